@@ -1,0 +1,5 @@
+import sys
+
+from shardproof._cli import main
+
+sys.exit(main())

@@ -1,0 +1,45 @@
+"""The bytes of new rows. They depend on table and key alone, so they survive shrinking."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardproof._cases.case import Table
+
+
+def seeded_rows(table: Table, keys: Sequence[int]) -> bytes:
+    """Rows between -1 and 1 that train without overflow."""
+    return (_noise(table, keys, "value") / 2.0**63 - 1).astype(table.dtype).tobytes()
+
+
+def awkward_rows(table: Table, keys: Sequence[int]) -> bytes:
+    """Rows that any arithmetic, cast or text form on the way would alter."""
+    bits = _noise(table, keys, "value").astype(f"<u{np.dtype(table.dtype).itemsize}")
+    info = np.finfo(table.dtype)
+    sign = 1 << (info.bits - 1)
+    fraction = (1 << info.nmant) - 1
+    exponent = sign - 1 - fraction
+    quiet = 1 << (info.nmant - 1)
+    # Each pattern keeps some of the noise, so that rows differ, and sets other bits.
+    kept_and_set = np.array(
+        [
+            (0, sign),  # -0.0
+            (0, 0),  # A zero row is easily mistaken for an absent one.
+            (sign, exponent),  # Infinities
+            (sign | fraction, exponent | quiet),  # Quiet NaNs with payloads
+            (sign | (quiet - 1), exponent | 1),  # Signalling NaNs
+            (sign | fraction, 1),  # Subnormals
+            (sign, exponent - 1),  # The largest finite numbers
+            (sign | exponent | fraction, 0),  # Anything
+        ],
+        bits.dtype,
+    )
+    patterns = kept_and_set[_noise(table, keys, "pattern") % np.uint64(len(kept_and_set))]
+    return bytes((bits & patterns[..., 0] | patterns[..., 1]).tobytes())
+
+
+def _noise(table: Table, keys: Sequence[int], purpose: str) -> NDArray[np.uint64]:
+    streams = (hashlib.shake_128(f"{purpose} {table.name} {key}".encode()) for key in keys)
+    return np.frombuffer(b"".join(stream.digest(8 * table.dim) for stream in streams), "<u8")

@@ -1,0 +1,140 @@
+"""The `shardproof` command."""
+
+import argparse
+import io
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import NoReturn
+from unittest import mock
+
+from shardproof._errors import UsageError
+from shardproof._jobs.outer import refuse_outer_launcher
+from shardproof._options import COMMON, SEARCH
+from shardproof._progress import say
+from shardproof._shipped import SUITES, SUITES_FOLDER
+from shardproof._systems.environments import folder_of, interpreter, is_ready
+from shardproof._systems.registry import all_environments, all_systems, pick
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        is_run = "run" in arguments[:1]
+        refuse_outer_launcher(
+            shlex.join(["shardproof", *arguments]), "--max-ranks" if is_run else None
+        )
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        flags = _parser().parse_args(arguments)
+        return int(flags.command(flags))
+    except UsageError as error:
+        if str(error):
+            say(f"shardproof: {error}")
+    except KeyboardInterrupt:
+        say("shardproof: interrupted")
+    except OSError as error:
+        say(f"shardproof: {error}")
+    return 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="shardproof",
+        description="Checks that sharded embedding tables survive save and restore, bit for bit.",
+        epilog="Exit status: 0 holds, 1 a new finding, 2 bad usage or undecided.",
+    )
+    parser.add_argument("--version", action="version", version=version("shardproof"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser("run", help="search for restore bugs", allow_abbrev=False)
+    run.set_defaults(command=_run, case=None)
+    replay = commands.add_parser("replay", help="run one saved case again", allow_abbrev=False)
+    replay.set_defaults(command=_run)
+    replay.add_argument("case", metavar="CASE", type=Path, help="a case file")
+    for command, options in [(run, SEARCH | COMMON), (replay, COMMON)]:
+        for name, details in options.items():
+            command.add_argument(f"--{name}", dest=name, **details)
+
+    commands.add_parser("systems", help="list what can be tested").set_defaults(command=_systems)
+
+    env = commands.add_parser("env", help="manage the pinned environments")
+    actions = env.add_subparsers(required=True, metavar="ACTION")
+    actions.add_parser("list", help="list them").set_defaults(command=_list_environments)
+    for name, text in [("create", "create one"), ("path", "print its interpreter, creating it")]:
+        action = actions.add_parser(name, help=text)
+        action.add_argument("name", metavar="NAME")
+        action.set_defaults(command=_create_environment, print_path=name == "path")
+    return parser
+
+
+def _run(flags: argparse.Namespace) -> int:
+    # These take a second to import, which the other commands need not pay.
+    import pytest
+
+    from shardproof._reports.text import describe_report
+    from shardproof._session import Session
+    from shardproof._settings import make_settings
+
+    settings = make_settings(vars(flags), flags.case)
+    session = Session(settings, narrow=False)
+    # Nothing of the user's own pytest set-up may change what runs.
+    isolation = [
+        "-c",
+        os.devnull,
+        "--rootdir",
+        str(SUITES_FOLDER),
+        "--noconftest",
+        "--assert=plain",
+    ]
+    for plugin in ("terminal", "cacheprovider", "faulthandler", "shardproof._plugin"):
+        isolation += ["-p", plugin if "." in plugin else f"no:{plugin}"]
+    variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
+    with mock.patch.dict(os.environ, variables):
+        pytest.main([*isolation, "-s", str(SUITES_FOLDER)], plugins=[session])
+    if session.report is None:
+        raise session.refusal or UsageError("stopped before any case ran")
+    print(f"\n{describe_report(session.report)}")
+    if settings.out:
+        print(f"Report: {settings.out / 'report.json'}")
+    return session.report.exit_status
+
+
+def _systems(_: argparse.Namespace) -> int:
+    for system in all_systems().values():
+        offers = system.capabilities
+        lists = {
+            "environments": [environment.name for environment in system.environments],
+            "suites": SUITES,
+            **{f"rows with {keys} keys": rows for keys, rows in offers.row_dtypes.items()},
+            "optimizers": offers.optimizers,
+            **offers.options,
+        }
+        print(f"{system.name}: {system.summary}")
+        for topic, values in lists.items():
+            print(f"  {topic}: {', '.join(map(str, values))}")
+    return 0
+
+
+def _list_environments(_: argparse.Namespace) -> int:
+    for environment in all_environments().values():
+        state = folder_of(environment) if is_ready(environment) else "not created"
+        print(f"{environment.name}: {environment.summary} ({state})")
+    return 0
+
+
+def _create_environment(flags: argparse.Namespace) -> int:
+    environment = pick("environment", flags.name, all_environments())
+    python = interpreter(environment)
+    print(python if flags.print_path else f"{environment.name} is ready")
+    return 0

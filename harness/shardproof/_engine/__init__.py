@@ -1,0 +1,1 @@
+"""Runs cases, and turns their failures into findings."""

@@ -1,0 +1,37 @@
+"""Where a suite's check plays its cases."""
+
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from shardproof._cases.case import Case
+from shardproof._engine.play import Player, Trace
+from shardproof._jobs.launcher import Launcher
+from shardproof._state.difference import Difference
+from shardproof._systems.definition import Capabilities
+
+Check = Callable[[Case, "Lab"], Iterable[Difference]]
+
+
+class Lab:
+    """Serves one examination of one case."""
+
+    def __init__(
+        self, launcher: Launcher, offers: Capabilities, scratch: Path, plain: bool
+    ) -> None:
+        self.plain = plain or not launcher.forks
+        self.traces: list[Trace] = []
+        self._launcher = launcher
+        self._offers = offers
+        self._scratch = scratch
+
+    def play(self, case: Case) -> Trace:
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as workdir:
+            trace = Player(case, self._offers).play(self._launcher, Path(workdir), self.plain)
+        self.traces.append(trace)
+        return trace
+
+    def examine(self, case: Case, check: Check) -> list[Difference]:
+        """What the check finds, and then any crash or hang, which no check can overlook."""
+        found = list(check(case, self))
+        return found + [trace.failure for trace in self.traces if trace.failure]

@@ -1,0 +1,97 @@
+"""One suite's share of a run: the opening cases, the ledger's cases, then the random search."""
+
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from hypothesis.strategies import SearchStrategy
+
+from shardproof._cases.case import Case
+from shardproof._cases.drawing import draw_case
+from shardproof._cases.strategies import Space
+from shardproof._cases.support import unsupported
+from shardproof._engine.judge import Judge, Outcome
+from shardproof._engine.lab import Check
+from shardproof._engine.run import Run
+
+Cases = Callable[[Space], SearchStrategy[Case]]
+
+_OPENING_RANKS = 3
+_MOST_UNDECIDED_IN_A_ROW = 3
+
+
+class Search:
+    def __init__(self, run: Run, suite: str, cases: Cases, check: Check) -> None:
+        self._run = run
+        self._settings = run.settings
+        self._tally = run.suites[suite]
+        self._space = Space(run.settings.system, suite, run.settings.max_ranks)
+        self._cases = cases
+        self._judge = Judge(run, check)
+
+    def run(self) -> None:
+        if self._settings.case:
+            self._try(self._settings.case, may_shrink=False)
+        else:
+            if not any(tally.finished for tally in self._run.suites.values()):
+                self._open()
+            self._replay_ledger()
+            self._search()
+        self._tally.finished = True
+
+    def _open(self) -> None:
+        """What every run covers, however small its budget: each rank pair, and one wide table."""
+        most = min(_OPENING_RANKS, self._settings.max_ranks)
+        pairs = list(itertools.product(range(1, most + 1), repeat=2))
+        # The cheapest pair that reshards shows that the system also works with no fork server.
+        plain_pair = pairs[min(1, len(pairs) - 1)]
+        for pair in sorted(pairs, key=lambda pair: pair == plain_pair):
+            case = self._draw(replace(self._space, first_ranks=pair), f"pair {pair}")
+            self._try(case, plain=pair == plain_pair)
+        wide = replace(self._space, first_ranks=(min(2, most),), wide=True)
+        self._try(self._draw(wide, "wide"))
+
+    def _replay_ledger(self) -> None:
+        for entry in self._run.ledger:
+            case = entry.case
+            if (
+                case.suite == self._space.suite
+                and max(case.rank_counts) <= self._settings.max_ranks
+                and not unsupported(case, self._settings.system.capabilities)
+            ):
+                outcome = self._try(case, may_shrink=False)
+                if outcome and not (outcome.undecided or outcome.new or outcome.known):
+                    self._run.results.add_fixed(entry)
+
+    def _search(self) -> None:
+        waiting = sum(not tally.finished for tally in self._run.suites.values())
+        enough = self._run.budget_left - self._run.budget_left / waiting
+        examples = self._settings.examples
+        for number in itertools.count() if examples is None else range(examples):
+            # Each suite gets one case at least, so that none passes on nothing.
+            if self._run.stopped or (number and self._run.budget_left <= enough):
+                return
+            self._try(self._draw(self._space, str(number)))
+
+    def _draw(self, space: Space, label: str) -> Case:
+        return draw_case(self._cases(space), f"{self._settings.seed} {space.suite} {label}")
+
+    def _try(self, case: Case, plain: bool = False, may_shrink: bool = True) -> Outcome | None:
+        run = self._run
+        if run.stopped:
+            return None
+        started = time.monotonic()
+        outcome = self._judge.examine(case, plain)
+        run.budget_left -= time.monotonic() - started
+        self._tally.cases += 1
+        run.say(f"{case.suite}: {case.summary()}{', plain' * plain}: {outcome}")
+        self._judge.record(outcome, may_shrink)
+        self._tally.seconds += time.monotonic() - started
+        run.undecided_in_a_row = run.undecided_in_a_row + 1 if outcome.undecided else 0
+        if run.undecided_in_a_row >= _MOST_UNDECIDED_IN_A_ROW:
+            run.results.add_doubt(
+                f"stopped after {run.undecided_in_a_row} undecided cases in a row"
+            )
+            run.stopped = True
+        return outcome

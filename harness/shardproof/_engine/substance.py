@@ -1,0 +1,35 @@
+"""No empty pass: before its first save, a job must hold all that its steps should have made."""
+
+from shardproof._cases.case import Case, Train
+from shardproof._errors import Undecided
+from shardproof._state.compare import compare
+from shardproof._state.difference import Setting
+from shardproof._state.snapshot import Part, Snapshot
+from shardproof._systems.definition import Capabilities
+
+
+def require_substance(snapshot: Snapshot, played: Case, offers: Capabilities) -> None:
+    if gap := _first_gap(snapshot, played, offers.optimizers[played.model.optimizer]):
+        raise Undecided(f"the job is not fit to be compared, even before it saves: {gap}")
+
+
+def _first_gap(snapshot: Snapshot, played: Case, slots_needed: int) -> str | None:
+    for table in played.model.tables:
+        part = Part("table", table.name)
+        if part not in snapshot.parts:
+            return f"{part} does not exist"
+        if set(snapshot.parts[part].copies) != set(played.keys(table.name)):
+            return f"{part} does not hold just the keys that were put in it"
+        slots = [other for other in snapshot.parts if other[:2] == ("slot", table.name)]
+        if len(slots) < slots_needed:
+            return f"{part} has {len(slots)} slots, but should have {slots_needed}"
+        for slot in slots:
+            if set(snapshot.parts[slot].copies) != set(played.keys(table.name, (Train,))):
+                return f"{slot} does not hold just the keys that were trained"
+    roles = {part.role for part in snapshot.parts}
+    for role in ("weight", "counter", "dense-slot")[: 3 if slots_needed else 2]:
+        if role not in roles:
+            return f"it has no {role}"
+    # A snapshot differs from itself when a key has two owners or the ranks' variables disagree.
+    setting = Setting(step="train", saved_ranks=snapshot.ranks)
+    return next((difference.title for difference in compare(snapshot, snapshot, setting)), None)

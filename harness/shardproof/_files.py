@@ -1,0 +1,99 @@
+"""Reads and writes the JSON files that users keep: cases, ledger entries and reports."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from shardproof._errors import UsageError
+
+FORMAT = 1
+MAX_BYTES = 32 << 20
+
+
+def _fold(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Folded = BeforeValidator(_fold)
+Word = Annotated[str, Folded]
+
+
+class Record(BaseModel):
+    """Stored data. Field names may be in any letter case; an unknown one is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_field_names(cls, fields: Any) -> Any:
+        return fold_names(fields)
+
+
+R = TypeVar("R", bound=Record)
+
+
+def fold_names(fields: Any) -> Any:
+    if not isinstance(fields, dict):
+        return fields
+    return _unique([(_fold(name), value) for name, value in fields.items()])
+
+
+def read(path: Path, shape: type[R], what: str) -> R:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+        return shape.model_validate(_parse(raw))
+    except OSError as error:
+        problem = str(error.strerror)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        problem = ": ".join(filter(None, [place, first["msg"].removeprefix("Value error, ")]))
+    except json.JSONDecodeError as error:
+        problem = f"it is not JSON ({error})"
+    except UnicodeDecodeError:
+        problem = "it is not UTF-8 or UTF-16 text"
+    except RecursionError:
+        problem = "it is nested too deeply"
+    except ValueError as error:
+        problem = str(error)
+    raise UsageError(f"cannot read the {what} {path}: {problem}")
+
+
+def write(path: Path, record: Record) -> None:
+    text = json.dumps(record.model_dump(mode="json"), indent=2, ensure_ascii=False)
+    # A list of numbers reads best on one line. A string holds no raw line break, so none is hit.
+    numbers = re.compile(r"\[\n((?: *-?\d+,?\n)+) *\]")
+    write_text(path, numbers.sub(lambda match: f"[{' '.join(match[1].split())}]", text) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace the file in one step, so that an interruption never leaves half of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+    partial.replace(path)
+
+
+def _parse(raw: bytes) -> Any:
+    if len(raw) > MAX_BYTES:
+        raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+    fields = fold_names(json.loads(raw, object_pairs_hook=_unique))
+    if not isinstance(fields, dict) or "format" not in fields:
+        raise ValueError('it should be a JSON object with a "format" field')
+    if isinstance(fields["format"], int) and fields["format"] > FORMAT:
+        raise ValueError(f"it has format {fields['format']}, which needs a later shardproof")
+    return fields
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise ValueError(f"{name!r} is given twice")
+        fields[name] = value
+    return fields

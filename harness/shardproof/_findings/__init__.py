@@ -1,0 +1,1 @@
+"""Naming a failure, and the ledger of known ones."""

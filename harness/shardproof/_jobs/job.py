@@ -1,0 +1,184 @@
+"""One job: N fresh ranks that the driver calls in step."""
+
+import os
+import re
+import selectors
+import shutil
+import signal
+import socket
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from shardproof._errors import Undecided
+from shardproof._jobs.process import Process, tail
+from shardproof._jobs.watch import Limits, Watch
+from shardproof._worker import wire
+
+_LOOK_SECONDS = 0.1
+_START_SECONDS = 120
+_OUT_OF_RESOURCES = re.compile(
+    r"MemoryError|ResourceExhausted|bad_alloc|No space left|Too many open files|quota exceeded"
+)
+
+
+@dataclass
+class RankFailure(Exception):
+    """A rank failed inside the system. Whether that is a finding depends on the step."""
+
+    kind: Literal["crash", "hang"]
+    rank: int
+    error: str
+    log: str
+
+
+@dataclass
+class _Rank:
+    connection: socket.socket
+    pid: int = 0
+    received: bytearray = field(default_factory=bytearray)
+
+
+class Job:
+    def __init__(
+        self, command: Sequence[str], variables: Mapping[str, str], folder: Path, limits: Limits
+    ) -> None:
+        self._folder = folder
+        self._limits = limits
+        self._ranks: list[_Rank] = []
+        # Lifelines are never accepted: closing the listener is what kills the ranks.
+        self._lifeline = _listen(folder / "lifeline")
+        self._listener = _listen(folder / "driver")
+        self._mpirun = Process(command, variables, folder / "launcher.log")
+
+    @property
+    def size(self) -> int:
+        return len(self._ranks)
+
+    @property
+    def pids(self) -> list[int]:
+        return [rank.pid for rank in self._ranks]
+
+    def join(self, size: int, workdir: Path) -> None:
+        """Wait for the ranks, and learn which is which."""
+        deadline = time.monotonic() + _START_SECONDS
+        self._listener.settimeout(_LOOK_SECONDS)
+        while self.size < size:
+            with suppress(TimeoutError):
+                self._ranks.append(_Rank(self._listener.accept()[0]))
+                continue
+            if self._mpirun.status() is not None or time.monotonic() > deadline:
+                raise Undecided(
+                    f"the launcher started {self.size} of {size} ranks:\n" + tail(self._mpirun.log)
+                )
+        for rank in self._ranks:
+            with rank.connection.makefile("rb") as greeting:
+                rank.pid = int(greeting.readline() or 0)
+            if not rank.pid:
+                raise Undecided(f"a rank ended as it started:\n{tail(self._mpirun.log)}")
+        # A plain rank imports the system here, which may take longer than a short hang limit.
+        patient = Limits(_START_SECONDS, self._limits.memory_megabytes)
+        places = self._exchange("join", [{"workdir": str(workdir)}] * size, patient)
+        if sorted(places) != [[rank, size] for rank in range(size)]:
+            raise Undecided(
+                f"the {size} ranks did not form one job: they report (rank, size) as {places}. "
+                "The launcher must belong to the MPI that the system was built with (--launcher)."
+            )
+        self._ranks = [self._ranks[places.index([rank, size])] for rank in range(size)]
+
+    def call(self, method: str, **arguments: Any) -> list[Any]:
+        return self.call_each(method, [arguments] * self.size)
+
+    def call_each(self, method: str, arguments: Sequence[Mapping[str, Any]]) -> list[Any]:
+        """Call the adapter on every rank and wait for them all: this is the only barrier."""
+        return self._exchange(method, arguments, self._limits)
+
+    def close(self) -> None:
+        self._lifeline.close()
+        self._listener.close()
+        for rank in self._ranks:
+            rank.connection.close()
+        try:
+            self._mpirun.status(patience=2)  # Lets it reap its children.
+        finally:
+            self._mpirun.kill()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _exchange(
+        self, method: str, arguments: Sequence[Mapping[str, Any]], limits: Limits
+    ) -> list[Any]:
+        results: dict[int, Any] = {}
+        watch = Watch(self.pids, limits)
+        with selectors.DefaultSelector() as waiting:
+            for number, rank in enumerate(self._ranks):
+                with suppress(ConnectionError):  # Reading from the rank reports its death.
+                    rank.connection.sendall(wire.encode([method, arguments[number]]))
+                waiting.register(rank.connection, selectors.EVENT_READ, number)
+            while len(results) < self.size:
+                ready = waiting.select(_LOOK_SECONDS)
+                replies = {key.data: self._receive(key.data) for key, _ in ready}
+                for number, reply in replies.items():
+                    if reply is not None:
+                        results[number] = self._result(number, reply)
+                        waiting.unregister(self._ranks[number].connection)
+                if not ready and watch.has_hung():
+                    raise self._hang(sorted(key.data for key in waiting.get_map().values()))
+        return [results[number] for number in sorted(results)]
+
+    def _receive(self, number: int) -> Any:
+        """The rank's reply, or None while part of it is still to come."""
+        rank = self._ranks[number]
+        try:
+            chunk = rank.connection.recv(1 << 20)
+        except ConnectionError:
+            chunk = b""
+        if not chunk:
+            raise self._death(number)
+        rank.received += chunk
+        if not chunk.endswith(b"\n"):
+            return None
+        line, rank.received = rank.received, bytearray()
+        return wire.decode(bytes(line))
+
+    def _result(self, number: int, reply: dict[str, Any]) -> Any:
+        if "error" not in reply:
+            return reply["result"]
+        error = reply["error"]
+        summary = f"{error['type']}: {error['message']}"
+        if error["ours"] or _OUT_OF_RESOURCES.search(summary):
+            raise Undecided(f"rank {number} could not go on:\n{error['traceback']}")
+        raise RankFailure("crash", number, summary, error["traceback"])
+
+    def _death(self, first_seen: int) -> Exception:
+        # The launcher ends the other ranks too, so look for the one that left a fatal error.
+        for number in dict.fromkeys([first_seen, *range(self.size)]):
+            log = self._log(number).read_text(errors="replace")
+            fatal = re.search(r"^Fatal Python error: (.*)", log, re.MULTILINE)
+            if fatal and not _OUT_OF_RESOURCES.search(log):
+                return RankFailure("crash", number, fatal[1], log[max(0, fatal.start() - 1000) :])
+        return Undecided(
+            f"rank {first_seen} was killed, exited or ran out of memory:\n"
+            f"{tail(self._log(first_seen))}\n{tail(self._mpirun.log)}"
+        )
+
+    def _hang(self, stuck: list[int]) -> RankFailure:
+        for number in stuck:
+            with suppress(ProcessLookupError):
+                os.kill(self._ranks[number].pid, signal.SIGUSR2)
+        time.sleep(0.3)  # For the stacks to reach the logs.
+        logs = "\n".join(f"--- rank {number} ---\n{tail(self._log(number))}" for number in stuck)
+        error = f"no answer in {self._limits.hang_seconds:g} s from ranks {stuck}"
+        return RankFailure("hang", stuck[0], error, logs)
+
+    def _log(self, number: int) -> Path:
+        return self._folder / f"{self._ranks[number].pid}.log"
+
+
+def _listen(path: Path) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(str(path))
+    listener.listen(socket.SOMAXCONN)
+    return listener

@@ -1,0 +1,141 @@
+"""Starts jobs in one environment, from its fork server or plainly."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from shardproof import _worker
+from shardproof._errors import Undecided, UsageError
+from shardproof._jobs.job import Job, RankFailure
+from shardproof._jobs.mpi import Mpi
+from shardproof._jobs.process import Process, tail
+from shardproof._jobs.watch import Limits
+from shardproof._systems.definition import System
+from shardproof._worker import wire
+
+_WORKER = Path(_worker.__file__).parent
+_IMPORT_SECONDS = 600
+_LONGEST_TEMP_PATH = 40  # A socket's whole path must fit in 108 bytes.
+
+
+class Launcher:
+    """A context manager. Entering it proves that the environment can import the system."""
+
+    def __init__(self, system: System, python: Path, mpi: Mpi, limits: Limits, fork: bool) -> None:
+        self.limits = limits
+        self.forks = fork
+        self.why_plain: str | None = None
+        self._system = system
+        self._python = python
+        self._mpi = mpi
+        self._variables = _worker_variables(system)
+        self._ending: Job | None = None
+
+    def __enter__(self) -> "Launcher":
+        with ExitStack() as cleanup:
+            short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_PATH
+            self._folder = Path(
+                tempfile.mkdtemp(prefix="shardproof", dir=None if short else "/tmp")
+            )
+            cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
+            server = self._start_server()
+            cleanup.callback(server.kill)
+            cleanup.callback(self._close_ending_job)
+            description = self._await_server(server)
+            self.versions: dict[str, str] = {**description["versions"], "mpi": self._mpi.version}
+            if self.forks:
+                self.why_plain = self._obstacle_to_forking(description["threads"])
+                self.forks = self.why_plain is None
+            if not self.forks:
+                server.kill()
+            if self.why_plain and (failure := self._try_job(plain=True)):
+                raise UsageError(f"{self._mpi.launcher[0]} cannot start a job: {failure}")
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @contextmanager
+    def job(self, ranks: int, workdir: Path, plain: bool) -> Iterator[Job]:
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        if plain or not self.forks:
+            program = [_WORKER / "main.py", "rank", self._system.adapter, folder]
+        else:
+            program = ["-S", "-E", _WORKER / "stub.py", self._folder / "server", folder]
+        command = [*self._mpi.command(ranks, folder), str(self._python), *map(str, program)]
+        job = Job(command, self._variables, folder, self.limits)
+        try:
+            job.join(ranks, workdir)
+            yield job
+            job.call("leave")
+            # Its ranks are done. mpirun takes a while to notice, so the next job need not wait.
+            self._close_ending_job()
+        except BaseException:
+            job.close()
+            raise
+        self._ending = job
+
+    def _close_ending_job(self) -> None:
+        if self._ending:
+            self._ending.close()
+            self._ending = None
+
+    def _start_server(self) -> Process:
+        command = [self._python, _WORKER / "main.py", "server", self._system.adapter, self._folder]
+        try:
+            return Process(list(map(str, command)), self._variables, self._folder / "server.log")
+        except OSError as error:
+            raise UsageError(f"{self._python} does not run: {error.strerror}") from None
+
+    def _await_server(self, server: Process) -> Any:
+        ready = self._folder / "ready"
+        deadline = time.monotonic() + _IMPORT_SECONDS
+        while not ready.exists():
+            status = server.status(patience=0.05)
+            if status is not None or time.monotonic() > deadline:
+                silence = "the import hangs" if status is None else f"it ended with status {status}"
+                cause = tail(server.log).rpartition("\n")[2] if status == 1 else ""
+                raise UsageError(
+                    f"{self._python} cannot load {self._system.name}: {cause or silence}"
+                )
+        return wire.decode(ready.read_bytes())
+
+    def _obstacle_to_forking(self, threads: int) -> str | None:
+        if not self._mpi.is_open_mpi:
+            return "only Open MPI is known to accept a forked rank"
+        if threads > 1:
+            return "importing the system starts threads, which a fork would lose"
+        if failure := self._try_job(plain=False):
+            return f"a forked job failed: {failure.splitlines()[0]}"
+        return None
+
+    def _try_job(self, plain: bool) -> str | None:
+        try:
+            with self.job(2, self._folder, plain):
+                return None
+        except Undecided as failure:
+            return str(failure)
+        except RankFailure as failure:
+            return failure.error
+
+
+def _worker_variables(system: System) -> dict[str, str]:
+    tunables = [os.environ.get("GLIBC_TUNABLES"), "glibc.malloc.hugetlb=1"]
+    variables = {
+        **os.environ,
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",  # Nothing is written into a user's environment.
+        "PYTHONHASHSEED": None,  # Plain ranks then order their sets differently, as real ones do.
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        # Huge pages make the gigabyte buffers of a save several times cheaper to fill.
+        "GLIBC_TUNABLES": ":".join(filter(None, tunables)),
+        **system.variables,
+    }
+    return {name: value for name, value in variables.items() if value is not None}

@@ -1,0 +1,69 @@
+"""The flags of a run, shared by the command (`--seed`) and by pytest (`--shardproof-seed`).
+
+pytest loads this in every project that has shardproof installed, so it imports next to nothing.
+"""
+
+import math
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from typing import Any
+
+MAX_RANKS = 64
+
+
+def _number(kind: type[float], least: float, most: float = math.inf) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            if least <= kind(text) <= most and kind(text) != math.inf:
+                return kind(text)
+        except ValueError:
+            pass
+        what = "a whole number" if kind is int else "a number"
+        limits = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
+        raise ArgumentTypeError(f"{text!r} is not {what} {limits}")
+
+    return parse
+
+
+def _flag(metavar: str, text: str, **details: Any) -> dict[str, Any]:
+    default = f" (default: {details['default']})" if "default" in details else ""
+    return {"metavar": metavar, "help": text + default, **details}
+
+
+# The flags that a replay takes too.
+COMMON = {
+    "env": _flag("NAME", "the pinned environment to test (default: the system's first)"),
+    "python": _flag("PATH", "test this interpreter's environment instead; nothing is installed"),
+    "launch": _flag(
+        "fork|plain",
+        "how ranks start (default: fork for a run, plain for a replay)",
+        choices=["fork", "plain"],
+        type=str.lower,
+    ),
+    "launcher": _flag("COMMAND", "starts ranks when given -n N and a program (default: mpirun)"),
+    "scratch": _flag("DIR", "where checkpoints are written (default: the temporary folder)"),
+    "ledger": _flag(
+        "DIR",
+        "known findings to use instead of the shipped ones, which are called 'shipped'; may repeat",
+        action="append",
+    ),
+    "strict": {"action": "store_true", "help": "fail on known findings too"},
+    "out": _flag("DIR", "where the report goes (default: shardproof-report; none for a replay)"),
+    "hang-limit": _flag(
+        "SECONDS", "a step that takes this long has hung", type=_number(float, 1), default=30
+    ),
+    "memory-cap": _flag("MB", "the most memory a rank may use", type=_number(int, 1), default=4096),
+}
+
+SEARCH = {
+    "system": _flag("NAME", "the system to test", default="tfra-horovod"),
+    "suite": _flag("NAME", "run only this suite; may repeat", action="append"),
+    "max-ranks": _flag("N", "the most ranks in a job", type=_number(int, 1, MAX_RANKS), default=4),
+    "examples": _flag("N", "the most random cases for each suite", type=_number(int, 1)),
+    "budget": _flag("SECONDS", "time for all suites together", type=_number(float, 0), default=200),
+    "shrink-budget": _flag(
+        "SECONDS", "time to shrink a finding", type=_number(float, 0), default=60
+    ),
+    "seed": _flag("N", "the same seed draws the same cases (default: random)", type=int),
+    "fail-fast": {"action": "store_true", "help": "stop at the first new finding"},
+}

@@ -1,0 +1,41 @@
+"""A report as JUnit XML: one test case for each suite, and one for each known or fixed finding."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from shardproof._reports.report import Report, fails_run
+from shardproof._reports.text import describe_doubt, describe_finding, printable
+
+
+def junit_xml(report: Report) -> str:
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", name="shardproof", time=str(report.seconds))
+
+    def add_case(name: str, seconds: float = 0) -> Element:
+        classname = f"shardproof.{report.system}"
+        return SubElement(suite, "testcase", classname=classname, name=name, time=str(seconds))
+
+    def add_outcome(case: Element, tag: str, texts: list[str]) -> None:
+        message = printable(texts[0].partition("\n")[0])
+        SubElement(case, tag, message=message).text = "\n\n".join(texts)
+
+    failing = [finding for finding in report.findings if fails_run(finding, report.strict)]
+    for result in report.suites:
+        case = add_case(result.name, result.seconds)
+        failures = [describe_finding(each) for each in failing if each.suite == result.name]
+        doubts = [describe_doubt(each) for each in report.undecided if each.suite == result.name]
+        if failures or doubts:
+            add_outcome(case, "failure" if failures else "error", failures + doubts)
+        elif not result.cases:
+            add_outcome(case, "skipped", ["no case ran"])
+    if doubts := [describe_doubt(each) for each in report.undecided if each.suite is None]:
+        add_outcome(add_case("run"), "error", doubts)
+    for finding in report.findings:
+        if finding not in failing:
+            case = add_case(finding.id)
+            if finding.status == "known":
+                add_outcome(case, "skipped", [describe_finding(finding)])
+    counted = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}
+    for name, path in counted.items():
+        suite.set(name, str(len(suite.findall(f"testcase{path}"))))
+    indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + tostring(root, "unicode") + "\n"

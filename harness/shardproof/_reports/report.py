@@ -1,0 +1,77 @@
+"""The contents of report.json. Every other output is made from these."""
+
+import hashlib
+from typing import Literal
+
+from shardproof._files import Record
+from shardproof._state.difference import Difference
+
+Verdict = Literal["holds", "broken", "undecided"]
+
+
+class Repeats(Record):
+    """Of so many plainly launched runs, so many failed."""
+
+    runs: int
+    failed: int
+
+
+class Finding(Record):
+    id: str
+    status: Literal["new", "known", "fixed"]
+    suite: str
+    kind: str
+    title: str
+    case: str
+    replay: str
+    severity: str
+    seen: int
+    differences: list[Difference] = []
+    repeats: Repeats | None = None
+    twin: str | None = None  # A ledger entry that fits, but for its releases.
+    workaround: str | None = None
+
+
+class Doubt(Record):
+    """Something undecided."""
+
+    suite: str | None
+    reason: str
+    case: str | None = None
+    replay: str | None = None
+    seen: int = 1
+
+
+class SuiteResult(Record):
+    name: str
+    cases: int
+    seconds: float
+
+
+class Report(Record):
+    format: Literal[1] = 1
+    verdict: Verdict
+    system: str
+    environment: str
+    versions: dict[str, str]
+    launch: str
+    seed: int
+    strict: bool
+    cases: int
+    seconds: float
+    suites: list[SuiteResult]
+    coverage: dict[str, dict[str, int]]
+    findings: list[Finding]
+    undecided: list[Doubt]
+
+    @property
+    def exit_status(self) -> int:
+        return {"holds": 0, "broken": 1, "undecided": 2}[self.verdict]
+
+
+def fails_run(finding: Finding, strict: bool) -> bool:
+    return finding.status == "new" or (strict and finding.status == "known")
+
+
+def digest(*words: str) -> str:
+    return hashlib.sha256("\0".join(words).encode(errors="replace")).hexdigest()[:8]

@@ -1,0 +1,78 @@
+"""A report in words, for the terminal and for failure messages."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+
+from shardproof._reports.report import Doubt, Finding, Report
+from shardproof._state.difference import Difference
+
+_SHOWN_DIFFERENCES = 6
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Spells out what a terminal would obey or XML would refuse."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def describe_finding(finding: Finding) -> str:
+    lines: list[str] = []
+    if finding.status == "new":
+        for difference in finding.differences[:_SHOWN_DIFFERENCES]:
+            lines += _difference_lines(difference)
+        if (hidden := len(finding.differences) - _SHOWN_DIFFERENCES) > 0:
+            lines.append(f"... and {hidden} more in report.json")
+    if finding.repeats:
+        runs, failed = finding.repeats.runs, finding.repeats.failed
+        lines.append(f"It failed in {failed} of {runs} plainly launched runs.")
+    if finding.twin:
+        lines.append(f"It looks like {finding.twin}, which is not listed for this release.")
+    if finding.workaround and finding.status != "fixed":
+        lines.append(f"Workaround: {finding.workaround}")
+    lines.append(finding.replay)
+    return _block(f"{finding.status.upper()} {finding.id}: {finding.title}", lines)
+
+
+def describe_doubt(doubt: Doubt) -> str:
+    headline, *details = doubt.reason.strip().splitlines()
+    times = f" ({doubt.seen} times)" if doubt.seen > 1 else ""
+    return _block(f"UNDECIDED{times}: {headline}", [*details, *filter(None, [doubt.replay])])
+
+
+def describe_coverage(report: Report) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in report.versions.items())
+    lines = [f"versions: {versions}", f"seed: {report.seed}", f"launch: {report.launch}"]
+    counts = {"suites": {suite.name: suite.cases for suite in report.suites}, **report.coverage}
+    for topic, values in counts.items():
+        listed = ", ".join(f"{value} ({count:,})" for value, count in values.items())
+        lines.append(f"{topic.replace('_', ' ')}: {listed or 'none'}")
+    return _block(f"Covered, for {report.system} in {report.environment}:", lines)
+
+
+def describe_verdict(report: Report) -> str:
+    statuses = [finding.status for finding in report.findings]
+    tally = ", ".join(f"{statuses.count(status)} {status}" for status in ("new", "known", "fixed"))
+    return (
+        f"{report.verdict.upper()}: {report.cases} case{'s' * (report.cases != 1)} in "
+        f"{report.seconds:.0f} s; findings: {tally}; undecided: {len(report.undecided)}"
+    )
+
+
+def describe_report(report: Report) -> str:
+    # The most urgent comes last, where the eye lands in a terminal.
+    findings = [describe_finding(finding) for finding in reversed(report.findings)]
+    doubts = [describe_doubt(doubt) for doubt in report.undecided]
+    return "\n\n".join([describe_coverage(report), *findings, *doubts, describe_verdict(report)])
+
+
+def _difference_lines(difference: Difference) -> Iterator[str]:
+    yield f"{difference.kind}: {difference.title}"
+    for example in difference.examples:
+        yield f"  {example}"
+    if difference.log:
+        yield textwrap.indent(difference.log.strip(), "  | ")
+
+
+def _block(headline: str, lines: list[str]) -> str:
+    return printable("\n".join([headline, *(textwrap.indent(line, "  ") for line in lines)]))

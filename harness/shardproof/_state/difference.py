@@ -1,0 +1,108 @@
+"""What differed, as data and in words."""
+
+from typing import Literal
+
+import numpy as np
+
+from shardproof._files import Record
+from shardproof._state.snapshot import Copy, Part
+
+Kind = Literal[
+    "missing-rows",
+    "extra-rows",
+    "changed-bits",
+    "misplaced-rows",
+    "missing-state",
+    "diverged",
+    "crash",
+    "hang",
+]
+
+_SHOWN_COLUMNS = 4
+
+
+class Value(Record):
+    """A few columns of one rank's row, as numbers and as bits."""
+
+    rank: int
+    numbers: list[str]
+    bits: list[str]
+
+    def __str__(self) -> str:
+        return f"[{', '.join(self.numbers)}] (bits {' '.join(self.bits)}) on rank {self.rank}"
+
+
+class Example(Record):
+    key: int | None
+    first_column: int
+    expected: Value | None
+    actual: list[Value]
+
+    @classmethod
+    def of(
+        cls, key: int | None, dtype: str, expected: Copy | None, actual: list[Copy]
+    ) -> "Example":
+        """Shows the rows from the first column in which they differ."""
+        size = np.dtype(dtype).itemsize
+        pairs = zip(expected.value, actual[0].value, strict=False) if expected and actual else ()
+        column = next((at // size for at, (one, other) in enumerate(pairs) if one != other), 0)
+
+        def show(copy: Copy) -> Value:
+            shown = min(_SHOWN_COLUMNS, len(copy.value) // size - column)
+            numbers = np.frombuffer(copy.value, dtype, shown, column * size)
+            bits = [f"0x{cell:0{2 * size}x}" for cell in numbers.view(f"<u{size}").tolist()]
+            return Value(rank=copy.rank, numbers=list(map(str, numbers)), bits=bits)
+
+        return cls(
+            key=key,
+            first_column=column,
+            expected=show(expected) if expected else None,
+            actual=list(map(show, actual)),
+        )
+
+    def __str__(self) -> str:
+        subject = "the value" if self.key is None else f"key {self.key}"
+        if self.first_column:
+            subject += f", from column {self.first_column},"
+        actual = " and ".join(map(str, self.actual)) or "absent"
+        return f"{subject} is {actual}, but should be {self.expected or 'absent'}"
+
+
+class Setting(Record):
+    """Where in its case a difference showed."""
+
+    step: str
+    saved_ranks: int
+    restored_ranks: int | None = None
+    slots: str | None = None
+
+    def at(self, step: str) -> "Setting":
+        return self.model_copy(update={"step": step})
+
+    def __str__(self) -> str:
+        if self.restored_ranks is None:
+            return f"{self.step}, {self.saved_ranks} rank{'s' * (self.saved_ranks != 1)}"
+        return f"{self.step}, {self.saved_ranks}→{self.restored_ranks} ranks"
+
+
+class Difference(Record):
+    kind: Kind
+    setting: Setting
+    problem: str
+    part: Part | None = None
+    count: int = 0  # Rows that differ,
+    total: int = 0  # out of so many expected.
+    examples: list[Example] = []
+    error: str | None = None
+    log: str | None = None
+
+    @property
+    def title(self) -> str:
+        subject = f"{self.part}: " if self.part else ""
+        return f"{subject}{self.problem} ({self.setting})"
+
+    @property
+    def signature(self) -> tuple[str, ...]:
+        """What stays the same when a case is shrunk, or another case meets the same fault."""
+        error_type = (self.error or "").partition(":")[0] if self.kind == "crash" else ""
+        return self.kind, self.setting.step, self.part.role if self.part else "", error_type

@@ -1,0 +1,71 @@
+"""A snapshot: all state of a job, as bytes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from shardproof._worker.adapter import Shard
+
+# In the order in which differences are reported.
+ROLES = ("table", "slot", "weight", "dense-slot", "counter", "hyperparameter")
+
+
+class Part(NamedTuple):
+    """A table, one of its slots, or a variable that every rank holds."""
+
+    role: str
+    name: str
+    slot: str | None = None
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.role in ("table", "slot")
+
+    def __str__(self) -> str:
+        if self.role == "slot":
+            return f"slot {self.slot!r} of table {self.name!r}"
+        return f"{self.role.replace('-', ' ')} {self.name!r}"
+
+
+class Copy(NamedTuple):
+    rank: int
+    value: bytes
+
+
+@dataclass
+class Contents:
+    """Every copy of every row of a part. A variable that all ranks hold has the one key None."""
+
+    dtype: str
+    copies: dict[int | None, list[Copy]] = field(default_factory=dict)
+
+    def add(self, key: int | None, copy: Copy) -> None:
+        self.copies.setdefault(key, []).append(copy)
+
+
+@dataclass
+class Snapshot:
+    ranks: int
+    parts: dict[Part, Contents]
+
+    @classmethod
+    def gather(cls, shards: Sequence[Shard]) -> "Snapshot":
+        parts: dict[Part, Contents] = {}
+        for rank, shard in enumerate(shards):
+            for table in shard["tables"]:
+                part = Part("slot" if table["slot"] else "table", table["table"], table["slot"])
+                contents = parts.setdefault(part, Contents(table["dtype"]))
+                rows = split_rows(table["rows"], len(table["keys"]))
+                for key, row in zip(table["keys"], rows, strict=True):
+                    contents.add(key, Copy(rank, row))
+            for replica in shard["replicas"]:
+                part = Part(replica["role"], replica["name"])
+                contents = parts.setdefault(part, Contents(replica["dtype"]))
+                contents.add(None, Copy(rank, replica["value"]))
+        in_order = sorted(parts, key=lambda part: ROLES.index(part.role))
+        return cls(len(shards), {part: parts[part] for part in in_order})
+
+
+def split_rows(rows: bytes, count: int) -> list[bytes]:
+    width = len(rows) // max(count, 1)
+    return [rows[index * width : (index + 1) * width] for index in range(count)]

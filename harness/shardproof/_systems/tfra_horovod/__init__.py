@@ -1,0 +1,1 @@
+"""TFRA on Horovod."""

@@ -1,0 +1,66 @@
+"""What a rank needs from a system.
+
+An adapter module holds a class `Adapter` of this shape, and a function `versions()` that maps
+package names to versions and starts nothing. Rows travel as raw little-endian bytes, row after
+row, so that nothing between the system and the comparison can round them.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Protocol, TypedDict
+
+
+class TableShard(TypedDict):
+    """One rank's part of a table, or of one of the table's slots."""
+
+    table: str
+    slot: str | None
+    dtype: str
+    keys: list[Any]
+    rows: bytes
+
+
+class Replica(TypedDict):
+    """One rank's copy of a variable that every rank holds."""
+
+    name: str
+    role: str  # "weight", "dense-slot", "counter" or "hyperparameter"
+    dtype: str
+    value: bytes
+
+
+class Shard(TypedDict):
+    tables: list[TableShard]
+    replicas: list[Replica]
+
+
+class Adapter(Protocol):
+    """Creating one joins the job. Every method is called on all ranks at once."""
+
+    rank: int
+    size: int
+
+    def build(self, model: dict[str, Any], salt: int) -> None:
+        """Make the model. Weights, initial rows and counters must differ from salt to salt."""
+
+    def build_slots(self) -> None:
+        """Make the optimizer's slots without training a row, and salt the dense ones."""
+
+    def insert(self, table: str, keys: list[Any], rows: bytes) -> None:
+        """Store those of the rows that this rank owns."""
+
+    def train(self, batch: dict[str, list[Any]]) -> None:
+        """Take one step on this rank's keys. A rank with none must add nothing to any gradient."""
+
+    def save(self, prefix: str) -> str:
+        """Save, and return what a user would pass to `restore`."""
+
+    def restore(self, checkpoint: str) -> None: ...
+
+    def export(self) -> Shard:
+        """List this rank's state from the live objects, changing nothing."""
+
+    def lookup(self, table: str, keys: list[Any]) -> bytes:
+        """Read rows as the model does."""
+
+    def leave(self) -> None: ...

@@ -1,0 +1,67 @@
+"""One rank: calls the adapter as the driver says, and reports what came of each call."""
+
+from __future__ import annotations
+
+import faulthandler
+import importlib
+import os
+import signal
+import socket
+import sys
+import traceback
+from typing import Any
+
+from shardproof._worker import wire
+from shardproof._worker.lifeline import kill_on_close
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+
+
+def serve(adapter_name: str, folder: str) -> None:
+    _log_to(os.path.join(folder, f"{os.getpid()}.log"))
+    lifeline = _connect(folder, "lifeline").detach()  # Stays open until the process ends.
+    kill_on_close(lifeline, os.getpid())
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR2)  # The driver asks where a hung rank stands.
+    with _connect(folder, "driver") as driver:
+        driver.sendall(wire.encode(os.getpid()))
+        adapter = None
+        for line in driver.makefile("rb"):
+            method, arguments = wire.decode(line)
+            result: Any
+            try:
+                if method == "join":
+                    os.chdir(arguments["workdir"])
+                    adapter = importlib.import_module(adapter_name).Adapter()
+                    result = [adapter.rank, adapter.size]
+                else:
+                    result = getattr(adapter, method)(**arguments)
+                reply = wire.encode({"result": result})
+            except Exception as error:
+                reply = wire.encode({"error": _describe(error)})
+            driver.sendall(reply)
+            if method == "leave":
+                return
+
+
+def _log_to(path: str) -> None:
+    log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    os.dup2(log, sys.stdout.fileno())
+    os.dup2(log, sys.stderr.fileno())
+    os.close(log)
+
+
+def _connect(folder: str, name: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(os.path.join(folder, name))
+    return connection
+
+
+def _describe(error: Exception) -> dict[str, Any]:
+    raised_in = traceback.extract_tb(error.__traceback__)[-1].filename
+    return {
+        "type": type(error).__name__,
+        "message": str(error),
+        "traceback": traceback.format_exc(),
+        "ours": raised_in.startswith(_PACKAGE),
+    }

@@ -1,0 +1,57 @@
+"""The fork server: imports the system once, then forks a fresh rank for each stub.
+
+It never runs a case, so no fork inherits a table, a context or an MPI session.
+"""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import platform
+import signal
+import socket
+import sys
+import traceback
+
+from shardproof._worker import rank, wire
+
+
+def serve(adapter_name: str, folder: str) -> None:
+    adapter = importlib.import_module(adapter_name)
+    versions = {"python": platform.python_version(), **adapter.versions()}
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(os.path.join(folder, "server"))
+    listener.listen(socket.SOMAXCONN)
+    # A fork's collector would otherwise touch, and so copy, every imported object.
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    description = {"versions": versions, "threads": len(os.listdir("/proc/self/task"))}
+    with open(os.path.join(folder, "starting"), "wb") as file:
+        file.write(wire.encode(description))
+    os.rename(file.name, os.path.join(folder, "ready"))
+    sys.stdout.flush()
+    while True:
+        stub, _ = listener.accept()
+        if os.fork() == 0:
+            listener.close()
+            try:
+                _become_rank(adapter_name, stub)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(0)
+        stub.close()
+
+
+def _become_rank(adapter_name: str, stub: socket.socket) -> None:
+    import numpy
+
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    folder, *settings = stub.makefile("rb").read().split(b"\0")
+    for setting in settings:
+        name, _, value = setting.partition(b"=")
+        os.environb[name] = value
+    numpy.random.seed()  # Python reseeds its own generator after a fork; NumPy does not.
+    rank.serve(adapter_name, os.fsdecode(folder))
+    stub.sendall(b"0")

@@ -1,0 +1,37 @@
+"""What N ranks saved, M fresh ranks restore.
+
+Every table, slot, dense weight and counter is bitwise equal, each key has one owner, and the layer
+looks up the row that is stored.
+"""
+
+from collections.abc import Callable
+
+import pytest
+from hypothesis import strategies as st
+
+from shardproof._cases.case import Case, Restore, Start
+from shardproof._cases.strategies import Space, filling, plans, slot_orders, training
+from shardproof._engine.checks import require, restore_differences
+from shardproof._engine.lab import Lab
+from shardproof._state.difference import Difference
+
+
+@st.composite
+def cases(draw: st.DrawFn, space: Space) -> Case:
+    plan = draw(plans(space, jobs=2))
+    saving, restoring = plan.ranks
+    steps = [Start(ranks=saving), *draw(filling(plan)), plan.save]
+    if draw(st.sampled_from([False, False, True])):  # A job's later saves behave unlike its first.
+        steps += [*draw(training(plan)), plan.save]
+    slots = "before" if space.is_opening else draw(slot_orders())
+    return plan.case([*steps, Start(ranks=restoring), Restore(slots=slots)])
+
+
+def check(case: Case, lab: Lab) -> list[Difference]:
+    require(len(case.rank_counts) >= 2, "a second job must restore")
+    return restore_differences(lab.play(case))
+
+
+@pytest.mark.shardproof_suite("round-trip")
+def test_round_trip(shardproof_search: Callable[..., None]) -> None:
+    shardproof_search(cases, check)

@@ -1,0 +1,38 @@
+"""Saving changes nothing in the job that saves: not its state, and not how it trains on."""
+
+from collections.abc import Callable
+
+import pytest
+from hypothesis import strategies as st
+
+from shardproof._cases.case import Case, Start
+from shardproof._cases.strategies import Space, filling, plans, training
+from shardproof._engine.checks import divergence, require
+from shardproof._engine.lab import Lab
+from shardproof._state.compare import compare
+from shardproof._state.difference import Difference
+
+
+@st.composite
+def cases(draw: st.DrawFn, space: Space) -> Case:
+    plan = draw(plans(space, jobs=1))
+    steps = [Start(ranks=plan.ranks[0]), *draw(filling(plan, hold_back=True))]
+    for _ in range(draw(st.sampled_from([1, 2]))):
+        steps += [plan.save, *draw(training(plan))]
+    return plan.case(steps)
+
+
+def check(case: Case, lab: Lab) -> list[Difference]:
+    require(len(case.rank_counts) == 1, "it must have one job")
+    trace = lab.play(case)
+    changes = [
+        each for save in trace.saves for each in compare(save.before, save.after, save.setting)
+    ]
+    if changes or not trace.saves:
+        return changes
+    return divergence(case, trace, lab, trace.saves[0].setting.at("train"))
+
+
+@pytest.mark.shardproof_suite("save-is-harmless")
+def test_save_is_harmless(shardproof_search: Callable[..., None]) -> None:
+    shardproof_search(cases, check)
