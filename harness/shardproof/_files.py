@@ -65,7 +65,9 @@ def read(path: Path, shape: type[R], what: str) -> R:
 
 
 def write(path: Path, record: Record) -> None:
-    text = json.dumps(record.model_dump(mode="json"), indent=2, ensure_ascii=False)
+    text = json.dumps(
+        record.model_dump(mode="json", exclude_none=True), indent=2, ensure_ascii=False
+    )
     # A list of numbers reads best on one line. A string holds no raw line break, so none is hit.
     numbers = re.compile(r"\[\n((?: *-?\d+,?\n)+) *\]")
     write_text(path, numbers.sub(lambda match: f"[{' '.join(match[1].split())}]", text) + "\n")

@@ -140,9 +140,10 @@ class Case(Record):
         return self.model_copy(update={"steps": [self.steps[0], *work]})
 
     def summary(self) -> str:
+        ranks = "→".join(map(str, self.rank_counts))
         tables, keys = len(self.model.tables), self.key_count
         return (
-            f"{'→'.join(map(str, self.rank_counts))} ranks, {self.model.optimizer}, "
+            f"{ranks} rank{'s' * (ranks != '1')}, {self.model.optimizer}, "
             f"{tables} table{'s' * (tables != 1)}, {keys} key{'s' * (keys != 1)}"
         )
 

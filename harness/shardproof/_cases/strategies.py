@@ -84,7 +84,9 @@ def plans(draw: st.DrawFn, space: Space, jobs: int) -> Plan:
     offers = space.system.capabilities
     wide = space.wide or (not space.is_opening and draw(_weighted({False: 39, True: 1})))
     most_ranks = min(2, space.max_ranks) if wide else space.max_ranks
-    drawn = [draw(st.sampled_from(range(1, most_ranks + 1))) for _ in range(jobs)]
+    # A job's cost grows with its ranks, so small jobs come more often.
+    counts = _weighted({count: max(1, min(3, 5 - count)) for count in range(1, most_ranks + 1)})
+    drawn = [draw(counts) for _ in range(jobs)]
     ranks = [*space.first_ranks, *drawn][:jobs]
     options = {name: draw(st.sampled_from(choices)) for name, choices in offers.options.items()}
     buffer = int(options[offers.buffer_option]) if offers.buffer_option else _MANY_KEYS

@@ -115,7 +115,7 @@ class Judge:
             outcome = self.examine(case, plain=False)
             if not outcome.new or self._id(outcome) != self._id(first):
                 return None
-            self._run.say(f"  shrunk to {case.summary()}")
+            self._run.say(f"  shrunk to {case.summary()}, {len(case.steps)} steps")
             return outcome.new[0]
 
         limits = self._run.launcher.limits

@@ -1,5 +1,7 @@
 """Plays a case's steps on real jobs, and records what the jobs held. It judges nothing."""
 
+import re
+import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -140,7 +142,10 @@ class Player:
                 f"rank {failure.rank} failed before it saved or restored anything: "
                 f"{failure.error}\n{failure.log}"
             )
-        headline = failure.error.strip().partition("\n")[0][:300]
+        # TensorFlow's messages start with a long tag in double braces.
+        headline = textwrap.shorten(
+            re.sub(r"\{\{.*?\}\}", "", failure.error), 160, placeholder=" ..."
+        )
         return Difference(
             kind=failure.kind,
             setting=self._setting,

@@ -47,13 +47,15 @@ def facts_of(
         **{OPTION_PREFIX + name: value for name, value in options.items()},
     }
     for table in case.model.tables:
-        if not (part and part.is_sharded) or part.name == table.name:
+        if part and part.is_sharded and part.name != table.name:
+            continue
+        for lookalike in list(_lookalikes(table, case)) or [None]:
             yield shared | {
                 "table.name": table.name,
                 "table.dim": table.dim,
                 "table.dtype": table.dtype,
                 "table.key_dtype": table.key_dtype,
-                "table.lookalike": _lookalike(table, case),
+                "table.lookalike": lookalike,
             }
 
 
@@ -63,8 +65,8 @@ def _extent(difference: Difference) -> str | None:
     return "all" if difference.count >= difference.total else "some"
 
 
-def _lookalike(table: Table, case: Case) -> str | None:
-    """The characters in which the name differs from one that is otherwise the same, sorted."""
+def _lookalikes(table: Table, case: Case) -> Iterator[str | None]:
+    """For each name that differs only in case or punctuation, the differing characters, sorted."""
 
     def letters(name: str) -> str:
         return re.sub(r"\W", "_", name.lower())
@@ -72,5 +74,4 @@ def _lookalike(table: Table, case: Case) -> str | None:
     for other in case.model.tables:
         if other.name != table.name and letters(other.name) == letters(table.name):
             pairs = zip(table.name, other.name, strict=False)
-            return "".join(sorted({each for pair in pairs if pair[0] != pair[1] for each in pair}))
-    return None
+            yield "".join(sorted({each for pair in pairs if pair[0] != pair[1] for each in pair}))

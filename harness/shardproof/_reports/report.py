@@ -35,7 +35,7 @@ class Finding(Record):
 class Doubt(Record):
     """Something undecided."""
 
-    suite: str | None
+    suite: str | None = None
     reason: str
     case: str | None = None
     replay: str | None = None

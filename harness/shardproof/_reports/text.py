@@ -8,6 +8,7 @@ from shardproof._reports.report import Doubt, Finding, Report
 from shardproof._state.difference import Difference
 
 _SHOWN_DIFFERENCES = 6
+_LOG_LINES = 15
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -71,7 +72,14 @@ def _difference_lines(difference: Difference) -> Iterator[str]:
     for example in difference.examples:
         yield f"  {example}"
     if difference.log:
-        yield textwrap.indent(difference.log.strip(), "  | ")
+        yield "\n".join(f"  | {line}" for line in _abridge(difference.log.strip().splitlines()))
+
+
+def _abridge(lines: list[str]) -> list[str]:
+    """Keeps both ends: a traceback has its cause last, and a dump of a hung stack has it first."""
+    if len(lines) <= 2 * _LOG_LINES:
+        return lines
+    return [*lines[:_LOG_LINES], "... (the rest is in report.json)", *lines[-_LOG_LINES:]]
 
 
 def _block(headline: str, lines: list[str]) -> str:

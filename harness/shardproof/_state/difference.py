@@ -1,5 +1,6 @@
 """What differed, as data and in words."""
 
+import re
 from typing import Literal
 
 import numpy as np
@@ -33,9 +34,9 @@ class Value(Record):
 
 
 class Example(Record):
-    key: int | None
+    key: int | None = None
     first_column: int
-    expected: Value | None
+    expected: Value | None = None
     actual: list[Value]
 
     @classmethod
@@ -104,5 +105,6 @@ class Difference(Record):
     @property
     def signature(self) -> tuple[str, ...]:
         """What stays the same when a case is shrunk, or another case meets the same fault."""
-        error_type = (self.error or "").partition(":")[0] if self.kind == "crash" else ""
-        return self.kind, self.setting.step, self.part.role if self.part else "", error_type
+        # Of an error, the first plain words: names, paths and numbers vary from case to case.
+        words = re.findall(r"(?<!\S)[A-Za-z]{2,}(?=[:,.]?(?:\s|$))", self.error or "")[:6]
+        return self.kind, self.setting.step, self.part.role if self.part else "", *words

@@ -160,7 +160,9 @@ class Adapter:
             for variable in head.weights:
                 yield _replica(variable.name, "weight", variable)
         for variable in self._dense_slots():
-            yield _replica(variable.name, "dense-slot", variable)
+            # A legacy slot has its optimizer's name in front if a step made it, not if a restore did.
+            name = variable.name.removeprefix(f"{type(self._optimizer).__name__}/")
+            yield _replica(name, "dense-slot", variable)
 
 
 def _table_shard(table: str, slot: str | None, params: Any) -> TableShard:

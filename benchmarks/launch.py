@@ -1,0 +1,85 @@
+"""Times the reference case from the fork server and launched plainly, and weighs a rank at rest.
+
+The reference case: 2→3 ranks, 10 rows, dim 4, Adam, DECheckpoint. The ways of launching take
+turns, so that a busy spell of the machine does not favour one.
+"""
+
+import os
+import statistics
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from unittest import mock
+
+import psutil
+
+from shardproof._cases.case import Case, Model, Restore, Save, Start, Table, Train
+from shardproof._cases.support import options_of
+from shardproof._engine.checks import restore_differences
+from shardproof._engine.run import Run, open_run
+from shardproof._settings import make_settings
+
+ROUNDS = 3
+FORKED_PER_ROUND = 5
+REFERENCE = Case(
+    system="tfra-horovod",
+    suite="round-trip",
+    model=Model(tables=[Table(name="user", dim=4)], optimizer="adam"),
+    steps=[
+        Start(ranks=2),
+        Train(keys={"user": list(range(10))}, feed="split"),
+        Save(),
+        Start(ranks=3),
+        Restore(),
+    ],
+)
+
+
+def seconds_for_the_case(run: Run, plain: bool) -> float:
+    started = time.perf_counter()
+    trace = run.lab(plain).play(REFERENCE)
+    if trace.failure or restore_differences(trace):
+        raise SystemExit("the reference case does not hold")
+    return time.perf_counter() - started
+
+
+def megabytes_at_rest(run: Run, plain: bool, workdir: Path) -> float:
+    """Memory that a rank shares with no other process, after it has trained."""
+    options = options_of(REFERENCE, run.settings.system.capabilities)
+    with run.launcher.job(3, workdir, plain) as job:
+        job.call("build", model=REFERENCE.model.model_dump() | {"options": options}, salt=0)
+        job.call("train", batch={"user": list(range(10))})
+        return statistics.mean(psutil.Process(pid).memory_full_info().uss for pid in job.pids) / 1e6
+
+
+def main() -> None:
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        settings = make_settings({"out": str(folder)})
+        usual = cleanup.enter_context(open_run(settings))
+        if not usual.launcher.forks:
+            raise SystemExit("this environment cannot fork")
+        # Python finds no bytecode under an empty prefix, as after an install that compiled none.
+        with mock.patch.dict(os.environ, PYTHONPYCACHEPREFIX=str(folder)):
+            uncompiled = cleanup.enter_context(open_run(settings))
+        ways = {
+            "fork server": (usual, False),
+            "plain": (usual, True),
+            "plain, no bytecode": (uncompiled, True),
+        }
+        times: dict[str, list[float]] = {name: [] for name in ways}
+        for _ in range(ROUNDS):
+            for name, (run, plain) in ways.items():
+                for _ in range(1 if plain else FORKED_PER_ROUND):
+                    times[name].append(seconds_for_the_case(run, plain))
+        forked = statistics.median(times["fork server"])
+        print(f"{'launch':20}{'seconds':>9}{'x fork':>9}{'MB a rank':>11}")
+        for name, (run, plain) in ways.items():
+            seconds = statistics.median(times[name])
+            megabytes = megabytes_at_rest(run, plain, folder)
+            print(f"{name:20}{seconds:9.2f}{seconds / forked:9.1f}{megabytes:11.0f}")
+
+
+if __name__ == "__main__":
+    main()
