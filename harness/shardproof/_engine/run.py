@@ -19,6 +19,7 @@ from shardproof._jobs.mpi import find_mpi
 from shardproof._progress import say
 from shardproof._reports.junit import junit_xml
 from shardproof._reports.report import Report, SuiteResult, Verdict, fails_run
+from shardproof._reports.text import printable
 from shardproof._settings import Settings
 from shardproof._systems.environments import interpreter
 
@@ -51,7 +52,7 @@ class Run:
         return Lab(self.launcher, self.settings.system.capabilities, self._scratch, plain)
 
     def say(self, news: str) -> None:
-        say(f"[{time.monotonic() - self._started:4.0f} s] {news}")
+        say(f"[{time.monotonic() - self._started:4.0f} s] {printable(news)}")
 
     def conclude(self) -> Report:
         """Make the report, and write it if the run has a folder for it."""

@@ -136,7 +136,7 @@ def _worker_variables(system: System) -> dict[str, str]:
         "OPENBLAS_NUM_THREADS": "1",
         # Huge pages make the gigabyte buffers of a save several times cheaper to fill.
         "GLIBC_TUNABLES": ":".join(filter(None, tunables)),
-        "HWLOC_COMPONENTS": "-pci,-linuxio",  # mpirun would scan the machine's devices for each job.
+        "HWLOC_COMPONENTS": "-pci,-linuxio",  # mpirun would scan all devices for each job.
         **system.variables,
     }
     return {name: value for name, value in variables.items() if value is not None}

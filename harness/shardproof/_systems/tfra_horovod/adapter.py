@@ -160,7 +160,7 @@ class Adapter:
             for variable in head.weights:
                 yield _replica(variable.name, "weight", variable)
         for variable in self._dense_slots():
-            # A legacy slot has its optimizer's name in front if a step made it, not if a restore did.
+            # A legacy slot has its optimizer's name in front, unless a restore made it.
             name = variable.name.removeprefix(f"{type(self._optimizer).__name__}/")
             yield _replica(name, "dense-slot", variable)
 

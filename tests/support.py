@@ -1,0 +1,108 @@
+"""Helpers for tests that use shardproof as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from shardproof._cases.case import Case, Model, Restore, Save, Start, Table, Train
+
+MARK = "SHARDPROOF_TEST_MARK"
+
+
+def make_case(ranks=(2, 3), keys=None, suite="round-trip", system="toy", after=(), **model):
+    keys = {"user": [1, 2, 3, 4]} if keys is None else keys
+    steps = [Start(ranks=ranks[0]), Train(keys=keys), Save()]
+    slots = model.pop("slots", "before")
+    for count in ranks[1:]:
+        steps += [Start(ranks=count), Restore(slots=slots), Save()]
+    if len(ranks) > 1:
+        steps.pop()
+    model = {"tables": [Table(name=name, dim=2) for name in keys], "optimizer": "adam", **model}
+    return Case(system=system, suite=suite, model=Model(**model), steps=[*steps, *after])
+
+
+@dataclass
+class Result:
+    status: int
+    stdout: str
+    stderr: str
+    out: Path
+
+    @property
+    def report(self):
+        return json.loads((self.out / "report.json").read_text())
+
+    def findings(self, status="new"):
+        return [each for each in self.report["findings"] if each["status"] == status]
+
+    def case_of(self, finding):
+        return Case.model_validate_json((self.out / finding["case"]).read_text())
+
+    def __repr__(self):
+        return f"status {self.status}\n{self.stdout}\n{self.stderr}"
+
+
+class Shell:
+    """Runs commands in a folder, and fails if one leaves a process behind."""
+
+    def __init__(self, folder, command=(sys.executable, "-m", "shardproof"), **variables):
+        self.folder = folder
+        self.command = list(command)
+        self.variables = {**os.environ, MARK: uuid.uuid4().hex, **variables}
+
+    def start(self, *arguments, **variables):
+        return subprocess.Popen(
+            [*self.command, *map(str, arguments)],
+            cwd=self.folder,
+            env=self.variables | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def finish(self, process):
+        try:
+            stdout, stderr = process.communicate(timeout=900)
+        finally:
+            process.kill()
+        wait_until(lambda: not self.processes(), "every process has ended")
+        return Result(process.returncode, stdout, stderr, self.folder / "shardproof-report")
+
+    def run(self, *arguments, **variables):
+        return self.finish(self.start(*arguments, **variables))
+
+    def write(self, case):
+        (self.folder / "case.json").write_text(case.model_dump_json())
+        return "case.json"
+
+    def replay(self, case, *arguments, **variables):
+        flags = ["--out", "shardproof-report", *arguments]
+        return self.run("replay", self.write(case), *flags, **variables)
+
+    def processes(self):
+        return [
+            process
+            for process in psutil.process_iter(["environ"])
+            if (process.info["environ"] or {}).get(MARK) == self.variables[MARK]
+        ]
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, f"waited in vain until {what}"
+        time.sleep(0.02)
+
+
+def assert_refused(result, cause):
+    assert result.status == 2, result
+    assert cause in result.stderr
+    assert result.stderr.count("shardproof: ") == 1
+    assert "Traceback" not in result.stderr + result.stdout

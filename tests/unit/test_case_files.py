@@ -1,0 +1,72 @@
+import json
+
+import pytest
+
+from shardproof import _files
+from shardproof._cases.case import Case
+from shardproof._errors import UsageError
+from support import make_case
+
+CASE = make_case(keys={"user [1,  2]": [-(2**63), 2**63 - 1]})
+TEXT = CASE.model_dump_json(indent=2)
+START, TRAIN, SAVE, _, RESTORE = CASE.model_dump()["steps"]
+
+
+def read(tmp_path, raw):
+    (tmp_path / "case.json").write_bytes(raw)
+    return _files.read(tmp_path / "case.json", Case, "case")
+
+
+def changed(**fields):
+    return json.dumps(CASE.model_dump() | fields).encode()
+
+
+def test_a_written_case_reads_back(tmp_path):
+    _files.write(tmp_path / "case.json", CASE)
+    assert _files.read(tmp_path / "case.json", Case, "case") == CASE
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        ("\n\n" + TEXT.replace("\n", "\r\n\r\n")).encode(),
+        TEXT.replace('"adam"', '" Adam"').replace('"do"', '"Do"').replace("save", "SAVE").encode(),
+        TEXT.replace("format", "Format").replace("int64", "Int64").encode(),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, raw):
+    assert read(tmp_path, raw) == CASE
+
+
+@pytest.mark.parametrize(
+    ("raw", "cause"),
+    [
+        (b"", "not JSON"),
+        (TEXT[:-9].encode(), "not JSON"),
+        (b'{"a": "\xe9"}', "not UTF-8"),
+        (b"[]", '"format" field'),
+        (b"[" * 100_000, "nested too deeply"),
+        (b" " * (_files.MAX_BYTES + 1), "larger than 32 MiB"),
+        (b'{"format": 1, "format": 1}', "given twice"),
+        (changed(format=2), "needs a later shardproof"),
+        (changed(stepz=[]), "stepz"),
+        (changed(steps=[TRAIN, SAVE]), "first step"),
+        (changed(steps=[START, TRAIN]), "no step saves"),
+        (changed(steps=[START, SAVE]), "must train"),
+        (changed(steps=[START, TRAIN, SAVE, RESTORE]), "straight after"),
+        (changed(steps=[START, TRAIN, SAVE, TRAIN, START, RESTORE]), 'end with "save"'),
+        (changed(steps=[START | {"ranks": 0}]), "ranks"),
+        (changed(steps=[START, TRAIN | {"keys": {"other": []}}, SAVE]), "model lacks"),
+        (changed(steps=[START, TRAIN, {"do": "plant", "keys": TRAIN["keys"]}, SAVE]), "both"),
+        (changed(steps=[START, TRAIN, SAVE | {"to": "../outside"}]), "stays inside"),
+        (changed(steps=[START, TRAIN, SAVE | {"to": "/outside"}]), "stays inside"),
+        (changed(steps=[START, TRAIN, SAVE | {"to": "file:///outside"}]), "stays inside"),
+        (TEXT.replace("int64", "int32").encode(), "does not fit int32"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_malformed_case_is_refused_with_its_cause(tmp_path, raw, cause):
+    with pytest.raises(UsageError, match=cause):
+        read(tmp_path, raw)

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+
+from shardproof._cases.case import Table
+from shardproof._cases.rows import awkward_rows, seeded_rows
+from shardproof._state.compare import compare, compare_lookups
+from shardproof._state.difference import Difference, Setting
+from shardproof._state.snapshot import Contents, Copy, Part, Snapshot, split_rows
+
+SETTING = Setting(step="restore", saved_ranks=2, restored_ranks=2)
+TABLE, SLOT, WEIGHT = Part("table", "user"), Part("slot", "user", "m"), Part("weight", "w")
+ONE, TWO, NAN = 0x3F800000, 0x40000000, 0x7FC00001
+
+
+def contents(*rows, dtype="float32"):
+    """From (key, rank, bits) triples."""
+    made = Contents(dtype)
+    for key, rank, bits in rows:
+        made.add(key, Copy(rank, np.array(bits, "uint32").tobytes()))
+    return made
+
+
+def state(changes=()):
+    parts = {
+        TABLE: contents((1, 0, ONE), (2, 1, NAN)),
+        SLOT: contents((1, 0, TWO), (2, 1, 0)),
+        WEIGHT: contents((None, 0, ONE), (None, 1, ONE)),
+        **dict(changes),
+    }
+    return Snapshot(2, {part: each for part, each in parts.items() if each})
+
+
+def test_rows_may_move_and_change_order():
+    moved = {TABLE: contents((2, 0, NAN), (1, 1, ONE)), SLOT: contents((2, 0, 0), (1, 1, TWO))}
+    assert list(compare(state(), state(moved), SETTING)) == []
+
+
+@pytest.mark.parametrize(
+    ("part", "actual", "kind"),
+    [
+        (TABLE, contents((1, 0, ONE)), "missing-rows"),
+        (TABLE, contents((1, 0, ONE), (2, 1, NAN), (3, 0, ONE)), "extra-rows"),
+        (TABLE, contents((1, 0, ONE + 1), (2, 1, NAN)), "changed-bits"),
+        (TABLE, contents((1, 0, ONE), (2, 1, NAN + 1)), "changed-bits"),
+        (TABLE, contents((1, 0, NAN), (2, 1, ONE)), "changed-bits"),
+        (TABLE, contents((1, 0, [ONE, ONE]), (2, 1, NAN)), "changed-bits"),
+        (TABLE, contents((1, 0, ONE), (2, 1, NAN), dtype="int32"), "changed-bits"),
+        (TABLE, contents((1, 0, ONE), (1, 1, ONE), (2, 1, NAN)), "misplaced-rows"),
+        (SLOT, contents((1, 0, TWO), (2, 1, 0x80000000)), "changed-bits"),
+        (SLOT, contents((1, 1, TWO), (2, 1, 0)), "misplaced-rows"),
+        (SLOT, None, "missing-state"),
+        (WEIGHT, contents((None, 0, ONE), (None, 1, TWO)), "changed-bits"),
+        (WEIGHT, contents((None, 0, ONE)), "missing-state"),
+        (WEIGHT, None, "missing-state"),
+    ],
+)
+def test_each_fault_is_seen_as_itself(part, actual, kind):
+    found = compare(state(), state({part: actual}), SETTING)
+    assert [(each.kind, each.part) for each in found] == [(kind, part)]
+
+
+def test_a_lazy_slot_may_be_absent_but_not_wrong():
+    assert not list(compare(state(), state({SLOT: None}), SETTING, ["slot"]))
+    assert list(compare(state(), state({SLOT: contents()}), SETTING, ["slot"]))
+
+
+def test_the_message_has_table_slot_key_ranks_numbers_and_bits():
+    expected = state({SLOT: contents((1, 0, [ONE, TWO]))})
+    (found,) = compare(expected, state({SLOT: contents((1, 0, [ONE, TWO + 1]))}), SETTING)
+    assert found.title == "slot 'm' of table 'user': 1 of 1 rows changed (restore, 2→2 ranks)"
+    assert str(found.examples[0]) == (
+        "key 1, from column 1, is [2.0000002] (bits 0x40000001) on rank 0, "
+        "but should be [2.0] (bits 0x40000000) on rank 0"
+    )
+
+
+@pytest.mark.parametrize(
+    ("stored", "read", "fine"),
+    [
+        (ONE, ONE, True),
+        (0x80000000, 0, True),
+        (1, 0, True),
+        (0x7F800001, NAN, True),
+        (ONE, ONE + 1, False),
+        (0x00800000, 0, False),
+        (1, 2, False),
+        (NAN, 0, False),
+        (0x7F800000, NAN, False),
+    ],
+)
+def test_a_lookup_may_differ_only_as_adding_to_zero_does(stored, read, fine):
+    looked_up = contents((1, 0, stored), (1, 1, read))
+    found = list(compare_lookups(TABLE, contents((1, 0, stored)), looked_up, SETTING))
+    assert [each.kind for each in found] == ([] if fine else ["misplaced-rows"])
+
+
+def test_a_crash_keeps_its_signature_when_names_and_numbers_change():
+    def signature(error):
+        return Difference(kind="crash", setting=SETTING, problem="", error=error).signature
+
+    assert signature("OSError: no file a/b-1 on 2") == signature("OSError: no file 'c' on 30")
+    assert signature("OSError: no file") != signature("OSError: bad shape")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_rows_differ_and_planted_ones_are_awkward(dtype):
+    table, keys = Table(name="user", dtype=dtype, dim=4), range(100)
+    assert len(set(split_rows(seeded_rows(table, keys), 100))) == 100
+    planted = np.frombuffer(awkward_rows(table, keys), dtype)
+    with np.errstate(invalid="ignore"):
+        assert np.any((planted == 0) & np.signbit(planted))
+        assert np.any(np.isinf(planted))
+        assert np.any((planted != 0) & (abs(planted) < np.finfo(dtype).smallest_normal))
+        assert len({each.tobytes() for each in planted[np.isnan(planted)]}) > 20

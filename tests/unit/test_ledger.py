@@ -1,0 +1,118 @@
+import json
+
+import pytest
+
+from shardproof._cases.support import options_of, unsupported
+from shardproof._errors import UsageError
+from shardproof._findings.ledger import Entry, load_ledger
+from shardproof._shipped import LEDGER_FOLDER, SUITES
+from shardproof._state.difference import Difference, Setting
+from shardproof._state.snapshot import Part
+from shardproof._systems.registry import all_systems
+from support import make_case
+
+BOTH_TABLES = make_case(keys={"item": [1, 2], "user": [-1, 5]})
+ENTRY = {
+    "format": 1,
+    "id": "toy-loses-item",
+    "title": "A table named item is lost",
+    "system": "toy",
+    "releases": ["1.0"],
+    "severity": "silent",
+    "symptoms": [{"kind": "missing-rows", "rows": "all"}],
+    "trigger": {"table.name": "item"},
+    "case": make_case(ranks=[1, 1], keys={"item": [1]}).model_dump(),
+}
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    (tmp_path / "ledger").mkdir()
+    (tmp_path / "ledger" / "entry.json").write_text(json.dumps(ENTRY))
+    return ["--ledger", "ledger"]
+
+
+def statuses(result):
+    return [(each["status"], each["id"] == ENTRY["id"]) for each in result.report["findings"]]
+
+
+def test_a_known_finding_passes_unless_strict(toy, ledger):
+    result = toy.replay(BOTH_TABLES, *ledger, TOY_FAULT="loses-item")
+    assert (result.status, statuses(result)) == (0, [("known", True)])
+    assert "confirming" not in result.stderr
+    assert toy.replay(BOTH_TABLES, *ledger, "--strict", TOY_FAULT="loses-item").status == 1
+
+
+def test_a_known_finding_hides_only_itself(toy, ledger):
+    result = toy.replay(BOTH_TABLES, *ledger, TOY_FAULT="loses-item loses-negative")
+    assert (result.status, statuses(result)) == (1, [("new", False), ("known", True)])
+    assert "'user'" in result.findings()[0]["title"]
+
+
+def test_a_match_on_an_unlisted_release_is_new_and_names_its_twin(toy, ledger):
+    result = toy.replay(BOTH_TABLES, *ledger, TOY_FAULT="loses-item", TOY_RELEASE="2.0")
+    assert (result.status, result.findings()[0]["twin"]) == (1, ENTRY["id"])
+
+
+@pytest.mark.parametrize(("fault", "status"), [("", "fixed"), ("loses-item", "known")])
+def test_a_run_replays_the_ledger(toy, ledger, fault, status):
+    flags = ["--suite", "round-trip", "--max-ranks", 1, "--examples", 1]
+    result = toy.run("run", *flags, *ledger, TOY_FAULT=fault)
+    assert (result.status, statuses(result)) == (0, [(status, True)])
+
+
+def lost(name, count=2, kind="missing-rows"):
+    setting = Setting(step="restore", saved_ranks=2, restored_ranks=3)
+    part = Part("table", name)
+    return Difference(kind=kind, setting=setting, problem="", part=part, count=count, total=2)
+
+
+@pytest.mark.parametrize(
+    ("trigger", "difference", "fits"),
+    [
+        ({"table.name": "item"}, lost("item"), True),
+        ({"table.name": "item"}, lost("user"), False),
+        ({"table.name": "item"}, lost("item", count=1), False),
+        ({"table.name": "item"}, lost("item", kind="changed-bits"), False),
+        ({"table.name": {"matches": "^it"}, "saved_ranks": [1, 2]}, lost("item"), True),
+        ({"table.name": {"matches": "^it"}, "saved_ranks": [1, 3]}, lost("item"), False),
+        ({"table.dim": {"min": 2, "max": 2}}, lost("item"), True),
+        ({"table.dim": {"min": 3}}, lost("item"), False),
+        ({"options.absent": {"max": 3}}, lost("item"), False),
+    ],
+)
+def test_symptom_and_trigger_must_fit_the_same_table(trigger, difference, fits):
+    entry = Entry.model_validate(ENTRY | {"trigger": trigger})
+    assert entry.describes(BOTH_TABLES, difference, {}) == fits
+
+
+def test_one_lookalike_does_not_mask_another():
+    entry = Entry.model_validate(ENTRY | {"trigger": {"table.lookalike": "/_"}})
+    case = make_case(keys={"a/b": [], "A/B": [], "a_b": []})
+    assert entry.describes(case, lost("a/b"), {})
+    assert not entry.describes(case, lost("A/B"), {})
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"trigger": {}}, "trigger"),
+        ({"trigger": {"table.nam": "item"}}, "unknown fact 'table.nam'"),
+        ({"trigger": {"table.name": {"matches": "("}}}, "regular expression"),
+        ({"symptoms": [{}]}, "kind"),
+        ({"id": "../outside"}, "id"),
+    ],
+)
+def test_an_entry_that_is_malformed_or_would_match_anything_is_refused(tmp_path, change, cause):
+    (tmp_path / "entry.json").write_text(json.dumps(ENTRY | change))
+    with pytest.raises(UsageError, match=cause):
+        load_ledger([tmp_path])
+
+
+@pytest.mark.parametrize("entry", load_ledger([LEDGER_FOLDER]), ids=lambda entry: entry.id)
+def test_a_shipped_entry_has_a_case_that_runs(entry):
+    offers = all_systems()[entry.system].capabilities
+    assert entry.case.suite in SUITES
+    assert unsupported(entry.case, offers) is None
+    options = {f"options.{name}" for name in options_of(entry.case, offers)}
+    assert {fact for fact in entry.trigger if fact.startswith("options.")} <= options

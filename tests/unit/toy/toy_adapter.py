@@ -1,0 +1,158 @@
+"""A small sharded store for testing shardproof itself. It is correct, but for TOY_FAULT."""
+
+import ctypes
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+FAULTS = os.environ.get("TOY_FAULT", "").split()
+SLOTS = {"sgd": [], "adam": ["m", "v"]}
+
+if "threads" in FAULTS:
+    threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+
+
+def versions():
+    return {"toy": os.environ.get("TOY_RELEASE", "1.0")}
+
+
+class Adapter:
+    def __init__(self):
+        self.rank = int(os.environ.get("OMPI_COMM_WORLD_RANK", 0))
+        self.size = int(os.environ.get("OMPI_COMM_WORLD_SIZE", 1))
+        self.forked = sys.argv[1] == "server"
+        self.exchanges = 0
+
+    def build(self, model, salt):
+        self.salt = salt
+        self.dims = {table["name"]: table["dim"] for table in model["tables"]}
+        self.slots = SLOTS[model["optimizer"]]
+        self.rows = {(name, slot): {} for name in self.dims for slot in [None, *self.slots]}
+        self.dense = {"weight": salt, "counter": 100 * salt, "dense-slot": salt}
+        self.unlisted = 100 * salt
+
+    def build_slots(self):
+        pass
+
+    def insert(self, table, keys, rows):
+        values = np.frombuffer(rows, "float32").reshape(-1, self.dims[table])
+        self.rows[table, None] |= {k: v for k, v in zip(keys, values, strict=True) if self.owns(k)}
+
+    def train(self, batch):
+        if "untrainable" in FAULTS:
+            raise RuntimeError("this model cannot train")
+        batches = self.gather(batch)
+        self.unlisted += 1
+        self.dense = {role: value + 1 for role, value in self.dense.items()}
+        step = np.float32(self.unlisted / 64)
+        if "unrepeatable" in FAULTS:
+            step += np.float32(np.random.random())
+        for name in self.dims:
+            for key in filter(self.owns, {key for each in batches for key in each[name]}):
+                row = self.rows[name, None].get(key, np.zeros(self.dims[name], "float32")) + step
+                self.rows[name, None][key] = row
+                for number, slot in enumerate(self.slots):
+                    self.rows[name, slot][key] = self.rows[name, slot].get(key, number) + row
+
+    def save(self, prefix):
+        rows = [
+            [*part, key, row.tobytes().hex()]
+            for part, shard in self.rows.items()
+            for key, row in shard.items()
+        ]
+        Path(prefix).parent.mkdir(parents=True, exist_ok=True)
+        everything = [row for rank in self.gather(rows) for row in rank]
+        if self.rank == 0:
+            Path(prefix).write_text(json.dumps([everything, self.dense, self.unlisted]))
+        if "save-drops-rows" in FAULTS:
+            self.rows = {part: {} for part in self.rows}
+        self.unlisted += "save-disturbs" in FAULTS
+        return prefix
+
+    def restore(self, checkpoint):
+        if self.rank == self.size - 1:
+            self.misbehave()
+        rows, self.dense, unlisted = json.loads(Path(checkpoint).read_text())
+        if "forgets-unlisted" not in FAULTS:
+            self.unlisted = unlisted
+        for name, slot, key, row in rows:
+            if (self.owns(key) or "everyone-owns" in FAULTS) and not self.loses(name, key):
+                self.rows[name, slot][key] = np.frombuffer(bytes.fromhex(row), "float32")
+
+    def loses(self, name, key):
+        if "once" in FAULTS and not Path(os.environ["TOY_NOTE"]).exists():
+            Path(os.environ["TOY_NOTE"]).touch()
+            return True
+        return (
+            ("loses-item" in FAULTS and name == "item")
+            or ("loses-negative" in FAULTS and key < 0)
+            or ("loses-when-forked" in FAULTS and self.forked)
+        )
+
+    def misbehave(self):
+        if "raises" in FAULTS:
+            raise ValueError("the toy \x1b[31m<broke>")
+        if "disk-full" in FAULTS:
+            raise OSError(28, os.strerror(28))
+        if "segfaults" in FAULTS:
+            ctypes.string_at(0)
+        if "killed" in FAULTS:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if "stopped" in FAULTS:
+            Path(os.environ["TOY_NOTE"]).write_text(str(os.getpid()))
+            os.kill(os.getpid(), signal.SIGSTOP)
+        if "greedy" in FAULTS:
+            self.hoard = b"x" * (400 << 20)
+        if {"hangs", "greedy", "waits"} & set(FAULTS):
+            Path(os.environ.get("TOY_NOTE", os.devnull)).write_text("waiting")
+            time.sleep(600)
+
+    def export(self):
+        tables = [
+            {
+                "table": name,
+                "slot": slot,
+                "dtype": "float32",
+                "keys": list(shard),
+                "rows": b"".join(row.tobytes() for row in shard.values()),
+            }
+            for (name, slot), shard in self.rows.items()
+            if not (slot and "hides-slots" in FAULTS)
+        ]
+        replicas = [
+            {"name": role, "role": role, "dtype": "int64", "value": np.int64(value).tobytes()}
+            for role, value in self.dense.items()
+        ]
+        return {"tables": tables, "replicas": replicas}
+
+    def lookup(self, table, keys):
+        shards = self.gather(
+            {key: row.tobytes().hex() for key, row in self.rows[table, None].items()}
+        )
+        if "lookup-evicts" in FAULTS:
+            self.rows[table, None].clear()
+        if "looks-up-elsewhere" in FAULTS:
+            keys = keys[::-1]
+        return b"".join(bytes.fromhex(shards[key % self.size][str(key)]) for key in keys)
+
+    def leave(self):
+        pass
+
+    def owns(self, key):
+        return key % self.size == self.rank
+
+    def gather(self, value):
+        """Every rank's value, exchanged through the case's folder."""
+        self.exchanges += 1
+        paths = [Path(f"{self.salt}.{self.exchanges}.{rank}") for rank in range(self.size)]
+        Path(f"{os.getpid()}.new").write_text(json.dumps(value))
+        Path(f"{os.getpid()}.new").rename(paths[self.rank])
+        while not all(path.exists() for path in paths):
+            time.sleep(0.001)
+        return [json.loads(path.read_text()) for path in paths]
