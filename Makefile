@@ -1,10 +1,10 @@
 .PHONY: check test bench lock setup
 
 check: setup
-	.venv/bin/shardproof run $(ARGS)
+	.venv/bin/shardproof run --budget 240 $(ARGS)
 
 test: setup
-	.venv/bin/tox run
+	UV_SYSTEM_CERTS=1 .venv/bin/tox run
 
 bench: setup
 	.venv/bin/python benchmarks/launch.py

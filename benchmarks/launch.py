@@ -38,7 +38,7 @@ REFERENCE = Case(
 
 def seconds_for_the_case(run: Run, plain: bool) -> float:
     started = time.perf_counter()
-    trace = run.lab(plain).play(REFERENCE)
+    trace = run.lab(REFERENCE.suite, plain).play(REFERENCE)
     if trace.failure or restore_differences(trace):
         raise SystemExit("the reference case does not hold")
     return time.perf_counter() - started
@@ -47,8 +47,10 @@ def seconds_for_the_case(run: Run, plain: bool) -> float:
 def megabytes_at_rest(run: Run, plain: bool, workdir: Path) -> float:
     """Memory that a rank shares with no other process, after it has trained."""
     options = options_of(REFERENCE, run.settings.system.capabilities)
-    with run.launcher.job(3, workdir, plain) as job:
-        job.call("build", model=REFERENCE.model.model_dump() | {"options": options}, salt=0)
+    with run.launchers[0].job(3, workdir, plain) as job:
+        job.call(
+            "build", model=REFERENCE.model.model_dump() | {"options": options}, salt=0, ranks=3
+        )
         job.call("train", batch={"user": list(range(10))})
         return statistics.mean(psutil.Process(pid).memory_full_info().uss for pid in job.pids) / 1e6
 
@@ -58,7 +60,7 @@ def main() -> None:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         settings = make_settings({"out": str(folder)})
         usual = cleanup.enter_context(open_run(settings))
-        if not usual.launcher.forks:
+        if not usual.launchers[0].forks:
             raise SystemExit("this environment cannot fork")
         # Python finds no bytecode under an empty prefix, as after an install that compiled none.
         with mock.patch.dict(os.environ, PYTHONPYCACHEPREFIX=str(folder)):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import strategies as st
 
 from shardproof._cases.case import Case, Plant, Restore, Start, Train
-from shardproof._cases.strategies import Space, filling, plans, training
+from shardproof._cases.strategies import Space, filling, plans, saves, training
 from shardproof._engine.checks import require, restore_differences
 from shardproof._engine.lab import Lab
 from shardproof._state.compare import compare
@@ -19,8 +19,9 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
     first, middle, last = (Start(ranks=ranks) for ranks in plan.ranks)
     filled = draw(filling(plan, hold_back=True))
     between = draw(training(plan)) if draw(st.booleans()) else []
+    again = draw(st.just(plan.save) | saves())
     return plan.case(
-        [first, *filled, plan.save, middle, Restore(), *between, plan.save, last, Restore()]
+        [first, *filled, plan.save, middle, Restore(), *between, again, last, Restore()]
     )
 
 

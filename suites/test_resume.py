@@ -8,8 +8,8 @@ from collections.abc import Callable
 import pytest
 from hypothesis import strategies as st
 
-from shardproof._cases.case import Case, Restore, Start, Train
-from shardproof._cases.strategies import Space, filling, plans, probes, slot_orders, training
+from shardproof._cases.case import Case, Start, Train
+from shardproof._cases.strategies import Space, filling, plans, probes, restores, training
 from shardproof._engine.checks import divergence, require, restore_differences
 from shardproof._engine.lab import Lab
 from shardproof._state.difference import Difference
@@ -21,7 +21,7 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
     saving, restoring = plan.ranks
     before = [Start(ranks=saving), *draw(filling(plan, hold_back=True)), plan.save]
     after = draw(training(plan) if saving == restoring else probes(plan))
-    return plan.case([*before, Start(ranks=restoring), Restore(slots=draw(slot_orders())), *after])
+    return plan.case([*before, Start(ranks=restoring), draw(restores(plan)), *after])
 
 
 def check(case: Case, lab: Lab) -> list[Difference]:

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import strategies as st
 
 from shardproof._cases.case import Case, Restore, Start
-from shardproof._cases.strategies import Space, filling, plans, slot_orders, training
+from shardproof._cases.strategies import Space, filling, plans, restores, training
 from shardproof._engine.checks import require, restore_differences
 from shardproof._engine.lab import Lab
 from shardproof._state.difference import Difference
@@ -23,8 +23,8 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
     steps = [Start(ranks=saving), *draw(filling(plan)), plan.save]
     if draw(st.sampled_from([False, False, True])):  # A job's later saves behave unlike its first.
         steps += [*draw(training(plan)), plan.save]
-    slots = "before" if space.is_opening else draw(slot_orders())
-    return plan.case([*steps, Start(ranks=restoring), Restore(slots=slots)])
+    restore = Restore() if space.is_opening else draw(restores(plan))
+    return plan.case([*steps, Start(ranks=restoring), restore])
 
 
 def check(case: Case, lab: Lab) -> list[Difference]:

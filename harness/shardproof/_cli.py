@@ -14,7 +14,7 @@ from unittest import mock
 
 from shardproof._errors import UsageError
 from shardproof._jobs.outer import refuse_outer_launcher
-from shardproof._options import COMMON, SEARCH
+from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER, SEARCH
 from shardproof._progress import say
 from shardproof._shipped import SUITES, SUITES_FOLDER
 from shardproof._systems.environments import folder_of, interpreter, is_ready
@@ -66,6 +66,21 @@ def _parser() -> argparse.ArgumentParser:
         for name, details in options.items():
             command.add_argument(f"--{name}", dest=name, **details)
 
+    accept = commands.add_parser("accept", help="make a finding known", allow_abbrev=False)
+    accept.set_defaults(command=_accept)
+    accept.add_argument("finding", metavar="FINDING", help="its id, or its case file")
+    for name, default, text in [
+        ("out", REPORT_FOLDER, "the report"),
+        ("ledger", OWN_LEDGER, "your ledger"),
+    ]:
+        accept.add_argument(
+            f"--{name}",
+            metavar="DIR",
+            type=Path,
+            default=default,
+            help=f"{text} (default: {default})",
+        )
+
     commands.add_parser("systems", help="list what can be tested").set_defaults(command=_systems)
 
     env = commands.add_parser("env", help="manage the pinned environments")
@@ -110,6 +125,16 @@ def _run(flags: argparse.Namespace) -> int:
     return session.report.exit_status
 
 
+def _accept(flags: argparse.Namespace) -> int:
+    from shardproof._accept import accept
+
+    path, entry = accept(flags.finding, flags.out, flags.ledger)
+    print(f"Accepted {entry.id} into {path}")
+    trigger = entry.model_dump_json(include={"trigger"}, exclude_none=True)
+    print(f"It excuses these symptoms in any case that fits {trigger}")
+    return 0
+
+
 def _systems(_: argparse.Namespace) -> int:
     for system in all_systems().values():
         offers = system.capabilities
@@ -118,11 +143,14 @@ def _systems(_: argparse.Namespace) -> int:
             "suites": SUITES,
             **{f"rows with {keys} keys": rows for keys, rows in offers.row_dtypes.items()},
             "optimizers": offers.optimizers,
-            **offers.options,
+            **{name: option.weights for name, option in offers.options.items()},
         }
         print(f"{system.name}: {system.summary}")
         for topic, values in lists.items():
             print(f"  {topic}: {', '.join(map(str, values))}")
+        for exclusion in offers.exclusions:
+            if exclusion.releases:
+                print(f"  not applicable in {' and '.join(exclusion.releases)}: {exclusion.reason}")
     return 0
 
 

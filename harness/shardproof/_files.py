@@ -1,5 +1,6 @@
 """Reads and writes the JSON files that users keep: cases, ledger entries and reports."""
 
+import hashlib
 import json
 import os
 import re
@@ -79,6 +80,11 @@ def write_text(path: Path, text: str) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     partial.write_text(text, encoding="utf-8", errors="backslashreplace")
     partial.replace(path)
+
+
+def digest(*words: str) -> str:
+    """A short name, fit for a file."""
+    return hashlib.sha256("\0".join(words).encode(errors="replace")).hexdigest()[:8]
 
 
 def _parse(raw: bytes) -> Any:

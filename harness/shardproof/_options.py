@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 MAX_RANKS = 64
+OWN_LEDGER = "shardproof-ledger"
+REPORT_FOLDER = "shardproof-report"
 
 
 def _number(kind: type[float], least: float, most: float = math.inf) -> Callable[[str], float]:
@@ -34,6 +36,8 @@ def _flag(metavar: str, text: str, **details: Any) -> dict[str, Any]:
 COMMON = {
     "env": _flag("NAME", "the pinned environment to test (default: the system's first)"),
     "python": _flag("PATH", "test this interpreter's environment instead; nothing is installed"),
+    "restore-env": _flag("NAME", "the environment in which the upgrade suite restores"),
+    "restore-python": _flag("PATH", "the same, for an interpreter of your own"),
     "launch": _flag(
         "fork|plain",
         "how ranks start (default: fork for a run, plain for a replay)",
@@ -44,11 +48,11 @@ COMMON = {
     "scratch": _flag("DIR", "where checkpoints are written (default: the temporary folder)"),
     "ledger": _flag(
         "DIR",
-        "known findings to use instead of the shipped ones, which are called 'shipped'; may repeat",
+        f"known findings; may repeat (default: 'shipped', and {OWN_LEDGER} if it exists)",
         action="append",
     ),
     "strict": {"action": "store_true", "help": "fail on known findings too"},
-    "out": _flag("DIR", "where the report goes (default: shardproof-report; none for a replay)"),
+    "out": _flag("DIR", f"where the report goes (default: {REPORT_FOLDER}; none for a replay)"),
     "hang-limit": _flag(
         "SECONDS", "a step that takes this long has hung", type=_number(float, 1), default=30
     ),

@@ -13,17 +13,17 @@ from shardproof._cases.case import Case
 from shardproof._cases.support import unsupported
 from shardproof._errors import UsageError
 from shardproof._jobs.watch import Limits
-from shardproof._options import COMMON, SEARCH
+from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER, SEARCH
 from shardproof._shipped import LEDGER_FOLDER, SUITES
 from shardproof._systems.definition import Environment, System
-from shardproof._systems.registry import all_systems, pick
+from shardproof._systems.registry import all_environments, all_systems, pick
 
 
 @dataclass(frozen=True)
 class Settings:
     system: System
-    environment: Environment
-    python: Path | None  # The user's own interpreter, which replaces the environment.
+    # Each is pinned, or the user's own interpreter. A second is where an upgrade restores.
+    environments: list[Environment | Path]
     fork: bool
     launcher: str | None
     limits: Limits
@@ -51,30 +51,26 @@ def make_settings(given: Mapping[str, Any], case_path: Path | None = None) -> Se
     system = pick("system", case.system if case else flags["system"], all_systems())
     if case and (problem := unsupported(case, system.capabilities)):
         raise UsageError(f"cannot replay {case_path}: {problem}")
-    if flags["env"] is not None and flags["python"] is not None:
-        raise UsageError("give --env or --python, not both")
-    environments = {environment.name: environment for environment in system.environments}
-    environment = system.environments[0].name if flags["env"] is None else flags["env"]
-    suites = {name: name for name in SUITES}
-    wanted = {
-        pick("suite", name, suites) for name in ([case.suite] if case else flags["suite"] or SUITES)
-    }
-    out = flags["out"] or (None if case else "shardproof-report")
+    recorded = (case and case.environments) or (None, None)
+    saving = _environment(system, flags, "", recorded[0]) or system.environments[0]
+    restoring = _environment(system, flags, "restore-", recorded[1])
+    suites = _suites([case.suite] if case else flags["suite"], restoring is not None)
+    out = flags["out"] or (None if case else REPORT_FOLDER)
+    own_ledger = [OWN_LEDGER] if os.path.isdir(OWN_LEDGER) else []
     return Settings(
         system=system,
-        environment=pick("environment", environment, environments),
-        python=None if flags["python"] is None else _interpreter(flags["python"]),
+        environments=[saving, restoring] if restoring else [saving],
         fork=(flags["launch"] or ("plain" if case else "fork")) == "fork",
         launcher=flags["launcher"],
         limits=Limits(flags["hang-limit"], flags["memory-cap"]),
         scratch=_path(flags["scratch"]) if flags["scratch"] else None,
         ledgers=[
             LEDGER_FOLDER if name == "shipped" else _path(name)
-            for name in flags["ledger"] or ["shipped"]
+            for name in flags["ledger"] or ["shipped", *own_ledger]
         ],
         strict=bool(flags["strict"]),
         out=_path(out) if out else None,
-        suites=[name for name in SUITES if name in wanted],
+        suites=suites,
         max_ranks=flags["max-ranks"],
         examples=flags["examples"],
         budget=flags["budget"],
@@ -87,17 +83,45 @@ def make_settings(given: Mapping[str, Any], case_path: Path | None = None) -> Se
     )
 
 
+def _environment(
+    system: System, flags: Mapping[str, Any], prefix: str, recorded: str | None
+) -> Environment | Path | None:
+    name, python = flags[f"{prefix}env"], flags[f"{prefix}python"]
+    if name is not None and python is not None:
+        raise UsageError(f"give --{prefix}env or --{prefix}python, not both")
+    if python is not None:
+        return _interpreter(f"--{prefix}python", python)
+    if name is None and recorded and recorded not in all_environments():
+        raise UsageError(f"the case ran in {recorded!r}; give --{prefix}env or --{prefix}python")
+    if (name := recorded if name is None else name) is None:
+        return None
+    environment = pick("environment", name, all_environments())
+    if environment not in system.environments:
+        others = ", ".join(each.name for each in system.environments)
+        raise UsageError(f"{system.name} is not applicable in {name}; it runs in {others}")
+    return environment
+
+
+def _suites(names: list[str] | None, upgrades: bool) -> list[str]:
+    if not names:
+        return [name for name in SUITES if (name == "upgrade") == upgrades]
+    wanted = {pick("suite", name, {name: name for name in SUITES}) for name in names}
+    if ("upgrade" in wanted) != upgrades:
+        raise UsageError("the upgrade suite, and no other, needs --restore-env or --restore-python")
+    return [name for name in SUITES if name in wanted]
+
+
 def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))
 
 
-def _interpreter(text: str) -> Path:
+def _interpreter(flag: str, text: str) -> Path:
     path = _path(text)
     found = shutil.which(
         path / "bin" / "python" if text and path.is_dir() else os.path.expanduser(text)
     )
     if found is None:
-        raise UsageError(f"--python {text!r} is not a program or an environment's folder")
+        raise UsageError(f"{flag} {text!r} is not a program or an environment's folder")
     # Not resolved: following the link would leave the virtual environment.
     return Path(os.path.abspath(found))
 
@@ -105,8 +129,8 @@ def _interpreter(text: str) -> Path:
 def _replay_flags(flags: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
     """The flags without which a replay might come out otherwise."""
     words = []
-    for name in ("env", "python", "launcher", "scratch", "hang-limit", "memory-cap"):
-        if flags[name] != defaults[name]:
+    for name in COMMON:
+        if name not in ("launch", "ledger", "strict", "out") and flags[name] != defaults[name]:
             words += [f"--{name}", str(flags[name])]
     for ledger in flags["ledger"] or []:
         words += ["--ledger", ledger]

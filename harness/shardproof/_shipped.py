@@ -9,4 +9,4 @@ SUITES_FOLDER = _ROOT / "suites"
 LEDGER_FOLDER = _ROOT / "fixtures" / "ledger"
 
 # In the order in which they run.
-SUITES = ("round-trip", "resume", "save-is-harmless", "chain")
+SUITES = ("round-trip", "resume", "save-is-harmless", "chain", "upgrade")

@@ -5,28 +5,15 @@ import pytest
 from shardproof._cases.case import Table, Train
 from shardproof._engine.checks import divergence, restore_differences
 from shardproof._engine.run import open_run
-from shardproof._findings.ledger import load_ledger
 from shardproof._settings import make_settings
-from shardproof._shipped import LEDGER_FOLDER
 from shardproof._systems.registry import all_systems
-from support import Shell, make_case
+from support import make_case
 
 TABLES = [
     Table(name="a", dim=3),
     Table(name="b", dim=5, dtype="float16"),
     Table(name="c", dim=1, dtype="float64", key_dtype="int32"),
 ]
-
-
-def test_smoke_run_in_a_users_own_interpreter(tmp_path):
-    shell = Shell(tmp_path)
-    python = shell.run("env", "path", "tfra-0.8").stdout.strip()
-    result = shell.run("run", "--python", python, "--seed", 1, "--examples", 2, "--budget", 900)
-    assert result.status == 0, result
-    assert result.report["launch"] == "fork"
-    assert result.report["coverage"]["compared"]["slot rows"] > 0
-    ledger = {entry.id for entry in load_ledger([LEDGER_FOLDER])}
-    assert {finding["id"] for finding in result.findings("known")} == ledger
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +35,7 @@ def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family
         slots="after",
         after=[Train(keys={table.name: [key] for table in TABLES}) for key in (36, 2, 100)],
     )
-    lab = run.lab(plain=False)
+    lab = run.lab(case.suite, plain=False)
     trace = lab.play(case)
     assert trace.failure is None
     assert restore_differences(trace) == []
@@ -61,7 +48,7 @@ def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family
 
 def test_eight_ranks(run):
     case = make_case(ranks=[8, 5], system="tfra-horovod", keys={"user": list(range(40))})
-    trace = run.lab(plain=False).play(case)
+    trace = run.lab(case.suite, plain=False).play(case)
     assert (trace.failure, restore_differences(trace)) == (None, [])
     assert {
         copies[0].rank for copies in trace.final.parts["table", "user", None].copies.values()

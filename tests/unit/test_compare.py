@@ -3,9 +3,12 @@ import pytest
 
 from shardproof._cases.case import Table
 from shardproof._cases.rows import awkward_rows, seeded_rows
+from shardproof._findings.derive import symptom_of
 from shardproof._state.compare import compare, compare_lookups
 from shardproof._state.difference import Difference, Setting
+from shardproof._state.dtypes import float_info
 from shardproof._state.snapshot import Contents, Copy, Part, Snapshot, split_rows
+from shardproof._worker.cells import pack_strings, unpack_strings
 
 SETTING = Setting(step="restore", saved_ranks=2, restored_ranks=2)
 TABLE, SLOT, WEIGHT = Part("table", "user"), Part("slot", "user", "m"), Part("weight", "w")
@@ -94,15 +97,15 @@ def test_a_lookup_may_differ_only_as_adding_to_zero_does(stored, read, fine):
     assert [each.kind for each in found] == ([] if fine else ["misplaced-rows"])
 
 
-def test_a_crash_keeps_its_signature_when_names_and_numbers_change():
-    def signature(error):
-        return Difference(kind="crash", setting=SETTING, problem="", error=error).signature
+def test_a_crash_keeps_its_symptom_when_names_and_numbers_change():
+    def symptom(error):
+        return symptom_of(Difference(kind="crash", setting=SETTING, problem="", error=error))
 
-    assert signature("OSError: no file a/b-1 on 2") == signature("OSError: no file 'c' on 30")
-    assert signature("OSError: no file") != signature("OSError: bad shape")
+    assert symptom("OSError: no file a/b-1 on 2") == symptom("OSError: no file 'c' on 30")
+    assert symptom("OSError: no file") != symptom("OSError: bad shape")
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_rows_differ_and_planted_ones_are_awkward(dtype):
     table, keys = Table(name="user", dtype=dtype, dim=4), range(100)
     assert len(set(split_rows(seeded_rows(table, keys), 100))) == 100
@@ -110,5 +113,11 @@ def test_rows_differ_and_planted_ones_are_awkward(dtype):
     with np.errstate(invalid="ignore"):
         assert np.any((planted == 0) & np.signbit(planted))
         assert np.any(np.isinf(planted))
-        assert np.any((planted != 0) & (abs(planted) < np.finfo(dtype).smallest_normal))
+        assert np.any((planted != 0) & (abs(planted) < float_info(dtype).smallest_normal))
         assert len({each.tobytes() for each in planted[np.isnan(planted)]}) > 20
+
+
+def test_string_rows_keep_their_length_and_every_byte():
+    strings = [b"", b" ", b"a\0", b"\xff" * 63]
+    assert unpack_strings(pack_strings(strings)) == strings
+    assert pack_strings([b"a" * 63]) != pack_strings([b"a" * 64])

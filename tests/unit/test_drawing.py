@@ -1,7 +1,6 @@
 import importlib.util
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 
@@ -12,33 +11,36 @@ from shardproof._cases.support import unsupported
 from shardproof._shipped import SUITES, SUITES_FOLDER
 from shardproof._systems.registry import all_systems
 
-SYSTEM = all_systems()["tfra-horovod"]
 
-
-def draw(suite, count, **space):
+def draw(suite, count, system="tfra-horovod", releases=(), max_ranks=4):
     path = SUITES_FOLDER / f"test_{suite.replace('-', '_')}.py"
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    strategy = module.cases(replace(Space(SYSTEM, suite, 4), **space))
-    return [draw_case(strategy, str(seed)) for seed in range(count)]
+    offers = all_systems()[system].capabilities.in_releases(releases)
+    strategy = module.cases(Space(system, offers, suite, max_ranks))
+    cases = [draw_case(strategy, str(seed)) for seed in range(count)]
+    assert {unsupported(case, offers) for case in cases} == {None}
+    return cases
 
 
 @pytest.mark.parametrize("suite", SUITES)
-@pytest.mark.parametrize("max_ranks", [1, 8])
-def test_drawn_cases_can_run_and_reach_the_most_ranks(suite, max_ranks):
-    cases = draw(suite, 60, max_ranks=max_ranks)
-    assert {unsupported(case, SYSTEM.capabilities) for case in cases} == {None}
+@pytest.mark.parametrize("system", all_systems())
+@pytest.mark.parametrize(("max_ranks", "release"), [(1, "0.6.0"), (8, "0.8.1")])
+def test_drawn_cases_can_run_and_reach_the_most_ranks(suite, system, max_ranks, release):
+    cases = draw(suite, 60, system, [release], max_ranks)
     assert max(max(case.rank_counts) for case in cases) == max_ranks
 
 
 def test_every_kind_of_input_is_drawn():
-    cases = draw("round-trip", 300)
+    cases = draw("round-trip", 500)
     tables = [table for case in cases for table in case.model.tables]
     key_sets = [case.keys(table.name) for case in cases for table in case.model.tables]
     steps = [step for case in cases for step in case.steps]
-    optimizers = {(case.model.optimizer, case.model.options["keras_optimizer"]) for case in cases}
-    assert len(optimizers) == 12
+    optimizers = {
+        (case.model.optimizer, case.model.options.get("keras_optimizer")) for case in cases
+    }
+    assert len(optimizers) == 6 * 3  # Both Keras families, and graph mode's.
     assert len({tuple(case.rank_counts) for case in cases}) == 16
     assert len({(table.key_dtype, table.dtype) for table in tables}) == 5
     assert {len(case.model.tables) for case in cases} == {1, 2, 3}
@@ -55,6 +57,18 @@ def test_every_kind_of_input_is_drawn():
     }
     wide = [case for case in cases if case.model.tables[0].dim > 100]
     assert max(max(case.rank_counts) for case in wide) == 2
+
+
+@pytest.mark.parametrize("system", all_systems().values(), ids=all_systems())
+def test_every_option_and_dtype_of_a_system_is_drawn(system):
+    cases = draw("round-trip", 500, system.name)
+    for name, option in system.capabilities.options.items():
+        drawn = {case.model.options.get(name) for case in cases} - {None}
+        assert drawn == {value for value, weight in option.weights.items() if weight}
+    dtypes = {(table.key_dtype, table.dtype) for case in cases for table in case.model.tables}
+    assert len(dtypes) == sum(map(len, system.capabilities.row_dtypes.values()))
+    if not system.uses_mpi:
+        assert max(case.model.tables[0].dim for case in cases) > 256
 
 
 def test_a_seed_draws_the_same_cases_whatever_else_is_loaded(tmp_path):

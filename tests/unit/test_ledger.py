@@ -4,19 +4,20 @@ import pytest
 
 from shardproof._cases.support import options_of, unsupported
 from shardproof._errors import UsageError
+from shardproof._findings.facts import facts_of
 from shardproof._findings.ledger import Entry, load_ledger
 from shardproof._shipped import LEDGER_FOLDER, SUITES
 from shardproof._state.difference import Difference, Setting
 from shardproof._state.snapshot import Part
 from shardproof._systems.registry import all_systems
-from support import make_case
+from support import assert_refused, make_case
 
 BOTH_TABLES = make_case(keys={"item": [1, 2], "user": [-1, 5]})
 ENTRY = {
     "format": 1,
     "id": "toy-loses-item",
     "title": "A table named item is lost",
-    "system": "toy",
+    "systems": ["toy"],
     "releases": ["1.0"],
     "severity": "silent",
     "symptoms": [{"kind": "missing-rows", "rows": "all"}],
@@ -61,6 +62,36 @@ def test_a_run_replays_the_ledger(toy, ledger, fault, status):
     assert (result.status, statuses(result)) == (0, [(status, True)])
 
 
+def test_a_control_that_passes_is_undecided(toy, ledger):
+    (toy.folder / "ledger" / "entry.json").write_text(json.dumps(ENTRY | {"control": True}))
+    result = toy.run("run", "--suite", "round-trip", "--max-ranks", 1, "--examples", 1, *ledger)
+    assert (result.status, "should have failed" in result.stdout) == (2, True)
+
+
+@pytest.mark.parametrize("by", ["id", "case"])
+def test_an_accepted_finding_is_known_from_then_on_and_hides_no_other(toy, shell, by):
+    flags = ["run", "--seed", 1, "--suite", "round-trip", "--max-ranks", 1, "--examples", 4]
+    result = toy.run(*flags, TOY_FAULT="loses-wide")
+    (finding,) = result.findings()
+    assert_refused(shell.run("accept", "nope"), f"it has {finding['id']}")
+    named = finding["id"].upper() if by == "id" else result.out / finding["case"]
+    assert shell.run("accept", named).status == 0
+    result = toy.run(*flags, TOY_FAULT="loses-wide")
+    assert (result.status, result.findings("known")[0]["id"]) == (0, finding["id"])
+    assert toy.replay(BOTH_TABLES, TOY_FAULT="loses-wide loses-item").status == 1
+
+
+def test_accepting_a_twin_lists_its_release(toy, shell, ledger):
+    variables = {"TOY_FAULT": "loses-item", "TOY_RELEASE": "2.0"}
+    assert toy.replay(BOTH_TABLES, *ledger, **variables).status == 1
+    assert shell.run("accept", ENTRY["id"], *ledger).status == 0
+    assert toy.replay(BOTH_TABLES, *ledger, **variables).status == 0
+
+
+def fits(entry, case, difference):
+    return entry.fits(facts_of(case, difference, all_systems()["tfra"].capabilities, {}))
+
+
 def lost(name, count=2, kind="missing-rows"):
     setting = Setting(step="restore", saved_ranks=2, restored_ranks=3)
     part = Part("table", name)
@@ -68,7 +99,7 @@ def lost(name, count=2, kind="missing-rows"):
 
 
 @pytest.mark.parametrize(
-    ("trigger", "difference", "fits"),
+    ("trigger", "difference", "expected"),
     [
         ({"table.name": "item"}, lost("item"), True),
         ({"table.name": "item"}, lost("user"), False),
@@ -81,16 +112,16 @@ def lost(name, count=2, kind="missing-rows"):
         ({"options.absent": {"max": 3}}, lost("item"), False),
     ],
 )
-def test_symptom_and_trigger_must_fit_the_same_table(trigger, difference, fits):
+def test_symptom_and_trigger_must_fit_the_same_table(trigger, difference, expected):
     entry = Entry.model_validate(ENTRY | {"trigger": trigger})
-    assert entry.describes(BOTH_TABLES, difference, {}) == fits
+    assert fits(entry, BOTH_TABLES, difference) == expected
 
 
 def test_one_lookalike_does_not_mask_another():
     entry = Entry.model_validate(ENTRY | {"trigger": {"table.lookalike": "/_"}})
     case = make_case(keys={"a/b": [], "A/B": [], "a_b": []})
-    assert entry.describes(case, lost("a/b"), {})
-    assert not entry.describes(case, lost("A/B"), {})
+    assert fits(entry, case, lost("a/b"))
+    assert not fits(entry, case, lost("A/B"))
 
 
 @pytest.mark.parametrize(
@@ -111,7 +142,7 @@ def test_an_entry_that_is_malformed_or_would_match_anything_is_refused(tmp_path,
 
 @pytest.mark.parametrize("entry", load_ledger([LEDGER_FOLDER]), ids=lambda entry: entry.id)
 def test_a_shipped_entry_has_a_case_that_runs(entry):
-    offers = all_systems()[entry.system].capabilities
+    offers = all_systems()[entry.case.system].capabilities
     assert entry.case.suite in SUITES
     assert unsupported(entry.case, offers) is None
     options = {f"options.{name}" for name in options_of(entry.case, offers)}

@@ -1,14 +1,15 @@
 """Each suite and each verdict, seen on the toy system with a fault planted for it."""
 
 import shlex
+import sys
 from xml.etree import ElementTree
 
 import pytest
 
 from shardproof._cases.case import Train
-from shardproof._shipped import SUITES
-from support import make_case
+from support import assert_refused, make_case
 
+SUITES = ["round-trip", "resume", "save-is-harmless", "chain"]
 STEP = [Train(keys={"user": [1]})]
 ROUND_TRIP = make_case()
 RESUME = make_case(suite="resume", after=STEP)
@@ -27,7 +28,7 @@ def test_a_correct_system_holds_and_the_run_says_what_it_covered(toy):
     assert report["coverage"]["compared"]["slot rows"] > 0
     assert "seed: 1" in result.stdout
     suite = ElementTree.parse(result.out / "junit.xml").find("testsuite")
-    assert [case.get("name") for case in suite] == list(SUITES)
+    assert [case.get("name") for case in suite] == SUITES
     assert (suite.get("failures"), suite.get("errors")) == ("0", "0")
     assert not list((toy.folder / "scratch").iterdir())
 
@@ -97,6 +98,36 @@ def test_a_failure_is_shrunk_reported_once_and_replays(toy):
     assert (replayed.status, finding["id"] in replayed.stdout) == (1, True)
     assert toy.run(*command).status == 0
     assert result.findings() == [finding], "a replay must leave the run's report alone"
+
+
+def test_two_faults_with_one_symptom_are_two_findings_whatever_the_seed(toy):
+    def ids(seed):
+        flags = ["--seed", seed, "--examples", 12, "--suite", "round-trip", "--max-ranks", 1]
+        result = toy.run("run", *flags, TOY_FAULT="loses-negative loses-wide")
+        triggers = {fact for each in result.findings() for fact in each["pattern"]["trigger"]}
+        assert triggers == {"table.dim", "table.largest_key"}, result
+        return sorted(finding["id"] for finding in result.findings())
+
+    first = ids(1)
+    assert (len(first), first) == (2, ids(2))
+
+
+def test_what_a_release_lacks_is_not_applicable(toy):
+    result = toy.run("run", "--examples", 4, "--max-ranks", 1, TOY_RELEASE="0.9")
+    assert (result.status, result.report["not_applicable"]) == (0, ["Adam"])
+    assert list(result.report["coverage"]["optimizers"]) == ["sgd"]
+    assert_refused(toy.replay(ROUND_TRIP, TOY_RELEASE="0.9"), "not applicable: Adam")
+
+
+def test_an_upgrade_restores_in_the_other_environment(toy):
+    other = toy.folder / "python"
+    other.write_text(f'#!/bin/sh\nTOY_RELEASE=2.0 TOY_FAULT=raises exec {sys.executable} "$@"')
+    other.chmod(0o755)
+    result = toy.run("run", "--restore-python", other, "--fail-fast")
+    (finding,) = result.findings()
+    assert result.case_of(finding).environments == ("own, release 1.0", "own, release 2.0")
+    assert toy.run(*shlex.split(finding["replay"])[1:]).status == 1
+    assert_refused(toy.run("replay", result.out / finding["case"]), "--restore-python")
 
 
 def test_a_broken_environment_stops_the_run_early(toy):

@@ -9,16 +9,18 @@ from pydantic import (
     BeforeValidator,
     Field,
     StrictInt,
+    StrictStr,
     model_validator,
 )
 
 from shardproof._files import Folded, Record, Word, fold_names
 from shardproof._options import MAX_RANKS
+from shardproof._state.dtypes import is_float
 
 MAX_KEYS = 1_000_000
 KEY_RANGES = {"int64": range(-(2**63), 2**63), "int32": range(-(2**31), 2**31)}
 
-Key = StrictInt
+Key = StrictInt | Annotated[StrictStr, Field(max_length=1000)]
 KeysByTable = dict[str, list[Key]]
 
 
@@ -39,7 +41,7 @@ Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_print
 
 class Table(Record):
     name: Name
-    key_dtype: Annotated[Literal["int64", "int32"], Folded] = "int64"
+    key_dtype: Annotated[Literal["int64", "int32", "string"], Folded] = "int64"
     dtype: Word = "float32"
     dim: StrictInt = Field(ge=1, le=4096)
 
@@ -107,6 +109,8 @@ class Case(Record):
     format: Literal[1] = 1
     system: Word
     suite: Word
+    # Of an upgrade: where the first job runs, and where the others do.
+    environments: tuple[Name, Name] | None = None
     model: Model
     steps: list[Annotated[Step, Field(discriminator="do"), BeforeValidator(_fold_action)]] = Field(
         min_length=1, max_length=1000
@@ -118,7 +122,7 @@ class Case(Record):
 
     def keys(
         self, table: str, steps: tuple[type[Plant | Train], ...] = (Plant, Train)
-    ) -> list[int]:
+    ) -> list[Key]:
         """The table's keys in steps of the given types, each once, in order of first use."""
         used = (step.keys.get(table, []) for step in self.steps if isinstance(step, steps))
         return list(dict.fromkeys(key for keys in used for key in keys))
@@ -165,10 +169,15 @@ def _check_keys(case: Case) -> None:
         raise ValueError(f"the steps hold more than {MAX_KEYS:,} keys")
     for table in case.model.tables:
         for key in case.keys(table.name):
-            if key not in KEY_RANGES[table.key_dtype]:
-                raise ValueError(f"key {key} of {table.name!r} does not fit {table.key_dtype}")
+            is_text = isinstance(key, str)
+            if is_text != (table.key_dtype == "string") or not (
+                is_text or key in KEY_RANGES[table.key_dtype]
+            ):
+                raise ValueError(f"key {key!r} of {table.name!r} does not fit {table.key_dtype}")
+        if not is_float(table.dtype) and case.keys(table.name, (Train,)):
+            raise ValueError(f"{table.name!r} has {table.dtype} rows, which can only be planted")
         if both := set(case.keys(table.name, (Plant,))) & set(case.keys(table.name, (Train,))):
-            raise ValueError(f"key {min(both)} of {table.name!r} is both planted and trained")
+            raise ValueError(f"key {both.pop()!r} of {table.name!r} is both planted and trained")
 
 
 def _check_order(case: Case) -> None:

@@ -6,18 +6,27 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shardproof._cases.case import Table
+from shardproof._cases.case import Key, Table
+from shardproof._state.dtypes import cell_size, float_info, is_float
+from shardproof._worker.cells import STRING_CELL, pack_strings
 
 
-def seeded_rows(table: Table, keys: Sequence[int]) -> bytes:
+def seeded_rows(table: Table, keys: Sequence[Key]) -> bytes:
     """Rows between -1 and 1 that train without overflow."""
     return (_noise(table, keys, "value") / 2.0**63 - 1).astype(table.dtype).tobytes()
 
 
-def awkward_rows(table: Table, keys: Sequence[int]) -> bytes:
+def awkward_rows(table: Table, keys: Sequence[Key]) -> bytes:
     """Rows that any arithmetic, cast or text form on the way would alter."""
-    bits = _noise(table, keys, "value").astype(f"<u{np.dtype(table.dtype).itemsize}")
-    info = np.finfo(table.dtype)
+    noise = _noise(table, keys, "value")
+    if table.dtype == "string":
+        return pack_strings((cell.tobytes() * 8)[: int(cell) % STRING_CELL] for cell in noise)
+    if table.dtype == "bool":
+        return (noise % np.uint64(2)).astype(bool).tobytes()
+    bits = noise.astype(f"<u{cell_size(table.dtype)}")
+    if not is_float(table.dtype):
+        return bits.tobytes()
+    info = float_info(table.dtype)
     sign = 1 << (info.bits - 1)
     fraction = (1 << info.nmant) - 1
     exponent = sign - 1 - fraction
@@ -40,6 +49,6 @@ def awkward_rows(table: Table, keys: Sequence[int]) -> bytes:
     return bytes((bits & patterns[..., 0] | patterns[..., 1]).tobytes())
 
 
-def _noise(table: Table, keys: Sequence[int], purpose: str) -> NDArray[np.uint64]:
+def _noise(table: Table, keys: Sequence[Key], purpose: str) -> NDArray[np.uint64]:
     streams = (hashlib.shake_128(f"{purpose} {table.name} {key}".encode()) for key in keys)
     return np.frombuffer(b"".join(stream.digest(8 * table.dim) for stream in streams), "<u8")

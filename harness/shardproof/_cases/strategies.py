@@ -1,17 +1,16 @@
 """Hypothesis strategies for the pieces that the suites build their cases from."""
 
-import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
-import numpy as np
 from hypothesis import strategies as st
 
-from shardproof._cases.case import KEY_RANGES, Case, Model, Plant, Save, Step, Table, Train
-from shardproof._systems.definition import System
+from shardproof._cases.case import Case, Key, Model, Plant, Restore, Save, Step, Table, Train
+from shardproof._cases.keys import MANY_KEYS, key_counts, key_sets, weighted
+from shardproof._state.dtypes import cell_size, is_float
+from shardproof._systems.definition import Capabilities, OptionValue, fits
 
-T = TypeVar("T")
 Feed = Literal["first", "split", "all"]
 
 _ORDINARY_NAMES = ("user", "item", "context")
@@ -38,24 +37,24 @@ _AWKWARD_NAMES = (
 # Ways to name a second table so that it is easily confused with the first.
 _LOOKALIKES = ("{}_1", "{}2", "{}-v2", "{}/m", "old_{}")
 _PREFIXES = ("checkpoints/ckpt", "run-7/model", "out/v1.2/ckpt")
-# Every rank count up to 8 divides it, so its multiples all land on one rank.
-_SAME_RANK_STRIDE = 840
-_MANY_KEYS = 1000
+_WIDEST_DIM = 512
 
 
 @dataclass(frozen=True)
 class Space:
     """What may be drawn. A run's opening cases fix some of it."""
 
-    system: System
+    system: str
+    offers: Capabilities
     suite: str
     max_ranks: int
+    environments: tuple[str, str] | None = None
     first_ranks: tuple[int, ...] = ()
     wide: bool = False
 
     @property
     def is_opening(self) -> bool:
-        """An opening case has ordinary names and enough keys, so that its rank pair is tested."""
+        """An opening case is ordinary and has enough keys, so that its rank pair is tested."""
         return bool(self.first_ranks)
 
 
@@ -66,44 +65,49 @@ class Plan:
     space: Space
     ranks: list[int]
     model: Model
-    keys: dict[str, list[int]]
-    planted: dict[str, list[int]]
+    keys: dict[str, list[Key]]
+    planted: dict[str, list[Key]]
     save: Save
 
     def case(self, steps: Sequence[Step]) -> Case:
-        system, suite = self.space.system.name, self.space.suite
-        return Case(system=system, suite=suite, model=self.model, steps=list(steps))
-
-
-def _weighted(weights: dict[T, int]) -> st.SearchStrategy[T]:
-    return st.sampled_from([choice for choice, weight in weights.items() for _ in range(weight)])
+        return Case(
+            system=self.space.system,
+            suite=self.space.suite,
+            environments=self.space.environments,
+            model=self.model,
+            steps=list(steps),
+        )
 
 
 @st.composite
 def plans(draw: st.DrawFn, space: Space, jobs: int) -> Plan:
-    offers = space.system.capabilities
-    wide = space.wide or (not space.is_opening and draw(_weighted({False: 39, True: 1})))
+    offers = space.offers
+    wide = space.wide or (not space.is_opening and draw(weighted({False: 29, True: 1})))
     most_ranks = min(2, space.max_ranks) if wide else space.max_ranks
     # A job's cost grows with its ranks, so small jobs come more often.
-    counts = _weighted({count: max(1, min(3, 5 - count)) for count in range(1, most_ranks + 1)})
-    drawn = [draw(counts) for _ in range(jobs)]
-    ranks = [*space.first_ranks, *drawn][:jobs]
-    options = {name: draw(st.sampled_from(choices)) for name, choices in offers.options.items()}
-    buffer = int(options[offers.buffer_option]) if offers.buffer_option else _MANY_KEYS
-    if space.is_opening and offers.buffer_option:
-        buffer = options[offers.buffer_option] = int(offers.options[offers.buffer_option][0])
-    count = 1 if wide else draw(_weighted({1: 3, 2: 2, 3: 1}))
-    names = _ORDINARY_NAMES[:count] if space.is_opening else draw(_names(count))
-    tables = [draw(_tables(space, name, wide)) for name in names]
+    counts = weighted({count: max(1, min(3, 5 - count)) for count in range(1, most_ranks + 1)})
+    ranks = [*space.first_ranks, *(draw(counts) for _ in range(jobs))][:jobs]
+    optimizers = [name for name in offers.optimizers if not offers.excludes({"optimizer": name})]
+    optimizer = draw(st.sampled_from(optimizers))
+    options = draw(_options(space, optimizer))
+    chosen = {**options, "optimizer": optimizer}
+    count = 1 if wide else draw(weighted({1: 3, 2: 2, 3: 1}))
+    names = _ORDINARY_NAMES[:count] if space.is_opening else draw(_names(count, offers, options))
+    tables = [draw(_tables(space, chosen, name, wide)) for name in names]
+    buffer = int(options.get(offers.buffer_option or "", MANY_KEYS))
     keys, planted = {}, {}
     for table in tables:
-        size = 24 if space.is_opening else draw(_key_counts(buffer, ranks[0]))
-        pool = draw(_key_sets(KEY_RANGES[table.key_dtype], size, spread=space.is_opening))
-        spare = min(len(pool) // 2, 8 if space.is_opening else draw(st.sampled_from([0, 8, 16])))
+        size = 24 if space.is_opening else draw(key_counts(buffer, ranks[0]))
+        pool = list(draw(key_sets(table.key_dtype, size, spread=space.is_opening)))
+        spare = min(size // 2, 8 if space.is_opening else draw(st.sampled_from([0, 8, 16])))
+        spare = spare if is_float(table.dtype) else size
         planted[table.name], keys[table.name] = pool[:spare], pool[spare:]
-    optimizer = draw(st.sampled_from(list(offers.optimizers)))
     model = Model(tables=tables, optimizer=optimizer, options=options)
-    return Plan(space, ranks, model, keys, planted, Save(to=draw(st.sampled_from(_PREFIXES))))
+    return Plan(space, ranks, model, keys, planted, draw(saves()))
+
+
+def saves() -> st.SearchStrategy[Save]:
+    return st.builds(Save, to=st.sampled_from(_PREFIXES))
 
 
 @st.composite
@@ -132,8 +136,10 @@ def probes(plan: Plan) -> st.SearchStrategy[list[Train]]:
     return st.lists(st.builds(Train, keys=st.fixed_dictionaries(one_key)), min_size=2, max_size=4)
 
 
-def slot_orders() -> st.SearchStrategy[Literal["before", "after"]]:
-    return st.sampled_from(["before", "after"])
+def restores(plan: Plan) -> st.SearchStrategy[Restore]:
+    """Slots are built before the restore or, where the system allows it, after."""
+    only_before = plan.space.offers.excludes({**plan.model.options, "slots": "after"})
+    return st.sampled_from([Restore(), Restore(slots="after")][: 1 if only_before else 2])
 
 
 def _feeds() -> st.SearchStrategy[Feed]:
@@ -141,7 +147,7 @@ def _feeds() -> st.SearchStrategy[Feed]:
 
 
 @st.composite
-def _train_steps(draw: st.DrawFn, pools: dict[str, list[int]]) -> Train:
+def _train_steps(draw: st.DrawFn, pools: dict[str, list[Key]]) -> Train:
     keys = {}
     for name, pool in pools.items():
         keys[name] = pool[:: -draw(st.sampled_from([1, 2, 3]))]
@@ -150,10 +156,13 @@ def _train_steps(draw: st.DrawFn, pools: dict[str, list[int]]) -> Train:
 
 
 @st.composite
-def _names(draw: st.DrawFn, count: int) -> list[str]:
+def _names(
+    draw: st.DrawFn, count: int, offers: Capabilities, options: Mapping[str, OptionValue]
+) -> list[str]:
+    awkward = [name for name in _AWKWARD_NAMES if offers.accepts_name(name, options)]
     names: list[str] = []
     for ordinary in _ORDINARY_NAMES[:count]:
-        choices = [st.just(ordinary), st.sampled_from(_AWKWARD_NAMES)]
+        choices = [st.just(ordinary), st.sampled_from(awkward)]
         if names:
             first = names[0]
             flattened = "".join(letter if letter.isalnum() else "_" for letter in first)
@@ -164,60 +173,37 @@ def _names(draw: st.DrawFn, count: int) -> list[str]:
 
 
 @st.composite
-def _tables(draw: st.DrawFn, space: Space, name: str, wide: bool) -> Table:
-    offers = space.system.capabilities
+def _options(draw: st.DrawFn, space: Space, optimizer: str) -> dict[str, OptionValue]:
+    chosen = {"suite": space.suite, "optimizer": optimizer}
+    options: dict[str, OptionValue] = {}
+    for name, option in space.offers.options.items():
+        if fits(option.when, options):
+            allowed = {
+                value: weight
+                for value, weight in option.weights.items()
+                if not space.offers.excludes({**options, name: value, **chosen})
+            }
+            options[name] = next(iter(allowed)) if space.is_opening else draw(weighted(allowed))
+    return options
+
+
+@st.composite
+def _tables(
+    draw: st.DrawFn, space: Space, chosen: Mapping[str, OptionValue], name: str, wide: bool
+) -> Table:
+    offers = space.offers
+    row_bytes = next(limit for choices, limit in offers.widest_rows if fits(choices, chosen))
     narrowest = 101 if wide else 1
-    key_dtype, dtype = draw(
-        st.sampled_from(
-            [
-                (key_dtype, dtype)
-                for key_dtype, dtypes in offers.row_dtypes.items()
-                for dtype in dtypes
-                if narrowest * np.dtype(dtype).itemsize <= offers.widest_row_bytes
-            ]
-        )
-    )
-    widest = offers.widest_row_bytes // np.dtype(dtype).itemsize
-    small = _weighted({1: 4, 2: 4, 3: 4, 4: 4, 5: 2, 7: 1, 8: 2, 9: 1, 16: 1, 17: 1, 32: 1})
+    dtypes = {
+        (key_dtype, dtype): 3 if is_float(dtype) else 1  # Only floats have slots to check.
+        for key_dtype, row_dtypes in offers.row_dtypes.items()
+        for dtype in row_dtypes
+        if narrowest * cell_size(dtype) <= row_bytes
+        and not offers.excludes({**chosen, "key_dtype": key_dtype, "dtype": dtype})
+        and not (space.is_opening and "string" in (key_dtype, dtype))
+    }
+    key_dtype, dtype = draw(weighted(dtypes))
+    widest = min(_WIDEST_DIM, row_bytes // cell_size(dtype))
+    small = weighted({1: 4, 2: 4, 3: 4, 4: 4, 5: 2, 7: 1, 8: 2, 9: 1, 16: 1, 17: 1, 32: 1})
     dim = draw(st.sampled_from(range(narrowest, widest + 1)) if wide else small)
     return Table.model_validate({"name": name, "key_dtype": key_dtype, "dtype": dtype, "dim": dim})
-
-
-@st.composite
-def _key_counts(draw: st.DrawFn, buffer: int, ranks: int) -> int:
-    style = draw(_weighted({"few": 9, "none": 1, "one": 2, "buffer": 6, "many": 2}))
-    if style == "buffer":
-        # On either side of one buffer in all, or of one on each rank.
-        shards = draw(st.sampled_from([1, ranks])) if buffer < _MANY_KEYS else 1
-        return buffer * shards + draw(st.sampled_from([-1, 0, 1]))
-    if style == "many":
-        # A system may move one row at a time when its buffer is small.
-        return draw(st.sampled_from(range(2000, 5000))) if buffer >= _MANY_KEYS else 3 * buffer + 1
-    return {"none": 0, "one": 1, "few": draw(st.sampled_from(range(2, 41)))}[style]
-
-
-@st.composite
-def _key_sets(draw: st.DrawFn, possible: range, size: int, spread: bool) -> list[int]:
-    low, high = possible[0], possible[-1]
-    styles = ["sequential", "negative", "hashed", "extreme"] + ["one-rank"] * (not spread)
-    style = draw(st.sampled_from(styles))
-    # Drawn one by one, thousands of keys would exceed what Hypothesis allows a case.
-    source = random.Random(draw(st.integers(0, 2**32)))
-    start = draw(st.sampled_from([0, 1, 1001]))
-    if style == "sequential":
-        return list(range(start, start + size))
-    if style == "negative":
-        return list(range(-1, -1 - size, -1))
-    if style == "one-rank":
-        return [start + _SAME_RANK_STRIDE * index for index in range(size)]
-    keys: dict[int, None] = {}
-    if style == "extreme":
-        # The ends of the dtype, and the places where narrower integers and floats give out.
-        powers = [sign * 2**power for power in (7, 8, 16, 24, 31, 32, 53) for sign in (1, -1)]
-        edges = [power + step for power in powers for step in (-1, 0, 1)]
-        ends = [low, high, 0, -1, low + 1, high - 1]
-        in_turn = source.sample(ends, len(ends)) + source.sample(edges, len(edges))
-        keys = dict.fromkeys(key for key in in_turn if key in possible)
-    while len(keys) < size:
-        keys[source.randint(low, high)] = None
-    return source.sample(list(keys)[:size], size)

@@ -17,8 +17,11 @@ def require(condition: object, need: str) -> None:
 
 
 def restore_differences(trace: Trace) -> list[Difference]:
-    """How each restore differs from its save, in what is stored and in what the layer reads."""
-    return [difference for restore in trace.restores for difference in _restore(restore)]
+    """How a restore differs from its save, in what is stored and in what the layer reads.
+
+    Only the first restore that differs counts, since later jobs inherit its faults.
+    """
+    return next(filter(None, map(_restore, trace.restores)), [])
 
 
 def divergence(case: Case, trace: Trace, lab: Lab, setting: Setting) -> list[Difference]:

@@ -26,8 +26,8 @@ class Coverage:
             self._counts["compared"]["lookups"] += sum(
                 len(x.copies) for x in restore.lookups.values()
             )
-            if self._offers.buffer_option and "restore" in self._offers.buffer_honoured_by:
-                self._count_buffer(restore, int(options[self._offers.buffer_option]))
+            if buffer := options.get(self._offers.buffer_option or ""):
+                self._count_buffer(restore, int(buffer))
         if trace.final is None:
             return
         if len(lab.traces) > 1:

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from shardproof._cases.case import Case
 from shardproof._cases.shrink import shrink
-from shardproof._cases.support import options_of
 from shardproof._engine.lab import Check, Lab
-from shardproof._engine.results import finding_id
 from shardproof._engine.run import Run
 from shardproof._errors import Undecided
+from shardproof._findings.derive import symptom_of
 from shardproof._findings.ledger import Entry
 from shardproof._reports.report import Repeats
 from shardproof._state.difference import Difference
@@ -40,23 +39,18 @@ class Judge:
     def __init__(self, run: Run, check: Check) -> None:
         self._run = run
         self._check = check
-        self._offers = run.settings.system.capabilities
 
     def examine(self, case: Case, plain: bool) -> Outcome:
-        outcome = Outcome(case, self._run.lab(plain))
+        outcome = Outcome(case, self._run.lab(case.suite, plain))
         try:
             differences = outcome.lab.examine(case, self._check)
         except Undecided as reason:
             return replace(outcome, undecided=str(reason))
         except Exception as error:
-            return replace(
-                outcome, undecided=f"shardproof failed: {error!r}\n{traceback.format_exc()}"
-            )
+            trouble = f"shardproof failed: {error!r}\n{traceback.format_exc()}"
+            return replace(outcome, undecided=trouble)
         for difference in differences:
-            fitting = self._entries_for(case, difference)
-            if entry := next(
-                (each for each in fitting if self._run.release in each.releases), None
-            ):
+            if entry := self._run.catalogue.known(case, difference):
                 outcome.known.append((entry, difference))
             else:
                 outcome.new.append(difference)
@@ -71,7 +65,7 @@ class Judge:
         for entry in {entry.id: entry for entry, _ in outcome.known}.values():
             differences = [each for owner, each in outcome.known if owner is entry]
             results.add_known(entry, outcome.case, differences)
-        if outcome.new and not results.count_repeat(self._id(outcome)):
+        if outcome.new and not results.count_repeat(self._met_before(outcome)):
             try:
                 self._investigate(outcome, may_shrink)
             except KeyboardInterrupt:
@@ -80,69 +74,72 @@ class Judge:
 
     def _investigate(self, first: Outcome, may_shrink: bool) -> None:
         self._run.say(f"  {first.new[0].title}")
-        smallest = self._shrink(first) if may_shrink else first.case
-        runs = 0
+        smallest = self._shrink(first) if may_shrink else first
         # Shrinking may have strayed to a case that fails only by chance or only when forked.
-        for case in [smallest] if smallest is first.case else [smallest, first.case]:
+        for seen in [smallest] if smallest is first else [smallest, first]:
             for runs in range(1, _PLAIN_TRIES + 1):
-                self._run.say(f"  confirming with plainly launched ranks: {case.summary()}")
-                outcome = self.examine(case, plain=True)
+                self._run.say(f"  confirming with plainly launched ranks: {seen.case.summary()}")
+                outcome = self.examine(seen.case, plain=True)
                 if outcome.new:
-                    earlier = int(first.lab.plain and case is first.case)
-                    self._report(outcome, Repeats(runs=runs + earlier, failed=1 + earlier))
+                    earlier = int(seen.lab.plain)
+                    self._report(outcome, seen, Repeats(runs=runs + earlier, failed=1 + earlier))
                     return
-        self._report_unconfirmed(first, runs, f"{runs} plainly launched runs did not repeat it")
+        why = f"{_PLAIN_TRIES} plainly launched runs did not repeat it"
+        self._report_unconfirmed(first, _PLAIN_TRIES, why)
 
     def _report_unconfirmed(self, first: Outcome, runs: int, why: str) -> None:
         if first.lab.plain:
-            self._report(first, Repeats(runs=runs + 1, failed=1))
+            self._report(first, first, Repeats(runs=runs + 1, failed=1))
         else:
-            difference = first.new[0]
-            details = "\n".join([difference.title, *map(str, difference.examples)])
+            name, _ = self._run.catalogue.add(first.case, first.new)
+            details = "\n".join([first.new[0].title, *map(str, first.new[0].examples)])
             reason = f"a case failed under the fork server, but {why}\n{details}"
-            self._run.results.add_doubt(reason, first.case, self._id(first))
+            self._run.results.add_doubt(reason, first.case, name)
 
-    def _report(self, outcome: Outcome, repeats: Repeats) -> None:
-        self._run.results.add_new(outcome.case, outcome.new, repeats, self._twin(outcome))
-        self._run.stopped |= self._run.settings.fail_fast
-        if outcome.new[0].kind == "hang":
-            self._become_impatient()
+    def _report(self, plain: Outcome, seen: Outcome, repeats: Repeats) -> None:
+        """A fault may show otherwise when forked, so what was first `seen` counts as it too."""
+        run = self._run
+        name, pattern = run.catalogue.add(plain.case, plain.new + seen.new)
+        twin = run.catalogue.twin(plain.case, plain.new[0])
+        run.results.add_new(name, plain.case, plain.new, repeats, pattern, twin)
+        run.stopped |= run.settings.fail_fast
+        if plain.new[0].kind == "hang":
+            self._set_hang_limit(_IMPATIENT_SECONDS)
 
-    def _shrink(self, first: Outcome) -> Case:
+    def _shrink(self, first: Outcome) -> Outcome:
         deadline = time.monotonic() + self._run.settings.shrink_budget
+        smallest = first
 
         def fails_alike(case: Case) -> Difference | None:
+            nonlocal smallest
             outcome = self.examine(case, plain=False)
-            if not outcome.new or self._id(outcome) != self._id(first):
+            if not outcome.new or symptom_of(outcome.new[0]) != symptom_of(first.new[0]):
+                return None
+            if self._met_before(outcome):  # It has slipped to another fault with this symptom.
                 return None
             self._run.say(f"  shrunk to {case.summary()}, {len(case.steps)} steps")
+            smallest = outcome
             return outcome.new[0]
 
-        limits = self._run.launcher.limits
+        limit = self._run.launchers[0].limits.hang_seconds
         if first.new[0].kind == "hang":
-            self._become_impatient()
+            self._set_hang_limit(_IMPATIENT_SECONDS)
         try:
-            return shrink(
+            shrink(
                 first.case,
                 first.new[0],
-                self._offers,
+                self._run.offers,
                 fails_alike,
                 lambda: time.monotonic() < deadline,
             )
         finally:
-            self._run.launcher.limits = limits
+            self._set_hang_limit(limit)
+        return smallest
 
-    def _become_impatient(self) -> None:
-        limits = self._run.launcher.limits
-        seconds = min(limits.hang_seconds, _IMPATIENT_SECONDS)
-        self._run.launcher.limits = replace(limits, hang_seconds=seconds)
+    def _set_hang_limit(self, seconds: float) -> None:
+        for launcher in self._run.launchers:
+            shorter = min(seconds, self._run.settings.limits.hang_seconds)
+            launcher.limits = replace(launcher.limits, hang_seconds=shorter)
 
-    def _id(self, outcome: Outcome) -> str:
-        return finding_id(outcome.case, outcome.new[0], self._twin(outcome))
-
-    def _twin(self, outcome: Outcome) -> Entry | None:
-        return next(iter(self._entries_for(outcome.case, outcome.new[0])), None)
-
-    def _entries_for(self, case: Case, difference: Difference) -> list[Entry]:
-        options = options_of(case, self._offers)
-        return [entry for entry in self._run.ledger if entry.describes(case, difference, options)]
+    def _met_before(self, outcome: Outcome) -> str:
+        return self._run.catalogue.met_before(outcome.case, outcome.new[0])

@@ -1,7 +1,7 @@
 """Where a suite's check plays its cases."""
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from shardproof._cases.case import Case
@@ -17,17 +17,17 @@ class Lab:
     """Serves one examination of one case."""
 
     def __init__(
-        self, launcher: Launcher, offers: Capabilities, scratch: Path, plain: bool
+        self, launchers: Sequence[Launcher], offers: Capabilities, scratch: Path, plain: bool
     ) -> None:
-        self.plain = plain or not launcher.forks
+        self.plain = plain or not any(launcher.forks for launcher in launchers)
         self.traces: list[Trace] = []
-        self._launcher = launcher
+        self._launchers = launchers
         self._offers = offers
         self._scratch = scratch
 
     def play(self, case: Case) -> Trace:
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as workdir:
-            trace = Player(case, self._offers).play(self._launcher, Path(workdir), self.plain)
+            trace = Player(case, self._offers).play(self._launchers, Path(workdir), self.plain)
         self.traces.append(trace)
         return trace
 

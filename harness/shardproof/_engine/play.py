@@ -2,10 +2,11 @@
 
 import re
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from shardproof._cases.case import Case, Plant, Restore, Save, Step, Train
+from shardproof._cases.case import Case, Key, Plant, Restore, Save, Step, Train
 from shardproof._cases.rows import awkward_rows, seeded_rows
 from shardproof._cases.support import options_of
 from shardproof._engine.substance import require_substance
@@ -46,20 +47,23 @@ class Player:
         self._offers = offers
         self._tables = {table.name: table for table in case.model.tables}
         self._played: list[Step] = []
-        self._seen: dict[str, set[int]] = {name: set() for name in self._tables}
+        self._seen: dict[str, set[Key]] = {name: set() for name in self._tables}
+        self._ranks = 0
         self._checkpoint = ""
+        self._saves_in_folders: list[tuple[PurePosixPath, int]] = []
         self._trace = Trace()
         # None until the job saves or restores: before that, a failure is no checkpoint's fault.
         self._setting: Setting | None = None
 
-    def play(self, launcher: Launcher, workdir: Path, plain: bool) -> Trace:
+    def play(self, launchers: Sequence[Launcher], workdir: Path, plain: bool) -> Trace:
         options = options_of(self._case, self._offers)
         model = self._case.model.model_dump() | {"options": options}
         try:
             for salt, (ranks, steps) in enumerate(self._case.jobs()):
                 self._setting = None
-                with launcher.job(ranks, workdir, plain) as job:
-                    job.call("build", model=model, salt=salt)
+                self._ranks = ranks
+                with launchers[-1 if salt else 0].job(ranks, workdir, plain) as job:
+                    job.call("build", model=model, salt=salt, ranks=ranks)
                     for step in steps:
                         self._take(step, job)
                         self._played.append(step)
@@ -101,7 +105,8 @@ class Player:
 
     def _save(self, step: Save, job: Job) -> None:
         before = self._snapshot(job)
-        self._setting = Setting(step="save", saved_ranks=job.size)
+        self._setting = Setting(step="save", saved_ranks=self._ranks)
+        self._saves_in_folders.append((PurePosixPath(step.to).parent, self._ranks))
         self._checkpoint = job.call("save", prefix=step.to)[0]
         self._trace.saves.append(Saved(self._setting, before, self._snapshot(job)))
 
@@ -109,16 +114,23 @@ class Player:
         if step.slots == "before":
             job.call("build_slots")
         saved = self._trace.saves[-1].before
+        folder, _ = self._saves_in_folders[-1]
         self._setting = Setting(
-            step="restore", saved_ranks=saved.ranks, restored_ranks=job.size, slots=step.slots
+            step="restore",
+            saved_ranks=saved.ranks,
+            restored_ranks=self._ranks,
+            slots=step.slots,
+            leftovers=any(
+                place == folder and ranks != saved.ranks for place, ranks in self._saves_in_folders
+            ),
         )
         job.call("restore", checkpoint=self._checkpoint)
         restored = Restored(self._setting, saved, self._snapshot(job))
         self._trace.restores.append(restored)
         self._now("lookup")
         for part, contents in restored.actual.parts.items():
-            if part.role == "table" and contents.copies:
-                keys = list(contents.copies)
+            expected = saved.parts[part].copies if part.role == "table" else {}
+            if keys := [key for key in contents.copies if key in expected]:
                 looked_up = Contents(contents.dtype)
                 for rank, rows in enumerate(job.call("lookup", table=part.name, keys=keys)):
                     for key, row in zip(keys, split_rows(rows, len(keys)), strict=True):
@@ -126,7 +138,7 @@ class Player:
                 restored.lookups[part] = looked_up
 
     def _snapshot(self, job: Job) -> Snapshot:
-        snapshot = Snapshot.gather(job.call("export"))
+        snapshot = Snapshot.gather([shard for shards in job.call("export") for shard in shards])
         if self._setting is None:
             so_far = self._case.model_copy(update={"steps": self._played})
             require_substance(snapshot, so_far, self._offers)
@@ -157,7 +169,7 @@ class Player:
         )
 
 
-def _share(step: Train, table: str, rank: int, size: int) -> list[int]:
+def _share(step: Train, table: str, rank: int, size: int) -> list[Key]:
     keys = step.keys.get(table, [])
     if step.feed == "split":
         return keys[rank::size]

@@ -8,16 +8,12 @@ from typing import Literal
 from shardproof import _files
 from shardproof._cases.case import Case
 from shardproof._findings.ledger import Entry
-from shardproof._reports.report import Doubt, Finding, Repeats, digest
+from shardproof._findings.pattern import Pattern
+from shardproof._reports.report import Doubt, Finding, Repeats
 from shardproof._state.difference import Difference
 
 _STATUSES = ("new", "known", "fixed")
 _SEVERITIES = ("silent", "crash", "waste")
-
-
-def finding_id(case: Case, difference: Difference, twin: Entry | None) -> str:
-    """The same for the same symptom, whatever the seed, suite or release."""
-    return twin.id if twin else f"{difference.kind}-{digest(case.system, *difference.signature)}"
 
 
 class Results:
@@ -52,10 +48,15 @@ class Results:
         return True
 
     def add_new(
-        self, case: Case, differences: list[Difference], repeats: Repeats, twin: Entry | None
+        self,
+        name: str,
+        case: Case,
+        differences: list[Difference],
+        repeats: Repeats,
+        pattern: Pattern,
+        twin: Entry | None,
     ) -> None:
         first = differences[0]
-        name = finding_id(case, first, twin)
         if not self.count_repeat(name):
             path, replay = self._keep(name, case)
             self._findings[name] = Finding(
@@ -72,18 +73,19 @@ class Results:
                 repeats=repeats,
                 twin=twin.id if twin else None,
                 workaround=twin.workaround if twin else None,
+                pattern=pattern,
             )
 
     def add_known(self, entry: Entry, case: Case, differences: list[Difference]) -> None:
         if not self.count_repeat(entry.id):
             self._add_entry(entry, "known", case, differences)
 
-    def add_fixed(self, entry: Entry) -> None:
+    def add_fixed(self, entry: Entry, case: Case) -> None:
         if entry.id not in self._findings:
-            self._add_entry(entry, "fixed", entry.case, [])
+            self._add_entry(entry, "fixed", case, [])
 
     def add_doubt(self, reason: str, case: Case | None = None, name: str | None = None) -> None:
-        name = name or digest(reason.partition("\n")[0])
+        name = name or _files.digest(reason.partition("\n")[0])
         if not self.count_repeat(name):
             path, replay = self._keep(f"undecided-{name}", case) if case else (None, None)
             suite = case.suite if case else None

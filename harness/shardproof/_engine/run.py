@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardproof import _files
+from shardproof._cases.support import unsupported
 from shardproof._engine.coverage import Coverage
 from shardproof._engine.lab import Lab
 from shardproof._engine.results import Results
 from shardproof._errors import UsageError
+from shardproof._findings.catalogue import Catalogue
 from shardproof._findings.ledger import Entry, load_ledger
 from shardproof._jobs.launcher import Launcher
 from shardproof._jobs.mpi import find_mpi
@@ -21,6 +23,7 @@ from shardproof._reports.junit import junit_xml
 from shardproof._reports.report import Report, SuiteResult, Verdict, fails_run
 from shardproof._reports.text import printable
 from shardproof._settings import Settings
+from shardproof._systems.definition import Environment
 from shardproof._systems.environments import interpreter
 
 
@@ -33,14 +36,19 @@ class Tally:
 
 class Run:
     def __init__(
-        self, settings: Settings, ledger: list[Entry], launcher: Launcher, scratch: Path
+        self, settings: Settings, ledger: list[Entry], launchers: list[Launcher], scratch: Path
     ) -> None:
         self.settings = settings
-        self.ledger = [entry for entry in ledger if entry.system == settings.system.name]
-        self.launcher = launcher
-        self.release = launcher.versions[settings.system.package]
+        self.ledger = [entry for entry in ledger if settings.system.name in entry.systems]
+        self.launchers = launchers
+        self.releases = [launcher.versions[settings.system.package] for launcher in launchers]
+        self.offers = settings.system.capabilities.in_releases(self.releases)
+        lacked = settings.system.capabilities.lacked_by(self.releases)
+        self.not_applicable = [exclusion.reason for exclusion in lacked]
+        versions = [launcher.versions for launcher in launchers]
+        self.catalogue = Catalogue(self.ledger, settings.system, self.offers, versions)
         self.results = Results(settings.out, settings.replay_flags, settings.case_path)
-        self.coverage = Coverage(settings.system.capabilities)
+        self.coverage = Coverage(self.offers)
         self.suites = {name: Tally() for name in settings.suites}
         self.budget_left = settings.budget
         self.stopped = False
@@ -48,8 +56,19 @@ class Run:
         self._scratch = scratch
         self._started = time.monotonic()
 
-    def lab(self, plain: bool) -> Lab:
-        return Lab(self.launcher, self.settings.system.capabilities, self._scratch, plain)
+    def lab(self, suite: str, plain: bool) -> Lab:
+        launchers = self.launchers if suite == "upgrade" else self.launchers[:1]
+        return Lab(launchers, self.offers, self._scratch, plain)
+
+    def environments(self, suite: str) -> tuple[str, str] | None:
+        """What a case records of where it ran. A path would not travel with the case."""
+        if suite != "upgrade":
+            return None
+        saving, restoring = (
+            f"own, release {release}" if isinstance(each, Path) else each.name
+            for each, release in zip(self.settings.environments, self.releases, strict=True)
+        )
+        return saving, restoring
 
     def say(self, news: str) -> None:
         say(f"[{time.monotonic() - self._started:4.0f} s] {printable(news)}")
@@ -62,13 +81,21 @@ class Run:
         cases = sum(tally.cases for tally in self.suites.values())
         if not cases and not self.results.doubts:
             self.results.add_doubt("no case ran")
-        why_plain = f" ({self.launcher.why_plain})" if self.launcher.why_plain else ""
+        first, *others = self.launchers
+        names = [
+            str(each) if isinstance(each, Path) else each.name
+            for each in self.settings.environments
+        ]
+        why_plain = f" ({first.why_plain})" if first.why_plain else ""
         report = Report(
             verdict=self._verdict(),
             system=self.settings.system.name,
-            environment=str(self.settings.python or self.settings.environment.name),
-            versions=self.launcher.versions,
-            launch="fork" if self.launcher.forks else f"plain{why_plain}",
+            environment=names[0],
+            releases=list(dict.fromkeys(self.releases)),
+            versions=first.versions,
+            restore_environment=names[1] if others else None,
+            restore_versions=others[0].versions if others else None,
+            launch="fork" if first.forks else f"plain{why_plain}",
             seed=self.settings.seed,
             strict=self.settings.strict,
             cases=cases,
@@ -78,6 +105,7 @@ class Run:
                 for name, tally in self.suites.items()
             ],
             coverage=self.coverage.counts(),
+            not_applicable=self.not_applicable,
             findings=self.results.findings,
             undecided=self.results.doubts,
         )
@@ -100,17 +128,26 @@ def open_run(settings: Settings) -> Iterator[Run]:
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         cleanup.callback(signal.signal, signal.SIGTERM, previous)
         ledger = load_ledger(settings.ledgers)
-        mpi = find_mpi(settings.launcher, settings.python)
         scratch = cleanup.enter_context(_temporary_folder(settings.scratch, "--scratch"))
         if settings.out:
             _temporary_folder(settings.out, "--out").cleanup()
-        python = settings.python or interpreter(settings.environment)
-        say(f"Loading {settings.system.name} in {python}")
-        launcher = Launcher(settings.system, python, mpi, settings.limits, settings.fork)
-        cleanup.enter_context(launcher)
-        if launcher.why_plain:
-            say(f"Launching plainly, which is slower: {launcher.why_plain}")
-        yield Run(settings, ledger, launcher, Path(scratch).resolve())
+        launchers = [_launcher(settings, each, cleanup) for each in settings.environments]
+        run = Run(settings, ledger, launchers, Path(scratch).resolve())
+        if settings.case and (problem := unsupported(settings.case, run.offers)):
+            raise UsageError(f"cannot replay {settings.case_path} on this release: {problem}")
+        yield run
+
+
+def _launcher(settings: Settings, environment: Environment | Path, cleanup: ExitStack) -> Launcher:
+    own = environment if isinstance(environment, Path) else None
+    mpi = find_mpi(settings.launcher, own) if settings.system.uses_mpi else None
+    python = environment if isinstance(environment, Path) else interpreter(environment)
+    say(f"Loading {settings.system.name} in {python}")
+    launcher = Launcher(settings.system, python, mpi, settings.limits, settings.fork)
+    cleanup.enter_context(launcher)
+    if launcher.why_plain:
+        say(f"Launching plainly, which is slower: {launcher.why_plain}")
+    return launcher
 
 
 def _temporary_folder(parent: Path | None, flag: str) -> "tempfile.TemporaryDirectory[str]":

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -26,11 +27,25 @@ class Search:
         self._run = run
         self._settings = run.settings
         self._tally = run.suites[suite]
-        self._space = Space(run.settings.system, suite, run.settings.max_ranks)
+        self._space = Space(
+            run.settings.system.name,
+            run.offers,
+            suite,
+            run.settings.max_ranks,
+            run.environments(suite),
+        )
         self._cases = cases
         self._judge = Judge(run, check)
 
     def run(self) -> None:
+        try:
+            self._run_cases()
+        except Exception:
+            self._run.results.add_doubt(f"shardproof failed\n{traceback.format_exc()}")
+            raise
+        self._tally.finished = True
+
+    def _run_cases(self) -> None:
         if self._settings.case:
             self._try(self._settings.case, may_shrink=False)
         else:
@@ -38,7 +53,6 @@ class Search:
                 self._open()
             self._replay_ledger()
             self._search()
-        self._tally.finished = True
 
     def _open(self) -> None:
         """What every run covers, however small its budget: each rank pair, and one wide table."""
@@ -53,16 +67,21 @@ class Search:
         self._try(self._draw(wide, "wide"))
 
     def _replay_ledger(self) -> None:
-        for entry in self._run.ledger:
-            case = entry.case
-            if (
-                case.suite == self._space.suite
-                and max(case.rank_counts) <= self._settings.max_ranks
-                and not unsupported(case, self._settings.system.capabilities)
-            ):
-                outcome = self._try(case, may_shrink=False)
-                if outcome and not (outcome.undecided or outcome.new or outcome.known):
-                    self._run.results.add_fixed(entry)
+        run, space = self._run, self._space
+        for entry in {entry.id: entry for entry in run.ledger}.values():
+            # An entry may serve several systems. Its case runs on each that has its choices.
+            case = entry.case.model_copy(update={"system": space.system})
+            if (case.suite, case.environments) != (space.suite, space.environments):
+                continue
+            if max(case.rank_counts) > space.max_ranks or unsupported(case, run.offers):
+                run.not_applicable.append(f"the case of {entry.id}")
+                continue
+            outcome = self._try(case, may_shrink=False)
+            if outcome and not (outcome.undecided or outcome.new or outcome.known):
+                if entry.control:
+                    run.results.add_doubt(f"the control {entry.id} should have failed", case)
+                else:
+                    run.results.add_fixed(entry, case)
 
     def _search(self) -> None:
         waiting = sum(not tally.finished for tally in self._run.suites.values())

@@ -4,6 +4,7 @@ from shardproof._cases.case import Case, Train
 from shardproof._errors import Undecided
 from shardproof._state.compare import compare
 from shardproof._state.difference import Setting
+from shardproof._state.dtypes import is_float
 from shardproof._state.snapshot import Part, Snapshot
 from shardproof._systems.definition import Capabilities
 
@@ -21,7 +22,7 @@ def _first_gap(snapshot: Snapshot, played: Case, slots_needed: int) -> str | Non
         if set(snapshot.parts[part].copies) != set(played.keys(table.name)):
             return f"{part} does not hold just the keys that were put in it"
         slots = [other for other in snapshot.parts if other[:2] == ("slot", table.name)]
-        if len(slots) < slots_needed:
+        if is_float(table.dtype) and len(slots) < slots_needed:
             return f"{part} has {len(slots)} slots, but should have {slots_needed}"
         for slot in slots:
             if set(snapshot.parts[slot].copies) != set(played.keys(table.name, (Train,))):

@@ -4,47 +4,66 @@ import re
 from collections.abc import Iterator, Mapping
 
 from shardproof._cases.case import Case, Table
+from shardproof._cases.support import options_of
 from shardproof._state.difference import Difference
+from shardproof._state.snapshot import RowKey
+from shardproof._systems.definition import Capabilities
 
 Fact = bool | int | str | None
 
 FACTS = (
     "kind",
+    "suite",
     "step",
     "part",
+    "slot",
     "rows",
     "error",
     "saved_ranks",
     "restored_ranks",
     "resharded",
+    "leftovers",
     "slots",
+    "smallest_key",
+    "lowest_rank",
     "optimizer",
     "table.name",
     "table.dim",
     "table.dtype",
     "table.key_dtype",
     "table.lookalike",
+    "table.largest_key",
 )
 OPTION_PREFIX = "options."
+CHANGED_PREFIX = "changed."
 
 
 def facts_of(
-    case: Case, difference: Difference, options: Mapping[str, Fact]
+    case: Case, difference: Difference, offers: Capabilities, changed: Mapping[str, bool]
 ) -> Iterator[dict[str, Fact]]:
-    """One set of facts for the table that differed; for a crash, one for each table."""
+    """One set of facts for the table that differed; for a crash, one for each table.
+
+    `changed` says, of an upgrade, which of the environments' versions differ.
+    """
     setting, part = difference.setting, difference.part
     shared: dict[str, Fact] = {
         "kind": difference.kind,
         "step": setting.step,
         "part": part.role if part else None,
+        "slot": part.slot if part else None,
         "rows": _extent(difference),
         "error": difference.error,
         "saved_ranks": setting.saved_ranks,
         "restored_ranks": setting.restored_ranks,
         "resharded": setting.restored_ranks not in (None, setting.saved_ranks),
+        "leftovers": setting.leftovers,
         "slots": setting.slots,
+        "smallest_key": min(map(_key_size, difference.keys), default=None),
+        "lowest_rank": difference.lowest_rank,
+        "suite": case.suite,
         "optimizer": case.model.optimizer,
-        **{OPTION_PREFIX + name: value for name, value in options.items()},
+        **{OPTION_PREFIX + name: value for name, value in options_of(case, offers).items()},
+        **{CHANGED_PREFIX + name: value for name, value in changed.items()},
     }
     for table in case.model.tables:
         if part and part.is_sharded and part.name != table.name:
@@ -56,7 +75,15 @@ def facts_of(
                 "table.dtype": table.dtype,
                 "table.key_dtype": table.key_dtype,
                 "table.lookalike": lookalike,
+                "table.largest_key": max(map(_key_size, case.keys(table.name)), default=None),
             }
+
+
+def _key_size(key: RowKey) -> int:
+    """Bytes of a string, or bits of an integer: all 64 if it is negative."""
+    if isinstance(key, str):
+        return len(key.encode())
+    return ((key or 0) % 2**64).bit_length()
 
 
 def _extent(difference: Difference) -> str | None:

@@ -26,14 +26,15 @@ _LONGEST_TEMP_PATH = 40  # A socket's whole path must fit in 108 bytes.
 class Launcher:
     """A context manager. Entering it proves that the environment can import the system."""
 
-    def __init__(self, system: System, python: Path, mpi: Mpi, limits: Limits, fork: bool) -> None:
+    def __init__(
+        self, system: System, python: Path, mpi: Mpi | None, limits: Limits, fork: bool
+    ) -> None:
         self.limits = limits
         self.forks = fork
         self.why_plain: str | None = None
         self._system = system
         self._python = python
         self._mpi = mpi
-        self._variables = _worker_variables(system)
         self._ending: Job | None = None
 
     def __enter__(self) -> "Launcher":
@@ -43,18 +44,22 @@ class Launcher:
                 tempfile.mkdtemp(prefix="shardproof", dir=None if short else "/tmp")
             )
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
+            # Ranks end without running their exit handlers, so their temporary files go here.
+            self._variables = _worker_variables(self._system) | {"TMPDIR": str(self._folder)}
             server = self._start_server()
             cleanup.callback(server.kill)
             cleanup.callback(self._close_ending_job)
             description = self._await_server(server)
-            self.versions: dict[str, str] = {**description["versions"], "mpi": self._mpi.version}
+            self.versions: dict[str, str] = description["versions"]
+            if self._mpi:
+                self.versions["mpi"] = self._mpi.version
             if self.forks:
                 self.why_plain = self._obstacle_to_forking(description["threads"])
                 self.forks = self.why_plain is None
             if not self.forks:
                 server.kill()
             if self.why_plain and (failure := self._try_job(plain=True)):
-                raise UsageError(f"{self._mpi.launcher[0]} cannot start a job: {failure}")
+                raise UsageError(f"cannot start a job: {failure}")
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -68,10 +73,12 @@ class Launcher:
             program = [_WORKER / "main.py", "rank", self._system.adapter, folder]
         else:
             program = ["-S", "-E", _WORKER / "stub.py", self._folder / "server", folder]
-        command = [*self._mpi.command(ranks, folder), str(self._python), *map(str, program)]
+        command = [str(self._python), *map(str, program)]
+        if self._mpi:
+            command[:0] = self._mpi.command(ranks, folder)
         job = Job(command, self._variables, folder, self.limits)
         try:
-            job.join(ranks, workdir)
+            job.join(ranks if self._mpi else 1, workdir)
             yield job
             job.call("leave")
             # Its ranks are done. mpirun takes a while to notice, so the next job need not wait.
@@ -107,7 +114,7 @@ class Launcher:
         return wire.decode(ready.read_bytes())
 
     def _obstacle_to_forking(self, threads: int) -> str | None:
-        if not self._mpi.is_open_mpi:
+        if self._mpi and not self._mpi.is_open_mpi:
             return "only Open MPI is known to accept a forked rank"
         if threads > 1:
             return "importing the system starts threads, which a fork would lose"

@@ -1,9 +1,10 @@
 """The contents of report.json. Every other output is made from these."""
 
-import hashlib
 from typing import Literal
 
 from shardproof._files import Record
+from shardproof._findings.ledger import FindingId, Severity
+from shardproof._findings.pattern import Pattern
 from shardproof._state.difference import Difference
 
 Verdict = Literal["holds", "broken", "undecided"]
@@ -17,19 +18,20 @@ class Repeats(Record):
 
 
 class Finding(Record):
-    id: str
+    id: FindingId
     status: Literal["new", "known", "fixed"]
     suite: str
     kind: str
     title: str
     case: str
     replay: str
-    severity: str
+    severity: Severity
     seen: int
     differences: list[Difference] = []
     repeats: Repeats | None = None
     twin: str | None = None  # A ledger entry that fits, but for its releases.
     workaround: str | None = None
+    pattern: Pattern | None = None  # What `accept` puts in the ledger.
 
 
 class Doubt(Record):
@@ -53,7 +55,10 @@ class Report(Record):
     verdict: Verdict
     system: str
     environment: str
+    releases: list[str]
     versions: dict[str, str]
+    restore_environment: str | None = None
+    restore_versions: dict[str, str] | None = None
     launch: str
     seed: int
     strict: bool
@@ -61,6 +66,7 @@ class Report(Record):
     seconds: float
     suites: list[SuiteResult]
     coverage: dict[str, dict[str, int]]
+    not_applicable: list[str]
     findings: list[Finding]
     undecided: list[Doubt]
 
@@ -71,7 +77,3 @@ class Report(Record):
 
 def fails_run(finding: Finding, strict: bool) -> bool:
     return finding.status == "new" or (strict and finding.status == "known")
-
-
-def digest(*words: str) -> str:
-    return hashlib.sha256("\0".join(words).encode(errors="replace")).hexdigest()[:8]

@@ -42,12 +42,17 @@ def describe_doubt(doubt: Doubt) -> str:
 
 
 def describe_coverage(report: Report) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in report.versions.items())
-    lines = [f"versions: {versions}", f"seed: {report.seed}", f"launch: {report.launch}"]
+    lines = [f"versions: {_versions(report.versions)}"]
+    if report.restore_versions:
+        lines.append(
+            f"restored in {report.restore_environment}: {_versions(report.restore_versions)}"
+        )
+    lines += [f"seed: {report.seed}", f"launch: {report.launch}"]
     counts = {"suites": {suite.name: suite.cases for suite in report.suites}, **report.coverage}
     for topic, values in counts.items():
         listed = ", ".join(f"{value} ({count:,})" for value, count in values.items())
         lines.append(f"{topic.replace('_', ' ')}: {listed or 'none'}")
+    lines += [f"not applicable: {what}" for what in report.not_applicable]
     return _block(f"Covered, for {report.system} in {report.environment}:", lines)
 
 
@@ -65,6 +70,10 @@ def describe_report(report: Report) -> str:
     findings = [describe_finding(finding) for finding in reversed(report.findings)]
     doubts = [describe_doubt(doubt) for doubt in report.undecided]
     return "\n\n".join([describe_coverage(report), *findings, *doubts, describe_verdict(report)])
+
+
+def _versions(versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
 def _difference_lines(difference: Difference) -> Iterator[str]:

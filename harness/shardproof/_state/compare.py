@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from shardproof._state.difference import Difference, Example, Kind, Setting
-from shardproof._state.snapshot import Contents, Copy, Part, Snapshot
+from shardproof._state.dtypes import float_info, is_float
+from shardproof._state.snapshot import Contents, Copy, Part, RowKey, Snapshot
 
 _EXAMPLES = 3
 
@@ -49,7 +50,7 @@ class _Pair:
     def __init__(self, part: Part, expected: Contents, actual: Contents, setting: Setting) -> None:
         self.part, self.expected, self.actual, self.setting = part, expected, actual, setting
 
-    def report(self, kind: Kind, keys: Sequence[int | None], problem: str) -> Iterator[Difference]:
+    def report(self, kind: Kind, keys: Sequence[RowKey], problem: str) -> Iterator[Difference]:
         if not keys:
             return
         total = len(self.expected.copies)
@@ -63,10 +64,15 @@ class _Pair:
             problem=problem,
             count=len(keys),
             total=total,
+            keys=list(keys),
+            lowest_rank=min(
+                (copy.rank for key in keys for copy in self.expected.copies.get(key, [])),
+                default=None,
+            ),
             examples=[self._example(key) for key in keys[:_EXAMPLES]],
         )
 
-    def _example(self, key: int | None) -> Example:
+    def _example(self, key: RowKey) -> Example:
         expected = next(iter(self.expected.copies.get(key, [])), None)
         actual = self.actual.copies.get(key, [])
         wrong_first = sorted(
@@ -118,11 +124,11 @@ def _reads_as(stored: bytes, read: bytes, dtype: str) -> bool:
     Layers assemble rows from several ranks by adding them to zeros, with or without a restore.
     That turns -0.0 and subnormals into zero and may rewrite a NaN, and changes nothing else.
     """
-    if stored == read or len(stored) != len(read):
+    if stored == read or len(stored) != len(read) or not is_float(dtype):
         return stored == read
     before, after = np.frombuffer(stored, dtype), np.frombuffer(read, dtype)
     bits = f"<u{before.itemsize}"
     with np.errstate(invalid="ignore"):
-        flushed = (np.abs(before) < np.finfo(dtype).smallest_normal) & (after == 0)
+        flushed = (np.abs(before) < float_info(dtype).smallest_normal) & (after == 0)
         still_nan = np.isnan(before) & np.isnan(after)
     return bool(np.all((before.view(bits) == after.view(bits)) | flushed | still_nan))

@@ -1,12 +1,12 @@
 """What differed, as data and in words."""
 
-import re
 from typing import Literal
 
-import numpy as np
+from pydantic import Field
 
 from shardproof._files import Record
-from shardproof._state.snapshot import Copy, Part
+from shardproof._state.dtypes import cell_size, show_cells
+from shardproof._state.snapshot import Copy, Part, RowKey
 
 Kind = Literal[
     "missing-rows",
@@ -34,25 +34,21 @@ class Value(Record):
 
 
 class Example(Record):
-    key: int | None = None
+    key: RowKey = None
     first_column: int
     expected: Value | None = None
     actual: list[Value]
 
     @classmethod
-    def of(
-        cls, key: int | None, dtype: str, expected: Copy | None, actual: list[Copy]
-    ) -> "Example":
+    def of(cls, key: RowKey, dtype: str, expected: Copy | None, actual: list[Copy]) -> "Example":
         """Shows the rows from the first column in which they differ."""
-        size = np.dtype(dtype).itemsize
+        size = cell_size(dtype)
         pairs = zip(expected.value, actual[0].value, strict=False) if expected and actual else ()
         column = next((at // size for at, (one, other) in enumerate(pairs) if one != other), 0)
 
         def show(copy: Copy) -> Value:
-            shown = min(_SHOWN_COLUMNS, len(copy.value) // size - column)
-            numbers = np.frombuffer(copy.value, dtype, shown, column * size)
-            bits = [f"0x{cell:0{2 * size}x}" for cell in numbers.view(f"<u{size}").tolist()]
-            return Value(rank=copy.rank, numbers=list(map(str, numbers)), bits=bits)
+            numbers, bits = show_cells(copy.value[column * size :][: _SHOWN_COLUMNS * size], dtype)
+            return Value(rank=copy.rank, numbers=numbers, bits=bits)
 
         return cls(
             key=key,
@@ -62,7 +58,7 @@ class Example(Record):
         )
 
     def __str__(self) -> str:
-        subject = "the value" if self.key is None else f"key {self.key}"
+        subject = "the value" if self.key is None else f"key {self.key!r}"
         if self.first_column:
             subject += f", from column {self.first_column},"
         actual = " and ".join(map(str, self.actual)) or "absent"
@@ -76,6 +72,7 @@ class Setting(Record):
     saved_ranks: int
     restored_ranks: int | None = None
     slots: str | None = None
+    leftovers: bool = False  # Another rank count had saved in the checkpoint's folder before.
 
     def at(self, step: str) -> "Setting":
         return self.model_copy(update={"step": step})
@@ -93,6 +90,8 @@ class Difference(Record):
     part: Part | None = None
     count: int = 0  # Rows that differ,
     total: int = 0  # out of so many expected.
+    keys: list[RowKey] = Field(default=[], exclude=True)  # All that differ: too many to store.
+    lowest_rank: int | None = None  # Of the ranks that should hold them.
     examples: list[Example] = []
     error: str | None = None
     log: str | None = None
@@ -101,10 +100,3 @@ class Difference(Record):
     def title(self) -> str:
         subject = f"{self.part}: " if self.part else ""
         return f"{subject}{self.problem} ({self.setting})"
-
-    @property
-    def signature(self) -> tuple[str, ...]:
-        """What stays the same when a case is shrunk, or another case meets the same fault."""
-        # Of an error, the first plain words: names, paths and numbers vary from case to case.
-        words = re.findall(r"(?<!\S)[A-Za-z]{2,}(?=[:,.]?(?:\s|$))", self.error or "")[:6]
-        return self.kind, self.setting.step, self.part.role if self.part else "", *words

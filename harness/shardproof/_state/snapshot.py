@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from shardproof._worker.adapter import Shard
 
+RowKey = int | str | None
+
 # In the order in which differences are reported.
 ROLES = ("table", "slot", "weight", "dense-slot", "counter", "hyperparameter")
 
@@ -37,9 +39,9 @@ class Contents:
     """Every copy of every row of a part. A variable that all ranks hold has the one key None."""
 
     dtype: str
-    copies: dict[int | None, list[Copy]] = field(default_factory=dict)
+    copies: dict[RowKey, list[Copy]] = field(default_factory=dict)
 
-    def add(self, key: int | None, copy: Copy) -> None:
+    def add(self, key: RowKey, copy: Copy) -> None:
         self.copies.setdefault(key, []).append(copy)
 
 

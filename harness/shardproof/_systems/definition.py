@@ -1,10 +1,13 @@
 """What the driver knows about a system. Plain data."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 OptionValue = int | str
+Choices = Mapping[str, tuple[OptionValue | None, ...]]  # For each name, the values that fit.
 
 
 @dataclass(frozen=True)
@@ -28,15 +31,68 @@ class Environment:
 
 
 @dataclass(frozen=True)
+class Option:
+    weights: Mapping[Any, int]  # How often each value is drawn. The simplest comes first.
+    when: Choices = field(default_factory=dict)  # Otherwise the option does not exist.
+
+    @property
+    def simplest(self) -> OptionValue:
+        value: OptionValue = next(iter(self.weights))
+        return value
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    """Choices that cannot go together: of options, suite, slots, optimizer and dtypes."""
+
+    choices: Choices
+    reason: str
+    releases: tuple[str, ...] = ()  # If given, only these release series lack it.
+
+
+@dataclass(frozen=True)
 class Capabilities:
     """What a system offers. In each collection the simplest choice comes first."""
 
     row_dtypes: Mapping[str, tuple[str, ...]]  # By key dtype.
     optimizers: Mapping[str, int]  # The fewest slots that each must have for a table.
-    options: Mapping[str, tuple[OptionValue, ...]]
-    widest_row_bytes: int
-    buffer_option: str | None = None  # The option that sets how many rows move at a time.
-    buffer_honoured_by: tuple[str, ...] = ()
+    options: Mapping[str, Option]  # Each may depend on those before it.
+    widest_rows: tuple[tuple[Choices, int], ...]  # The bytes worth drawing; the first fit counts.
+    exclusions: tuple[Exclusion, ...] = ()
+    name_rules: tuple[tuple[Choices, str], ...] = ()  # With these choices, names must match this.
+    buffer_option: str | None = None  # The option that sets how many rows a restore moves at once.
+
+    def in_releases(self, releases: Collection[str]) -> "Capabilities":
+        """With what any of these releases lacks excluded."""
+        lacked = (replace(each, releases=()) for each in self.lacked_by(releases))
+        return replace(self, exclusions=(*self.exclusions, *lacked))
+
+    def lacked_by(self, releases: Collection[str]) -> list[Exclusion]:
+        return [
+            exclusion
+            for exclusion in self.exclusions
+            if any(
+                f"{each}.".startswith(f"{series}.")
+                for each in releases
+                for series in exclusion.releases
+            )
+        ]
+
+    def accepts_name(self, name: str, options: Mapping[str, object]) -> bool:
+        return all(
+            re.fullmatch(rule, name) for when, rule in self.name_rules if fits(when, options)
+        )
+
+    def excludes(self, chosen: Mapping[str, object]) -> str | None:
+        """Why these choices cannot go together, if they cannot."""
+        fitting = (
+            each for each in self.exclusions if not each.releases and fits(each.choices, chosen)
+        )
+        return next((each.reason for each in fitting), None)
+
+
+def fits(choices: Choices, chosen: Mapping[str, object]) -> bool:
+    return all(chosen.get(name) in values for name, values in choices.items())
 
 
 @dataclass(frozen=True)
@@ -45,6 +101,7 @@ class System:
     summary: str
     adapter: str
     package: str  # The entry of the adapter's versions that is the release.
+    uses_mpi: bool  # If not, a job is one process, which holds all its ranks.
     capabilities: Capabilities
     environments: tuple[Environment, ...]  # The default comes first.
     variables: Mapping[str, str | None] = field(default_factory=dict)  # None unsets.

@@ -35,12 +35,12 @@ class Shard(TypedDict):
 
 
 class Adapter(Protocol):
-    """Creating one joins the job. Every method is called on all ranks at once."""
+    """Creating one joins the job. Every method is called on all its processes at once."""
 
     rank: int
     size: int
 
-    def build(self, model: dict[str, Any], salt: int) -> None:
+    def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
         """Make the model. Weights, initial rows and counters must differ from salt to salt."""
 
     def build_slots(self) -> None:
@@ -57,8 +57,8 @@ class Adapter(Protocol):
 
     def restore(self, checkpoint: str) -> None: ...
 
-    def export(self) -> Shard:
-        """List this rank's state from the live objects, changing nothing."""
+    def export(self) -> list[Shard]:
+        """List the state of each rank in this process, from the live objects, changing nothing."""
 
     def lookup(self, table: str, keys: list[Any]) -> bytes:
         """Read rows as the model does."""

@@ -29,7 +29,7 @@ class Adapter:
         self.forked = sys.argv[1] == "server"
         self.exchanges = 0
 
-    def build(self, model, salt):
+    def build(self, model, salt, ranks):
         self.salt = salt
         self.dims = {table["name"]: table["dim"] for table in model["tables"]}
         self.slots = SLOTS[model["optimizer"]]
@@ -91,6 +91,7 @@ class Adapter:
             return True
         return (
             ("loses-item" in FAULTS and name == "item")
+            or ("loses-wide" in FAULTS and self.dims[name] > 3)
             or ("loses-negative" in FAULTS and key < 0)
             or ("loses-when-forked" in FAULTS and self.forked)
         )
@@ -129,7 +130,7 @@ class Adapter:
             {"name": role, "role": role, "dtype": "int64", "value": np.int64(value).tobytes()}
             for role, value in self.dense.items()
         ]
-        return {"tables": tables, "replicas": replicas}
+        return [{"tables": tables, "replicas": replicas}]
 
     def lookup(self, table, keys):
         shards = self.gather(

@@ -1,63 +1,41 @@
-from pathlib import Path
+from shardproof._systems.definition import Capabilities, Option, System
+from shardproof._systems.tfra import releases
 
-from shardproof._systems.definition import Capabilities, Environment, SourceBuild, System
-
-_LOCKS = Path(__file__).parent / "locks"
-
-_HOROVOD = SourceBuild(
-    lock=_LOCKS / "horovod.lock",
-    description="Horovod (about 2 minutes)",
-    programs=("mpicxx", "cmake", "g++", "make"),
-    debian_packages="openmpi-bin libopenmpi-dev cmake g++ make",
-    variables={
-        "HOROVOD_WITH_TENSORFLOW": "1",
-        "HOROVOD_WITH_MPI": "1",
-        "HOROVOD_WITHOUT_GLOO": "1",
-        "HOROVOD_WITHOUT_PYTORCH": "1",
-        "HOROVOD_WITHOUT_MXNET": "1",
-        # Horovod predates CMake 4, and relies on includes that GCC 13 no longer implies.
-        "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
-        "CXXFLAGS": "-include stdexcept -include string -include cstdint",
-    },
-)
+_CHECKPOINT_PATHS = {"checkpoint": 16, "write": 6, "manager": 6}
+_KERAS_PATHS = {
+    **_CHECKPOINT_PATHS,
+    # A SavedModel takes about 8 s to write.
+    "save-model": 1,
+    "callback": 1,
+    "weights-callback": 2,
+    # TFRA says that these do not work across ranks. The ledger's controls use them.
+    "plain-model-save": 0,
+    "plain-saved-model": 0,
+}
 
 SYSTEM = System(
     name="tfra-horovod",
-    summary="TFRA's HvdAllToAllEmbedding on Horovod, saved with DECheckpoint",
+    summary="TFRA's tables sharded over Horovod's ranks",
     adapter="shardproof._systems.tfra_horovod.adapter",
     package="tfra",
+    uses_mpi=True,
     capabilities=Capabilities(
         # TFRA has no float16 table with int32 keys, and Horovod cannot exchange bfloat16.
         row_dtypes={"int64": ("float32", "float16", "float64"), "int32": ("float32", "float64")},
-        optimizers={"sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 1, "adam": 2, "ftrl": 2},
+        optimizers=releases.OPTIMIZERS,
         options={
-            "keras_optimizer": ("legacy", "new"),
-            "buffer_size": (4096, 1024, 100, 64, 32, 17, 16, 4),
+            "save_path": Option({**_KERAS_PATHS, "hvd-saver": 3}),
+            "buffer_size": Option(releases.BUFFER_SIZES),
+            **releases.model_options(tuple(_KERAS_PATHS), tuple(_CHECKPOINT_PATHS)),
         },
-        # DECheckpoint ignores buffer_size when it saves: it fills 4 Mi rows, 2 GiB at this width.
-        widest_row_bytes=512,
-        buffer_option="buffer_size",
-        buffer_honoured_by=("restore",),
-    ),
-    environments=(
-        Environment(
-            name="tfra-0.8",
-            summary="TFRA 0.8.1, TensorFlow 2.16.2, Horovod 0.28.1",
-            python="3.11",
-            lock=_LOCKS / "tfra-0.8.lock",
-            build=_HOROVOD,
+        exclusions=releases.exclusions(("hvd-saver",)),
+        # Most save paths ignore buffer_size, and fill 4 Mi rows: 2 GiB at this width.
+        widest_rows=(({}, 512),),
+        name_rules=releases.name_rules(
+            ("hvd-saver", "save-model", "callback", "plain-model-save", "plain-saved-model")
         ),
+        buffer_option="buffer_size",
     ),
-    variables={
-        "TF_USE_LEGACY_KERAS": "1",
-        "TF_CPP_MIN_LOG_LEVEL": "2",
-        "CUDA_VISIBLE_DEVICES": "-1",
-        # These make float sums repeatable.
-        "TF_NUM_INTRAOP_THREADS": "1",
-        "TF_NUM_INTEROP_THREADS": "1",
-        "TF_ENABLE_ONEDNN_OPTS": "0",
-        "HOROVOD_FUSION_THRESHOLD": "0",
-        # It would send every table to a folder that shardproof did not make.
-        "TFRA_SAVED_KV": None,
-    },
+    environments=(releases.TFRA_08, releases.TFRA_07),
+    variables=releases.VARIABLES,
 )

@@ -1,0 +1,45 @@
+"""Accepts a finding of a report into the user's own ledger."""
+
+from pathlib import Path
+
+from shardproof import _files
+from shardproof._cases.case import Case
+from shardproof._errors import UsageError
+from shardproof._findings.ledger import Entry
+from shardproof._reports.report import Report
+
+
+def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, Entry]:
+    """`finding_or_case` is an id in the report at `out`, or a case file inside some report."""
+    name = finding_or_case.strip().lower()
+    if name.endswith(".json"):
+        case_path = Path(finding_or_case).absolute()
+        name, out = case_path.stem, case_path.parent.parent
+    report = _files.read(out / "report.json", Report, "report")
+    new = {finding.id: finding for finding in report.findings if finding.status == "new"}
+    finding = new.get(name)
+    if finding is None or finding.pattern is None:
+        raise UsageError(f"{out} has no new finding {name!r}; it has {', '.join(new) or 'none'}")
+    path = ledger / f"{finding.id}.json"
+    if path.exists():
+        # The user may have edited the entry since, so it is only added to.
+        entry = _files.read(path, Entry, "ledger entry")
+        unlisted = [each for each in finding.pattern.symptoms if each not in entry.symptoms]
+        releases = list(dict.fromkeys([*entry.releases, *report.releases]))
+        entry = entry.model_copy(
+            update={"releases": releases, "symptoms": entry.symptoms + unlisted}
+        )
+    else:
+        entry = Entry(
+            id=finding.id,
+            title=finding.title,
+            systems=[report.system],
+            releases=report.releases,
+            severity=finding.severity,
+            workaround=finding.workaround,
+            symptoms=finding.pattern.symptoms,
+            trigger=finding.pattern.trigger,
+            case=_files.read(out / finding.case, Case, "case"),
+        )
+    _files.write(path, entry)
+    return path, entry

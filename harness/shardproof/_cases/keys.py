@@ -1,0 +1,80 @@
+"""Strategies for the keys of one table."""
+
+import random
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from hypothesis import strategies as st
+
+from shardproof._cases.case import KEY_RANGES, Key
+
+T = TypeVar("T")
+
+MANY_KEYS = 1000
+# Every rank count up to 8 divides it, so its multiples all land on one rank.
+_SAME_RANK_STRIDE = 840
+
+
+def weighted(weights: Mapping[T, int]) -> st.SearchStrategy[T]:
+    return st.sampled_from([choice for choice, weight in weights.items() for _ in range(weight)])
+
+
+def key_sets(key_dtype: str, size: int, spread: bool) -> st.SearchStrategy[Sequence[Key]]:
+    """With `spread`, the keys reach every rank."""
+    if key_dtype == "string":
+        return _string_keys(size)
+    return _integer_keys(KEY_RANGES[key_dtype], size, spread)
+
+
+@st.composite
+def key_counts(draw: st.DrawFn, buffer: int, ranks: int) -> int:
+    style = draw(weighted({"few": 9, "none": 1, "one": 2, "buffer": 6, "many": 2}))
+    if style == "buffer":
+        # On either side of one buffer in all, or of one on each rank.
+        shards = draw(st.sampled_from([1, ranks])) if buffer < MANY_KEYS else 1
+        return buffer * shards + draw(st.sampled_from([-1, 0, 1]))
+    if style == "many":
+        # A system may move one row at a time when its buffer is small.
+        return draw(st.sampled_from(range(2000, 5000))) if buffer >= MANY_KEYS else 3 * buffer + 1
+    return {"none": 0, "one": 1, "few": draw(st.sampled_from(range(2, 41)))}[style]
+
+
+@st.composite
+def _integer_keys(draw: st.DrawFn, possible: range, size: int, spread: bool) -> list[int]:
+    low, high = possible[0], possible[-1]
+    styles = ["sequential", "negative", "hashed", "extreme"] + ["one-rank"] * (not spread)
+    style = draw(st.sampled_from(styles))
+    # Drawn one by one, thousands of keys would exceed what Hypothesis allows a case.
+    source = random.Random(draw(st.integers(0, 2**32)))
+    start = draw(st.sampled_from([0, 1, 1001]))
+    if style == "sequential":
+        return list(range(start, start + size))
+    if style == "negative":
+        return list(range(-1, -1 - size, -1))
+    if style == "one-rank":
+        return [start + _SAME_RANK_STRIDE * index for index in range(size)]
+    keys: dict[int, None] = {}
+    if style == "extreme":
+        # The ends of the dtype, and the places where narrower integers and floats give out.
+        powers = [sign * 2**power for power in (7, 8, 16, 24, 31, 32, 53) for sign in (1, -1)]
+        edges = [power + step for power in powers for step in (-1, 0, 1)]
+        ends = [low, high, 0, -1, low + 1, high - 1]
+        in_turn = source.sample(ends, len(ends)) + source.sample(edges, len(edges))
+        keys = dict.fromkeys(key for key in in_turn if key in possible)
+    while len(keys) < size:
+        keys[source.randint(low, high)] = None
+    return source.sample(list(keys)[:size], size)
+
+
+@st.composite
+def _string_keys(draw: st.DrawFn, size: int) -> list[str]:
+    source = random.Random(draw(st.integers(0, 2**32)))
+    style = draw(weighted({"ids": 3, "hashes": 1, "awkward": 1, "any-length": 1}))
+    if style == "ids":
+        return [f"u{number}" for number in range(size)]
+    if style == "hashes":
+        return [source.randbytes(16).hex() for _ in range(size)]
+    if style == "awkward":
+        stems = source.sample(["", " ", "a\0", "é", "用户", "a/b\n", "A", "a"], 8)
+        return [stems[number % 8] + (str(number) if number >= 8 else "") for number in range(size)]
+    return [f"{number}:".ljust(source.randint(0, 80), "x") for number in range(size)]

@@ -1,0 +1,74 @@
+"""Recognises a difference: as a ledger entry, or as something that this run has met before."""
+
+from collections.abc import Mapping, Sequence
+
+from shardproof._cases.case import Case
+from shardproof._files import digest
+from shardproof._findings.derive import derive_pattern
+from shardproof._findings.facts import OPTION_PREFIX, Fact, facts_of
+from shardproof._findings.ledger import Entry
+from shardproof._findings.pattern import Bounds, Pattern
+from shardproof._state.difference import Difference
+from shardproof._systems.definition import Capabilities, System
+
+
+class Catalogue:
+    def __init__(
+        self,
+        ledger: Sequence[Entry],
+        system: System,
+        offers: Capabilities,
+        versions: Sequence[Mapping[str, str]],
+    ) -> None:
+        """`versions` has one entry for each environment: two if the run has an upgrade."""
+        self._ledger = ledger
+        self._offers = offers
+        self._releases = [each[system.package] for each in versions]
+        self._changed = {name: each != versions[-1].get(name) for name, each in versions[0].items()}
+        self._met: list[tuple[str, Pattern]] = []
+
+    def known(self, case: Case, difference: Difference) -> Entry | None:
+        releases = self._releases if case.environments else self._releases[:1]
+        fitting = self._fitting(case, difference)
+        return next((entry for entry in fitting if set(releases) & set(entry.releases)), None)
+
+    def twin(self, case: Case, difference: Difference) -> Entry | None:
+        """For a new difference, the entry that fits it but for the release."""
+        return next(iter(self._fitting(case, difference)), None)
+
+    def met_before(self, case: Case, difference: Difference) -> str:
+        """The id that it was added under, or an empty one."""
+        facts = self._facts(case, difference)
+        return next((name for name, pattern in self._met if pattern.fits(facts)), "")
+
+    def add(self, case: Case, differences: list[Difference]) -> tuple[str, Pattern]:
+        """Names a new finding. The id is the same whatever the seed, suite or release."""
+        if twin := self.twin(case, differences[0]):
+            name, pattern = twin.id, Pattern(symptoms=twin.symptoms, trigger=twin.trigger)
+        else:
+            pattern = derive_pattern(case, differences, self._offers)
+            # How far a number was shrunk is luck, so numbers stay out of the id.
+            essence = [
+                f"{fact} {'' if isinstance(test, Bounds) else test}"
+                for fact, test in pattern.trigger.items()
+            ]
+            name = (
+                f"{differences[0].kind}-{digest(case.system, str(pattern.symptoms[0]), *essence)}"
+            )
+        # A shrunk case has a small buffer only so that few keys can overflow it.
+        trigger = {
+            fact: test
+            for fact, test in pattern.trigger.items()
+            if not (fact.startswith(OPTION_PREFIX) and isinstance(test, Bounds))
+        }
+        self._met.append((name, pattern.model_copy(update={"trigger": trigger})))
+        return name, pattern
+
+    def _fitting(self, case: Case, difference: Difference) -> list[Entry]:
+        facts = self._facts(case, difference)
+        return [entry for entry in self._ledger if entry.fits(facts)]
+
+    def _facts(self, case: Case, difference: Difference) -> list[dict[str, Fact]]:
+        return list(
+            facts_of(case, difference, self._offers, self._changed if case.environments else {})
+        )

@@ -1,0 +1,66 @@
+"""Describes a new finding as a pattern, from what shrinking could not take out of its case."""
+
+import re
+from typing import Any
+
+from shardproof._cases.case import Case
+from shardproof._cases.shrink import PLAIN_NAMES
+from shardproof._cases.support import options_of
+from shardproof._findings.facts import OPTION_PREFIX, facts_of
+from shardproof._findings.pattern import Pattern
+from shardproof._state.difference import Difference
+from shardproof._systems.definition import Capabilities
+
+_PLAIN_KEY_SIZE = 10
+
+
+def symptom_of(difference: Difference) -> dict[str, Any]:
+    """What stays the same when a case is shrunk, or another case meets the same fault."""
+    symptom: dict[str, Any] = {"kind": difference.kind, "step": difference.setting.step}
+    if difference.part:
+        symptom["part"] = difference.part.role
+    if difference.kind == "crash":
+        # The first plain words only: names, paths and numbers vary from case to case.
+        words = re.findall(r"(?<!\S)[A-Za-z]{2,}(?=[:,.]?(?:\s|$))", difference.error or "")
+        symptom["error"] = {"matches": "(?s)" + ".*".join(words[:6])}
+    return symptom
+
+
+def derive_pattern(case: Case, differences: list[Difference], offers: Capabilities) -> Pattern:
+    """The trigger is every way in which the case is not the plainest one."""
+    options = options_of(case, offers)
+    of_each_table = list(facts_of(case, differences[0], offers, {}))
+    facts: dict[str, Any] = of_each_table[0]
+    trigger: dict[str, Any] = {}
+    for name, value in options.items():
+        if value != offers.options[name].simplest:
+            trigger[OPTION_PREFIX + name] = {"max": value} if isinstance(value, int) else value
+    if slots := offers.optimizers[case.model.optimizer]:
+        trigger["optimizer"] = [name for name, count in offers.optimizers.items() if count >= slots]
+    key_dtype, dtypes = next(iter(offers.row_dtypes.items()))
+    plainest: dict[str, Any] = {"slots": "before", "resharded": False, "leftovers": False}
+    # One rank more than the other side has is all that resharding needs.
+    most_ranks = 2 if facts["resharded"] else 1
+    largest_plain = {"saved_ranks": most_ranks, "restored_ranks": most_ranks}
+    if len(of_each_table) == 1:
+        plainest |= {
+            "table.key_dtype": key_dtype,
+            "table.dtype": dtypes[0],
+            "table.lookalike": None,
+        }
+        largest_plain |= {"table.dim": 1, "table.largest_key": _PLAIN_KEY_SIZE}
+        if facts["table.name"] not in PLAIN_NAMES:
+            trigger["table.name"] = facts["table.name"]
+    trigger |= {name: facts[name] for name in plainest if facts[name] not in (None, plainest[name])}
+    for name, largest in largest_plain.items():
+        if (facts[name] or 0) > largest:
+            trigger[name] = {"min": facts[name]}
+    if case.environments:
+        trigger["suite"] = case.suite
+    symptoms = {str(symptom): symptom for symptom in map(symptom_of, differences)}
+    for symptom in symptoms.values():
+        if symptom.get("part") == "table":
+            symptom["part"] = ["table", "slot"]  # Shrinking drops the slots that share its fate.
+    return Pattern.model_validate(
+        {"symptoms": list(symptoms.values()), "trigger": trigger or {"saved_ranks": {"min": 1}}}
+    )

@@ -1,0 +1,1 @@
+"""TFRA in one process, and all that it shares with TFRA on Horovod."""

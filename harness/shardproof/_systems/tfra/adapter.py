@@ -1,0 +1,41 @@
+"""Drives TFRA in one process. Its ranks are the shards of its tables, one for each device."""
+
+from __future__ import annotations
+
+import shardproof._systems.tfra.keras2  # noqa: F401
+
+# isort: split
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_recommenders_addons as tfra
+
+from shardproof._systems.tfra.graph_job import GraphJob
+from shardproof._systems.tfra.keras_job import KerasJob
+from shardproof._systems.tfra.save_paths import SAVE_PATHS
+from shardproof._systems.tfra.tables import Place
+
+
+def versions() -> dict[str, str]:
+    build = "cuda" if tf.test.is_built_with_cuda() else "cpu"
+    return {"tfra": tfra.__version__, "tensorflow": tf.__version__, "tensorflow_build": build}
+
+
+class Adapter:
+    rank = 0
+    size = 1
+
+    def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
+        # Graph rewrites round differently from one rank count to the next.
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+        job = KerasJob if model["options"]["save_path"] in SAVE_PATHS else GraphJob
+        self._job = job(model, salt, self.place(ranks))
+
+    def place(self, ranks: int) -> Place:
+        return Place(devices=ranks)
+
+    def leave(self) -> None:
+        pass
+
+    def __getattr__(self, method: str) -> Any:
+        return getattr(self.__dict__["_job"], method)

@@ -1,0 +1,175 @@
+"""One process of a job in graph mode: `de.Variable`, a v1 optimizer, a session and a `Saver`."""
+
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.training import saver as saver_module
+from tensorflow_recommenders_addons import dynamic_embedding as de
+
+from shardproof._systems.tfra import tables
+from shardproof._worker.adapter import Shard
+
+v1 = tf.compat.v1
+
+_OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
+    "sgd": ("GradientDescentOptimizer", {}),
+    "momentum": ("MomentumOptimizer", {"momentum": 0.9}),
+    "adam": ("AdamOptimizer", {"epsilon": 1e-3}),
+    "adagrad": ("AdagradOptimizer", {}),
+    "ftrl": ("FtrlOptimizer", {"l2_regularization_strength": 0.01}),
+    "rmsprop": ("RMSPropOptimizer", {"epsilon": 1e-3}),
+}
+
+
+class _Table:
+    """A table and its ops. Under Horovod, each rank takes the keys that it owns from all ranks'."""
+
+    def __init__(self, params: Any, place: tables.Place) -> None:
+        self.params = params
+        self._place = place
+        self.keys = v1.placeholder(params.key_dtype, [None])
+        self.rows = v1.placeholder(params.value_dtype, [None, params.dim])
+        mine = self._owned(self.keys)
+        self.insert = params.upsert(
+            tf.boolean_mask(self.keys, mine), tf.boolean_mask(self.rows, mine)
+        )
+        self.lookup = params.lookup(self.keys)
+        batch = self.keys
+        if place.hvd:
+            own_rows = tf.where(mine[:, None], self.lookup, tf.zeros_like(self.lookup))
+            gathered = place.hvd.allgather(own_rows[None])
+            owners = params.partition_fn(self.keys, place.size)
+            self.lookup = tf.gather_nd(gathered, tf.stack([owners, tf.range(tf.size(owners))], 1))
+            batch = place.hvd.allgather(self.keys)
+            batch = tf.boolean_mask(batch, self._owned(batch))
+        self.batch_rows = tf.zeros([0, params.dim])
+        if params.trainable:
+            self.batch_rows = de.embedding_lookup_unique(params, batch, name="lookup")
+
+    def _owned(self, keys: tf.Tensor) -> tf.Tensor:
+        return tf.equal(self.params.partition_fn(keys, self._place.size), self._place.rank)
+
+
+class GraphJob:
+    def __init__(self, model: dict[str, Any], salt: int, place: tables.Place) -> None:
+        self._place = place
+        self._salt = salt
+        config = v1.ConfigProto()
+        config.graph_options.rewrite_options.disable_meta_optimizer = True  # As in eager jobs.
+        self._session = v1.Session(graph=tf.Graph(), config=config)
+        self._graph_mode = ExitStack()  # Never closed: the graph serves until the process ends.
+        self._graph_mode.enter_context(self._session.graph.as_default())
+        self._tables: dict[str, _Table] = {}
+        self._weights: list[tf.Variable] = []
+        losses = []
+        for index, table in enumerate(model["tables"]):
+            arguments = tables.table_arguments(table, model["options"], place, salt)
+            made = _Table(de.get_variable(dim=table["dim"], **arguments), place)
+            self._tables[table["name"]] = made
+            kernel, bias = tables.head_weights(index, table["dim"], salt)
+            head = [
+                tf.Variable(kernel, name=f"kernel{index}"),
+                tf.Variable(bias, name=f"bias{index}"),
+            ]
+            self._weights += head
+            losses.append(tf.reduce_sum(tables.row_losses(made.batch_rows, *head)))
+        self._step = tf.Variable(1000 * salt, False, name="global_step", dtype=tf.int64)
+        class_name, settings = _OPTIMIZERS[model["optimizer"]]
+        self._optimizer = de.DynamicEmbeddingOptimizer(
+            getattr(v1.train, class_name)(0.05, **settings)
+        )
+        self._train = self._minimize(tf.add_n(losses))
+        self._dense_slots = [
+            each
+            for each in self._optimizer.variables()
+            if not isinstance(each, de.TrainableWrapper)
+        ]
+        self._exports = self._make_exports()
+        self._save_path = model["options"]["save_path"]
+        self._session.run(v1.global_variables_initializer())
+
+    def build_slots(self) -> None:
+        """A graph has its slots from the start."""
+        for variable in self._dense_slots:
+            variable.load(self._session.run(variable) + self._salt, self._session)
+
+    def insert(self, table: str, keys: list[Any], rows: bytes) -> None:
+        ops = self._tables[table]
+        feed = {
+            ops.keys: tables.key_array(keys, ops.params),
+            ops.rows: tables.row_array(rows, ops.params),
+        }
+        self._session.run(ops.insert, feed)
+
+    def train(self, batch: dict[str, list[Any]]) -> None:
+        feed = {
+            ops.keys: tables.key_array(batch[name], ops.params)
+            for name, ops in self._tables.items()
+        }
+        self._session.run(self._train, feed)
+
+    def save(self, prefix: str) -> str:
+        os.makedirs(os.path.dirname(prefix) or ".", exist_ok=True)
+        step = int(self._session.run(self._step))
+        return str(self._saver.save(self._session, prefix, step, write_meta_graph=False))
+
+    def restore(self, checkpoint: str) -> None:
+        self._saver.restore(self._session, checkpoint)
+
+    def export(self) -> list[Shard]:
+        roles = {"counter": [self._step], "weight": self._weights, "dense-slot": self._dense_slots}
+        values = self._session.run(roles)
+        replicas = [
+            tables.replica(variable.op.name, role, np.asarray(value))
+            for role, variables in roles.items()
+            for variable, value in zip(variables, values[role])
+        ]
+        shards: list[Shard] = [
+            {"tables": [], "replicas": replicas} for _ in range(self._place.devices)
+        ]
+        exported = self._session.run([ops for _, ops in self._exports])
+        for (table, _), devices in zip(self._exports, exported):
+            for shard, (keys, rows) in zip(shards, devices):
+                shard["tables"].append(tables.table_shard(*table, keys, rows))
+        return shards
+
+    def lookup(self, table: str, keys: list[Any]) -> bytes:
+        ops = self._tables[table]
+        return tables.row_bytes(
+            self._session.run(ops.lookup, {ops.keys: tables.key_array(keys, ops.params)})
+        )
+
+    def _minimize(self, loss: tf.Tensor) -> Any:
+        hvd = self._place.hvd
+        gradients = [
+            (hvd.allreduce(gradient, op=hvd.Sum), variable)
+            if hvd and not isinstance(variable, de.TrainableWrapper)
+            else (gradient, variable)
+            for gradient, variable in self._optimizer.compute_gradients(loss)
+        ]
+        return self._optimizer.apply_gradients(gradients, self._step)
+
+    def _make_exports(self) -> list[tuple[tuple[str, str | None, Any], list[Any]]]:
+        exports = []
+        for name, table in self._tables.items():
+            slots = table.params.get_slot_variables(self._optimizer)
+            named = tables.own_tables(table.params) | {
+                tables.slot_name(each): each for each in slots
+            }
+            for slot, params in named.items():
+                exports.append(((name, slot, params), [shard.export() for shard in params.tables]))
+        return exports
+
+    @cached_property
+    def _saver(self) -> Any:
+        """Made on first use: a Saver that cannot be built is a save that fails."""
+        if self._place.hvd:
+            return de.train.DEHvdSaver()
+        # TFRA replaces the class in its module, but TensorFlow's public name keeps the original.
+        return saver_module.Saver() if self._save_path == "tfra-saver" else v1.train.Saver()

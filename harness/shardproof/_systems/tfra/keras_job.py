@@ -1,0 +1,172 @@
+"""One process of a job that trains a Keras model with `DynamicEmbeddingOptimizer`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow_recommenders_addons import dynamic_embedding as de
+
+from shardproof._systems.tfra import tables
+from shardproof._systems.tfra.models import Head, make_model
+from shardproof._systems.tfra.save_paths import SAVE_PATHS, SaveModel
+from shardproof._worker.adapter import Shard
+
+# These settings keep trained rows from all turning into the same NaN: the default epsilon
+# vanishes in float16, and Ftrl divides zero by zero without regularization.
+_OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
+    "sgd": ("SGD", {}),
+    "momentum": ("SGD", {"momentum": 0.9}),
+    "adam": ("Adam", {"epsilon": 1e-3}),
+    "adagrad": ("Adagrad", {"epsilon": 1e-3}),
+    "ftrl": ("Ftrl", {"l2_regularization_strength": 0.01}),
+    "rmsprop": ("RMSprop", {"epsilon": 1e-3}),
+}
+_SLOT_NAMES = {"m", "v", "momentum", "accumulator", "linear", "rms", "velocity"}
+
+
+class KerasJob:
+    def __init__(self, model: dict[str, Any], salt: int, place: tables.Place) -> None:
+        self.place = place
+        self.options = model["options"]
+        self._salt = salt
+        self._key_dtypes = {table["name"]: table["key_dtype"] for table in model["tables"]}
+        self._embeddings: dict[str, Any] = {}
+        self._heads: list[Head] = []
+        self.model = make_model(model, place, salt, self._note_tower)
+        self.optimizer = self._make_optimizer(model["optimizer"])
+        save_path = SAVE_PATHS[self.options["save_path"]]
+        fits = self.options["training"] == "fit"
+        if fits or self.options.get("handing") == "compiled" or issubclass(save_path, SaveModel):
+            self.model.compile(self.optimizer, loss=lambda _, losses: tf.reduce_sum(losses))
+        # The model has no control flow, and AutoGraph would spend 10 s rewriting the libraries.
+        if fits:
+            self.model.train_step = tf.autograph.experimental.do_not_convert(self.model.train_step)
+        specs = [tf.TensorSpec([None], dtype) for dtype in self._key_dtypes.values()]
+        traced = tf.function(self._step, [specs], autograph=False)
+        steps = {"eager": self._step, "function": traced, "fit": self._fit}
+        self._train = steps[self.options["training"]]
+        path = save_path(self)
+        self.save, self.restore = path.save, path.restore
+
+    def call_once(self) -> None:
+        """A subclassed model has no shapes, and may have no layers, until it is called."""
+        if not self.model.built:
+            self.model(self._inputs({}))
+
+    def build_slots(self) -> None:
+        self._need_layers()
+        # A step of zero gradients is the one public way to build slots in both families.
+        variables = self.model.trainable_variables
+        self.optimizer.apply_gradients([(tf.zeros_like(each), each) for each in variables])
+        for variable in self._dense_slots():
+            variable.assign_add(tf.ones_like(variable) * self._salt)
+
+    def insert(self, table: str, keys: list[Any], rows: bytes) -> None:
+        self._need_layers()
+        params = self._embeddings[table].params
+        ids, values = tables.key_array(keys, params), tables.row_array(rows, params)
+        mine = params.partition_fn(tf.constant(ids), self.place.size).numpy() == self.place.rank
+        params.upsert(tf.constant(ids[mine], params.key_dtype), values[mine])
+
+    def train(self, batch: dict[str, list[Any]]) -> None:
+        self._need_layers()
+        self._train(self._inputs(batch))
+
+    def export(self) -> list[Shard]:
+        self._need_layers()
+        replicas = [tables.replica(name, role, each.numpy()) for name, role, each in self.dense()]
+        return [
+            {
+                "tables": [
+                    tables.table_shard(
+                        name,
+                        slot,
+                        params,
+                        *(each.numpy() for each in params.tables[device].export()),
+                    )
+                    for name, slot, params in self.tables()
+                ],
+                "replicas": replicas,
+            }
+            for device in range(self.place.devices)
+        ]
+
+    def lookup(self, table: str, keys: list[Any]) -> bytes:
+        ids = tf.constant(keys, self._key_dtypes[table])
+        return tables.row_bytes(self._embeddings[table](ids).numpy())
+
+    def tables(self) -> Iterator[tuple[str, str | None, Any]]:
+        """Every `de.Variable`, with the names of its table and slot."""
+        for name, layer in self._embeddings.items():
+            for slot, params in tables.own_tables(layer.params).items():
+                yield name, slot, params
+            for variable in self.optimizer.variables():
+                # A slot's window on its table shares the ids of the layer that it serves.
+                if isinstance(variable, de.TrainableWrapper) and variable.ids is layer.shadow.ids:
+                    yield name, tables.slot_name(variable.params), variable.params
+
+    def dense(self) -> Iterator[tuple[str, str, tf.Variable]]:
+        """Every other variable, with its name and role."""
+        yield "iterations", "counter", self.optimizer.iterations
+        yield "learning_rate", "hyperparameter", self.optimizer.learning_rate
+        for head in self._heads:
+            for variable in head.weights:
+                yield _plain_name(variable), "weight", variable
+        for variable in self._dense_slots():
+            yield _plain_name(variable), "dense-slot", variable
+
+    def _note_tower(self, embedding: Any, head: Head) -> None:
+        self._embeddings[embedding.name] = embedding
+        self._heads.append(head)
+
+    def _need_layers(self) -> None:
+        if not self._embeddings:
+            self.call_once()
+
+    def _make_optimizer(self, name: str) -> Any:
+        class_name, arguments = _OPTIMIZERS[name]
+        family = tf.keras.optimizers
+        if self.options["keras_optimizer"] == "legacy":
+            family = getattr(family, "legacy", family)  # Old releases have no other.
+        optimizer = de.DynamicEmbeddingOptimizer(
+            getattr(family, class_name)(**arguments), synchronous=bool(self.place.hvd)
+        )
+        optimizer.iterations.assign(1000 * self._salt)
+        optimizer.learning_rate.assign(0.05 / (1 + self._salt))
+        return optimizer
+
+    def _inputs(self, batch: dict[str, list[Any]]) -> list[tf.Tensor]:
+        return [tf.constant(batch.get(name, []), dtype) for name, dtype in self._key_dtypes.items()]
+
+    def _step(self, keys: list[tf.Tensor]) -> None:
+        with tf.GradientTape() as tape:
+            loss = tf.add_n([tf.reduce_sum(each) for each in tf.nest.flatten(self.model(keys))])
+        variables = self.model.trainable_variables
+        self.optimizer.apply_gradients(list(zip(tape.gradient(loss, variables), variables)))
+
+    def _fit(self, keys: list[tf.Tensor]) -> None:
+        labels = tuple(tf.zeros([len(each), 1]) for each in keys)
+        batch = tuple(keys), labels
+        spec = tf.nest.map_structure(
+            lambda each: tf.TensorSpec([None, *each.shape[1:]], each.dtype), batch
+        )
+        self.model.fit(
+            tf.data.Dataset.from_generator(lambda: [batch], output_signature=spec), verbose=0
+        )
+
+    def _dense_slots(self) -> list[tf.Variable]:
+        return [
+            variable
+            for variable in self.optimizer.variables()
+            if not isinstance(variable, de.TrainableWrapper)
+            and variable is not self.optimizer.iterations
+        ]
+
+
+def _plain_name(variable: tf.Variable) -> str:
+    """Without its scopes, which depend on whether a step or a restore made the variable."""
+    words = variable.name.removesuffix(":0").split("/")
+    weight = [word for word in words if word.startswith(("kernel", "bias"))]
+    return "/".join(weight + [word for word in words if word in _SLOT_NAMES])

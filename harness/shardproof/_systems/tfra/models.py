@@ -1,0 +1,110 @@
+"""Keras models, in the ways that users write them. Each maps keys to a loss for each key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow_recommenders_addons import dynamic_embedding as de
+
+from shardproof._systems.tfra.tables import Place, head_weights, row_losses, table_arguments
+
+keras = tf.keras
+
+
+class Head(tf.keras.layers.Layer):  # type: ignore[misc]
+    """The dense layer on one table."""
+
+    def __init__(self, index: int, dim: int, salt: int) -> None:
+        super().__init__(name=f"head{index}", autocast=False)
+        kernel, bias = head_weights(index, dim, salt)
+        self.kernel = self._weight(f"kernel{index}", kernel)
+        self.bias = self._weight(f"bias{index}", bias)
+
+    def _weight(self, name: str, value: Any) -> tf.Variable:
+        return self.add_weight(name, value.shape, initializer=tf.constant_initializer(value))
+
+    def call(self, rows: tf.Tensor) -> tf.Tensor:
+        return row_losses(rows, self.kernel, self.bias)
+
+
+class VariableLookup(tf.keras.layers.Layer):  # type: ignore[misc]
+    """A `de.Variable` used directly, without TFRA's own layers."""
+
+    def __init__(self, embedding_size: int, name: str, **arguments: Any) -> None:
+        super().__init__(name=name)
+        self.params = de.get_variable(name, dim=embedding_size, **arguments)
+        self.shadow = de.shadow_ops.ShadowVariable(
+            self.params, name=f"{name}-shadow", trainable=arguments["trainable"]
+        )
+
+    def call(self, keys: tf.Tensor) -> tf.Tensor:
+        unique, places = tf.unique(keys)
+        return tf.gather(de.shadow_ops.embedding_lookup(self.shadow, unique), places)
+
+
+class Subclassed(tf.keras.Model):  # type: ignore[misc]
+    def __init__(self, towers: list[list[Any]]) -> None:
+        super().__init__(name="recommender")
+        self.towers = towers
+
+    def call(self, keys: list[tf.Tensor]) -> list[tf.Tensor]:
+        return _apply(self.towers, keys)
+
+
+class BuiltOnFirstCall(Subclassed):
+    def __init__(self, make_towers: Callable[[], list[list[Any]]]) -> None:
+        super().__init__([])
+        self._make_towers = make_towers
+
+    def build(self, input_shape: Any) -> None:
+        self.towers.extend(self._make_towers())
+
+
+def _apply(towers: Any, keys: list[tf.Tensor]) -> list[tf.Tensor]:
+    outputs = list(keys)
+    for index, tower in enumerate(towers):
+        for layer in tower:
+            outputs[index] = layer(outputs[index])
+    return outputs
+
+
+def make_model(
+    model: dict[str, Any], place: Place, salt: int, on_tower: Callable[[Any, Head], None]
+) -> Any:
+    """`on_tower` is told of each embedding and its head, whenever the model makes them."""
+    options, tables = model["options"], model["tables"]
+    structure = options["structure"]
+    if place.hvd:
+        embedding_class = de.keras.layers.HvdAllToAllEmbedding
+    else:
+        embedding_class = (
+            VariableLookup if options["api"] == "variable" else de.keras.layers.Embedding
+        )
+
+    def key_input(table: dict[str, Any]) -> Any:
+        return keras.Input(shape=(), dtype=table["key_dtype"])
+
+    def make_towers() -> list[list[Any]]:
+        towers = []
+        for index, table in enumerate(tables):
+            arguments = table_arguments(table, options, place, salt)
+            layers = [
+                embedding_class(embedding_size=table["dim"], **arguments),
+                Head(index, table["dim"], salt),
+            ]
+            on_tower(*layers)
+            if structure == "sequential":
+                layers = [keras.Sequential([key_input(table), *layers], name=f"tower{index}")]
+            towers.append(layers)
+        return towers
+
+    if structure == "sequential" and len(tables) == 1:
+        return make_towers()[0][0]
+    if structure == "functional":
+        inputs = [key_input(table) for table in tables]
+        return keras.Model(inputs, _apply(make_towers(), inputs), name="recommender")
+    if structure == "built-on-first-call":
+        return BuiltOnFirstCall(make_towers)
+    return Subclassed(make_towers())

@@ -1,0 +1,117 @@
+"""TFRA's pinned releases, and what both TFRA systems offer in them."""
+
+from pathlib import Path
+
+from shardproof._systems.definition import Choices, Environment, Exclusion, Option, SourceBuild
+
+_LOCKS = Path(__file__).parent / "locks"
+
+_HOROVOD = SourceBuild(
+    lock=_LOCKS / "horovod.lock",
+    description="Horovod (about 2 minutes)",
+    programs=("mpicxx", "cmake", "g++", "make"),
+    debian_packages="openmpi-bin libopenmpi-dev cmake g++ make",
+    variables={
+        "HOROVOD_WITH_TENSORFLOW": "1",
+        "HOROVOD_WITH_MPI": "1",
+        "HOROVOD_WITHOUT_GLOO": "1",
+        "HOROVOD_WITHOUT_PYTORCH": "1",
+        "HOROVOD_WITHOUT_MXNET": "1",
+        # Horovod predates CMake 4, and relies on includes that GCC 13 no longer implies.
+        "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
+        "CXXFLAGS": "-include stdexcept -include string -include cstdint",
+    },
+)
+
+TFRA_08 = Environment(
+    name="tfra-0.8",
+    summary="TFRA 0.8.1, TensorFlow 2.16.2 (CUDA build), Horovod 0.28.1",
+    python="3.11",
+    lock=_LOCKS / "tfra-0.8.lock",
+    build=_HOROVOD,
+)
+TFRA_07 = Environment(
+    name="tfra-0.7",
+    summary="TFRA 0.7.2, TensorFlow 2.15.1 (CPU build), Horovod 0.28.1",
+    python="3.11",
+    lock=_LOCKS / "tfra-0.7.lock",
+    build=_HOROVOD,
+)
+TFRA_06 = Environment(
+    name="tfra-0.6",
+    summary="TFRA 0.6.0, TensorFlow 2.8.3 (CUDA build), no Horovod",
+    python="3.9",
+    lock=_LOCKS / "tfra-0.6.lock",
+)
+
+VARIABLES = {
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+    "CUDA_VISIBLE_DEVICES": "-1",
+    # These make float sums repeatable.
+    "TF_NUM_INTRAOP_THREADS": "1",
+    "TF_NUM_INTEROP_THREADS": "1",
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+    "HOROVOD_FUSION_THRESHOLD": "0",
+    # It would send every table to a folder that shardproof did not make.
+    "TFRA_SAVED_KV": None,
+}
+
+OPTIMIZERS = {"sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 1, "adam": 2, "ftrl": 2}
+BUFFER_SIZES = {4096: 3, 1024: 3, 100: 3, 64: 3, 32: 3, 17: 2, 16: 2, 4: 1}
+
+
+def model_options(
+    keras_paths: tuple[str, ...], checkpoint_paths: tuple[str, ...]
+) -> dict[str, Option]:
+    """How the model is written. Tracing a step takes seconds, so eager steps come most often."""
+    keras = {"save_path": keras_paths}
+    return {
+        "keras_optimizer": Option({"legacy": 1, "new": 1}, keras),
+        "structure": Option(
+            {"subclassed": 3, "built-on-first-call": 1, "functional": 1, "sequential": 1}, keras
+        ),
+        "training": Option({"eager": 8, "function": 1, "fit": 1}, keras),
+        "handing": Option(
+            {"named": 5, "root": 1, "compiled": 1, "lists": 1}, {"save_path": checkpoint_paths}
+        ),
+        "restrict_policy": Option({"none": 6, "frequency": 1, "timestamp": 1}),
+    }
+
+
+def exclusions(graph_paths: tuple[str, ...]) -> tuple[Exclusion, ...]:
+    return (
+        Exclusion(
+            {"restrict_policy": ("timestamp",), "suite": ("resume", "save-is-harmless")},
+            "timestamps differ from run to run",
+        ),
+        Exclusion(
+            {"save_path": (*graph_paths, "files"), "slots": ("after",)},
+            "this save path restores only into slots that exist",
+        ),
+        Exclusion({"keras_optimizer": ("new",)}, "the new Keras optimizers", ("0.6",)),
+        # With these, making the slots raises, so there is nothing to save.
+        Exclusion(
+            {"keras_optimizer": ("new",), "optimizer": ("adagrad", "ftrl")},
+            "the new Keras Adagrad and Ftrl",
+            ("0.7",),
+        ),
+        Exclusion(
+            {
+                "save_path": graph_paths,
+                "optimizer": ("ftrl",),
+                "dtype": ("float16", "bfloat16", "float64"),
+            },
+            "Ftrl in graph mode on rows other than float32",
+            ("0.8",),
+        ),
+    )
+
+
+def name_rules(graph_paths: tuple[str, ...]) -> tuple[tuple[Choices, str], ...]:
+    """Eager code takes any name. Whatever makes a graph needs a valid scope name."""
+    makes_a_graph: list[Choices] = [
+        {"save_path": graph_paths},
+        {"structure": ("functional", "sequential")},
+        {"training": ("function", "fit")},
+    ]
+    return tuple((choices, r"[A-Za-z0-9.][A-Za-z0-9_./>-]*") for choices in makes_a_graph)

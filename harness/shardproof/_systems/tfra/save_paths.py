@@ -1,0 +1,147 @@
+"""The ways of saving and restoring a Keras model."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+from tensorflow_recommenders_addons import dynamic_embedding as de
+
+if TYPE_CHECKING:
+    from shardproof._systems.tfra.keras_job import KerasJob
+
+
+class SavePath:
+    def __init__(self, job: KerasJob) -> None:
+        self.job = job
+
+    def save(self, prefix: str) -> str:
+        raise NotImplementedError
+
+    def restore(self, checkpoint: str) -> None:
+        raise NotImplementedError
+
+
+class Checkpoint(SavePath):
+    def __init__(self, job: KerasJob) -> None:
+        super().__init__(job)
+        make = de.train.DECheckpoint if job.place.hvd else tf.train.Checkpoint
+        handing = job.options.get("handing", "named")
+        if handing == "named":
+            self.checkpoint = make(model=job.model, optimizer=job.optimizer)
+        elif handing == "root":
+            self.checkpoint = make(job.model, optimizer=job.optimizer)
+        elif handing == "compiled":
+            self.checkpoint = make(job.model)
+        else:
+            self.checkpoint = make(models=[job.model], optimizers=[job.optimizer])
+
+    def save(self, prefix: str) -> str:
+        return str(self.checkpoint.save(prefix))
+
+    def restore(self, checkpoint: str) -> None:
+        self.checkpoint.restore(checkpoint)
+
+
+class Write(Checkpoint):
+    def save(self, prefix: str) -> str:
+        return str(self.checkpoint.write(prefix))
+
+    def restore(self, checkpoint: str) -> None:
+        self.checkpoint.read(checkpoint)
+
+
+class Manager(Checkpoint):
+    def save(self, prefix: str) -> str:
+        self._manager(prefix).save()
+        return prefix
+
+    def restore(self, checkpoint: str) -> None:
+        self.checkpoint.restore(self._manager(checkpoint).latest_checkpoint)
+
+    def _manager(self, prefix: str) -> Any:
+        folder, name = os.path.split(prefix)
+        return tf.train.CheckpointManager(self.checkpoint, folder, 2, checkpoint_name=name)
+
+
+class Files(SavePath):
+    """Each table goes to key and value files of its own, and the rest to a checkpoint."""
+
+    def save(self, prefix: str) -> str:
+        for _, _, params in self.job.tables():
+            params.save_to_file_system(f"{prefix}.tables", buffer_size=self._buffer_size)
+        return str(self._dense_checkpoint().write(prefix))
+
+    def restore(self, checkpoint: str) -> None:
+        self._dense_checkpoint().read(checkpoint)
+        for _, _, params in self.job.tables():
+            params.load_from_file_system_with_restore_function(
+                f"{checkpoint}.tables", buffer_size=self._buffer_size
+            )
+
+    def _dense_checkpoint(self) -> Any:
+        return tf.train.Checkpoint(dense={name: each for name, _, each in self.job.dense()})
+
+    @property
+    def _buffer_size(self) -> int:
+        return int(self.job.options["buffer_size"])
+
+
+class SaveModel(SavePath):
+    def __init__(self, job: KerasJob) -> None:
+        super().__init__(job)
+        self.options = tf.saved_model.SaveOptions(namespace_whitelist=["TFRA"])
+
+    def save(self, prefix: str) -> str:
+        self.job.call_once()
+        self.write(prefix)
+        return prefix
+
+    def write(self, folder: str) -> None:
+        de.keras.models.save_model(self.job.model, folder, options=self.options)
+
+    def restore(self, checkpoint: str) -> None:
+        self.job.model.load_weights(checkpoint)
+
+
+class Callback(SaveModel):
+    def write(self, folder: str) -> None:
+        self.end_epoch(de.keras.callbacks.DEHvdModelCheckpoint(folder, options=self.options))
+
+    def end_epoch(self, callback: Any) -> None:
+        """What `fit` does with its callbacks, without the training that would change the state."""
+        callbacks = tf.keras.callbacks.CallbackList([callback], model=self.job.model)
+        callbacks.on_train_begin()
+        callbacks.on_epoch_begin(0)
+        callbacks.on_epoch_end(0)
+
+
+class WeightsCallback(Callback):
+    def write(self, folder: str) -> None:
+        self.end_epoch(de.keras.callbacks.DEHvdModelCheckpoint(folder, save_weights_only=True))
+
+
+class PlainModelSave(SaveModel):
+    def write(self, folder: str) -> None:
+        if self.job.place.rank == 0:
+            self.job.model.save(folder, options=self.options)
+
+
+class PlainSavedModel(SaveModel):
+    def write(self, folder: str) -> None:
+        if self.job.place.rank == 0:
+            tf.saved_model.save(self.job.model, folder, options=self.options)
+
+
+SAVE_PATHS: dict[str, type[SavePath]] = {
+    "checkpoint": Checkpoint,
+    "write": Write,
+    "manager": Manager,
+    "files": Files,
+    "save-model": SaveModel,
+    "callback": Callback,
+    "weights-callback": WeightsCallback,
+    "plain-model-save": PlainModelSave,
+    "plain-saved-model": PlainSavedModel,
+}

@@ -1,0 +1,45 @@
+from shardproof._systems.definition import Capabilities, Exclusion, Option, System
+from shardproof._systems.tfra import releases
+
+_FLOATS = ("float32", "float16", "bfloat16", "float64")
+_KERAS_PATHS = ("checkpoint", "files")
+_GRAPH_PATHS = ("saver", "tfra-saver")
+
+SYSTEM = System(
+    name="tfra",
+    summary="TFRA's de.Variable and Keras layers in one process, sharded over devices",
+    adapter="shardproof._systems.tfra.adapter",
+    package="tfra",
+    uses_mpi=False,
+    capabilities=Capabilities(
+        row_dtypes={
+            "int64": (*_FLOATS, "int8", "int32", "int64", "string"),
+            "int32": ("float32", "bfloat16", "float64", "int32"),
+            "string": (*_FLOATS, "int8", "int32", "int64", "bool"),
+        },
+        optimizers=releases.OPTIMIZERS,
+        options={
+            "save_path": Option({"checkpoint": 4, "files": 3, "saver": 1, "tfra-saver": 2}),
+            "saver": Option(
+                {"file-system": 2, "none": 1}, {"save_path": ("checkpoint", *_GRAPH_PATHS)}
+            ),
+            "buffer_size": Option(releases.BUFFER_SIZES, {"saver": ("file-system", None)}),
+            "api": Option({"layer": 1, "variable": 1}, {"save_path": _KERAS_PATHS}),
+            **releases.model_options(_KERAS_PATHS, ("checkpoint",)),
+        },
+        exclusions=(
+            *releases.exclusions(_GRAPH_PATHS),
+            Exclusion(
+                {"key_dtype": ("int32",), "dtype": ("bfloat16",)},
+                "bfloat16 rows with int32 keys",
+                ("0.6", "0.7"),
+            ),
+        ),
+        # A checkpoint ignores FileSystemSaver's buffer_size when it saves, and fills 4 Mi rows.
+        widest_rows=(({"save_path": ("checkpoint",), "saver": ("file-system",)}, 512), ({}, 32768)),
+        name_rules=releases.name_rules(_GRAPH_PATHS),
+        buffer_option="buffer_size",
+    ),
+    environments=(releases.TFRA_08, releases.TFRA_07, releases.TFRA_06),
+    variables=releases.VARIABLES,
+)

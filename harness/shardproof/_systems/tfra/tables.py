@@ -1,0 +1,106 @@
+"""What eager and graph jobs share: where they run, and how tables are made and read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_recommenders_addons import dynamic_embedding as de
+
+from shardproof._worker.adapter import Replica, TableShard
+from shardproof._worker.cells import pack_strings, unpack_strings
+
+_POLICIES = {"frequency": de.FrequencyRestrictPolicy, "timestamp": de.TimestampRestrictPolicy}
+
+
+@dataclass(frozen=True)
+class Place:
+    """Either one process of several, under Horovod, or the only one, with several devices."""
+
+    hvd: Any = None
+    rank: int = 0
+    size: int = 1
+    devices: int = 1
+
+
+def table_arguments(
+    table: dict[str, Any], options: dict[str, Any], place: Place, salt: int
+) -> dict[str, Any]:
+    """What `de.get_variable` and the Keras layers both take."""
+    saver = None
+    if options.get("saver", "file-system") == "file-system" and options["save_path"] != "files":
+        saver = de.FileSystemSaver(place.size, place.rank, buffer_size=options["buffer_size"])
+    trains = "float" in table["dtype"]
+    initial = {"string": f"initial {salt}", "bool": salt % 2 == 1}.get(table["dtype"], salt + 2)
+    if trains:
+        initializer = tf.keras.initializers.Constant(salt + 2.0)
+    else:
+        initializer = tf.constant([initial] * table["dim"], table["dtype"])
+    return {
+        "name": table["name"],
+        "key_dtype": tf.as_dtype(table["key_dtype"]),
+        "value_dtype": tf.as_dtype(table["dtype"]),
+        "initializer": initializer,
+        "devices": ["/CPU:0"] * place.devices,
+        "trainable": trains,
+        "kv_creator": de.CuckooHashTableCreator(saver=saver),
+        "restrict_policy": _POLICIES.get(options["restrict_policy"]),
+    }
+
+
+def head_weights(index: int, dim: int, salt: int) -> tuple[Any, Any]:
+    """The first kernel and bias of the dense layer on a table."""
+    values = np.random.default_rng([salt, index]).uniform(0.25, 1, dim + 1).astype("float32") / dim
+    return values[:dim, None], values[dim:]
+
+
+def row_losses(rows: tf.Tensor, kernel: tf.Variable, bias: tf.Variable) -> tf.Tensor:
+    """The square term gives each row a gradient, and so slots, of its own."""
+    rows = tf.cast(rows if rows.dtype.is_floating else tf.zeros(tf.shape(rows)), tf.float32)
+    score = tf.tanh(tf.matmul(rows, kernel) + bias)
+    return score + tf.reduce_sum(tf.square(rows), axis=1, keepdims=True)
+
+
+def key_array(keys: list[Any], params: Any) -> Any:
+    if params.key_dtype == tf.string:
+        return np.array([key.encode() for key in keys], object)
+    return np.array(keys, params.key_dtype.as_numpy_dtype)
+
+
+def row_array(rows: bytes, params: Any) -> Any:
+    if params.value_dtype == tf.string:
+        return np.array(unpack_strings(rows), object).reshape(-1, params.dim)
+    return np.frombuffer(rows, params.value_dtype.as_numpy_dtype).reshape(-1, params.dim)
+
+
+def row_bytes(rows: Any) -> bytes:
+    return pack_strings(rows.ravel()) if rows.dtype == object else bytes(rows.tobytes())
+
+
+def own_tables(params: Any) -> dict[str | None, Any]:
+    """A table, and its restrict policy's table, by slot name."""
+    policy = params.restrict_policy
+    return {None: params, "restrict-policy": policy.status} if policy else {None: params}
+
+
+def slot_name(slot_params: Any) -> str:
+    return str(slot_params.name.rpartition("/")[2])
+
+
+def table_shard(table: str, slot: str | None, params: Any, keys: Any, rows: Any) -> TableShard:
+    is_text = keys.dtype == object
+    return {
+        "table": table,
+        "slot": slot,
+        "dtype": params.value_dtype.name,
+        "keys": [key.decode(errors="backslashreplace") for key in keys]
+        if is_text
+        else keys.tolist(),
+        "rows": row_bytes(rows),
+    }
+
+
+def replica(name: str, role: str, value: Any) -> Replica:
+    return {"name": name, "role": role, "dtype": value.dtype.name, "value": value.tobytes()}

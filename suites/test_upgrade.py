@@ -1,0 +1,29 @@
+"""What one environment saved, another restores: a round trip across releases or builds."""
+
+from collections.abc import Callable
+
+import pytest
+from hypothesis import strategies as st
+
+from shardproof._cases.case import Case, Start
+from shardproof._cases.strategies import Space, filling, plans, restores
+from shardproof._engine.checks import require, restore_differences
+from shardproof._engine.lab import Lab
+from shardproof._state.difference import Difference
+
+
+@st.composite
+def cases(draw: st.DrawFn, space: Space) -> Case:
+    plan = draw(plans(space, jobs=2))
+    saving, restoring = (Start(ranks=ranks) for ranks in plan.ranks)
+    return plan.case([saving, *draw(filling(plan)), plan.save, restoring, draw(restores(plan))])
+
+
+def check(case: Case, lab: Lab) -> list[Difference]:
+    require(len(case.rank_counts) == 2, "it must have two jobs")
+    return restore_differences(lab.play(case))
+
+
+@pytest.mark.shardproof_suite("upgrade")
+def test_upgrade(shardproof_search: Callable[..., None]) -> None:
+    shardproof_search(cases, check)

@@ -1,0 +1,48 @@
+"""Each release as it is: no false alarm, and the ledger is right about it."""
+
+from pathlib import Path
+
+import pytest
+
+from shardproof._findings.ledger import load_ledger
+from shardproof._shipped import LEDGER_FOLDER
+from shardproof._systems.registry import all_systems
+from support import Shell
+
+LEDGER = load_ledger([LEDGER_FOLDER])
+SHORT = ["--seed", 1, "--max-ranks", 2, "--budget", 0]
+
+
+@pytest.mark.parametrize(
+    ("system", "environment"),
+    [(system.name, each.name) for system in all_systems().values() for each in system.environments],
+)
+def test_a_short_run_meets_just_the_findings_listed_for_its_release(tmp_path, system, environment):
+    shell = Shell(tmp_path)
+    python = shell.run("env", "path", environment).stdout.strip()
+    result = shell.run("run", "--system", system, "--python", python, *SHORT)
+    assert result.status == 0, result
+    assert result.report["launch"] == "fork"
+    assert result.report["coverage"]["compared"]["slot rows"] > 0
+    (release,) = result.report["releases"]
+    expected = {
+        entry.id: "known" if release in entry.releases else "fixed"
+        for entry in LEDGER
+        if system in entry.systems and entry.case.suite != "upgrade"
+    }
+    assert {finding["id"]: finding["status"] for finding in result.report["findings"]} == expected
+
+
+@pytest.mark.parametrize("restoring", ["tfra-0.7"])
+def test_an_upgrade_case_replays_in_the_environments_that_it_records(tmp_path, restoring):
+    (entry,) = [each for each in LEDGER if restoring in (each.case.environments or ())]
+    result = Shell(tmp_path).replay(entry.case, "--launch", "fork")
+    assert result.report["restore_environment"] == restoring
+    assert [finding["id"] for finding in result.findings("known")] == [entry.id]
+
+
+@pytest.mark.parametrize("environment", ["tfra-0.7"])
+def test_a_traced_probe_ignores_the_rank_count(tmp_path, environment):
+    """With TensorFlow's graph rewrites on, the last bit of this case's bias differs."""
+    case = Path(__file__).parent / "traced_probe.json"
+    assert Shell(tmp_path).run("replay", case, "--env", environment, "--launch", "fork").status == 0

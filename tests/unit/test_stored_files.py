@@ -1,0 +1,23 @@
+"""Files that a release wrote must open, whole, in every later one. Never regenerate them."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from shardproof import _files
+from shardproof._cases.case import Case
+from shardproof._findings.ledger import Entry
+from shardproof._reports.report import Report
+
+FORMAT_1 = Path(__file__).parent / "format1"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "shape"),
+    [("report/report.json", Report), ("report/cases/*.json", Case), ("ledger/*.json", Entry)],
+)
+def test_a_file_of_format_1_loses_nothing(pattern, shape):
+    (path,) = FORMAT_1.glob(pattern)
+    record = _files.read(path, shape, "file")
+    assert record.model_dump(mode="json", exclude_unset=True) == json.loads(path.read_bytes())
