@@ -1,7 +1,7 @@
 .PHONY: check test bench lock setup
 
 check: setup
-	.venv/bin/shardproof run --budget 240 $(ARGS)
+	.venv/bin/shardproof run --budget 260 $(ARGS)
 
 test: setup
 	UV_SYSTEM_CERTS=1 .venv/bin/tox run
