@@ -58,6 +58,11 @@ class Session:
             ]
             problems = [describe_finding(each) for each in findings if each.suite == suite]
             problems += [describe_doubt(each) for each in run.results.doubts if each.suite == suite]
+            problems += [
+                f"yet to be shrunk and confirmed: {each.difference.title}"
+                for each in run.backlog.waiting
+                if each.case.suite == suite
+            ]
             if problems:
                 pytest.fail("\n\n".join(problems), pytrace=False)
             if not run.suites[suite].cases:

@@ -58,6 +58,13 @@ def shrink(
                 pass
 
 
+def oddities(case: Case, offers: Capabilities) -> int:
+    """Roughly, how many things shrinking would have to take out of the case."""
+    options = case.model.options.items()
+    unusual = sum(value != offers.options[name].simplest for name, value in options)
+    return unusual + 2 * len(case.model.tables) + len(case.rank_counts)
+
+
 def _to_the_fault(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit]:
     names = [table.name for table in case.model.tables]
     if difference.part and difference.part.is_sharded:

@@ -3,9 +3,11 @@
 import time
 import traceback
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from shardproof._cases.case import Case
 from shardproof._cases.shrink import shrink
+from shardproof._engine.backlog import Failure
 from shardproof._engine.lab import Check, Lab
 from shardproof._engine.run import Run
 from shardproof._errors import Undecided
@@ -65,15 +67,23 @@ class Judge:
         for entry in {entry.id: entry for entry, _ in outcome.known}.values():
             differences = [each for owner, each in outcome.known if owner is entry]
             results.add_known(entry, outcome.case, differences)
-        if outcome.new and not results.count_repeat(self._met_before(outcome)):
-            try:
-                self._investigate(outcome, may_shrink)
-            except KeyboardInterrupt:
-                self._report_unconfirmed(outcome, 0, "the run ended before it was confirmed")
-                raise
+        outcome.lab.traces.clear()  # A failure may wait for long, and snapshots are large.
+        if outcome.new and not self._count_repeat(outcome):
+            investigate = partial(self._investigate, outcome, may_shrink)
+            abandon = partial(self._abandon, outcome)
+            self._run.backlog.add(Failure(outcome.case, outcome.new[0], investigate, abandon))
+
+    def _count_repeat(self, outcome: Outcome) -> bool:
+        return self._run.results.count_repeat(self._met_before(outcome))
+
+    def _abandon(self, outcome: Outcome) -> None:
+        if not self._count_repeat(outcome):
+            self._report_unconfirmed(outcome, 0, "the run ended before it was confirmed")
 
     def _investigate(self, first: Outcome, may_shrink: bool) -> None:
-        self._run.say(f"  {first.new[0].title}")
+        if self._count_repeat(first):
+            return
+        self._run.say(f"{first.case.suite}: looking into {first.new[0].title}")
         smallest = self._shrink(first) if may_shrink else first
         # Shrinking may have strayed to a case that fails only by chance or only when forked.
         for seen in [smallest] if smallest is first else [smallest, first]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from shardproof import _files
 from shardproof._cases.support import unsupported
+from shardproof._engine.backlog import Backlog
 from shardproof._engine.coverage import Coverage
 from shardproof._engine.lab import Lab
 from shardproof._engine.results import Results
@@ -49,6 +50,7 @@ class Run:
         self.catalogue = Catalogue(self.ledger, settings.system, self.offers, versions)
         self.results = Results(settings.out, settings.replay_flags, settings.case_path)
         self.coverage = Coverage(self.offers)
+        self.backlog = Backlog(self.offers)
         self.suites = {name: Tally() for name in settings.suites}
         self.budget_left = settings.budget
         self.stopped = False
@@ -75,6 +77,7 @@ class Run:
 
     def conclude(self) -> Report:
         """Make the report, and write it if the run has a folder for it."""
+        self.backlog.abandon()
         unfinished = [name for name, tally in self.suites.items() if not tally.finished]
         if unfinished and not self.stopped:
             self.results.add_doubt(f"the run ended before finishing {', '.join(unfinished)}")

@@ -53,6 +53,17 @@ class Search:
                 self._open()
             self._replay_ledger()
             self._search()
+        if sum(not tally.finished for tally in self._run.suites.values()) == 1:
+            self._clear_backlog()
+
+    def _clear_backlog(self) -> None:
+        run = self._run
+        for failure in run.backlog.in_turn():
+            if run.stopped:
+                return
+            started = time.monotonic()
+            run.backlog.investigate(failure)
+            run.suites[failure.case.suite].seconds += time.monotonic() - started
 
     def _open(self) -> None:
         """What every run covers, however small its budget: each rank pair, and one wide table."""
