@@ -14,7 +14,8 @@ from unittest import mock
 
 import psutil
 
-from shardproof._cases.case import Case, Model, Restore, Save, Start, Table, Train
+from shardproof._cases.case import Case, Model, Table
+from shardproof._cases.steps import Restore, Save, Start, Train
 from shardproof._cases.support import options_of
 from shardproof._engine.checks import restore_differences
 from shardproof._engine.run import Run, open_run
@@ -39,7 +40,7 @@ REFERENCE = Case(
 def seconds_for_the_case(run: Run, plain: bool) -> float:
     started = time.perf_counter()
     trace = run.lab(REFERENCE.suite, plain).play(REFERENCE)
-    if trace.failure or restore_differences(trace):
+    if trace.failures or restore_differences(trace):
         raise SystemExit("the reference case does not hold")
     return time.perf_counter() - started
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import pytest
 from hypothesis import strategies as st
 
-from shardproof._cases.case import Case, Plant, Restore, Start, Train
+from shardproof._cases.case import Case
+from shardproof._cases.steps import Plant, Restore, Start, Train
 from shardproof._cases.strategies import Space, filling, plans, saves, training
 from shardproof._engine.checks import require, restore_differences
 from shardproof._engine.lab import Lab

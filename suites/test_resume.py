@@ -8,7 +8,8 @@ from collections.abc import Callable
 import pytest
 from hypothesis import strategies as st
 
-from shardproof._cases.case import Case, Start, Train
+from shardproof._cases.case import Case
+from shardproof._cases.steps import Start, Train
 from shardproof._cases.strategies import Space, filling, plans, probes, restores, training
 from shardproof._engine.checks import divergence, require, restore_differences
 from shardproof._engine.lab import Lab

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import pytest
 from hypothesis import strategies as st
 
-from shardproof._cases.case import Case, Start
+from shardproof._cases.case import Case
+from shardproof._cases.steps import Start
 from shardproof._cases.strategies import Space, filling, plans, restores
 from shardproof._engine.checks import require, restore_differences
 from shardproof._engine.lab import Lab

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from shardproof._cases.case import Case, Model, Restore, Save, Start, Table, Train
+from shardproof._cases.case import Case, Model, Table
+from shardproof._cases.steps import Restore, Save, Start, Train
 
 MARK = "SHARDPROOF_TEST_MARK"
 

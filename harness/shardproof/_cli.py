@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 from unittest import mock
 
+from shardproof._cases.order import HISTORY_SUITES
 from shardproof._errors import UsageError
 from shardproof._jobs.outer import refuse_outer_launcher
 from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER, SEARCH
@@ -140,7 +141,7 @@ def _systems(_: argparse.Namespace) -> int:
         offers = system.capabilities
         lists = {
             "environments": [environment.name for environment in system.environments],
-            "suites": SUITES,
+            "suites": [each for each in SUITES if offers.storage or each not in HISTORY_SUITES],
             **{f"rows with {keys} keys": rows for keys, rows in offers.row_dtypes.items()},
             "optimizers": offers.optimizers,
             **{name: option.weights for name, option in offers.options.items()},

@@ -10,8 +10,10 @@ from typing import Any
 
 from shardproof import _files
 from shardproof._cases.case import Case
+from shardproof._cases.order import HISTORY_SUITES
 from shardproof._cases.support import unsupported
 from shardproof._errors import UsageError
+from shardproof._jobs.gates import find_compiler
 from shardproof._jobs.watch import Limits
 from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER, SEARCH
 from shardproof._shipped import LEDGER_FOLDER, SUITES
@@ -32,6 +34,8 @@ class Settings:
     strict: bool
     out: Path | None
     suites: list[str]
+    left_out: list[str]  # Suites that would run by default but cannot, and why.
+    every_point: bool
     max_ranks: int
     examples: int | None
     budget: float
@@ -54,7 +58,14 @@ def make_settings(given: Mapping[str, Any], case_path: Path | None = None) -> Se
     recorded = (case and case.environments) or (None, None)
     saving = _environment(system, flags, "", recorded[0]) or system.environments[0]
     restoring = _environment(system, flags, "restore-", recorded[1])
-    suites = _suites([case.suite] if case else flags["suite"], restoring is not None)
+    asked = [case.suite] if case else flags["suite"]
+    if flags["every-point"]:
+        asked = [*(asked or []), "interruption"]
+    suites = _suites(asked, restoring is not None)
+    obstacles = {name: why for name in suites if (why := _obstacle(name, system))}
+    left_out = [f"the {name} suite, since {why}" for name, why in obstacles.items()]
+    if asked and left_out:
+        raise UsageError(f"cannot run {left_out[0]}")
     out = flags["out"] or (None if case else REPORT_FOLDER)
     own_ledger = [OWN_LEDGER] if os.path.isdir(OWN_LEDGER) else []
     return Settings(
@@ -70,7 +81,9 @@ def make_settings(given: Mapping[str, Any], case_path: Path | None = None) -> Se
         ],
         strict=bool(flags["strict"]),
         out=_path(out) if out else None,
-        suites=suites,
+        suites=[name for name in suites if name not in obstacles],
+        left_out=left_out,
+        every_point=bool(flags["every-point"]),
         max_ranks=flags["max-ranks"],
         examples=flags["examples"],
         budget=flags["budget"],
@@ -109,6 +122,14 @@ def _suites(names: list[str] | None, upgrades: bool) -> list[str]:
     if ("upgrade" in wanted) != upgrades:
         raise UsageError("the upgrade suite, and no other, needs --restore-env or --restore-python")
     return [name for name in SUITES if name in wanted]
+
+
+def _obstacle(suite: str, system: System) -> str | None:
+    if suite in HISTORY_SUITES and system.capabilities.storage is None:
+        return f"{system.name} does not describe its files"
+    if suite == "interruption" and not find_compiler():
+        return "it needs a C compiler (install cc, or set CC)"
+    return None
 
 
 def _path(text: str) -> Path:

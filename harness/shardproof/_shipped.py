@@ -9,4 +9,13 @@ SUITES_FOLDER = _ROOT / "suites"
 LEDGER_FOLDER = _ROOT / "fixtures" / "ledger"
 
 # In the order in which they run.
-SUITES = ("round-trip", "resume", "save-is-harmless", "chain", "upgrade")
+SUITES = (
+    "round-trip",
+    "resume",
+    "save-is-harmless",
+    "chain",
+    "upgrade",
+    "history",
+    "damage",
+    "interruption",
+)

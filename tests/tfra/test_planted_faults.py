@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from shardproof._cases.case import Train
+from shardproof._cases.steps import Train
 from support import Shell, make_case
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from shardproof._cases.case import Table, Train
+from shardproof._cases.case import Table
+from shardproof._cases.steps import Train
 from shardproof._engine.checks import divergence, restore_differences
 from shardproof._engine.run import open_run
 from shardproof._settings import make_settings
@@ -37,7 +38,7 @@ def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family
     )
     lab = run.lab(case.suite, plain=False)
     trace = lab.play(case)
-    assert trace.failure is None
+    assert trace.failures == []
     assert restore_differences(trace) == []
     assert divergence(case, trace, lab, trace.restores[0].setting) == []
     for part, contents in trace.final.parts.items():
@@ -49,7 +50,7 @@ def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family
 def test_eight_ranks(run):
     case = make_case(ranks=[8, 5], system="tfra-horovod", keys={"user": list(range(40))})
     trace = run.lab(case.suite, plain=False).play(case)
-    assert (trace.failure, restore_differences(trace)) == (None, [])
+    assert (trace.failures, restore_differences(trace)) == ([], [])
     assert {
         copies[0].rank for copies in trace.final.parts["table", "user", None].copies.values()
     } == {0, 1, 2, 3, 4}

@@ -11,14 +11,22 @@ TOY = Path(__file__).parent / "toy"
 class ToyShell(Shell):
     """Runs the command with the toy system, in this interpreter."""
 
+    system = "toy"
+
     def start(self, command, *arguments, **variables):
-        system = ["--system", "toy"] if command == "run" else []
+        system = ["--system", self.system] if command == "run" else []
         return super().start(command, *system, "--python", sys.executable, *arguments, **variables)
 
 
 @pytest.fixture
 def toy(tmp_path):
     return ToyShell(tmp_path, [sys.executable, TOY / "toy_system.py"], PYTHONPATH=str(TOY))
+
+
+@pytest.fixture
+def store(toy):
+    toy.system = "store"
+    return toy
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from shardproof._cases.case import Restore, Save, Train
 from shardproof._cases.drawing import draw_case
+from shardproof._cases.steps import Restore, Save, Train
 from shardproof._cases.strategies import Space
 from shardproof._cases.support import unsupported
 from shardproof._shipped import SUITES, SUITES_FOLDER

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from shardproof._cases.case import Train
+from shardproof._cases.steps import Train
 from support import assert_refused, make_case
 
 SUITES = ["round-trip", "resume", "save-is-harmless", "chain"]

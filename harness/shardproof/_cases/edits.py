@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from shardproof._cases.case import Case
+from shardproof._cases.order import HISTORY_SUITES
 from shardproof._cases.support import applicable_options
 from shardproof._systems.definition import Capabilities
 
@@ -65,6 +66,12 @@ def keep_keys(name: str, kept: set[Any]) -> Edit:
         for batch in _batches(fields):
             if name in batch:
                 batch[name] = [key for key in dict.fromkeys(batch[name]) if key in kept]
+        # A job needs one step to have slots, but no step needs to plant or remove nothing.
+        fields["steps"] = [
+            step
+            for step in fields["steps"]
+            if step["do"] not in ("plant", "remove") or any(step["keys"].values())
+        ]
 
     return edit
 
@@ -96,10 +103,25 @@ def set_fields(place: list[str | int], /, **values: object) -> Edit:
     return edit
 
 
+def set_in_steps(do: str, /, **values: object) -> Edit:
+    return lambda fields: [step.update(values) for step in fields["steps"] if step["do"] == do]
+
+
+def rename_in_paths(old: str, new: str) -> Edit:
+    def edit(fields: Fields) -> None:
+        for step in fields["steps"]:
+            for name in {"to", "folder"} & set(step):
+                step[name] = "/".join(
+                    new if part == old else part for part in step[name].split("/")
+                )
+
+    return edit
+
+
 def one_round(fields: Fields) -> None:
-    """Keeps only the first step of each type in the first job."""
+    """Keeps only the first step of each type in the first job, unless the case is a history."""
     steps = fields["steps"]
     end = next((at for at, step in enumerate(steps) if at and step["do"] == "start"), 0)
-    if end:
+    if end and fields["suite"] not in HISTORY_SUITES:
         firsts = {step["do"]: step for step in reversed(steps[:end])}
         steps[:end] = [firsts[do] for do in ("start", "plant", "train", "save") if do in firsts]

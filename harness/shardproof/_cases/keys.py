@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from hypothesis import strategies as st
 
-from shardproof._cases.case import KEY_RANGES, Key
+from shardproof._cases.case import KEY_RANGES
+from shardproof._cases.steps import Key
 
 T = TypeVar("T")
 

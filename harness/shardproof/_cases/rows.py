@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shardproof._cases.case import Key, Table
+from shardproof._cases.case import Table
+from shardproof._cases.steps import Key
 from shardproof._state.dtypes import cell_size, float_info, is_float
 from shardproof._worker.cells import STRING_CELL, pack_strings
 

@@ -6,8 +6,9 @@ from typing import Literal
 
 from hypothesis import strategies as st
 
-from shardproof._cases.case import Case, Key, Model, Plant, Restore, Save, Step, Table, Train
+from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.keys import MANY_KEYS, key_counts, key_sets, weighted
+from shardproof._cases.steps import Key, Plant, Restore, Save, Step, Train
 from shardproof._state.dtypes import cell_size, is_float
 from shardproof._systems.definition import Capabilities, OptionValue, fits
 
@@ -68,6 +69,11 @@ class Plan:
     keys: dict[str, list[Key]]
     planted: dict[str, list[Key]]
     save: Save
+    most_ranks: int
+
+    @property
+    def planting(self) -> list[Step]:
+        return [Plant(keys=self.planted)] if any(self.planted.values()) else []
 
     def case(self, steps: Sequence[Step]) -> Case:
         return Case(
@@ -80,30 +86,35 @@ class Plan:
 
 
 @st.composite
-def plans(draw: st.DrawFn, space: Space, jobs: int) -> Plan:
+def plans(draw: st.DrawFn, space: Space, jobs: int, mostly_ordinary: bool = False) -> Plan:
+    """`mostly_ordinary` is for suites whose time should go to what happens around the model."""
     offers = space.offers
-    wide = space.wide or (not space.is_opening and draw(weighted({False: 29, True: 1})))
+    ordinary = space.is_opening or (mostly_ordinary and draw(weighted({True: 5, False: 1})))
+    wide = space.wide or (not ordinary and draw(weighted({False: 29, True: 1})))
     most_ranks = min(2, space.max_ranks) if wide else space.max_ranks
-    # A job's cost grows with its ranks, so small jobs come more often.
-    counts = weighted({count: max(1, min(3, 5 - count)) for count in range(1, most_ranks + 1)})
-    ranks = [*space.first_ranks, *(draw(counts) for _ in range(jobs))][:jobs]
+    ranks = [*space.first_ranks, *(draw(rank_counts(most_ranks)) for _ in range(jobs))][:jobs]
     optimizers = [name for name in offers.optimizers if not offers.excludes({"optimizer": name})]
     optimizer = draw(st.sampled_from(optimizers))
-    options = draw(_options(space, optimizer))
+    options = draw(_options(space, optimizer, ordinary))
     chosen = {**options, "optimizer": optimizer}
-    count = 1 if wide else draw(weighted({1: 3, 2: 2, 3: 1}))
-    names = _ORDINARY_NAMES[:count] if space.is_opening else draw(_names(count, offers, options))
-    tables = [draw(_tables(space, chosen, name, wide)) for name in names]
+    count = 1 if wide or (ordinary and mostly_ordinary) else draw(weighted({1: 3, 2: 2, 3: 1}))
+    names = _ORDINARY_NAMES[:count] if ordinary else draw(_names(count, offers, options))
+    tables = [draw(_tables(space, chosen, name, wide, ordinary)) for name in names]
     buffer = int(options.get(offers.buffer_option or "", MANY_KEYS))
     keys, planted = {}, {}
     for table in tables:
-        size = 24 if space.is_opening else draw(key_counts(buffer, ranks[0]))
-        pool = list(draw(key_sets(table.key_dtype, size, spread=space.is_opening)))
-        spare = min(size // 2, 8 if space.is_opening else draw(st.sampled_from([0, 8, 16])))
+        size = 24 if ordinary else draw(key_counts(buffer, ranks[0]))
+        pool = list(draw(key_sets(table.key_dtype, size, spread=ordinary)))
+        spare = min(size // 2, 8 if ordinary else draw(st.sampled_from([0, 8, 16])))
         spare = spare if is_float(table.dtype) else size
         planted[table.name], keys[table.name] = pool[:spare], pool[spare:]
     model = Model(tables=tables, optimizer=optimizer, options=options)
-    return Plan(space, ranks, model, keys, planted, draw(saves()))
+    return Plan(space, ranks, model, keys, planted, draw(saves()), most_ranks)
+
+
+def rank_counts(most: int) -> st.SearchStrategy[int]:
+    """A job's cost grows with its ranks, so small jobs come more often."""
+    return weighted({count: max(1, min(3, 5 - count)) for count in range(1, most + 1)})
 
 
 def saves() -> st.SearchStrategy[Save]:
@@ -117,8 +128,7 @@ def filling(draw: st.DrawFn, plan: Plan, hold_back: bool = False) -> list[Step]:
         name: pool[: len(pool) - len(pool) // 4] if hold_back else pool
         for name, pool in plan.keys.items()
     }
-    steps: list[Step] = [Plant(keys=plan.planted)] if any(plan.planted.values()) else []
-    steps.append(Train(keys=keys, feed=draw(_feeds())))
+    steps = [*plan.planting, Train(keys=keys, feed=draw(feeds()))]
     return steps + [draw(_train_steps(keys)) for _ in range(draw(st.integers(0, 2)))]
 
 
@@ -142,7 +152,7 @@ def restores(plan: Plan) -> st.SearchStrategy[Restore]:
     return st.sampled_from([Restore(), Restore(slots="after")][: 1 if only_before else 2])
 
 
-def _feeds() -> st.SearchStrategy[Feed]:
+def feeds() -> st.SearchStrategy[Feed]:
     return st.sampled_from(["first", "split", "all"])
 
 
@@ -152,7 +162,7 @@ def _train_steps(draw: st.DrawFn, pools: dict[str, list[Key]]) -> Train:
     for name, pool in pools.items():
         keys[name] = pool[:: -draw(st.sampled_from([1, 2, 3]))]
         keys[name] += keys[name][: draw(st.sampled_from([0, 2]))]  # Real batches repeat keys.
-    return Train(keys=keys, feed=draw(_feeds()))
+    return Train(keys=keys, feed=draw(feeds()))
 
 
 @st.composite
@@ -173,7 +183,9 @@ def _names(
 
 
 @st.composite
-def _options(draw: st.DrawFn, space: Space, optimizer: str) -> dict[str, OptionValue]:
+def _options(
+    draw: st.DrawFn, space: Space, optimizer: str, ordinary: bool
+) -> dict[str, OptionValue]:
     chosen = {"suite": space.suite, "optimizer": optimizer}
     options: dict[str, OptionValue] = {}
     for name, option in space.offers.options.items():
@@ -183,13 +195,19 @@ def _options(draw: st.DrawFn, space: Space, optimizer: str) -> dict[str, OptionV
                 for value, weight in option.weights.items()
                 if not space.offers.excludes({**options, name: value, **chosen})
             }
-            options[name] = next(iter(allowed)) if space.is_opening else draw(weighted(allowed))
+            fixed = space.is_opening or (ordinary and name != "save_path")
+            options[name] = next(iter(allowed)) if fixed else draw(weighted(allowed))
     return options
 
 
 @st.composite
 def _tables(
-    draw: st.DrawFn, space: Space, chosen: Mapping[str, OptionValue], name: str, wide: bool
+    draw: st.DrawFn,
+    space: Space,
+    chosen: Mapping[str, OptionValue],
+    name: str,
+    wide: bool,
+    ordinary: bool,
 ) -> Table:
     offers = space.offers
     row_bytes = next(limit for choices, limit in offers.widest_rows if fits(choices, chosen))
@@ -200,7 +218,7 @@ def _tables(
         for dtype in row_dtypes
         if narrowest * cell_size(dtype) <= row_bytes
         and not offers.excludes({**chosen, "key_dtype": key_dtype, "dtype": dtype})
-        and not (space.is_opening and "string" in (key_dtype, dtype))
+        and not (ordinary and "string" in (key_dtype, dtype))
     }
     key_dtype, dtype = draw(weighted(dtypes))
     widest = min(_WIDEST_DIM, row_bytes // cell_size(dtype))

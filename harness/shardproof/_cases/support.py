@@ -1,15 +1,21 @@
 """Checks a case against what its system offers."""
 
 from collections.abc import Collection, Mapping
+from pathlib import PurePosixPath
 
-from shardproof._cases.case import Case, Restore
-from shardproof._systems.definition import Capabilities, OptionValue, fits
+from shardproof._cases.case import Case
+from shardproof._cases.steps import Damage, Move, Restore, Save
+from shardproof._systems.definition import Capabilities, OptionValue, Storage, fits
 
 _LARGEST_NUMBER = 1 << 22
 
 
 def options_of(case: Case, offers: Capabilities) -> dict[str, OptionValue]:
     return applicable_options(case.model.options, offers)
+
+
+def save_path_of(save: Save, case: Case, offers: Capabilities) -> str:
+    return save.save_path or str(options_of(case, offers).get("save_path", ""))
 
 
 def applicable_options(
@@ -25,7 +31,14 @@ def applicable_options(
 
 def unsupported(case: Case, offers: Capabilities) -> str | None:
     """Why the system cannot run the case, if it cannot."""
-    return _unknown_choice(case, offers) or _excluded(case, offers)
+    problem = _unknown_choice(case, offers) or _excluded(case, offers) or _unsafe_name(case)
+    if problem or not case.is_history:
+        return problem
+    if offers.storage is None:
+        return f"not applicable: {case.system} does not describe its files"
+    return _unknown_storage(case, offers, offers.storage) or _shared_folder(
+        case, offers, offers.storage
+    )
 
 
 def _unknown_choice(case: Case, offers: Capabilities) -> str | None:
@@ -60,4 +73,47 @@ def _excluded(case: Case, offers: Capabilities) -> str | None:
             dtypes = {"key_dtype": table.key_dtype, "dtype": table.dtype}
             if reason := offers.excludes({**chosen, **dtypes, "slots": slots}):
                 return f"not applicable: {reason}"
+    return None
+
+
+def _unsafe_name(case: Case) -> str | None:
+    """Systems make paths from names, and edit them: TFRA would turn ".-./x" into "../x"."""
+    paths = [step.to for step in case.steps if isinstance(step, Save | Move)]
+    for path in paths:
+        parts = PurePosixPath(path).parts
+        if not parts or not all(any(map(str.isalnum, part)) for part in parts):
+            return f"each part of the path {path!r} must have a letter or a digit"
+    for table in case.model.tables:
+        if table.name.startswith("/") or ".." in table.name.split("/"):
+            return f"the table name {table.name!r} could lead outside the case's folder"
+    return None
+
+
+def _unknown_storage(case: Case, offers: Capabilities, storage: Storage) -> str | None:
+    own = save_path_of(Save(), case, offers)
+    usable = storage.interchangeable if own in storage.interchangeable else (own,)
+    kinds = [*storage.file_kinds, "other"]
+    for step in case.steps:
+        if isinstance(step, Damage) and step.file and step.file not in kinds:
+            return f"{case.system} has no kind of file {step.file!r}; it has {', '.join(kinds)}"
+        if isinstance(step, Save):
+            path = save_path_of(step, case, offers)
+            if path not in usable:
+                return f"this model cannot save with {path!r}; it can with {', '.join(usable)}"
+            if step.keep and path not in storage.prunes:
+                return f'the save path {path!r} does not prune, so it takes no "keep"'
+    return None
+
+
+def _shared_folder(case: Case, offers: Capabilities, storage: Storage) -> str | None:
+    """What prunes a folder may count on having it to itself."""
+    users: dict[PurePosixPath, set[tuple[str, str]]] = {}
+    for step in case.steps:
+        if isinstance(step, Move):
+            users |= {to: set(users[each]) for each in users if (to := step.shift(each))}
+        elif isinstance(step, Save):
+            here = users.setdefault(step.folder, set())
+            here.add((save_path_of(step, case, offers), PurePosixPath(step.to).name))
+            if len(here) > 1 and any(path in storage.prunes for path, _ in here):
+                return f"{str(step.folder)!r} is pruned, so it takes one prefix and one save path"
     return None

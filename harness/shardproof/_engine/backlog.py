@@ -25,7 +25,11 @@ class Failure:
     @property
     def look(self) -> str:
         symptom = symptom_of(self.difference)
-        return f"{symptom['kind']} {symptom['step']} {symptom.get('error')}"
+        past = self.difference.setting.past
+        return str(
+            [symptom.get(name) for name in ("kind", "step", "error", "acknowledged")]
+            + [past and past.live]
+        )
 
 
 class Backlog:

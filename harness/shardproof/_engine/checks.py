@@ -2,7 +2,7 @@
 
 from shardproof._cases.case import Case
 from shardproof._engine.lab import Lab
-from shardproof._engine.play import Restored, Trace
+from shardproof._engine.trace import Restored, Trace
 from shardproof._errors import Undecided
 from shardproof._state.compare import compare, compare_lookups
 from shardproof._state.difference import Difference, Setting
@@ -17,11 +17,15 @@ def require(condition: object, need: str) -> None:
 
 
 def restore_differences(trace: Trace) -> list[Difference]:
-    """How a restore differs from its save, in what is stored and in what the layer reads.
+    """How each restore differs from its save, in what is stored and in what the layer reads.
 
-    Only the first restore that differs counts, since later jobs inherit its faults.
+    One that follows from a wrong restore does not count, since it inherits the fault.
     """
-    return next(filter(None, map(_restore, trace.restores)), [])
+    found: list[list[Difference]] = []
+    for restore in trace.restores:
+        inherited = any(found[number] for number in restore.inherits_from)
+        found.append([] if inherited else judge_restore(restore)[1])
+    return [difference for differences in found for difference in differences]
 
 
 def divergence(case: Case, trace: Trace, lab: Lab, setting: Setting) -> list[Difference]:
@@ -42,10 +46,15 @@ def divergence(case: Case, trace: Trace, lab: Lab, setting: Setting) -> list[Dif
     ]
 
 
-def _restore(restore: Restored) -> list[Difference]:
+def judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
+    """Whether it is `exact`, wholly an `older` state that would do, or `wrong`, and how."""
     # An optimizer that has not stepped has no slots yet. The resume suite sees them arrive.
     lazy = _LAZY_ROLES if restore.setting.slots == "after" else ()
-    differences = list(compare(restore.saved, restore.actual, restore.setting, lazy))
+    against = [
+        list(compare(state, restore.actual, restore.setting, lazy))
+        for state in (restore.saved, *restore.or_else)
+    ]
+    differences = min(against, key=len).copy()
     for part, looked_up in restore.lookups.items():
         differences += compare_lookups(part, restore.actual.parts[part], looked_up, restore.setting)
-    return differences
+    return "wrong" if differences else "older" if against[0] else "exact", differences

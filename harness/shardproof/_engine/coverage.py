@@ -3,15 +3,21 @@
 from collections import Counter, defaultdict
 
 from shardproof._cases.case import Case
+from shardproof._cases.steps import Restore
 from shardproof._cases.support import options_of
 from shardproof._engine.lab import Lab
-from shardproof._engine.play import Restored
+from shardproof._engine.outcomes import restore_outcomes
+from shardproof._engine.trace import Restored, Trace
+from shardproof._reports.report import Trial
 from shardproof._state.snapshot import Snapshot
 from shardproof._systems.definition import Capabilities
+
+_EVENTS = ("overwrites", "overtaken", "moved", "live")
 
 
 class Coverage:
     def __init__(self, offers: Capabilities) -> None:
+        self.interruptions: list[Trial] = []
         self._offers = offers
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter, rank_pairs=Counter())
 
@@ -28,9 +34,11 @@ class Coverage:
             )
             if buffer := options.get(self._offers.buffer_option or ""):
                 self._count_buffer(restore, int(buffer))
-        if trace.final is None:
+        if case.is_history:
+            self._count_history(case, trace)
+        elif trace.final is None:
             return
-        if len(lab.traces) > 1:
+        elif len(lab.traces) > 1:
             self._count_compared(trace.final)
         self._counts["launches"]["plain" if lab.plain else "fork"] += 1
         self._counts["optimizers"][case.model.optimizer] += 1
@@ -49,6 +57,34 @@ class Coverage:
             topic: {value: counter[value] for value in sorted(counter, key=numbers_by_size)}
             for topic, counter in self._counts.items()
         }
+
+    def _count_history(self, case: Case, trace: Trace) -> None:
+        events = Counter(pruned=trace.pruned)
+        for past in filter(None, (restore.setting.past for restore in trace.restores)):
+            events.update(name for name in _EVENTS if getattr(past, name))
+        self._counts["histories"] += events
+        outcomes = restore_outcomes(trace)
+        for setting, outcome in outcomes:
+            assert setting.past
+            if setting.is_damaged:
+                self._counts["damage"][f"{setting.past.damage} {setting.past.file}: {outcome}"] += 1
+            elif setting.past.interrupted:
+                self._counts["interrupted_saves"][f"{setting.past.fault}: {outcome}"] += 1
+        if strike := trace.strike:
+            steps = dict(enumerate(case.steps, 1))
+            restores = {
+                step.of or "latest": outcome
+                for setting, outcome in outcomes
+                if isinstance(step := steps[setting.step_number or 0], Restore)
+            }
+            self.interruptions.append(
+                Trial(
+                    **strike.plan.model_dump(),
+                    operation=strike.operation,
+                    acknowledged=strike.acknowledged,
+                    restores=restores,
+                )
+            )
 
     def _count_compared(self, snapshot: Snapshot) -> None:
         for part, contents in snapshot.parts.items():

@@ -29,6 +29,14 @@ class Outcome:
     new: list[Difference] = field(default_factory=list)
     undecided: str | None = None
 
+    def by_step(self) -> list["Outcome"]:
+        """The steps of a history can break for different reasons, so each is looked into."""
+        groups: dict[object, list[Difference]] = {}
+        for each in self.new:
+            step = each.setting.step_number
+            groups.setdefault(step and (step, each.setting.step), []).append(each)
+        return [replace(self, new=group) for group in groups.values()]
+
     def __str__(self) -> str:
         if self.undecided:
             return "undecided"
@@ -68,10 +76,11 @@ class Judge:
             differences = [each for owner, each in outcome.known if owner is entry]
             results.add_known(entry, outcome.case, differences)
         outcome.lab.traces.clear()  # A failure may wait for long, and snapshots are large.
-        if outcome.new and not self._count_repeat(outcome):
-            investigate = partial(self._investigate, outcome, may_shrink)
-            abandon = partial(self._abandon, outcome)
-            self._run.backlog.add(Failure(outcome.case, outcome.new[0], investigate, abandon))
+        for part in outcome.by_step():
+            if not self._count_repeat(part):
+                investigate = partial(self._investigate, part, may_shrink)
+                abandon = partial(self._abandon, part)
+                self._run.backlog.add(Failure(part.case, part.new[0], investigate, abandon))
 
     def _count_repeat(self, outcome: Outcome) -> bool:
         return self._run.results.count_repeat(self._met_before(outcome))
@@ -81,7 +90,7 @@ class Judge:
             self._report_unconfirmed(outcome, 0, "the run ended before it was confirmed")
 
     def _investigate(self, first: Outcome, may_shrink: bool) -> None:
-        if self._count_repeat(first):
+        if self._run.stopped or self._count_repeat(first):
             return
         self._run.say(f"{first.case.suite}: looking into {first.new[0].title}")
         smallest = self._shrink(first) if may_shrink else first
@@ -89,13 +98,19 @@ class Judge:
         for seen in [smallest] if smallest is first else [smallest, first]:
             for runs in range(1, _PLAIN_TRIES + 1):
                 self._run.say(f"  confirming with plainly launched ranks: {seen.case.summary()}")
-                outcome = self.examine(seen.case, plain=True)
-                if outcome.new:
+                parts = self.examine(seen.case, plain=True).by_step()
+                if outcome := self._likest(parts, seen):
                     earlier = int(seen.lab.plain)
                     self._report(outcome, seen, Repeats(runs=runs + earlier, failed=1 + earlier))
                     return
         why = f"{_PLAIN_TRIES} plainly launched runs did not repeat it"
         self._report_unconfirmed(first, _PLAIN_TRIES, why)
+
+    def _likest(self, parts: list[Outcome], seen: Outcome) -> Outcome | None:
+        """The part that repeats what was seen: at the same step, if perhaps in another way."""
+        step = seen.new[0].setting.step_number
+        same_step = [part for part in parts if part.new[0].setting.step_number == step]
+        return max(same_step, key=lambda part: _look_alike(part, seen), default=None)
 
     def _report_unconfirmed(self, first: Outcome, runs: int, why: str) -> None:
         if first.lab.plain:
@@ -122,10 +137,11 @@ class Judge:
 
         def fails_alike(case: Case) -> Difference | None:
             nonlocal smallest
-            outcome = self.examine(case, plain=False)
-            if not outcome.new or symptom_of(outcome.new[0]) != symptom_of(first.new[0]):
-                return None
-            if self._met_before(outcome):  # It has slipped to another fault with this symptom.
+            parts = self.examine(case, plain=False).by_step()
+            # One that was met before has slipped to another fault with this symptom.
+            alike = (each for each in parts if _look_alike(each, first))
+            outcome = next((each for each in alike if not self._met_before(each)), None)
+            if outcome is None:
                 return None
             self._run.say(f"  shrunk to {case.summary()}, {len(case.steps)} steps")
             smallest = outcome
@@ -153,3 +169,7 @@ class Judge:
 
     def _met_before(self, outcome: Outcome) -> str:
         return self._run.catalogue.met_before(outcome.case, outcome.new[0])
+
+
+def _look_alike(one: Outcome, other: Outcome) -> bool:
+    return symptom_of(one.new[0]) == symptom_of(other.new[0])

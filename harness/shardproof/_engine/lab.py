@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from shardproof._cases.case import Case
-from shardproof._engine.play import Player, Trace
+from shardproof._engine.play import Player
+from shardproof._engine.trace import Trace
 from shardproof._jobs.launcher import Launcher
 from shardproof._state.difference import Difference
 from shardproof._systems.definition import Capabilities
@@ -26,12 +27,14 @@ class Lab:
         self._scratch = scratch
 
     def play(self, case: Case) -> Trace:
-        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as workdir:
-            trace = Player(case, self._offers).play(self._launchers, Path(workdir), self.plain)
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
+            trace = Player(case, self._offers, Path(folder, "job")).play(
+                self._launchers, self.plain
+            )
         self.traces.append(trace)
         return trace
 
     def examine(self, case: Case, check: Check) -> list[Difference]:
         """What the check finds, and then any crash or hang, which no check can overlook."""
         found = list(check(case, self))
-        return found + [trace.failure for trace in self.traces if trace.failure]
+        return found + [failure for trace in self.traces for failure in trace.failures]

@@ -3,90 +3,104 @@
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from shardproof._cases.case import Case, Key, Plant, Restore, Save, Step, Train
+from shardproof._cases.case import Case
 from shardproof._cases.rows import awkward_rows, seeded_rows
-from shardproof._cases.support import options_of
+from shardproof._cases.steps import Damage, Key, Move, Plant, Remove, Restore, Save, Step, Train
+from shardproof._cases.support import options_of, save_path_of
+from shardproof._engine.archive import DEFAULT_KEEP, Archive
+from shardproof._engine.interrupt import interrupt_save
+from shardproof._engine.shelf import Stored
 from shardproof._engine.substance import require_substance
+from shardproof._engine.trace import Refused, Restored, Saved, Trace
 from shardproof._errors import Undecided
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.launcher import Launcher
-from shardproof._state.difference import Difference, Setting
-from shardproof._state.snapshot import Contents, Copy, Part, Snapshot, split_rows
+from shardproof._state.difference import Difference, Past, Setting
+from shardproof._state.snapshot import Contents, Copy, Snapshot, split_rows
 from shardproof._systems.definition import Capabilities
 
 
-@dataclass
-class Saved:
-    setting: Setting
-    before: Snapshot
-    after: Snapshot
-
-
-@dataclass
-class Restored:
-    setting: Setting
-    saved: Snapshot
-    actual: Snapshot
-    lookups: dict[Part, Contents] = field(default_factory=dict)
-
-
-@dataclass
-class Trace:
-    saves: list[Saved] = field(default_factory=list)
-    restores: list[Restored] = field(default_factory=list)
-    final: Snapshot | None = None  # None if a rank failed.
-    failure: Difference | None = None
+class _NoLatest(Exception):
+    pass
 
 
 class Player:
-    def __init__(self, case: Case, offers: Capabilities) -> None:
+    def __init__(self, case: Case, offers: Capabilities, workdir: Path) -> None:
         self._case = case
         self._offers = offers
+        self._workdir = workdir
+        self._archive = Archive(case, offers, workdir)
         self._tables = {table.name: table for table in case.model.tables}
-        self._played: list[Step] = []
         self._seen: dict[str, set[Key]] = {name: set() for name in self._tables}
-        self._ranks = 0
-        self._checkpoint = ""
-        self._saves_in_folders: list[tuple[PurePosixPath, int]] = []
         self._trace = Trace()
+        self._step_number = 0
+        self._restores_before_damage = 0
+        # Of the current job:
+        self._ranks = 0
+        self._saves = 0
+        self._restores: list[int] = []
+        self._restoring: Stored | None = None
         # None until the job saves or restores: before that, a failure is no checkpoint's fault.
         self._setting: Setting | None = None
 
-    def play(self, launchers: Sequence[Launcher], workdir: Path, plain: bool) -> Trace:
-        options = options_of(self._case, self._offers)
-        model = self._case.model.model_dump() | {"options": options}
-        try:
-            for salt, (ranks, steps) in enumerate(self._case.jobs()):
-                self._setting = None
-                self._ranks = ranks
-                with launchers[-1 if salt else 0].job(ranks, workdir, plain) as job:
-                    job.call("build", model=model, salt=salt, ranks=ranks)
-                    for step in steps:
-                        self._take(step, job)
-                        self._played.append(step)
-                    if salt == len(self._case.rank_counts) - 1:
-                        self._trace.final = self._snapshot(job)
-                    self._now("exit")
-        except RankFailure as failure:
+    def play(self, launchers: Sequence[Launcher], plain: bool) -> Trace:
+        start = 1
+        for salt, (ranks, steps) in enumerate(self._case.jobs()):
+            numbered = list(enumerate(steps, start + 1))
+            start += 1 + len(steps)
+            if self._is_pointless(steps):
+                continue
+            self._ranks, self._saves, self._restores = ranks, 0, []
+            self._setting = self._restoring = None
+            try:
+                with launchers[-1 if salt else 0].job(ranks, self._workdir, plain) as job:
+                    self._play_job(job, salt, numbered)
+            except (RankFailure, _NoLatest) as failure:
+                self._record(failure)
+                if any(isinstance(step, Save | Move | Damage) for step in steps):
+                    break  # Later jobs need what this one was to leave.
+        if self._trace.failures:
             self._trace.final = None
-            self._trace.failure = self._blame(failure)
         return self._trace
 
+    def _is_pointless(self, steps: list[Step]) -> bool:
+        """Whether the job would only restore a save that has been pruned, or saved over whole."""
+        if len(steps) != 1 or not isinstance(steps[0], Restore) or not steps[0].of:
+            return False
+        return not self._archive.shelf.is_intact(steps[0].of)
+
+    def _play_job(self, job: Job, salt: int, steps: list[tuple[int, Step]]) -> None:
+        model = self._case.model.model_dump() | {"options": options_of(self._case, self._offers)}
+        job.call("build", model=model, salt=salt, ranks=self._ranks)
+        for self._step_number, step in steps:
+            self._take(step, job)
+        if self._step_number == len(self._case.steps):
+            self._trace.final = self._snapshot(job)
+        self._now("exit")
+
     def _take(self, step: Step, job: Job) -> None:
-        if isinstance(step, Plant):
-            for name, keys in step.keys.items():
-                job.call(
-                    "insert", table=name, keys=keys, rows=awkward_rows(self._tables[name], keys)
-                )
-        elif isinstance(step, Train):
-            self._train(step, job)
-        elif isinstance(step, Save):
-            self._save(step, job)
-        elif isinstance(step, Restore):
-            self._restore(step, job)
+        match step:
+            case Plant():
+                for name, keys in step.keys.items():
+                    rows = awkward_rows(self._tables[name], keys)
+                    job.call("insert", table=name, keys=keys, rows=rows)
+            case Train():
+                self._train(step, job)
+            case Remove():
+                self._now("train")
+                for name, keys in step.keys.items():
+                    job.call("remove", table=name, keys=keys)
+            case Save():
+                self._save(step, job)
+            case Restore():
+                self._restore(step, job)
+            case Move():
+                self._archive.move(step)
+            case Damage():
+                self._archive.damage(step)
+                self._restores_before_damage = len(self._trace.restores)
 
     def _train(self, step: Train, job: Job) -> None:
         self._now("train")
@@ -104,32 +118,64 @@ class Player:
         )
 
     def _save(self, step: Save, job: Job) -> None:
+        disk = self._archive.disk
         before = self._snapshot(job)
-        self._setting = Setting(step="save", saved_ranks=self._ranks)
-        self._saves_in_folders.append((PurePosixPath(step.to).parent, self._ranks))
-        self._checkpoint = job.call("save", prefix=step.to)[0]
-        self._trace.saves.append(Saved(self._setting, before, self._snapshot(job)))
+        save_path = save_path_of(step, self._case, self._offers)
+        past = Past(path=step.to, save_path=save_path, earlier_saves=self._saves)
+        self._saves += 1
+        setting = self._set(Setting(step="save", saved_ranks=self._ranks), past)
+        arguments = {
+            "prefix": disk.spell(step.to),
+            "save_path": save_path,
+            "keep": step.keep or DEFAULT_KEEP,
+        }
+        name = job.call("next_checkpoint" if step.interrupt else "save", **arguments)[0]
+        new = Stored(disk.unspell(name), PurePosixPath(step.to), before, past, list(self._restores))
+        if step.interrupt:
+            self._trace.strike = interrupt_save(job, arguments, step.interrupt)
+            self._archive.add(step, new, self._trace.strike)
+        else:
+            pruned = self._archive.add(step, new, None)
+            self._trace.pruned += len(pruned)
+            self._trace.leaks += self._archive.leaks(pruned, setting)
+            self._trace.saves.append(Saved(setting, before, self._snapshot(job)))
 
     def _restore(self, step: Restore, job: Job) -> None:
-        if step.slots == "before":
+        shelf, disk = self._archive.shelf, self._archive.disk
+        live = bool(self._saves or self._restores)
+        if step.slots == "before" and not live:
             job.call("build_slots")
-        saved = self._trace.saves[-1].before
-        folder, _ = self._saves_in_folders[-1]
-        self._setting = Setting(
+        named = shelf.find(step.of) if step.of else None
+        stored = named or shelf.latest()
+        saved = stored.state
+        setting = Setting(
             step="restore",
             saved_ranks=saved.ranks,
             restored_ranks=self._ranks,
             slots=step.slots,
-            leftovers=any(
-                place == folder and ranks != saved.ranks for place, ranks in self._saves_in_folders
-            ),
+            leftovers=any(each.state.ranks != saved.ranks for each in shelf.beside(stored)),
         )
-        job.call("restore", checkpoint=self._checkpoint)
-        restored = Restored(self._setting, saved, self._snapshot(job))
+        setting = self._set(setting, stored.past.model_copy(update={"live": live}))
+        self._restoring = stored
+        checkpoint = disk.spell(stored.name)
+        if not named and shelf.asks_system(stored):
+            checkpoint = job.call("latest", folder=disk.spell(stored.prefix.parent))[0]
+            if checkpoint is None:
+                raise _NoLatest
+        job.call("restore", checkpoint=checkpoint, save_path=stored.past.save_path)
+        self._restoring = None
+        inherits_from = [*stored.after_restores, *self._restores]
+        if setting.is_damaged:
+            inherits_from += range(self._restores_before_damage)
+        restored = Restored(setting, saved, self._snapshot(job), stored.or_else, inherits_from)
+        self._restores = sorted({*inherits_from, len(self._trace.restores)})
         self._trace.restores.append(restored)
+        self._look_up(restored, job)
+
+    def _look_up(self, restored: Restored, job: Job) -> None:
         self._now("lookup")
         for part, contents in restored.actual.parts.items():
-            expected = saved.parts[part].copies if part.role == "table" else {}
+            expected = restored.saved.parts[part].copies if part.role == "table" else {}
             if keys := [key for key in contents.copies if key in expected]:
                 looked_up = Contents(contents.dtype)
                 for rank, rows in enumerate(job.call("lookup", table=part.name, keys=keys)):
@@ -140,13 +186,32 @@ class Player:
     def _snapshot(self, job: Job) -> Snapshot:
         snapshot = Snapshot.gather([shard for shards in job.call("export") for shard in shards])
         if self._setting is None:
-            so_far = self._case.model_copy(update={"steps": self._played})
+            played = self._case.steps[: self._step_number]
+            so_far = self._case.model_copy(update={"steps": played})
             require_substance(snapshot, so_far, self._offers)
         return snapshot
+
+    def _set(self, setting: Setting, past: Past) -> Setting:
+        history = {"past": past, "step_number": self._step_number}
+        self._setting = setting.model_copy(update=history) if self._case.is_history else setting
+        return self._setting
 
     def _now(self, step: str) -> None:
         if self._setting:
             self._setting = self._setting.at(step)
+
+    def _record(self, failure: RankFailure | _NoLatest) -> None:
+        if isinstance(failure, RankFailure):
+            difference, is_error = self._blame(failure), failure.raised
+        else:
+            assert self._setting
+            problem = "the system finds no latest checkpoint"
+            difference = Difference(kind="missing-state", setting=self._setting, problem=problem)
+            is_error = True
+        if is_error and self._restoring and self._restoring.may_refuse:
+            self._trace.refusals.append(Refused(difference, self._restoring.displaced))
+        else:
+            self._trace.failures.append(difference)
 
     def _blame(self, failure: RankFailure) -> Difference:
         if self._setting is None:

@@ -7,13 +7,14 @@ from typing import Literal
 
 from shardproof import _files
 from shardproof._cases.case import Case
-from shardproof._findings.ledger import Entry
+from shardproof._findings.ledger import Entry, Severity
 from shardproof._findings.pattern import Pattern
 from shardproof._reports.report import Doubt, Finding, Repeats
 from shardproof._state.difference import Difference
 
 _STATUSES = ("new", "known", "fixed")
 _SEVERITIES = ("silent", "crash", "waste")
+_SEVERITY_OF: dict[str, Severity] = {"crash": "crash", "hang": "crash", "leaked-files": "waste"}
 
 
 class Results:
@@ -67,7 +68,7 @@ class Results:
                 title=first.title,
                 case=path,
                 replay=replay,
-                severity="crash" if first.kind in ("crash", "hang") else "silent",
+                severity=_SEVERITY_OF.get(first.kind, "silent"),
                 seen=1,
                 differences=differences,
                 repeats=repeats,

@@ -45,7 +45,7 @@ class Run:
         self.releases = [launcher.versions[settings.system.package] for launcher in launchers]
         self.offers = settings.system.capabilities.in_releases(self.releases)
         lacked = settings.system.capabilities.lacked_by(self.releases)
-        self.not_applicable = [exclusion.reason for exclusion in lacked]
+        self.not_applicable = [exclusion.reason for exclusion in lacked] + settings.left_out
         versions = [launcher.versions for launcher in launchers]
         self.catalogue = Catalogue(self.ledger, settings.system, self.offers, versions)
         self.results = Results(settings.out, settings.replay_flags, settings.case_path)
@@ -109,6 +109,7 @@ class Run:
             ],
             coverage=self.coverage.counts(),
             not_applicable=self.not_applicable,
+            interruptions=self.coverage.interruptions,
             findings=self.results.findings,
             undecided=self.results.doubts,
         )
@@ -146,7 +147,8 @@ def _launcher(settings: Settings, environment: Environment | Path, cleanup: Exit
     mpi = find_mpi(settings.launcher, own) if settings.system.uses_mpi else None
     python = environment if isinstance(environment, Path) else interpreter(environment)
     say(f"Loading {settings.system.name} in {python}")
-    launcher = Launcher(settings.system, python, mpi, settings.limits, settings.fork)
+    gates = "interruption" in settings.suites
+    launcher = Launcher(settings.system, python, mpi, settings.limits, settings.fork, gates)
     cleanup.enter_context(launcher)
     if launcher.why_plain:
         say(f"Launching plainly, which is slower: {launcher.why_plain}")

@@ -5,13 +5,17 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from typing import get_args
 
 from hypothesis.strategies import SearchStrategy
 
 from shardproof._cases.case import Case
 from shardproof._cases.drawing import draw_case
+from shardproof._cases.order import HISTORY_SUITES
+from shardproof._cases.steps import Fault, Interruption
 from shardproof._cases.strategies import Space
 from shardproof._cases.support import unsupported
+from shardproof._cases.sweep import sweep_case, sweep_ranks
 from shardproof._engine.judge import Judge, Outcome
 from shardproof._engine.lab import Check
 from shardproof._engine.run import Run
@@ -48,8 +52,11 @@ class Search:
     def _run_cases(self) -> None:
         if self._settings.case:
             self._try(self._settings.case, may_shrink=False)
+        elif self._settings.every_point and self._space.suite == "interruption":
+            self._sweep()
         else:
-            if not any(tally.finished for tally in self._run.suites.values()):
+            is_first = not any(tally.finished for tally in self._run.suites.values())
+            if is_first and self._space.suite not in HISTORY_SUITES:
                 self._open()
             self._replay_ledger()
             self._search()
@@ -105,6 +112,19 @@ class Search:
             if self._run.stopped or (number and self._run.budget_left <= enough):
                 return
             self._try(self._draw(self._space, str(number)))
+
+    def _sweep(self) -> None:
+        trials = self._run.coverage.interruptions
+        processes = sweep_ranks(self._space) if self._settings.system.uses_mpi else 1
+        for fault, rank in itertools.product(get_args(Fault), range(processes)):
+            for point in itertools.count(1):
+                recorded = len(trials)
+                self._try(
+                    sweep_case(self._space, Interruption(fault=fault, rank=rank, point=point))
+                )
+                # With no record, the case was undecided or broke before the fault: the run says so.
+                if len(trials) == recorded or trials[-1].operation is None:
+                    break
 
     def _draw(self, space: Space, label: str) -> Case:
         return draw_case(self._cases(space), f"{self._settings.seed} {space.suite} {label}")

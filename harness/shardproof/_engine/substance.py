@@ -1,6 +1,7 @@
 """No empty pass: before its first save, a job must hold all that its steps should have made."""
 
-from shardproof._cases.case import Case, Train
+from shardproof._cases.case import Case
+from shardproof._cases.steps import Key, Plant, Remove, Train
 from shardproof._errors import Undecided
 from shardproof._state.compare import compare
 from shardproof._state.difference import Setting
@@ -19,7 +20,7 @@ def _first_gap(snapshot: Snapshot, played: Case, slots_needed: int) -> str | Non
         part = Part("table", table.name)
         if part not in snapshot.parts:
             return f"{part} does not exist"
-        if set(snapshot.parts[part].copies) != set(played.keys(table.name)):
+        if set(snapshot.parts[part].copies) != _keys_held(played, table.name):
             return f"{part} does not hold just the keys that were put in it"
         slots = [other for other in snapshot.parts if other[:2] == ("slot", table.name)]
         if is_float(table.dtype) and len(slots) < slots_needed:
@@ -34,3 +35,13 @@ def _first_gap(snapshot: Snapshot, played: Case, slots_needed: int) -> str | Non
     # A snapshot differs from itself when a key has two owners or the ranks' variables disagree.
     setting = Setting(step="train", saved_ranks=snapshot.ranks)
     return next((difference.title for difference in compare(snapshot, snapshot, setting)), None)
+
+
+def _keys_held(played: Case, table: str) -> set[Key]:
+    held: set[Key] = set()
+    for step in played.steps:
+        if isinstance(step, Plant | Train):
+            held.update(step.keys.get(table, []))
+        elif isinstance(step, Remove):
+            held.difference_update(step.keys.get(table, []))
+    return held

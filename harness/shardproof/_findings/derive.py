@@ -4,11 +4,11 @@ import re
 from typing import Any
 
 from shardproof._cases.case import Case
-from shardproof._cases.shrink import PLAIN_NAMES
+from shardproof._cases.passes import PLAIN_NAMES
 from shardproof._cases.support import options_of
 from shardproof._findings.facts import OPTION_PREFIX, facts_of
 from shardproof._findings.pattern import Pattern
-from shardproof._state.difference import Difference
+from shardproof._state.difference import Difference, Past
 from shardproof._systems.definition import Capabilities
 
 _PLAIN_KEY_SIZE = 10
@@ -17,7 +17,13 @@ _PLAIN_KEY_SIZE = 10
 def symptom_of(difference: Difference) -> dict[str, Any]:
     """What stays the same when a case is shrunk, or another case meets the same fault."""
     symptom: dict[str, Any] = {"kind": difference.kind, "step": difference.setting.step}
-    if difference.part:
+    past = difference.setting.past
+    # Which part a fault hits is chance.
+    if past and past.damage:
+        symptom |= {"damage": past.damage, "file": past.file}
+    elif past and past.fault:
+        symptom |= {"interrupted": past.interrupted, "acknowledged": past.acknowledged}
+    elif difference.part:
         symptom["part"] = difference.part.role
     if difference.kind == "crash":
         # The first plain words only: names, paths and numbers vary from case to case.
@@ -32,7 +38,8 @@ def derive_pattern(case: Case, differences: list[Difference], offers: Capabiliti
     of_each_table = list(facts_of(case, differences[0], offers, {}))
     facts: dict[str, Any] = of_each_table[0]
     trigger: dict[str, Any] = {}
-    for name, value in options.items():
+    for name in options:
+        value = facts[OPTION_PREFIX + name]
         if value != offers.options[name].simplest:
             trigger[OPTION_PREFIX + name] = {"max": value} if isinstance(value, int) else value
     if slots := offers.optimizers[case.model.optimizer]:
@@ -55,6 +62,8 @@ def derive_pattern(case: Case, differences: list[Difference], offers: Capabiliti
     for name, largest in largest_plain.items():
         if (facts[name] or 0) > largest:
             trigger[name] = {"min": facts[name]}
+    if past := differences[0].setting.past:
+        trigger |= _history_trigger(case, past)
     if case.environments:
         trigger["suite"] = case.suite
     symptoms = {str(symptom): symptom for symptom in map(symptom_of, differences)}
@@ -64,3 +73,17 @@ def derive_pattern(case: Case, differences: list[Difference], offers: Capabiliti
     return Pattern.model_validate(
         {"symptoms": list(symptoms.values()), "trigger": trigger or {"saved_ranks": {"min": 1}}}
     )
+
+
+def _history_trigger(case: Case, past: Past) -> dict[str, Any]:
+    trigger: dict[str, Any] = {
+        name: True for name in ("overwrites", "overtaken", "moved", "live") if getattr(past, name)
+    }
+    if case.spelling:
+        trigger["spelling"] = case.spelling
+    if marks := sorted(set(re.findall(r"[^a-z/]", past.path))):
+        trigger["path"] = {"matches": f"[{re.escape(''.join(marks))}]"}
+    if past.fault:
+        # A kill and a full disk both leave a save unfinished, so the fault is no part of it.
+        trigger["fault_rank"] = {"min": 1} if past.fault_rank else 0
+    return trigger

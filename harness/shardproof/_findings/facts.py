@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from shardproof._cases.case import Case, Table
 from shardproof._cases.support import options_of
-from shardproof._state.difference import Difference
+from shardproof._state.difference import Difference, Past
 from shardproof._state.snapshot import RowKey
 from shardproof._systems.definition import Capabilities
 
@@ -27,6 +27,8 @@ FACTS = (
     "smallest_key",
     "lowest_rank",
     "optimizer",
+    "spelling",
+    *(name for name in Past.model_fields if name != "save_path"),  # That is an option.
     "table.name",
     "table.dim",
     "table.dtype",
@@ -61,10 +63,13 @@ def facts_of(
         "smallest_key": min(map(_key_size, difference.keys), default=None),
         "lowest_rank": difference.lowest_rank,
         "suite": case.suite,
+        "spelling": case.spelling,
         "optimizer": case.model.optimizer,
         **{OPTION_PREFIX + name: value for name, value in options_of(case, offers).items()},
         **{CHANGED_PREFIX + name: value for name, value in changed.items()},
     }
+    if past := setting.past:
+        shared |= past.model_dump() | {OPTION_PREFIX + "save_path": past.save_path}
     for table in case.model.tables:
         if part and part.is_sharded and part.name != table.name:
             continue

@@ -33,6 +33,7 @@ class RankFailure(Exception):
     rank: int
     error: str
     log: str
+    raised: bool = False  # An exception that a caller could catch, not the end of the process.
 
 
 @dataclass
@@ -46,12 +47,13 @@ class Job:
     def __init__(
         self, command: Sequence[str], variables: Mapping[str, str], folder: Path, limits: Limits
     ) -> None:
-        self._folder = folder
-        self._limits = limits
+        self.folder = folder
+        self.limits = limits
+        self.is_killed = False
         self._ranks: list[_Rank] = []
         # Lifelines are never accepted: closing the listener is what kills the ranks.
-        self._lifeline = _listen(folder / "lifeline")
-        self._listener = _listen(folder / "driver")
+        self._lifeline = listen(folder / "lifeline")
+        self._listener = listen(folder / "driver")
         self._mpirun = Process(command, variables, folder / "launcher.log")
 
     @property
@@ -80,7 +82,7 @@ class Job:
             if not rank.pid:
                 raise Undecided(f"a rank ended as it started:\n{tail(self._mpirun.log)}")
         # A plain rank imports the system here, which may take longer than a short hang limit.
-        patient = Limits(_START_SECONDS, self._limits.memory_megabytes)
+        patient = Limits(_START_SECONDS, self.limits.memory_megabytes)
         places = self._exchange("join", [{"workdir": str(workdir)}] * size, patient)
         if sorted(places) != [[rank, size] for rank in range(size)]:
             raise Undecided(
@@ -94,41 +96,16 @@ class Job:
 
     def call_each(self, method: str, arguments: Sequence[Mapping[str, Any]]) -> list[Any]:
         """Call the adapter on every rank and wait for them all: this is the only barrier."""
-        return self._exchange(method, arguments, self._limits)
+        return self._exchange(method, arguments, self.limits)
 
-    def close(self) -> None:
-        self._lifeline.close()
-        self._listener.close()
-        for rank in self._ranks:
-            rank.connection.close()
-        try:
-            self._mpirun.status(patience=2)  # Lets it reap its children.
-        finally:
-            self._mpirun.kill()
-            shutil.rmtree(self._folder, ignore_errors=True)
+    def send(self, number: int, method: str, arguments: Mapping[str, Any]) -> socket.socket:
+        """Start a call on one rank. Returns the socket on which its reply will come."""
+        connection = self._ranks[number].connection
+        with suppress(ConnectionError):  # Reading from the rank reports its death.
+            connection.sendall(wire.encode([method, arguments]))
+        return connection
 
-    def _exchange(
-        self, method: str, arguments: Sequence[Mapping[str, Any]], limits: Limits
-    ) -> list[Any]:
-        results: dict[int, Any] = {}
-        watch = Watch(self.pids, limits)
-        with selectors.DefaultSelector() as waiting:
-            for number, rank in enumerate(self._ranks):
-                with suppress(ConnectionError):  # Reading from the rank reports its death.
-                    rank.connection.sendall(wire.encode([method, arguments[number]]))
-                waiting.register(rank.connection, selectors.EVENT_READ, number)
-            while len(results) < self.size:
-                ready = waiting.select(_LOOK_SECONDS)
-                replies = {key.data: self._receive(key.data) for key, _ in ready}
-                for number, reply in replies.items():
-                    if reply is not None:
-                        results[number] = self._result(number, reply)
-                        waiting.unregister(self._ranks[number].connection)
-                if not ready and watch.has_hung():
-                    raise self._hang(sorted(key.data for key in waiting.get_map().values()))
-        return [results[number] for number in sorted(results)]
-
-    def _receive(self, number: int) -> Any:
+    def receive(self, number: int) -> Any:
         """The rank's reply, or None while part of it is still to come."""
         rank = self._ranks[number]
         try:
@@ -143,14 +120,60 @@ class Job:
         line, rank.received = rank.received, bytearray()
         return wire.decode(bytes(line))
 
-    def _result(self, number: int, reply: dict[str, Any]) -> Any:
+    def result(self, number: int, reply: dict[str, Any]) -> Any:
         if "error" not in reply:
             return reply["result"]
         error = reply["error"]
         summary = f"{error['type']}: {error['message']}"
         if error["ours"] or _OUT_OF_RESOURCES.search(summary):
             raise Undecided(f"rank {number} could not go on:\n{error['traceback']}")
-        raise RankFailure("crash", number, summary, error["traceback"])
+        raise RankFailure("crash", number, summary, error["traceback"], raised=True)
+
+    def hang(self, stuck: list[int]) -> RankFailure:
+        for number in stuck:
+            with suppress(ProcessLookupError):
+                os.kill(self._ranks[number].pid, signal.SIGUSR2)
+        time.sleep(0.3)  # For the stacks to reach the logs.
+        logs = "\n".join(f"--- rank {number} ---\n{tail(self._log(number))}" for number in stuck)
+        error = f"no answer in {self.limits.hang_seconds:g} s from ranks {stuck}"
+        return RankFailure("hang", stuck[0], error, logs)
+
+    def kill(self) -> None:
+        """SIGKILL for every rank, by way of its lifeline."""
+        self.is_killed = True
+        self._lifeline.close()
+
+    def close(self) -> None:
+        self.kill()
+        self._listener.close()
+        for rank in self._ranks:
+            rank.connection.close()
+        try:
+            self._mpirun.status(patience=2)  # Lets it reap its children.
+        finally:
+            self._mpirun.kill()
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _exchange(
+        self, method: str, arguments: Sequence[Mapping[str, Any]], limits: Limits
+    ) -> list[Any]:
+        results: dict[int, Any] = {}
+        watch = Watch(self.pids, limits)
+        with selectors.DefaultSelector() as waiting:
+            for number in range(self.size):
+                waiting.register(
+                    self.send(number, method, arguments[number]), selectors.EVENT_READ, number
+                )
+            while len(results) < self.size:
+                ready = waiting.select(_LOOK_SECONDS)
+                replies = {key.data: self.receive(key.data) for key, _ in ready}
+                for number, reply in replies.items():
+                    if reply is not None:
+                        results[number] = self.result(number, reply)
+                        waiting.unregister(self._ranks[number].connection)
+                if not ready and watch.has_hung():
+                    raise self.hang(sorted(key.data for key in waiting.get_map().values()))
+        return [results[number] for number in sorted(results)]
 
     def _death(self, first_seen: int) -> Exception:
         # The launcher ends the other ranks too, so look for the one that left a fatal error.
@@ -164,20 +187,11 @@ class Job:
             f"{tail(self._log(first_seen))}\n{tail(self._mpirun.log)}"
         )
 
-    def _hang(self, stuck: list[int]) -> RankFailure:
-        for number in stuck:
-            with suppress(ProcessLookupError):
-                os.kill(self._ranks[number].pid, signal.SIGUSR2)
-        time.sleep(0.3)  # For the stacks to reach the logs.
-        logs = "\n".join(f"--- rank {number} ---\n{tail(self._log(number))}" for number in stuck)
-        error = f"no answer in {self._limits.hang_seconds:g} s from ranks {stuck}"
-        return RankFailure("hang", stuck[0], error, logs)
-
     def _log(self, number: int) -> Path:
-        return self._folder / f"{self._ranks[number].pid}.log"
+        return self.folder / f"{self._ranks[number].pid}.log"
 
 
-def _listen(path: Path) -> socket.socket:
+def listen(path: Path) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(str(path))
     listener.listen(socket.SOMAXCONN)

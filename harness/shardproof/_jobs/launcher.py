@@ -11,6 +11,7 @@ from typing import Any
 
 from shardproof import _worker
 from shardproof._errors import Undecided, UsageError
+from shardproof._jobs.gates import compile_gate
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.mpi import Mpi
 from shardproof._jobs.process import Process, tail
@@ -27,8 +28,16 @@ class Launcher:
     """A context manager. Entering it proves that the environment can import the system."""
 
     def __init__(
-        self, system: System, python: Path, mpi: Mpi | None, limits: Limits, fork: bool
+        self,
+        system: System,
+        python: Path,
+        mpi: Mpi | None,
+        limits: Limits,
+        fork: bool,
+        gates: bool = False,
     ) -> None:
+        """With `gates`, its jobs' saves can be interrupted."""
+        self._gates = gates
         self.limits = limits
         self.forks = fork
         self.why_plain: str | None = None
@@ -39,13 +48,13 @@ class Launcher:
 
     def __enter__(self) -> "Launcher":
         with ExitStack() as cleanup:
-            short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_PATH
-            self._folder = Path(
-                tempfile.mkdtemp(prefix="shardproof", dir=None if short else "/tmp")
-            )
+            self._folder = Path(tempfile.mkdtemp(prefix="shardproof", dir=_temporary_parent()))
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
             # Ranks end without running their exit handlers, so their temporary files go here.
             self._variables = _worker_variables(self._system) | {"TMPDIR": str(self._folder)}
+            if self._gates:
+                preloaded = [self._variables.get("LD_PRELOAD"), str(compile_gate(self._folder))]
+                self._variables["LD_PRELOAD"] = ":".join(filter(None, preloaded))
             server = self._start_server()
             cleanup.callback(server.kill)
             cleanup.callback(self._close_ending_job)
@@ -80,7 +89,8 @@ class Launcher:
         try:
             job.join(ranks if self._mpi else 1, workdir)
             yield job
-            job.call("leave")
+            if not job.is_killed:
+                job.call("leave")
             # Its ranks are done. mpirun takes a while to notice, so the next job need not wait.
             self._close_ending_job()
         except BaseException:
@@ -130,6 +140,13 @@ class Launcher:
             return str(failure)
         except RankFailure as failure:
             return failure.error
+
+
+def _temporary_parent() -> str:
+    usual = tempfile.gettempdir()
+    # LD_PRELOAD has no way to quote these.
+    fit = len(os.fsencode(usual)) <= _LONGEST_TEMP_PATH and not {" ", ":"} & set(usual)
+    return usual if fit else "/tmp"
 
 
 def _worker_variables(system: System) -> dict[str, str]:

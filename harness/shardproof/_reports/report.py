@@ -50,6 +50,18 @@ class SuiteResult(Record):
     seconds: float
 
 
+class Trial(Record):
+    """What came of one interrupted save."""
+
+    fault: str
+    rank: int
+    point: int
+    others: int | None = None
+    operation: str | None = None  # None if the rank had fewer points, or was kept from this one.
+    acknowledged: bool
+    restores: dict[str, str]  # By label, or "latest".
+
+
 class Report(Record):
     format: Literal[1] = 1
     verdict: Verdict
@@ -67,6 +79,7 @@ class Report(Record):
     suites: list[SuiteResult]
     coverage: dict[str, dict[str, int]]
     not_applicable: list[str]
+    interruptions: list[Trial] = []
     findings: list[Finding]
     undecided: list[Doubt]
 

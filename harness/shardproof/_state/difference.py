@@ -15,6 +15,8 @@ Kind = Literal[
     "misplaced-rows",
     "missing-state",
     "diverged",
+    "silent-damage",
+    "leaked-files",
     "crash",
     "hang",
 ]
@@ -65,6 +67,37 @@ class Example(Record):
         return f"{subject} is {actual}, but should be {self.expected or 'absent'}"
 
 
+class Past(Record):
+    """What a checkpoint of a history has been through. Each field is a fact for the ledger."""
+
+    path: str
+    save_path: str
+    earlier_saves: int  # By the job that saved it.
+    overwrites: bool = False  # Its name had been saved to before.
+    overtaken: bool = False  # Another prefix was saved in its folder afterwards.
+    moved: bool = False
+    live: bool = False  # The job that restores it is not a fresh one.
+    damage: str | None = None
+    file: str | None = None  # The kind of file that was damaged.
+    fault: str | None = None  # What interrupted a save: this one, or a later one.
+    fault_rank: int | None = None
+    interrupted: bool = False  # It was this one.
+    acknowledged: bool = False  # The chief's save returned all the same.
+
+    def __str__(self) -> str:
+        remarks = {
+            "saved over": self.overwrites,
+            "then another prefix": self.overtaken,
+            "moved": self.moved,
+            "into a live job": self.live,
+            f"{self.damage} of a {self.file} file": self.damage,
+            f"{self.fault} of rank {self.fault_rank}": self.fault,
+            "in a later save": self.fault and not self.interrupted,
+            "the chief returned": self.acknowledged,
+        }
+        return ", ".join([repr(self.path), *(text for text, holds in remarks.items() if holds)])
+
+
 class Setting(Record):
     """Where in its case a difference showed."""
 
@@ -73,14 +106,20 @@ class Setting(Record):
     restored_ranks: int | None = None
     slots: str | None = None
     leftovers: bool = False  # Another rank count had saved in the checkpoint's folder before.
+    past: Past | None = None
+    step_number: int | None = None  # In a history, counted from 1.
+
+    @property
+    def is_damaged(self) -> bool:
+        return bool(self.past and self.past.damage)
 
     def at(self, step: str) -> "Setting":
         return self.model_copy(update={"step": step})
 
     def __str__(self) -> str:
-        if self.restored_ranks is None:
-            return f"{self.step}, {self.saved_ranks} rank{'s' * (self.saved_ranks != 1)}"
-        return f"{self.step}, {self.saved_ranks}→{self.restored_ranks} ranks"
+        counts = "→".join(str(each) for each in (self.saved_ranks, self.restored_ranks) if each)
+        past = f"; {self.past}" if self.past else ""
+        return f"{self.step}, {counts} rank{'s' * (counts != '1')}{past}"
 
 
 class Difference(Record):

@@ -51,6 +51,23 @@ class Exclusion:
 
 
 @dataclass(frozen=True)
+class Storage:
+    """How checkpoints live on disk. A save path is a value of the option `save_path`."""
+
+    file_kinds: Mapping[str, str]  # For each kind of file, an expression that finds its path.
+    interchangeable: tuple[str, ...] = ()  # Save paths that one job can use side by side.
+    tracks_latest: tuple[str, ...] = ()  # Those that record which save in a folder is the latest.
+    prunes: tuple[str, ...] = ()  # Those that keep only the last few saves in a folder.
+    # Roughly, a rank's file operations for each table or slot, and the chief's on top of those.
+    points_per_part: int = 10
+    points_of_chief: int = 30
+
+    def kind_of(self, path: str) -> str:
+        kinds = (kind for kind, rule in self.file_kinds.items() if re.search(rule, path))
+        return next(kinds, "other")
+
+
+@dataclass(frozen=True)
 class Capabilities:
     """What a system offers. In each collection the simplest choice comes first."""
 
@@ -61,6 +78,7 @@ class Capabilities:
     exclusions: tuple[Exclusion, ...] = ()
     name_rules: tuple[tuple[Choices, str], ...] = ()  # With these choices, names must match this.
     buffer_option: str | None = None  # The option that sets how many rows a restore moves at once.
+    storage: Storage | None = None  # Without it, histories and faults are not applicable.
 
     def in_releases(self, releases: Collection[str]) -> "Capabilities":
         """With what any of these releases lacks excluded."""

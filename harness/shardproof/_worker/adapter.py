@@ -52,10 +52,22 @@ class Adapter(Protocol):
     def train(self, batch: dict[str, list[Any]]) -> None:
         """Take one step on this rank's keys. A rank with none must add nothing to any gradient."""
 
-    def save(self, prefix: str) -> str:
-        """Save, and return what a user would pass to `restore`."""
+    def remove(self, table: str, keys: list[Any]) -> None:
+        """Take those of the rows that this rank holds out of the table."""
 
-    def restore(self, checkpoint: str) -> None: ...
+    def save(self, prefix: str, save_path: str, keep: int) -> str:
+        """Save, and return the path that a user would pass to `restore`.
+
+        `keep` is how many saves a save path that prunes leaves in the folder.
+        """
+
+    def next_checkpoint(self, prefix: str, save_path: str, keep: int) -> str:
+        """What `save` would return, for a save that will not get so far."""
+
+    def latest(self, folder: str) -> str | None:
+        """What the system takes for the latest checkpoint in the folder."""
+
+    def restore(self, checkpoint: str, save_path: str) -> None: ...
 
     def export(self) -> list[Shard]:
         """List the state of each rank in this process, from the live objects, changing nothing."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import faulthandler
 import importlib
 import os
@@ -34,6 +35,8 @@ def serve(adapter_name: str, folder: str) -> None:
                     os.chdir(arguments["workdir"])
                     adapter = importlib.import_module(adapter_name).Adapter()
                     result = [adapter.rank, adapter.size]
+                elif method == "gate":
+                    result = _gate_file_operations(_connect(folder, arguments["name"]))
                 else:
                     result = getattr(adapter, method)(**arguments)
                 reply = wire.encode({"result": result})
@@ -42,6 +45,14 @@ def serve(adapter_name: str, folder: str) -> None:
             driver.sendall(reply)
             if method == "leave":
                 return
+
+
+def _gate_file_operations(gate: socket.socket) -> bool:
+    """Turns on gate.c. Returns whether it is loaded."""
+    turn_on = getattr(ctypes.CDLL(None), "shardproof_gate", None)
+    if turn_on:
+        turn_on(gate.detach(), os.getcwdb() + b"/")
+    return turn_on is not None
 
 
 def _log_to(path: str) -> None:

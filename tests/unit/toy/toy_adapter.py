@@ -60,14 +60,20 @@ class Adapter:
                 for number, slot in enumerate(self.slots):
                     self.rows[name, slot][key] = self.rows[name, slot].get(key, number) + row
 
-    def save(self, prefix):
-        rows = [
+    def remove(self, table, keys):
+        for key in keys:
+            self.rows[table, None].pop(key, None)
+
+    def own_rows(self):
+        return [
             [*part, key, row.tobytes().hex()]
             for part, shard in self.rows.items()
             for key, row in shard.items()
         ]
+
+    def save(self, prefix, save_path, keep):
         Path(prefix).parent.mkdir(parents=True, exist_ok=True)
-        everything = [row for rank in self.gather(rows) for row in rank]
+        everything = [row for rank in self.gather(self.own_rows()) for row in rank]
         if self.rank == 0:
             Path(prefix).write_text(json.dumps([everything, self.dense, self.unlisted]))
         if "save-drops-rows" in FAULTS:
@@ -75,10 +81,13 @@ class Adapter:
         self.unlisted += "save-disturbs" in FAULTS
         return prefix
 
-    def restore(self, checkpoint):
+    def restore(self, checkpoint, save_path):
         if self.rank == self.size - 1:
             self.misbehave()
-        rows, self.dense, unlisted = json.loads(Path(checkpoint).read_text())
+        self.load(*json.loads(Path(checkpoint).read_text()))
+
+    def load(self, rows, dense, unlisted):
+        self.dense = dense
         if "forgets-unlisted" not in FAULTS:
             self.unlisted = unlisted
         for name, slot, key, row in rows:
@@ -149,11 +158,11 @@ class Adapter:
         return key % self.size == self.rank
 
     def gather(self, value):
-        """Every rank's value, exchanged through the case's folder."""
+        """Every rank's value, exchanged through the folder above the checkpoints'."""
         self.exchanges += 1
-        paths = [Path(f"{self.salt}.{self.exchanges}.{rank}") for rank in range(self.size)]
-        Path(f"{os.getpid()}.new").write_text(json.dumps(value))
-        Path(f"{os.getpid()}.new").rename(paths[self.rank])
+        paths = [Path(f"../{self.salt}.{self.exchanges}.{rank}") for rank in range(self.size)]
+        Path(f"../{os.getpid()}.new").write_text(json.dumps(value))
+        Path(f"../{os.getpid()}.new").rename(paths[self.rank])
         while not all(path.exists() for path in paths):
             time.sleep(0.001)
         return [json.loads(path.read_text()) for path in paths]

@@ -1,13 +1,21 @@
-"""Importing this adds the toy to shardproof's systems; running it runs the command."""
+"""Importing this adds the toy and the store to the systems; running it runs the command."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from shardproof._cli import main
-from shardproof._systems.definition import Capabilities, Environment, Exclusion, System
+from shardproof._systems.definition import (
+    Capabilities,
+    Environment,
+    Exclusion,
+    Option,
+    Storage,
+    System,
+)
 from shardproof._systems.registry import all_systems
 
-all_systems()["toy"] = System(
+TOY = all_systems()["toy"] = System(
     name="toy",
     summary="a store for tests",
     adapter="toy_adapter",
@@ -21,6 +29,23 @@ all_systems()["toy"] = System(
         exclusions=(Exclusion({"optimizer": ("adam",)}, "Adam", ("0",)),),
     ),
     environments=(Environment("toy-1", "unused", "3", Path(__file__)),),
+)
+all_systems()["store"] = replace(
+    TOY,
+    name="store",
+    adapter="store_adapter",
+    capabilities=replace(
+        TOY.capabilities,
+        options={"save_path": Option({"overwrite": 1, "numbered": 1})},
+        storage=Storage(
+            file_kinds={"shard": r"\.shard$", "catalogue": r"catalogue$"},
+            interchangeable=("overwrite", "numbered"),
+            tracks_latest=("overwrite", "numbered"),
+            prunes=("numbered",),
+            points_per_part=2,
+            points_of_chief=5,
+        ),
+    ),
 )
 
 if __name__ == "__main__":

@@ -34,6 +34,9 @@ class Adapter:
     def place(self, ranks: int) -> Place:
         return Place(devices=ranks)
 
+    def latest(self, folder: str) -> Any:
+        return tf.train.latest_checkpoint(folder)
+
     def leave(self) -> None:
         pass
 

@@ -39,6 +39,7 @@ class _Table:
         self.insert = params.upsert(
             tf.boolean_mask(self.keys, mine), tf.boolean_mask(self.rows, mine)
         )
+        self.remove = params.remove(self.keys)
         self.lookup = params.lookup(self.keys)
         batch = self.keys
         if place.hvd:
@@ -114,12 +115,19 @@ class GraphJob:
         }
         self._session.run(self._train, feed)
 
-    def save(self, prefix: str) -> str:
+    def remove(self, table: str, keys: list[Any]) -> None:
+        ops = self._tables[table]
+        self._session.run(ops.remove, {ops.keys: tables.key_array(keys, ops.params)})
+
+    def save(self, prefix: str, save_path: str, keep: int) -> str:
         os.makedirs(os.path.dirname(prefix) or ".", exist_ok=True)
         step = int(self._session.run(self._step))
         return str(self._saver.save(self._session, prefix, step, write_meta_graph=False))
 
-    def restore(self, checkpoint: str) -> None:
+    def next_checkpoint(self, prefix: str, save_path: str, keep: int) -> str:
+        return f"{prefix}-{self._session.run(self._step)}"
+
+    def restore(self, checkpoint: str, save_path: str) -> None:
         self._saver.restore(self._session, checkpoint)
 
     def export(self) -> list[Shard]:
@@ -169,7 +177,9 @@ class GraphJob:
     @cached_property
     def _saver(self) -> Any:
         """Made on first use: a Saver that cannot be built is a save that fails."""
-        if self._place.hvd:
-            return de.train.DEHvdSaver()
         # TFRA replaces the class in its module, but TensorFlow's public name keeps the original.
-        return saver_module.Saver() if self._save_path == "tfra-saver" else v1.train.Saver()
+        make = saver_module.Saver if self._save_path == "tfra-saver" else v1.train.Saver
+        if self._place.hvd:
+            make = de.train.DEHvdSaver
+        # These are for users who restore older saves, and who move their folders.
+        return make(max_to_keep=None, save_relative_paths=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import tensorflow as tf
@@ -10,7 +11,7 @@ from tensorflow_recommenders_addons import dynamic_embedding as de
 
 from shardproof._systems.tfra import tables
 from shardproof._systems.tfra.models import Head, make_model
-from shardproof._systems.tfra.save_paths import SAVE_PATHS, SaveModel
+from shardproof._systems.tfra.save_paths import SAVE_PATHS, SaveModel, SavePath, make_checkpoint
 from shardproof._worker.adapter import Shard
 
 # These settings keep trained rows from all turning into the same NaN: the default epsilon
@@ -47,8 +48,12 @@ class KerasJob:
         traced = tf.function(self._step, [specs], autograph=False)
         steps = {"eager": self._step, "function": traced, "fit": self._fit}
         self._train = steps[self.options["training"]]
-        path = save_path(self)
-        self.save, self.restore = path.save, path.restore
+        self._save_paths = {self.options["save_path"]: save_path(self)}
+
+    @cached_property
+    def checkpoint(self) -> Any:
+        """One for the whole job, whichever save paths it uses."""
+        return make_checkpoint(self)
 
     def call_once(self) -> None:
         """A subclassed model has no shapes, and may have no layers, until it is called."""
@@ -73,6 +78,18 @@ class KerasJob:
     def train(self, batch: dict[str, list[Any]]) -> None:
         self._need_layers()
         self._train(self._inputs(batch))
+
+    def remove(self, table: str, keys: list[Any]) -> None:
+        self._embeddings[table].params.remove(tf.constant(keys, self._key_dtypes[table]))
+
+    def save(self, prefix: str, save_path: str, keep: int) -> str:
+        return self._save_path(save_path).save(prefix, keep)
+
+    def next_checkpoint(self, prefix: str, save_path: str, keep: int) -> str:
+        return self._save_path(save_path).next_checkpoint(prefix, keep)
+
+    def restore(self, checkpoint: str, save_path: str) -> None:
+        self._save_path(save_path).restore(checkpoint)
 
     def export(self) -> list[Shard]:
         self._need_layers()
@@ -116,6 +133,11 @@ class KerasJob:
                 yield _plain_name(variable), "weight", variable
         for variable in self._dense_slots():
             yield _plain_name(variable), "dense-slot", variable
+
+    def _save_path(self, name: str) -> SavePath:
+        if name not in self._save_paths:
+            self._save_paths[name] = SAVE_PATHS[name](self)
+        return self._save_paths[name]
 
     def _note_tower(self, embedding: Any, head: Head) -> None:
         self._embeddings[embedding.name] = embedding

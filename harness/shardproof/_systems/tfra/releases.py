@@ -58,6 +58,13 @@ VARIABLES = {
 
 OPTIMIZERS = {"sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 1, "adam": 2, "ftrl": 2}
 BUFFER_SIZES = {4096: 3, 1024: 3, 100: 3, 64: 3, 32: 3, 17: 2, 16: 2, 4: 1}
+FILE_KINDS = {
+    "keys": r"-keys$",
+    "values": r"-values$",
+    "index": r"\.index$",
+    "data": r"\.data-\d+-of-\d+$",
+    "state": r"(^|/)checkpoint$",
+}
 
 
 def model_options(

@@ -12,12 +12,27 @@ if TYPE_CHECKING:
     from shardproof._systems.tfra.keras_job import KerasJob
 
 
+def make_checkpoint(job: KerasJob) -> Any:
+    make = de.train.DECheckpoint if job.place.hvd else tf.train.Checkpoint
+    handing = job.options["handing"]
+    if handing == "named":
+        return make(model=job.model, optimizer=job.optimizer)
+    if handing == "root":
+        return make(job.model, optimizer=job.optimizer)
+    if handing == "compiled":
+        return make(job.model)
+    return make(models=[job.model], optimizers=[job.optimizer])
+
+
 class SavePath:
     def __init__(self, job: KerasJob) -> None:
         self.job = job
 
-    def save(self, prefix: str) -> str:
+    def save(self, prefix: str, keep: int) -> str:
         raise NotImplementedError
+
+    def next_checkpoint(self, prefix: str, keep: int) -> str:
+        return prefix
 
     def restore(self, checkpoint: str) -> None:
         raise NotImplementedError
@@ -26,49 +41,53 @@ class SavePath:
 class Checkpoint(SavePath):
     def __init__(self, job: KerasJob) -> None:
         super().__init__(job)
-        make = de.train.DECheckpoint if job.place.hvd else tf.train.Checkpoint
-        handing = job.options.get("handing", "named")
-        if handing == "named":
-            self.checkpoint = make(model=job.model, optimizer=job.optimizer)
-        elif handing == "root":
-            self.checkpoint = make(job.model, optimizer=job.optimizer)
-        elif handing == "compiled":
-            self.checkpoint = make(job.model)
-        else:
-            self.checkpoint = make(models=[job.model], optimizers=[job.optimizer])
+        self.checkpoint = job.checkpoint
 
-    def save(self, prefix: str) -> str:
+    def save(self, prefix: str, keep: int) -> str:
         return str(self.checkpoint.save(prefix))
+
+    def next_checkpoint(self, prefix: str, keep: int) -> str:
+        return f"{prefix}-{self.checkpoint.save_counter.numpy() + 1}"
 
     def restore(self, checkpoint: str) -> None:
         self.checkpoint.restore(checkpoint)
 
 
 class Write(Checkpoint):
-    def save(self, prefix: str) -> str:
+    def save(self, prefix: str, keep: int) -> str:
         return str(self.checkpoint.write(prefix))
+
+    def next_checkpoint(self, prefix: str, keep: int) -> str:
+        return prefix
 
     def restore(self, checkpoint: str) -> None:
         self.checkpoint.read(checkpoint)
 
 
 class Manager(Checkpoint):
-    def save(self, prefix: str) -> str:
-        self._manager(prefix).save()
-        return prefix
+    def __init__(self, job: KerasJob) -> None:
+        super().__init__(job)
+        self._managers: dict[str, tuple[int, Any]] = {}
 
-    def restore(self, checkpoint: str) -> None:
-        self.checkpoint.restore(self._manager(checkpoint).latest_checkpoint)
+    def save(self, prefix: str, keep: int) -> str:
+        return str(self._manager(prefix, keep).save())
 
-    def _manager(self, prefix: str) -> Any:
-        folder, name = os.path.split(prefix)
-        return tf.train.CheckpointManager(self.checkpoint, folder, 2, checkpoint_name=name)
+    def next_checkpoint(self, prefix: str, keep: int) -> str:
+        self._manager(prefix, keep)  # Users make theirs long before they save.
+        return super().next_checkpoint(prefix, keep)
+
+    def _manager(self, prefix: str, keep: int) -> Any:
+        if prefix not in self._managers or self._managers[prefix][0] != keep:
+            folder, name = os.path.split(prefix)
+            made = tf.train.CheckpointManager(self.checkpoint, folder, keep, checkpoint_name=name)
+            self._managers[prefix] = keep, made
+        return self._managers[prefix][1]
 
 
 class Files(SavePath):
     """Each table goes to key and value files of its own, and the rest to a checkpoint."""
 
-    def save(self, prefix: str) -> str:
+    def save(self, prefix: str, keep: int) -> str:
         for _, _, params in self.job.tables():
             params.save_to_file_system(f"{prefix}.tables", buffer_size=self._buffer_size)
         return str(self._dense_checkpoint().write(prefix))
@@ -93,7 +112,7 @@ class SaveModel(SavePath):
         super().__init__(job)
         self.options = tf.saved_model.SaveOptions(namespace_whitelist=["TFRA"])
 
-    def save(self, prefix: str) -> str:
+    def save(self, prefix: str, keep: int) -> str:
         self.job.call_once()
         self.write(prefix)
         return prefix

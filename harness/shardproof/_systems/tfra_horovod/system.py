@@ -1,4 +1,4 @@
-from shardproof._systems.definition import Capabilities, Option, System
+from shardproof._systems.definition import Capabilities, Option, Storage, System
 from shardproof._systems.tfra import releases
 
 _CHECKPOINT_PATHS = {"checkpoint": 16, "write": 6, "manager": 6}
@@ -35,6 +35,12 @@ SYSTEM = System(
             ("hvd-saver", "save-model", "callback", "plain-model-save", "plain-saved-model")
         ),
         buffer_option="buffer_size",
+        storage=Storage(
+            releases.FILE_KINDS,
+            interchangeable=tuple(_CHECKPOINT_PATHS),
+            tracks_latest=("checkpoint", "manager", "hvd-saver"),
+            prunes=("manager",),
+        ),
     ),
     environments=(releases.TFRA_08, releases.TFRA_07),
     variables=releases.VARIABLES,

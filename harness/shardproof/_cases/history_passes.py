@@ -1,0 +1,87 @@
+"""The ways of shrinking a history: its events, its paths and its fault."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from shardproof._cases import edits
+from shardproof._cases.case import Case
+from shardproof._cases.edits import Edit
+from shardproof._cases.steps import Damage, Move, Restore, Save
+from shardproof._state.difference import Difference
+from shardproof._systems.definition import Capabilities
+
+
+def to_the_step(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit]:
+    """Drops what follows the step that differed, and the jobs before it that left nothing."""
+    setting = difference.setting
+    if not setting.past or not setting.step_number or case.suite == "damage":
+        return
+    actions = [step.do for step in case.steps]
+    idle = [
+        edits.drop_steps(at, at + 2)
+        for at in reversed(range(setting.step_number - 2))
+        if actions[at : at + 3] == ["start", "restore", "start"]
+    ]
+    yield edits.together(edits.drop_steps(setting.step_number, len(actions)), *idle)
+
+
+def earlier_point(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit]:
+    """A smaller model has other points and files, so the fault is tied down first."""
+    past = difference.setting.past
+    for index, step in enumerate(case.steps):
+        if isinstance(step, Damage) and past and past.file:
+            yield edits.set_fields(["steps", index], file=past.file, number=0)
+        elif isinstance(step, Save) and step.interrupt:
+            for point in (1, step.interrupt.point // 2):
+                yield edits.set_fields(["steps", index, "interrupt"], point=point)
+
+
+def fewer_events(case: Case, *_: object) -> Iterator[Edit]:
+    """An event is a save or a restore, with the steps that lead up to it."""
+    if not case.is_history:
+        return
+    ends = [at + 1 for at, step in enumerate(case.steps) if isinstance(step, Save | Restore)]
+    for size in (3, 2, 1):
+        for start, end in reversed(list(zip(ends, ends[size:], strict=False))):
+            yield edits.drop_steps(start, end)
+    starts = [at for at, step in enumerate(case.steps) if step.do == "start"]
+    for start, ranks in zip(starts[1:-1], case.rank_counts[1:], strict=False):
+        # The later job becomes the first, and fills its tables as the first did.
+        yield edits.together(
+            edits.drop_steps(ends[0] - 1, start + 2), edits.set_fields(["steps", 0], ranks=ranks)
+        )
+    yield edits.drop_steps(ends[0] - 1, ends[0])
+
+
+def plainer_paths(case: Case, _: Difference, offers: Capabilities) -> Iterator[Edit]:
+    if not case.is_history:
+        return
+    paths = [step.to for step in case.steps if isinstance(step, Save | Move)]
+    parts = list(dict.fromkeys(part for path in paths for part in PurePosixPath(path).parts))
+    odd = [part for part in parts if not (part.isascii() and part.isalpha() and part.islower())]
+    spare = [name for name in ("one", "two", "three", "four", "five", "six") if name not in parts]
+    renamings = [edits.rename_in_paths(*pair) for pair in zip(odd, spare, strict=False)]
+    as_written = edits.set_fields([], spelling=None)
+    yield edits.together(as_written, *renamings)
+    yield as_written
+    yield from renamings
+    saves = [step for step in case.steps if isinstance(step, Save)]
+    own = case.model.options.get("save_path")
+    for path in dict.fromkeys(save.save_path or own for save in saves):
+        one_path = edits.set_in_steps("save", save_path=None)
+        yield edits.together(edits.choose("save_path", path, offers), one_path)
+    if any(save.keep for save in saves):
+        simplest = offers.options["save_path"].simplest
+        keep_all = edits.set_in_steps("save", save_path=None, keep=None)
+        yield edits.together(edits.choose("save_path", simplest, offers), keep_all)
+    yield edits.set_in_steps("save", to=saves[-1].to)
+
+
+def plainer_faults(case: Case, *_: object) -> Iterator[Edit]:
+    for index, step in enumerate(case.steps):
+        if isinstance(step, Damage):
+            yield edits.set_fields(["steps", index], number=0, other=0, at=0.5)
+        elif isinstance(step, Save) and step.interrupt:
+            place: list[str | int] = ["steps", index, "interrupt"]
+            yield edits.set_fields(place, others=None)
+            yield edits.set_fields(place, fault="kill")

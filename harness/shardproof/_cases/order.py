@@ -1,0 +1,107 @@
+"""Refuses orders of steps in which a correct system would differ, or nothing is tested."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import PurePosixPath
+
+from shardproof._cases.steps import (
+    Damage,
+    Move,
+    Remove,
+    Restore,
+    Save,
+    Start,
+    Step,
+    Train,
+    fault_of,
+)
+
+# Their jobs may save, restore and stop in any order. The others' jobs form one unbroken line.
+HISTORY_SUITES = ("history", "damage", "interruption")
+
+
+def check_order(suite: str, steps: Sequence[Step]) -> None:
+    if not isinstance(steps[0], Start):
+        raise ValueError('the first step must be "start"')
+    if not any(isinstance(step, Save) for step in steps):
+        raise ValueError("no step saves")
+    if suite in HISTORY_SUITES:
+        _check_restores(steps)
+        _check_moves(steps)
+        _check_fault(suite, steps)
+    else:
+        _check_line(suite, steps)
+    has_slots = False
+    for step in steps:
+        builds = isinstance(step, Train) or (isinstance(step, Restore) and step.slots == "before")
+        has_slots = builds or (has_slots and not isinstance(step, Start))
+        if isinstance(step, Save) and not has_slots:
+            raise ValueError('a job must train, or restore with slots "before", to be able to save')
+
+
+def _check_line(suite: str, steps: Sequence[Step]) -> None:
+    for number, (before, step) in enumerate(pairwise([*steps, None])):
+        if isinstance(step, Restore) != (isinstance(before, Start) and number > 0):
+            raise ValueError('"restore" must come straight after each "start" but the first')
+        if isinstance(step, Start) and not isinstance(before, Save):
+            raise ValueError('a job must end with "save" when another follows it')
+        if (
+            isinstance(step, Remove | Move | Damage)
+            or (isinstance(step, Save) and step != Save(to=step.to))
+            or (isinstance(step, Restore) and step.of)
+        ):
+            raise ValueError(f"step {number + 2} belongs in a history, not in the {suite} suite")
+
+
+def _check_restores(steps: Sequence[Step]) -> None:
+    labels: set[str | None] = set()
+    for number, (step, after) in enumerate(pairwise([*steps, None])):
+        if isinstance(step, Start) and number and not isinstance(after, Restore):
+            raise ValueError('"restore" must come straight after each "start" but the first')
+        if isinstance(step, Save):
+            if step.label and step.label in labels:
+                raise ValueError(f"two saves have the label {step.label!r}")
+            labels |= {step.label, None}
+        if isinstance(step, Restore) and step.of not in labels:
+            which = f" with the label {step.of!r}" if step.of else ""
+            raise ValueError(f"step {number + 1} restores, but no save{which} comes before it")
+        if isinstance(step, Restore) and step.slots == "after":
+            raise ValueError('in a history, slots must be built "before" a restore')
+
+
+def _check_moves(steps: Sequence[Step]) -> None:
+    used: set[PurePosixPath] = set()
+    full: set[PurePosixPath] = set()
+    for step, after in pairwise([*steps, None]):
+        if isinstance(step, Save):
+            used.add(PurePosixPath(step.to))
+            full.add(step.folder)
+        elif isinstance(step, Move):
+            source, to = PurePosixPath(step.folder), PurePosixPath(step.to)
+            shifted = set(filter(None, map(step.shift, full)))
+            if not isinstance(after, Start):
+                raise ValueError(f'"{step.do}" happens between jobs, so "start" must follow it')
+            if not shifted or not source.parts:
+                raise ValueError(f"{step.folder!r} is not a folder that holds a save")
+            if any(to.is_relative_to(each) or each.is_relative_to(to) for each in {*used, source}):
+                raise ValueError(f"{step.to!r} must be a new folder, outside those in use")
+            used.add(to)
+            full = shifted | {each for each in full if step.do == "copy" or not step.shift(each)}
+
+
+def _check_fault(suite: str, steps: Sequence[Step]) -> None:
+    for number, step in enumerate(steps):
+        if not fault_of(step):
+            continue
+        home = "damage" if isinstance(step, Damage) else "interruption"
+        if suite != home:
+            raise ValueError(f"step {number + 1} belongs in the {home} suite")
+        later = [each.do for each in steps[number + 1 :]]
+        if not later or later != ["start", "restore"] * (len(later) // 2):
+            raise ValueError(f"the {home} must be followed by fresh jobs that only restore")
+        saves = sum(isinstance(each, Save) for each in steps[:number])
+        if isinstance(step, Damage) and saves < 1 + (step.how == "substitute"):
+            raise ValueError('"damage" needs a save before it, and "substitute" needs two')
+        ranks = [each.ranks for each in steps[:number] if isinstance(each, Start)][-1]
+        if isinstance(step, Save) and step.interrupt and step.interrupt.rank >= ranks:
+            raise ValueError(f"a job of {ranks} has no rank {step.interrupt.rank} to interrupt")

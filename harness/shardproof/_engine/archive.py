@@ -1,0 +1,84 @@
+"""A case's checkpoints: keeps the reference model and the case's folder in step."""
+
+from pathlib import Path
+
+from shardproof._cases.case import Case
+from shardproof._cases.steps import Damage, Move, Save
+from shardproof._cases.support import save_path_of
+from shardproof._engine.damage import Written, damage
+from shardproof._engine.disk import Disk
+from shardproof._engine.interrupt import Strike
+from shardproof._engine.shelf import Shelf, Stored
+from shardproof._state.difference import Difference, Setting
+from shardproof._systems.definition import Capabilities, Storage
+
+DEFAULT_KEEP = 2
+
+
+class Archive:
+    def __init__(self, case: Case, offers: Capabilities, workdir: Path) -> None:
+        self._case = case
+        self._offers = offers
+        self._storage = offers.storage or Storage({})
+        self.shelf = Shelf(self._storage.tracks_latest)
+        self.disk = Disk(workdir, case.spelling)
+        self._written: list[Written] = []
+        self._pruned: list[Stored] = []
+
+    def add(self, step: Save, new: Stored, strike: Strike | None) -> list[Stored]:
+        """Returns the saves that this one prunes."""
+        prunes = save_path_of(step, self._case, self._offers) in self._storage.prunes
+        keep = (step.keep or DEFAULT_KEEP) if prunes else None
+        pruned = self.shelf.add(new, step.label, keep, whole=not strike or strike.acknowledged)
+        if strike:
+            for each in self.shelf.saves:
+                each.note(fault=strike.plan.fault, fault_rank=strike.plan.rank)
+            new.note(interrupted=True, acknowledged=strike.acknowledged)
+        elif self._case.is_history:
+            written = self.disk.note_save(new.name)
+            if self._case.suite == "damage":
+                self._written.append(
+                    {path: self.disk.inside(path).read_bytes() for path in written}
+                )
+        return pruned
+
+    def leaks(self, pruned: list[Stored], setting: Setting) -> list[Difference]:
+        """What is left, after the last save, of the checkpoints that were pruned in its folder.
+
+        To delete late and never to delete are two faults, so the files get a second look.
+        """
+        last = self.shelf.saves[-1]
+        beside = self.shelf.beside(last)
+        overdue = [each for each in self._pruned if each in beside and each.name != last.name]
+        self._pruned = [each for each in self._pruned if each not in beside] + pruned
+        return [
+            Difference(
+                kind="leaked-files",
+                setting=setting.at(step),
+                problem=f"{len(files)} files of the pruned {str(each.name)!r} remain",
+                log="\n".join(map(str, files)),
+            )
+            for step, saves in [("next-save", overdue), ("prune", pruned)]
+            for each in saves
+            if (files := self.disk.files_of(each.name))
+        ]
+
+    def move(self, step: Move) -> None:
+        self.disk.move(step)
+        self.shelf.move(step)
+        self._written = [
+            {step.shift(path) or path: content for path, content in files.items()}
+            for files in self._written
+        ]
+
+    def damage(self, step: Damage) -> None:
+        file = self._storage.kind_of(str(damage(step, self.disk, self._storage, self._written)))
+        last = self.shelf.saves[-1]
+        # The file may serve the whole folder.
+        for each in self.shelf.beside(last):
+            each.may_refuse = True
+            each.note(damage=step.how, file=file)
+        if step.how == "substitute":  # No system could tell a whole older save of the same name.
+            last.or_else = [
+                each.state for each in self.shelf.beside(last) if each.name == last.name
+            ]

@@ -1,0 +1,76 @@
+"""Harms one file of a save."""
+
+import re
+from collections.abc import Mapping
+from difflib import SequenceMatcher
+from pathlib import Path, PurePosixPath
+
+from shardproof._cases.steps import Damage
+from shardproof._engine.disk import Disk
+from shardproof._errors import Undecided
+from shardproof._systems.definition import Storage
+
+Written = Mapping[PurePosixPath, bytes]  # The files of one save, as it left them.
+
+
+def damage(step: Damage, disk: Disk, storage: Storage, saves: list[Written]) -> PurePosixPath:
+    """Returns the file of the last of `saves` that it harmed."""
+    files = saves[-1]
+    needs_bytes = step.how in ("empty", "truncate", "flip")
+    fit = [path for path in files if files[path] or not needs_bytes]
+    fit = [path for path in fit if storage.kind_of(str(path)) == step.file] or fit
+    if not fit:
+        raise Undecided("the save wrote no file that could be damaged")
+    path = fit[step.number % len(fit)]
+    content = bytearray(files[path])
+    if step.how == "remove":
+        disk.inside(path).unlink()
+    elif step.how == "duplicate":
+        names = [name for name in _names_of_copies(path) if not (disk.root / name).exists()]
+        _replace(disk.inside(names[step.other % len(names)]), content)
+    elif step.how == "swap":
+        if others := _most_alike(path, {k: v for k, v in files.items() if v != content}, storage):
+            other = others[step.other % len(others)]
+            _replace(disk.inside(path), files[other])
+            _replace(disk.inside(other), content)
+    elif step.how == "substitute":
+        _replace(disk.inside(path), saves[-2][_most_alike(path, saves[-2], storage)[0]])
+    elif step.how == "flip":
+        byte, bit = divmod(int(step.at * 8 * len(content)), 8)
+        content[byte] ^= 1 << bit
+        _replace(disk.inside(path), content)
+    else:
+        kept = int(step.at * len(content)) if step.how == "truncate" else 0
+        _replace(disk.inside(path), content[:kept])
+    return path
+
+
+def _replace(file: Path, content: bytes | bytearray) -> None:
+    file.unlink(missing_ok=True)  # It may be a hard link to a file elsewhere.
+    file.write_bytes(content)
+
+
+def _most_alike(path: PurePosixPath, files: Written, storage: Storage) -> list[PurePosixPath]:
+    """A file of the same kind and nearly the same name is the likeliest to be taken for it."""
+
+    def distance(other: PurePosixPath) -> tuple[bool, float, float]:
+        return (
+            storage.kind_of(str(other)) != storage.kind_of(str(path)),
+            -SequenceMatcher(None, other.name, path.name).ratio(),
+            -SequenceMatcher(None, str(other), str(path)).ratio(),
+        )
+
+    return sorted(files, key=distance)
+
+
+def _names_of_copies(path: PurePosixPath) -> list[PurePosixPath]:
+    """As people and tools name a copy, and as if one of its numbers had been counted further."""
+    name = path.name
+    counted = [
+        name[: number.start()]
+        + str(int(number[0]) + step).zfill(len(number[0]))
+        + name[number.end() :]
+        for number in reversed(list(re.finditer(r"[0-9]+", name)))
+        for step in (1, 2)
+    ]
+    return [path.with_name(each) for each in [f"{name}.bak", *counted, f"copy of {name}"]]

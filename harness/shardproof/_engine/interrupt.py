@@ -1,0 +1,41 @@
+"""Makes a fault strike inside a save."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shardproof._cases.steps import Interruption
+from shardproof._errors import Undecided
+from shardproof._jobs.gates import GatedSave
+from shardproof._jobs.job import Job
+
+
+@dataclass(frozen=True)
+class Strike:
+    plan: Interruption
+    operation: str | None  # What the rank was about to do. None if it never came to the point.
+    acknowledged: bool  # Whether the chief's save returned without an error.
+
+
+def interrupt_save(job: Job, arguments: Mapping[str, Any], plan: Interruption) -> Strike:
+    """Ends the job."""
+    number = plan.rank % job.size  # One process may hold all the ranks.
+    with GatedSave(job, arguments) as save:
+        victim, chief = save.ranks[number], save.ranks[0]
+        save.advance([plan.point if rank is victim else plan.others for rank in save.ranks], number)
+        operation = victim.operation
+        _raise_errors(job, save)
+        # If the chief does not wait for a held rank, a job may end at any moment from here on.
+        if plan.fault == "disk-full" or (plan.fault == "hold" and not chief.reply):
+            victim.disk_is_full = plan.fault == "disk-full"
+            save.finish(number)
+            _raise_errors(job, save, expected=victim.disk_is_full)
+        if not any(rank.done or rank.operation for rank in save.ranks) and chief.reply:
+            raise Undecided("the save did no file operation that could be seen")
+        return Strike(plan, operation, acknowledged="result" in (chief.reply or {}))
+
+
+def _raise_errors(job: Job, save: GatedSave, expected: bool = False) -> None:
+    for number, rank in enumerate(save.ranks):
+        if rank.reply and (not expected or rank.reply.get("error", {}).get("ours")):
+            job.result(number, rank.reply)

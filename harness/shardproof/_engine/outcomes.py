@@ -1,0 +1,20 @@
+"""What came of a fault, in words, whether or not it is a finding."""
+
+from shardproof._engine.checks import judge_restore
+from shardproof._engine.trace import Trace
+from shardproof._state.difference import Setting
+
+
+def restore_outcomes(trace: Trace) -> list[tuple[Setting, str]]:
+    """Each restore after the fault: `exact`, `older`, `wrong`, `refused`, `crash` or `hang`."""
+    outcomes = [(each.setting, judge_restore(each)[0]) for each in trace.restores]
+    outcomes += [(each.difference.setting, "refused") for each in trace.refusals]
+    outcomes += [
+        (each.setting, "hang" if each.kind == "hang" else "crash") for each in trace.failures
+    ]
+    by_step = {
+        setting.step_number or 0: (setting, outcome)
+        for setting, outcome in outcomes
+        if setting.past and (setting.past.fault or setting.past.damage)
+    }
+    return [by_step[number] for number in sorted(by_step)]

@@ -1,0 +1,100 @@
+"""The reference model: which checkpoints should exist, and what each may restore to."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
+from typing import Any
+
+from shardproof._cases.steps import Move
+from shardproof._state.difference import Past
+from shardproof._state.snapshot import Snapshot
+
+
+@dataclass(eq=False)
+class Stored:
+    """One save. Paths are relative to the case's folder."""
+
+    name: PurePosixPath
+    prefix: PurePosixPath
+    state: Snapshot
+    past: Past
+    after_restores: list[int]  # The restores that its job had made, by their place in the trace.
+    # After a fault: other states that would do, and whether an error would.
+    or_else: list[Snapshot] = field(default_factory=list)
+    may_refuse: bool = False
+    displaced: bool = False  # The interrupted save was to prune it.
+
+    def note(self, **facts: Any) -> None:
+        self.past = self.past.model_copy(update=facts)
+
+
+@dataclass
+class Folder:
+    kept: dict[str, Stored] = field(default_factory=dict)  # By name, oldest first.
+    saves: list[Stored] = field(default_factory=list)  # All that were ever made here.
+
+
+class Shelf:
+    def __init__(self, tracks_latest: tuple[str, ...]) -> None:
+        self.saves: list[Stored] = []
+        self._tracks_latest = tracks_latest
+        self._folders: dict[PurePosixPath, Folder] = {}
+        self._labels: dict[str, Stored] = {}
+
+    def add(self, new: Stored, label: str | None, keep: int | None, whole: bool) -> list[Stored]:
+        """Returns the saves that this one prunes. Unless it is `whole`, it may not have landed."""
+        folder = self._folders.setdefault(new.prefix.parent, Folder())
+        new.note(overwrites=any(each.name == new.name for each in folder.saves))
+        for earlier in folder.kept.values():
+            if earlier.prefix != new.prefix:
+                earlier.note(overtaken=True)
+        old = folder.kept.pop(new.name.name, None)
+        folder.kept[new.name.name] = new
+        folder.saves.append(new)
+        self.saves.append(new)
+        if label:
+            self._labels[label] = new
+        surplus = list(folder.kept.values())[:-keep] if keep else []
+        if whole:
+            return [folder.kept.pop(each.name.name) for each in surplus]
+        new.or_else, new.may_refuse = [old.state] if old else [], True
+        for each in surplus:
+            each.may_refuse = each.displaced = True
+        return []
+
+    def find(self, label: str) -> Stored | None:
+        """What lies where the labelled save went, which may be a later save. None if pruned."""
+        saved = self._labels[label]
+        return self._folders[saved.prefix.parent].kept.get(saved.name.name)
+
+    def is_intact(self, label: str) -> bool:
+        return self.find(label) is self._labels[label]
+
+    def asks_system(self, stored: Stored) -> bool:
+        return stored.past.save_path in self._tracks_latest
+
+    def latest(self) -> Stored:
+        """The last save. After a fault, a system's record of the latest may name an earlier one."""
+        last = self.saves[-1]
+        if not (last.may_refuse and self.asks_system(last)):
+            return last
+        earlier = self.beside(last)[:-1]
+        if last.past.fault:  # Only the record as it stood before will do.
+            names = [each.name for each in earlier if self.asks_system(each)][-1:]
+            earlier = [each for each in earlier if each.name in names][-1:]
+        return replace(last, or_else=[*last.or_else, *(each.state for each in earlier)])
+
+    def beside(self, stored: Stored) -> list[Stored]:
+        """Every save that was made in its folder."""
+        return self._folders[stored.prefix.parent].saves
+
+    def move(self, step: Move) -> None:
+        for place, folder in list(self._folders.items()):
+            if to := step.shift(place):
+                self._folders[to] = self._folders.pop(place)
+                if step.do == "copy":  # The labels follow the copy.
+                    twins = {each: replace(each) for each in folder.saves}
+                    kept = {name: twins[each] for name, each in folder.kept.items()}
+                    self._folders[place] = Folder(kept, list(twins.values()))
+                for each in folder.saves:
+                    each.name, each.prefix = to / each.name.name, to / each.prefix.name
+                    each.note(moved=True, path=str(each.prefix))

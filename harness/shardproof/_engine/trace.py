@@ -1,0 +1,44 @@
+"""What was seen while a case was played."""
+
+from dataclasses import dataclass, field
+
+from shardproof._engine.interrupt import Strike
+from shardproof._state.difference import Difference, Setting
+from shardproof._state.snapshot import Contents, Part, Snapshot
+
+
+@dataclass
+class Saved:
+    setting: Setting
+    before: Snapshot
+    after: Snapshot
+
+
+@dataclass
+class Restored:
+    setting: Setting
+    saved: Snapshot
+    actual: Snapshot
+    or_else: list[Snapshot]  # After a fault, older states that would do as well.
+    inherits_from: list[int]  # The restores that led to it, by their place in the trace.
+    lookups: dict[Part, Contents] = field(default_factory=dict)
+
+
+@dataclass
+class Refused:
+    """A restore that raised an error after a fault, as it may."""
+
+    difference: Difference
+    displaced: bool  # The checkpoint was whole, but the interrupted save was to prune it.
+
+
+@dataclass
+class Trace:
+    saves: list[Saved] = field(default_factory=list)
+    restores: list[Restored] = field(default_factory=list)
+    refusals: list[Refused] = field(default_factory=list)
+    pruned: int = 0
+    leaks: list[Difference] = field(default_factory=list)
+    strike: Strike | None = None
+    final: Snapshot | None = None  # None if a rank failed.
+    failures: list[Difference] = field(default_factory=list)

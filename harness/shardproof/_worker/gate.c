@@ -1,0 +1,142 @@
+/* Preloaded into ranks. Once turned on, it asks the driver before each operation that changes
+ * something in the case's folder, and waits for the answer: go on, or find the disk full.
+ *
+ * Calls within libc are not seen, so the stdio functions are hooked beside the plain ones.
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdio_ext.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+static int gate = -1, full_disk = -1;
+static char root[PATH_MAX];
+static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+
+void shardproof_gate(int socket, const char *folder) {
+    snprintf(root, sizeof root, "%s", folder);
+    full_disk = open("/dev/full", O_WRONLY);
+    gate = socket;
+}
+
+static const char *after(const char *prefix, const char *path) {
+    return strncmp(path, prefix, strlen(prefix)) ? NULL : path + strlen(prefix);
+}
+
+/* The path within the case's folder, which is the working directory, or NULL. */
+static const char *inside(const char *path) {
+    if (path[0] != '/') return after("../", path) ? NULL : path;
+    return after(root, path) ?: after("/proc/self/cwd/", path);
+}
+
+/* Each of the ask functions returns whether the disk is full. */
+static int ask(const char *operation, const char *path) {
+    if (gate < 0 || !path || !(path = inside(path))) return 0;
+    char question[PATH_MAX + 32], answer;
+    int error = errno;
+    snprintf(question, sizeof question, "%s %s", operation, path);
+    pthread_mutex_lock(&one_at_a_time);
+    ssize_t count;
+    while (send(gate, question, strlen(question) + 1, MSG_NOSIGNAL) < 0 && errno == EINTR) {}
+    while ((count = recv(gate, &answer, 1, 0)) < 0 && errno == EINTR) {}
+    if (count < 1) raise(SIGKILL); /* The job is over. */
+    pthread_mutex_unlock(&one_at_a_time);
+    errno = answer == 'f' ? ENOSPC : error;
+    return answer == 'f';
+}
+
+static int ask_at(const char *operation, int descriptor, const char *name) {
+    if (gate < 0) return 0;
+    if (name && (name[0] == '/' || descriptor == AT_FDCWD)) return ask(operation, name);
+    char link[32], path[PATH_MAX];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    ssize_t length = readlink(link, path, sizeof path - 1);
+    if (length <= 0 || path[0] != '/') return 0;
+    snprintf(path + length, sizeof path - length, "%s%s", name ? "/" : "", name ?: "");
+    return ask(operation, path);
+}
+
+/* stdio fails only when it empties its buffer, so it is given a device that is really full. */
+static int ask_stream(const char *operation, FILE *stream) {
+    if (gate >= 0 && stream && __fwritable(stream) && ask_at(operation, fileno(stream), NULL))
+        dup2(full_disk, fileno(stream));
+    return 0;
+}
+
+#define HOOK(type, name, parameters, arguments, is_full, failure)                                  \
+    type name parameters {                                                                         \
+        static __typeof__(name) *real;                                                             \
+        if (!real) real = dlsym(RTLD_NEXT, #name);                                                 \
+        return (is_full) ? failure : real arguments;                                               \
+    }
+
+#define HOOK_OPEN(name, parameters, arguments, folder)                                             \
+    int name parameters {                                                                          \
+        static __typeof__(name) *real;                                                             \
+        if (!real) real = dlsym(RTLD_NEXT, #name);                                                 \
+        va_list rest;                                                                              \
+        va_start(rest, flags);                                                                     \
+        int mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, int) : 0;    \
+        va_end(rest);                                                                              \
+        int writes = flags & (O_WRONLY | O_RDWR | O_CREAT);                                        \
+        return writes && ask_at("open", folder, path) ? -1 : real arguments;                       \
+    }
+
+typedef const char *text;
+
+HOOK_OPEN(open, (text path, int flags, ...), (path, flags, mode), AT_FDCWD)
+HOOK_OPEN(open64, (text path, int flags, ...), (path, flags, mode), AT_FDCWD)
+HOOK_OPEN(openat, (int at, text path, int flags, ...), (at, path, flags, mode), at)
+HOOK_OPEN(openat64, (int at, text path, int flags, ...), (at, path, flags, mode), at)
+
+#define WRITES(descriptor) ask_at("write", descriptor, NULL)
+HOOK(ssize_t, write, (int to, const void *data, size_t n), (to, data, n), WRITES(to), -1)
+HOOK(ssize_t, writev, (int to, const struct iovec *data, int n), (to, data, n), WRITES(to), -1)
+HOOK(ssize_t, pwrite, (int to, const void *data, size_t n, off_t at), (to, data, n, at),
+     WRITES(to), -1)
+HOOK(ssize_t, pwrite64, (int to, const void *data, size_t n, off64_t at), (to, data, n, at),
+     WRITES(to), -1)
+HOOK(ssize_t, sendfile, (int to, int from, off_t *at, size_t n), (to, from, at, n), WRITES(to), -1)
+HOOK(ssize_t, sendfile64, (int to, int from, off64_t *at, size_t n), (to, from, at, n),
+     WRITES(to), -1)
+HOOK(int, fsync, (int file), (file), ask_at("sync", file, NULL), -1)
+HOOK(int, fdatasync, (int file), (file), ask_at("sync", file, NULL), -1)
+
+#define OPENS(path, mode) (strpbrk(mode, "wa+") && ask("open", path))
+HOOK(FILE *, fopen, (text path, text mode), (path, mode), OPENS(path, mode), NULL)
+HOOK(FILE *, fopen64, (text path, text mode), (path, mode), OPENS(path, mode), NULL)
+HOOK(size_t, fwrite, (const void *data, size_t size, size_t n, FILE *to), (data, size, n, to),
+     ask_stream("write", to), 0)
+HOOK(int, fflush, (FILE *stream), (stream), ask_stream("flush", stream), EOF)
+HOOK(int, fclose, (FILE *stream), (stream), ask_stream("close", stream), EOF)
+
+HOOK(int, mkdir, (text path, mode_t mode), (path, mode),
+     ask("mkdir", path) && access(path, F_OK) && (errno = ENOSPC), -1)
+HOOK(int, link, (text from, text to), (from, to), ask("link", to), -1)
+HOOK(int, symlink, (text from, text to), (from, to), ask("link", to), -1)
+
+/* These need no space. */
+#define NEVER_FULL(question) (question, 0)
+HOOK(int, rename, (text from, text to), (from, to), NEVER_FULL(ask("rename", to)), -1)
+HOOK(int, renameat, (int here, text from, int there, text to), (here, from, there, to),
+     NEVER_FULL(ask_at("rename", there, to)), -1)
+HOOK(int, unlink, (text path), (path), NEVER_FULL(ask("unlink", path)), -1)
+HOOK(int, unlinkat, (int at, text path, int flags), (at, path, flags),
+     NEVER_FULL(ask_at("unlink", at, path)), -1)
+HOOK(int, remove, (text path), (path), NEVER_FULL(ask("unlink", path)), -1)
+HOOK(int, rmdir, (text path), (path), NEVER_FULL(ask("rmdir", path)), -1)
+HOOK(int, ftruncate, (int file, off_t size), (file, size),
+     NEVER_FULL(ask_at("truncate", file, NULL)), -1)
+HOOK(int, ftruncate64, (int file, off64_t size), (file, size),
+     NEVER_FULL(ask_at("truncate", file, NULL)), -1)

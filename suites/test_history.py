@@ -1,0 +1,60 @@
+"""Whatever a job goes through, each checkpoint that it keeps restores to what it held.
+
+A checkpoint that was pruned leaves no files.
+"""
+
+from collections.abc import Callable
+
+import pytest
+from hypothesis import strategies as st
+
+from shardproof._cases.case import Case
+from shardproof._cases.histories import History
+from shardproof._cases.keys import weighted
+from shardproof._cases.steps import Restore, Save
+from shardproof._cases.strategies import Space
+from shardproof._engine.checks import require, restore_differences
+from shardproof._engine.lab import Lab
+from shardproof._state.difference import Difference
+
+
+@st.composite
+def cases(draw: st.DrawFn, space: Space) -> Case:
+    history = History.begin(draw, space)
+    history.train()
+    history.save()
+    for _ in range(draw(st.sampled_from([1, 2, 2, 3])) + history.prunes):
+        event = draw(weighted({"go on": 2, "restart": 3, "move": 1, "roll back": 1}))
+        if event == "move":
+            history.move()
+        if event in ("restart", "move"):
+            history.restart(history.any_save())
+        elif event == "roll back":
+            history.train()
+            history.roll_back(history.any_save())
+        history.train()
+        if draw(weighted({False: 3, True: 1})):
+            history.remove()
+        change = draw(weighted({"none": 12 if history.prunes else 4, "prefix": 3, "folder": 1}))
+        if change == "prefix":
+            history.change_prefix()
+        elif change == "folder":
+            history.change_folder()
+        history.save()
+    for save in [*history.saves[:-1], draw(st.sampled_from([None, history.saves[-1]]))]:
+        history.restart(save)
+    return history.case()
+
+
+def check(case: Case, lab: Lab) -> list[Difference]:
+    restores = any(isinstance(step, Restore) for step in case.steps)
+    saves = sum(isinstance(step, Save) for step in case.steps)
+    require(restores or saves > 1, "it must restore, or save more than once")
+    trace = lab.play(case)
+    require(trace.restores or trace.pruned or trace.failures, "it must restore or prune a save")
+    return restore_differences(trace) + trace.leaks
+
+
+@pytest.mark.shardproof_suite("history")
+def test_history(shardproof_search: Callable[..., None]) -> None:
+    shardproof_search(cases, check)

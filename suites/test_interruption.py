@@ -1,0 +1,49 @@
+"""A save that is cut short harms no earlier checkpoint, and leaves no mixture.
+
+The checkpoint being written, and the one that the system calls the latest, restore to the old state
+or the new, or are refused. Once the chief's save has returned, they restore to the new.
+"""
+
+from collections.abc import Callable
+
+import pytest
+from hypothesis import strategies as st
+
+from shardproof._cases.case import Case
+from shardproof._cases.histories import History
+from shardproof._cases.steps import fault_of
+from shardproof._cases.strategies import Space
+from shardproof._engine.checks import require, restore_differences
+from shardproof._engine.lab import Lab
+from shardproof._state.difference import Difference
+
+
+@st.composite
+def cases(draw: st.DrawFn, space: Space) -> Case:
+    history = History.begin(draw, space)
+    history.train()
+    # A job's first save behaves unlike its later ones, whether or not an earlier job saved.
+    before = draw(st.sampled_from(["nothing", "a save", "a save", "a job"]))
+    if before != "nothing":
+        history.save()
+        if before == "a job":
+            history.restart(None)
+        history.train()
+    history.save(history.interruption())
+    for save in [*history.saves, *[None] * history.tracks_latest]:
+        history.restart(save)
+    return history.case()
+
+
+def check(case: Case, lab: Lab) -> list[Difference]:
+    require(any(map(fault_of, case.steps)), "a save must be interrupted")
+    trace = lab.play(case)
+    # A save that was due to be pruned may be gone, but not before its successor can be restored.
+    no_successor = any(not each.displaced for each in trace.refusals)
+    lost = [each.difference for each in trace.refusals if each.displaced and no_successor]
+    return restore_differences(trace) + lost
+
+
+@pytest.mark.shardproof_suite("interruption")
+def test_interruption(shardproof_search: Callable[..., None]) -> None:
+    shardproof_search(cases, check)

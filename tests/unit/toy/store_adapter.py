@@ -1,0 +1,93 @@
+"""The toy with checkpoints that are atomic and checksummed. It is correct, but for TOY_FAULT.
+
+Each rank writes a shard under a name that was never used. The chief then replaces the folder's
+catalogue, which lists every checkpoint's shards with their checksums, and deletes what it drops.
+"""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import toy_adapter
+from toy_adapter import FAULTS, versions  # noqa: F401
+
+
+def checksum(text):
+    return "" if "no-checksum" in FAULTS else hashlib.sha256(text.encode()).hexdigest()
+
+
+def verified(text, expected):
+    if checksum(text) != expected:
+        if "segfaults-on-damage" in FAULTS:
+            toy_adapter.ctypes.string_at(0)
+        raise ValueError("the checksum does not match")
+    return json.loads(text)
+
+
+def read_catalogue(folder):
+    """The shards of each checkpoint, oldest first."""
+    if not (folder / "catalogue").exists():
+        return {}
+    expected, _, text = (folder / "catalogue").read_text().partition("\n")
+    return verified(text, expected)
+
+
+def write_catalogue(folder, catalogue):
+    text = json.dumps(catalogue)
+    draft = folder / ("catalogue" if "no-rename" in FAULTS else "draft")
+    draft.write_text(f"{checksum(text)}\n{text}")
+    os.rename(draft, folder / "catalogue")
+
+
+class Adapter(toy_adapter.Adapter):
+    def next_checkpoint(self, prefix, save_path, keep):
+        return f"{prefix}-{self.dense['counter']}" if save_path == "numbered" else prefix
+
+    def save(self, prefix, save_path, keep):
+        checkpoint = self.next_checkpoint(prefix, save_path, keep)
+        folder, name = Path(checkpoint).parent, Path(checkpoint).name
+        folder.mkdir(parents=True, exist_ok=True)
+        keep = keep if save_path == "numbered" else None
+        if self.rank == 0 and keep == 1 and "prunes-first" in FAULTS:
+            write_catalogue(folder, {})
+        text = json.dumps([self.own_rows(), self.dense, self.unlisted])
+        shard = folder / f"{self.salt}.{self.exchanges}.{self.rank}.shard"
+        entry = [str(shard.absolute()) if "fixed-paths" in FAULTS else shard.name, checksum(text)]
+        if "does-not-wait" in FAULTS:
+            shards = self.gather(entry)
+            shard.write_text(text)
+        else:
+            shard.write_text(text)
+            shards = self.gather(entry)
+        if self.rank == 0:
+            self.publish(folder, name, shards, keep)
+        return checkpoint
+
+    def publish(self, folder, name, shards, keep):
+        before = read_catalogue(folder)
+        others = [(each, files) for each, files in before.items() if each != name]
+        after = dict([*others, (name, shards)][-keep if keep else 0 :])
+        try:
+            write_catalogue(folder, after)
+        except OSError:
+            if "hides-errors" in FAULTS:
+                return
+            raise
+        for each, files in before.items():
+            if after.get(each) != files and "leaks" not in FAULTS:
+                for file, _ in files:
+                    (folder / file).unlink(missing_ok=True)
+
+    def latest(self, folder):
+        names = list(read_catalogue(Path(folder)))
+        return f"{folder}/{names[0 if 'oldest-is-latest' in FAULTS else -1]}" if names else None
+
+    def restore(self, checkpoint, save_path):
+        folder = Path(checkpoint).parent
+        shards = read_catalogue(folder)[Path(checkpoint).name]
+        contents = [verified((folder / file).read_text(), expected) for file, expected in shards]
+        if "merges" not in FAULTS:
+            self.rows = {part: {} for part in self.rows}
+        for content in contents:
+            self.load(*content)
