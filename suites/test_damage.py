@@ -1,14 +1,16 @@
 """When one file of a checkpoint is damaged, the restore fails with an error or is exact."""
 
 from collections.abc import Callable
+from itertools import chain, pairwise
+from typing import get_args
 
 import pytest
 from hypothesis import strategies as st
 
 from shardproof._cases.case import Case
 from shardproof._cases.histories import History
-from shardproof._cases.steps import Damage
-from shardproof._cases.strategies import Space
+from shardproof._cases.steps import Damage, Harm, Start
+from shardproof._cases.strategies import Space, rank_counts
 from shardproof._engine.checks import require, restore_differences
 from shardproof._engine.lab import Lab
 from shardproof._state.difference import Difference
@@ -17,10 +19,16 @@ from shardproof._state.difference import Difference
 @st.composite
 def cases(draw: st.DrawFn, space: Space) -> Case:
     history = History.begin(draw, space)
-    history.train()
-    history.save()
-    history.damage()
-    history.restart(draw(st.sampled_from([None, history.saves[-1]])))
+    for _ in range(2):
+        history.train()
+        history.save()
+    again = Start(ranks=draw(st.just(history.ranks) | rank_counts(history.plan.most_ranks)))
+    # Lost files and flipped bits are the commonest in life.
+    harms: list[Harm] = [*get_args(Harm), "remove", "flip"]
+    for how in harms:
+        history.damage(how)
+        history.steps.append(again)
+        history.roll_back(draw(st.sampled_from([None, history.saves[-1]])))
     return history.case()
 
 
@@ -28,10 +36,9 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     places = [at for at, step in enumerate(case.steps) if isinstance(step, Damage)]
     require(places, "a step must damage a file")
     # The same restores come first on the whole files. If they fail then, the damage tells nothing.
-    steps, at = case.steps, places[0]
-    trace = lab.play(
-        case.model_copy(update={"steps": [*steps[:at], *steps[at + 1 :], *steps[at:]]})
-    )
+    before, after = case.steps[: places[0]], case.steps[places[0] :]
+    jobs = dict.fromkeys(pair for pair in pairwise(after) if isinstance(pair[0], Start))
+    trace = lab.play(case.model_copy(update={"steps": [*before, *chain(*jobs), *after]}))
     return [
         each.model_copy(update={"kind": "silent-damage"}) if each.setting.is_damaged else each
         for each in restore_differences(trace)

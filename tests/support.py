@@ -107,3 +107,16 @@ def assert_refused(result, cause):
     assert cause in result.stderr
     assert result.stderr.count("shardproof: ") == 1
     assert "Traceback" not in result.stderr + result.stdout
+
+
+def make_history(suite, *steps, system="store", spelling=None, optimizer="sgd", **options):
+    """A number starts a job of so many ranks, and a list trains those keys."""
+
+    def expand(step):
+        if isinstance(step, int):
+            return Start(ranks=step)
+        return Train(keys={"user": step}) if isinstance(step, list) else step
+
+    model = Model(tables=[Table(name="user", dim=2)], optimizer=optimizer, options=options)
+    steps = list(map(expand, steps))
+    return Case(system=system, suite=suite, spelling=spelling, model=model, steps=steps)

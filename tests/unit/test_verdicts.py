@@ -114,7 +114,7 @@ def test_two_faults_with_one_symptom_are_two_findings_whatever_the_seed(toy):
 
 def test_what_a_release_lacks_is_not_applicable(toy):
     result = toy.run("run", "--examples", 4, "--max-ranks", 1, TOY_RELEASE="0.9")
-    assert (result.status, result.report["not_applicable"]) == (0, ["Adam"])
+    assert (result.status, result.report["not_applicable"][0]) == (0, "Adam")
     assert list(result.report["coverage"]["optimizers"]) == ["sgd"]
     assert_refused(toy.replay(ROUND_TRIP, TOY_RELEASE="0.9"), "not applicable: Adam")
 

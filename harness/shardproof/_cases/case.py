@@ -81,7 +81,8 @@ class Case(Record):
         return self.model_copy(update={"steps": [self.steps[0], *work]})
 
     def summary(self) -> str:
-        ranks = "→".join(map(str, self.rank_counts))
+        counts = self.rank_counts[:2] if self.suite == "damage" else self.rank_counts
+        ranks = "→".join(map(str, counts))
         tables, keys = len(self.model.tables), self.key_count
         faults = "".join(f", {fault}" for fault in map(fault_of, self.steps) if fault)
         return (

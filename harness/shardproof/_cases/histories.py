@@ -140,14 +140,8 @@ class History:
             others=draw(st.sampled_from(range(1, 1 + of_chief))) if all_at_once else None,
         )
 
-    def damage(self) -> None:
+    def damage(self, how: Harm) -> None:
         draw = self.draw
-        # Lost files and flipped bits are the commonest in life.
-        harms: list[Harm] = [*get_args(Harm), "remove", "flip"]
-        how = draw(st.sampled_from(harms))
-        if how == "substitute" and len(self.saves) < 2:
-            self.train()
-            self.save()
         # A cut between two rows is the hardest to notice.
         shares = st.sampled_from([0.25, 0.5, 0.75]) | st.sampled_from(range(1000)).map(
             lambda thousandths: thousandths / 1000

@@ -1,12 +1,14 @@
 """The ways of shrinking a history: its events, its paths and its fault."""
 
 from collections.abc import Iterator
+from itertools import combinations, pairwise
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from shardproof._cases import edits
 from shardproof._cases.case import Case
 from shardproof._cases.edits import Edit
-from shardproof._cases.steps import Damage, Move, Restore, Save
+from shardproof._cases.steps import Damage, Move, Restore, Save, Start, Step
 from shardproof._state.difference import Difference
 from shardproof._systems.definition import Capabilities
 
@@ -25,11 +27,69 @@ def to_the_step(case: Case, difference: Difference, _: Capabilities) -> Iterator
     yield edits.together(edits.drop_steps(setting.step_number, len(actions)), *idle)
 
 
+def one_damage(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit]:
+    places = [at for at, step in enumerate(case.steps) if isinstance(step, Damage)]
+    how = difference.setting.past and difference.setting.past.damage
+    for start, end in pairwise([*places, len(case.steps)] if len(places) > 1 else []):
+        step = case.steps[start]
+        if isinstance(step, Damage) and how in (None, step.how):
+            yield edits.together(
+                edits.drop_steps(end, len(case.steps)), edits.drop_steps(places[0], start)
+            )
+
+
+def retold(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit]:
+    """Most bugs of history need one or two saves in one folder, however they came about."""
+    past, last = difference.setting.past, case.steps[-1]
+    if case.suite != "history" or not past or past.live or not isinstance(last, Restore):
+        return
+    saves = _saves_at_rest(case)
+    beside = [each for each in saves if each.save.folder == PurePosixPath(past.path).parent]
+    for group in [*reversed(list(combinations(beside, 2))), *combinations(beside, 1)]:
+        targets = [each.save for each in group if each.save.to == past.path]
+        steps: list[Step] = []
+        for before, each in pairwise([None, *group]):
+            assert each
+            if before is None:
+                steps.append(each.start)
+            elif before.start is not each.start:
+                steps += [each.start, Restore()]
+            steps += [*each.work, each.save]
+        if targets and len(steps) + 2 < len(case.steps):
+            steps += [Start(ranks=case.rank_counts[-1]), Restore(of=targets[-1].label)]
+            yield edits.set_fields([], steps=[step.model_dump() for step in steps])
+
+
+class _Event(NamedTuple):
+    start: Start
+    work: list[Step]  # Since the save before.
+    save: Save
+
+
+def _saves_at_rest(case: Case) -> list[_Event]:
+    """Each save, as if it had gone straight to the folder in which it ends up."""
+    events: list[_Event] = []
+    work: list[Step] = []
+    for step in case.steps:
+        if isinstance(step, Start):
+            start = step
+        elif isinstance(step, Save):
+            events.append(_Event(start, work, step))
+            work = []
+        elif isinstance(step, Move):
+            for at, event in enumerate(events):
+                if to := step.shift(PurePosixPath(event.save.to)):
+                    events[at] = event._replace(save=event.save.model_copy(update={"to": str(to)}))
+        elif not isinstance(step, Restore):
+            work.append(step)
+    return events
+
+
 def earlier_point(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit]:
     """A smaller model has other points and files, so the fault is tied down first."""
     past = difference.setting.past
     for index, step in enumerate(case.steps):
-        if isinstance(step, Damage) and past and past.file:
+        if isinstance(step, Damage) and past and past.damage == step.how:
             yield edits.set_fields(["steps", index], file=past.file, number=0)
         elif isinstance(step, Save) and step.interrupt:
             for point in (1, step.interrupt.point // 2):
@@ -74,6 +134,7 @@ def plainer_paths(case: Case, _: Difference, offers: Capabilities) -> Iterator[E
         simplest = offers.options["save_path"].simplest
         keep_all = edits.set_in_steps("save", save_path=None, keep=None)
         yield edits.together(edits.choose("save_path", simplest, offers), keep_all)
+        yield edits.set_in_steps("save", keep=None)
     yield edits.set_in_steps("save", to=saves[-1].to)
 
 

@@ -1,5 +1,6 @@
 """Refuses orders of steps in which a correct system would differ, or nothing is tested."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import PurePosixPath
@@ -96,8 +97,9 @@ def _check_fault(suite: str, steps: Sequence[Step]) -> None:
         home = "damage" if isinstance(step, Damage) else "interruption"
         if suite != home:
             raise ValueError(f"step {number + 1} belongs in the {home} suite")
-        later = [each.do for each in steps[number + 1 :]]
-        if not later or later != ["start", "restore"] * (len(later) // 2):
+        later = " ".join(each.do for each in steps[number + 1 :])
+        # Each damage undoes the one before, so one save serves for many.
+        if not re.fullmatch(r"start restore( (damage )?start restore)*", later):
             raise ValueError(f"the {home} must be followed by fresh jobs that only restore")
         saves = sum(isinstance(each, Save) for each in steps[:number])
         if isinstance(step, Damage) and saves < 1 + (step.how == "substitute"):

@@ -18,6 +18,8 @@ Pass = Callable[[Case, Difference, Capabilities], Iterator[Edit]]
 
 _PASSES: tuple[Pass, ...] = (
     history_passes.to_the_step,
+    history_passes.one_damage,
+    history_passes.retold,
     passes.to_the_fault,
     history_passes.earlier_point,
     passes.all_at_once,

@@ -117,7 +117,7 @@ class Move(Record):
 
 
 class Damage(Record):
-    """Harm one of the files that the latest save wrote. The numbers wrap around."""
+    """Undo any earlier damage, and harm one file of the latest save. The numbers wrap around."""
 
     do: Literal["damage"] = "damage"
     how: Annotated[Harm, Folded]
@@ -133,7 +133,7 @@ Step = Start | Plant | Train | Remove | Save | Restore | Move | Damage
 def fault_of(step: Step) -> str | None:
     """The fault that the step brings about, in words."""
     if isinstance(step, Damage):
-        return f"{step.how} of a {step.file} file" if step.file else f"{step.how} of a file"
+        return step.how
     if isinstance(step, Save) and (plan := step.interrupt):
         return f"{plan.fault} of rank {plan.rank} at point {plan.point}"
     return None

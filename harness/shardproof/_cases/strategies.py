@@ -191,7 +191,7 @@ def _options(
     for name, option in space.offers.options.items():
         if fits(option.when, options):
             allowed = {
-                value: weight
+                value: weight**2 if ordinary else weight  # The cheap paths, more often still.
                 for value, weight in option.weights.items()
                 if not space.offers.excludes({**options, name: value, **chosen})
             }
@@ -223,5 +223,7 @@ def _tables(
     key_dtype, dtype = draw(weighted(dtypes))
     widest = min(_WIDEST_DIM, row_bytes // cell_size(dtype))
     small = weighted({1: 4, 2: 4, 3: 4, 4: 4, 5: 2, 7: 1, 8: 2, 9: 1, 16: 1, 17: 1, 32: 1})
+    if ordinary and not space.is_opening:
+        small = st.sampled_from([1, 2, 3])
     dim = draw(st.sampled_from(range(narrowest, widest + 1)) if wide else small)
     return Table.model_validate({"name": name, "key_dtype": key_dtype, "dtype": dtype, "dim": dim})

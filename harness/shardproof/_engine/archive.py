@@ -5,7 +5,7 @@ from pathlib import Path
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Move, Save
 from shardproof._cases.support import save_path_of
-from shardproof._engine.damage import Written, damage
+from shardproof._engine.damage import Written, damage, undo_damage
 from shardproof._engine.disk import Disk
 from shardproof._engine.interrupt import Strike
 from shardproof._engine.shelf import Shelf, Stored
@@ -72,13 +72,13 @@ class Archive:
         ]
 
     def damage(self, step: Damage) -> None:
+        undo_damage(self.disk, self._written[-1])
         file = self._storage.kind_of(str(damage(step, self.disk, self._storage, self._written)))
         last = self.shelf.saves[-1]
         # The file may serve the whole folder.
         for each in self.shelf.beside(last):
             each.may_refuse = True
             each.note(damage=step.how, file=file)
-        if step.how == "substitute":  # No system could tell a whole older save of the same name.
-            last.or_else = [
-                each.state for each in self.shelf.beside(last) if each.name == last.name
-            ]
+        # No system could tell a whole older save of the same name from the one asked for.
+        namesakes = [each.state for each in self.shelf.beside(last) if each.name == last.name]
+        last.or_else = namesakes if step.how == "substitute" else []

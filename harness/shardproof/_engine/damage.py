@@ -45,6 +45,15 @@ def damage(step: Damage, disk: Disk, storage: Storage, saves: list[Written]) -> 
     return path
 
 
+def undo_damage(disk: Disk, files: Written) -> None:
+    for path in disk.unlisted_files():
+        disk.inside(path).unlink()
+    for path, content in files.items():
+        file = disk.inside(path)
+        if not file.exists() or file.read_bytes() != content:
+            _replace(file, content)
+
+
 def _replace(file: Path, content: bytes | bytearray) -> None:
     file.unlink(missing_ok=True)  # It may be a hard link to a file elsewhere.
     file.write_bytes(content)

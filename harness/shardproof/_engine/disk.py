@@ -38,6 +38,10 @@ class Disk:
     def files_of(self, name: PurePosixPath) -> list[PurePosixPath]:
         return sorted(path for path in self._stamps if self._writers.get(path) == name)
 
+    def unlisted_files(self) -> list[PurePosixPath]:
+        """Those that have appeared since the last save."""
+        return [path for path in self._list() if path not in self._stamps]
+
     def move(self, step: Move) -> None:
         source, to = self.inside(step.folder), self.inside(step.to)
         if to.exists():

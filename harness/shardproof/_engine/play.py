@@ -36,7 +36,7 @@ class Player:
         self._seen: dict[str, set[Key]] = {name: set() for name in self._tables}
         self._trace = Trace()
         self._step_number = 0
-        self._restores_before_damage = 0
+        self._whole_restores: range | None = None  # Those that came before any damage.
         # Of the current job:
         self._ranks = 0
         self._saves = 0
@@ -50,17 +50,24 @@ class Player:
         for salt, (ranks, steps) in enumerate(self._case.jobs()):
             numbered = list(enumerate(steps, start + 1))
             start += 1 + len(steps)
-            if self._is_pointless(steps):
-                continue
-            self._ranks, self._saves, self._restores = ranks, 0, []
-            self._setting = self._restoring = None
-            try:
-                with launchers[-1 if salt else 0].job(ranks, self._workdir, plain) as job:
-                    self._play_job(job, salt, numbered)
-            except (RankFailure, _NoLatest) as failure:
-                self._record(failure)
-                if any(isinstance(step, Save | Move | Damage) for step in steps):
-                    break  # Later jobs need what this one was to leave.
+            between = steps[-1] if steps and isinstance(steps[-1], Move | Damage) else None
+            if not self._is_pointless(steps):
+                self._ranks, self._saves, self._restores = ranks, 0, []
+                self._setting = self._restoring = None
+                try:
+                    with launchers[-1 if salt else 0].job(ranks, self._workdir, plain) as job:
+                        self._play_job(job, salt, numbered)
+                except (RankFailure, _NoLatest) as failure:
+                    self._record(failure)
+                    if any(isinstance(step, Save) for step in steps):
+                        break  # Later jobs need what this one was to leave.
+            if isinstance(between, Move):
+                self._archive.move(between)
+            elif between:
+                if self._whole_restores is None and self._trace.failures:
+                    break  # What fails on whole files has nothing to say about damaged ones.
+                self._whole_restores = self._whole_restores or range(len(self._trace.restores))
+                self._archive.damage(between)
         if self._trace.failures:
             self._trace.final = None
         return self._trace
@@ -96,11 +103,6 @@ class Player:
                 self._save(step, job)
             case Restore():
                 self._restore(step, job)
-            case Move():
-                self._archive.move(step)
-            case Damage():
-                self._archive.damage(step)
-                self._restores_before_damage = len(self._trace.restores)
 
     def _train(self, step: Train, job: Job) -> None:
         self._now("train")
@@ -164,9 +166,7 @@ class Player:
                 raise _NoLatest
         job.call("restore", checkpoint=checkpoint, save_path=stored.past.save_path)
         self._restoring = None
-        inherits_from = [*stored.after_restores, *self._restores]
-        if setting.is_damaged:
-            inherits_from += range(self._restores_before_damage)
+        inherits_from = [*stored.after_restores, *self._restores, *(self._whole_restores or ())]
         restored = Restored(setting, saved, self._snapshot(job), stored.or_else, inherits_from)
         self._restores = sorted({*inherits_from, len(self._trace.restores)})
         self._trace.restores.append(restored)

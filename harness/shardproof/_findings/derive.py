@@ -12,12 +12,16 @@ from shardproof._state.difference import Difference, Past
 from shardproof._systems.definition import Capabilities
 
 _PLAIN_KEY_SIZE = 10
+# Rows from the wrong save show as any of these, by what training did in between.
+_OTHER_SAVES_ROWS = ["missing-rows", "extra-rows", "changed-bits"]
 
 
 def symptom_of(difference: Difference) -> dict[str, Any]:
     """What stays the same when a case is shrunk, or another case meets the same fault."""
     symptom: dict[str, Any] = {"kind": difference.kind, "step": difference.setting.step}
     past = difference.setting.past
+    if past and not past.live and difference.kind in _OTHER_SAVES_ROWS:
+        symptom["kind"] = _OTHER_SAVES_ROWS
     # Which part a fault hits is chance.
     if past and past.damage:
         symptom |= {"damage": past.damage, "file": past.file}

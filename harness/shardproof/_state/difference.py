@@ -90,7 +90,7 @@ class Past(Record):
             "then another prefix": self.overtaken,
             "moved": self.moved,
             "into a live job": self.live,
-            f"{self.damage} of a {self.file} file": self.damage,
+            f"{self.file} file: {self.damage}": self.damage,
             f"{self.fault} of rank {self.fault_rank}": self.fault,
             "in a later save": self.fault and not self.interrupted,
             "the chief returned": self.acknowledged,

@@ -52,7 +52,8 @@ class Adapter(toy_adapter.Adapter):
         if self.rank == 0 and keep == 1 and "prunes-first" in FAULTS:
             write_catalogue(folder, {})
         text = json.dumps([self.own_rows(), self.dense, self.unlisted])
-        shard = folder / f"{self.salt}.{self.exchanges}.{self.rank}.shard"
+        unused = name if "in-place" in FAULTS else f"{self.salt}.{self.exchanges}"
+        shard = folder / f"{unused}.{self.rank}.shard"
         entry = [str(shard.absolute()) if "fixed-paths" in FAULTS else shard.name, checksum(text)]
         if "does-not-wait" in FAULTS:
             shards = self.gather(entry)
