@@ -24,7 +24,7 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
         history.save()
     again = Start(ranks=draw(st.just(history.ranks) | rank_counts(history.plan.most_ranks)))
     # Lost files and flipped bits are the commonest in life.
-    harms: list[Harm] = [*get_args(Harm), "remove", "flip"]
+    harms: list[Harm] = [*get_args(Harm), "remove-shard", "flip"]
     for how in harms:
         history.damage(how)
         history.steps.append(again)

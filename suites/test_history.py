@@ -24,7 +24,8 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
     history.train()
     history.save()
     for _ in range(draw(st.sampled_from([1, 2, 2, 3])) + history.prunes):
-        event = draw(weighted({"go on": 2, "restart": 3, "move": 1, "roll back": 1}))
+        events = {"go on": 2, "restart": 3, "move": 1, "roll back": space.offers.restores_live}
+        event = draw(weighted(events))
         if event == "move":
             history.move()
         if event in ("restart", "move"):
@@ -33,11 +34,14 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
             history.train()
             history.roll_back(history.any_save())
         history.train()
-        if draw(weighted({False: 3, True: 1})):
+        if draw(weighted({False: 3, True: space.offers.removes_rows})):
             history.remove()
-        change = draw(weighted({"none": 12 if history.prunes else 4, "prefix": 3, "folder": 1}))
+        changes = {"none": 12 if history.prunes else 4, "prefix": 3, "save path": 1, "folder": 1}
+        change = draw(weighted(changes))
         if change == "prefix":
             history.change_prefix()
+        elif change == "save path":
+            history.change_save_path()
         elif change == "folder":
             history.change_folder()
         history.save()

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from shardproof._cases.case import Case
 from shardproof._cases.histories import History
+from shardproof._cases.keys import weighted
 from shardproof._cases.steps import fault_of
 from shardproof._cases.strategies import Space
 from shardproof._engine.checks import require, restore_differences
@@ -23,11 +24,14 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
     history = History.begin(draw, space)
     history.train()
     # A job's first save behaves unlike its later ones, whether or not an earlier job saved.
-    before = draw(st.sampled_from(["nothing", "a save", "a save", "a job"]))
+    before = draw(weighted({"nothing": 3, "a save": 3, "a job": 1, "a job that went further": 1}))
     if before != "nothing":
         history.save()
-        if before == "a job":
-            history.restart(None)
+        if before == "a job that went further":  # Its last save has the number that comes next.
+            history.train()
+            history.save()
+        if before != "a save":
+            history.restart(history.saves[0])
         history.train()
     history.save(history.interruption())
     for save in [*history.saves, *[None] * history.tracks_latest]:

@@ -146,11 +146,13 @@ def test_each_harm_does_what_it_says(tmp_path, how):
     disk = Disk(tmp_path / "job", None)
     older = {PurePosixPath("old-1.rows"): b"older"}
     newer = {PurePosixPath("new-1.rows"): b"\0\0\0\0", PurePosixPath("new-2.rows"): b"two"}
+    newer[PurePosixPath("new-1.slots")] = b"\0\0\0\0"
     for path, content in newer.items():
         (disk.root / path).write_bytes(content)
     damage(Damage(how=how, other=1), disk, Storage({}), [older, newer])
-    expected = {"new-1.rows": b"\0\0\0\0", "new-2.rows": b"two"} | {
+    expected = {str(path): content for path, content in newer.items()} | {
         "remove": {"new-1.rows": None},
+        "remove-shard": {"new-1.rows": None, "new-1.slots": None},
         "empty": {"new-1.rows": b""},
         "truncate": {"new-1.rows": b"\0\0"},
         "flip": {"new-1.rows": b"\0\0\1\0"},

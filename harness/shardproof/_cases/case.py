@@ -84,10 +84,11 @@ class Case(Record):
         counts = self.rank_counts[:2] if self.suite == "damage" else self.rank_counts
         ranks = "→".join(map(str, counts))
         tables, keys = len(self.model.tables), self.key_count
-        faults = "".join(f", {fault}" for fault in map(fault_of, self.steps) if fault)
+        faults = [fault for fault in map(fault_of, self.steps) if fault]
+        fault = f", {len(faults)} harms" if faults[1:] else f", {faults[0]}" if faults else ""
         return (
             f"{ranks} rank{'s' * (ranks != '1')}, {self.model.optimizer}, "
-            f"{tables} table{'s' * (tables != 1)}, {keys} key{'s' * (keys != 1)}{faults}"
+            f"{tables} table{'s' * (tables != 1)}, {keys} key{'s' * (keys != 1)}{fault}"
         )
 
     @model_validator(mode="after")

@@ -101,9 +101,14 @@ class History:
         if self.prunes:
             self.change_folder()
         else:
-            paths = [each for each in self._save_paths() if each not in self.storage.prunes]
             same = [self.place.save_path] * 2
-            self._settle(f"{self.place.folder}/{self._prefix()}", same + paths)
+            self._settle(f"{self.place.folder}/{self._prefix()}", same + self._sharing_paths())
+
+    def change_save_path(self) -> None:
+        """Later saves go to the same prefix in another way, if there is one."""
+        others = [each for each in self._sharing_paths() if each != self.place.save_path]
+        if others and not self.prunes:
+            self._settle(self.place.to, others)
 
     def move(self) -> None:
         names = [each for each in _DESTINATIONS if each not in self.folders]
@@ -162,6 +167,9 @@ class History:
     def _save_paths(self) -> list[str | None]:
         own = self.plan.model.options.get("save_path")
         return list(self.storage.interchangeable) if own in self.storage.interchangeable else [None]
+
+    def _sharing_paths(self) -> list[str | None]:
+        return [each for each in self._save_paths() if each not in self.storage.prunes]
 
     def _settle(self, to: str, save_paths: list[str | None]) -> None:
         path = self.draw(st.sampled_from(save_paths))

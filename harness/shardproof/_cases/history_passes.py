@@ -51,7 +51,8 @@ def retold(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit
         for before, each in pairwise([None, *group]):
             assert each
             if before is None:
-                steps.append(each.start)
+                earlier = (step for one in saves[: saves.index(each)] for step in one.work)
+                steps += [each.start, *(step for step in earlier if step.do != "remove")]
             elif before.start is not each.start:
                 steps += [each.start, Restore()]
             steps += [*each.work, each.save]

@@ -12,7 +12,9 @@ Key = StrictInt | Annotated[StrictStr, Field(max_length=1000)]
 KeysByTable = dict[str, list[Key]]
 
 Fault = Literal["kill", "disk-full", "hold"]
-Harm = Literal["remove", "empty", "truncate", "flip", "duplicate", "swap", "substitute"]
+Harm = Literal[
+    "remove-shard", "flip", "remove", "empty", "truncate", "duplicate", "swap", "substitute"
+]
 
 
 def _printable(text: str) -> str:

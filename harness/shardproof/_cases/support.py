@@ -1,10 +1,11 @@
 """Checks a case against what its system offers."""
 
 from collections.abc import Collection, Mapping
+from itertools import pairwise
 from pathlib import PurePosixPath
 
 from shardproof._cases.case import Case
-from shardproof._cases.steps import Damage, Move, Restore, Save
+from shardproof._cases.steps import Damage, Move, Remove, Restore, Save, Start
 from shardproof._systems.definition import Capabilities, OptionValue, Storage, fits
 
 _LARGEST_NUMBER = 1 << 22
@@ -36,8 +37,10 @@ def unsupported(case: Case, offers: Capabilities) -> str | None:
         return problem
     if offers.storage is None:
         return f"not applicable: {case.system} does not describe its files"
-    return _unknown_storage(case, offers, offers.storage) or _shared_folder(
-        case, offers, offers.storage
+    return (
+        _unknown_event(case, offers)
+        or _unknown_storage(case, offers, offers.storage)
+        or _shared_folder(case, offers, offers.storage)
     )
 
 
@@ -86,6 +89,15 @@ def _unsafe_name(case: Case) -> str | None:
     for table in case.model.tables:
         if table.name.startswith("/") or ".." in table.name.split("/"):
             return f"the table name {table.name!r} could lead outside the case's folder"
+    return None
+
+
+def _unknown_event(case: Case, offers: Capabilities) -> str | None:
+    for before, step in pairwise(case.steps):
+        if isinstance(step, Remove) and not offers.removes_rows:
+            return f"not applicable: {case.system} cannot remove rows"
+        if isinstance(step, Restore) and not (isinstance(before, Start) or offers.restores_live):
+            return f"not applicable: {case.system} restores only into a fresh job"
     return None
 
 

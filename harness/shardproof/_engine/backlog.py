@@ -27,7 +27,7 @@ class Failure:
         symptom = symptom_of(self.difference)
         past = self.difference.setting.past
         return str(
-            [symptom.get(name) for name in ("kind", "step", "error", "acknowledged")]
+            [symptom.get(name) for name in ("kind", "step", "error", "damage", "acknowledged")]
             + [past and (past.live, past.overtaken)]
         )
 

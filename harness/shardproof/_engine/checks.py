@@ -4,8 +4,9 @@ from shardproof._cases.case import Case
 from shardproof._engine.lab import Lab
 from shardproof._engine.trace import Restored, Trace
 from shardproof._errors import Undecided
-from shardproof._state.compare import compare, compare_lookups
+from shardproof._state.compare import compare, compare_lookups, is_stale
 from shardproof._state.difference import Difference, Setting
+from shardproof._state.snapshot import Part
 
 _LAZY_ROLES = ("slot", "dense-slot")
 
@@ -19,13 +20,19 @@ def require(condition: object, need: str) -> None:
 def restore_differences(trace: Trace) -> list[Difference]:
     """How each restore differs from its save, in what is stored and in what the layer reads.
 
-    One that follows from a wrong restore does not count, since it inherits the fault.
+    A part that an earlier restore got wrong does not count again in those that follow from it.
     """
     found: list[list[Difference]] = []
     for restore in trace.restores:
-        inherited = any(found[number] for number in restore.inherits_from)
-        found.append([] if inherited else judge_restore(restore)[1])
+        spoilt = {each.part for number in restore.inherits_from for each in found[number]}
+        differences = judge_restore(restore)[1]
+        found.append([each for each in differences if not _is_spoilt(each.part, spoilt)])
     return [difference for differences in found for difference in differences]
+
+
+def _is_spoilt(part: Part | None, spoilt: set[Part | None]) -> bool:
+    """A slot's rows follow its table's."""
+    return part in spoilt or bool(part and part.slot and Part("table", part.name) in spoilt)
 
 
 def divergence(case: Case, trace: Trace, lab: Lab, setting: Setting) -> list[Difference]:
@@ -54,7 +61,11 @@ def judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
         list(compare(state, restore.actual, restore.setting, lazy))
         for state in (restore.saved, *restore.or_else)
     ]
-    differences = min(against, key=len).copy()
+    others = [restore.saved, *restore.other_states]
+    differences = [
+        each.model_copy(update={"stale": is_stale(each, restore.actual, others)})
+        for each in min(against, key=len)
+    ]
     for part, looked_up in restore.lookups.items():
         differences += compare_lookups(part, restore.actual.parts[part], looked_up, restore.setting)
     return "wrong" if differences else "older" if against[0] else "exact", differences

@@ -25,6 +25,10 @@ def damage(step: Damage, disk: Disk, storage: Storage, saves: list[Written]) -> 
     content = bytearray(files[path])
     if step.how == "remove":
         disk.inside(path).unlink()
+    elif step.how == "remove-shard":
+        for other in files:
+            if _without_ending(other) == _without_ending(path):
+                disk.inside(other).unlink()
     elif step.how == "duplicate":
         names = [name for name in _names_of_copies(path) if not (disk.root / name).exists()]
         _replace(disk.inside(names[step.other % len(names)]), content)
@@ -52,6 +56,10 @@ def undo_damage(disk: Disk, files: Written) -> None:
         file = disk.inside(path)
         if not file.exists() or file.read_bytes() != content:
             _replace(file, content)
+
+
+def _without_ending(path: PurePosixPath) -> str:
+    return re.sub(r"[-._][^-._/]*$", "", str(path))
 
 
 def _replace(file: Path, content: bytes | bytearray) -> None:

@@ -5,6 +5,7 @@ import traceback
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from shardproof._cases import edits
 from shardproof._cases.case import Case
 from shardproof._cases.shrink import shrink
 from shardproof._engine.backlog import Failure
@@ -28,6 +29,7 @@ class Outcome:
     known: list[tuple[Entry, Difference]] = field(default_factory=list)
     new: list[Difference] = field(default_factory=list)
     undecided: str | None = None
+    fails_unresharded: bool = False
 
     def by_step(self) -> list["Outcome"]:
         """The steps of a history can break for different reasons, so each is looked into."""
@@ -124,7 +126,8 @@ class Judge:
     def _report(self, plain: Outcome, seen: Outcome, repeats: Repeats) -> None:
         """A fault may show otherwise when forked, so what was first `seen` counts as it too."""
         run = self._run
-        name, pattern = run.catalogue.add(plain.case, plain.new + seen.new)
+        differences = plain.new + seen.new
+        name, pattern = run.catalogue.add(plain.case, differences, seen.fails_unresharded)
         twin = run.catalogue.twin(plain.case, plain.new[0])
         run.results.add_new(name, plain.case, plain.new, repeats, pattern, twin)
         run.stopped |= run.settings.fail_fast
@@ -158,9 +161,20 @@ class Judge:
                 fails_alike,
                 lambda: time.monotonic() < deadline,
             )
+            smallest.fails_unresharded = self._fails_unresharded(smallest)
         finally:
             self._set_hang_limit(limit)
         return smallest
+
+    def _fails_unresharded(self, smallest: Outcome) -> bool:
+        """Shrinking turns 2→2 into 2→1 if it can, which does not show that resharding matters."""
+        counts = smallest.case.rank_counts
+        setting = smallest.new[0].setting
+        if setting.restored_ranks in (None, setting.saved_ranks) or setting.leftovers:
+            return False
+        level = edits.edited(smallest.case, edits.set_in_steps("start", ranks=max(counts)))
+        parts = self.examine(level, plain=False).by_step() if level else []
+        return any(_look_alike(part, smallest) for part in parts)
 
     def _set_hang_limit(self, seconds: float) -> None:
         for launcher in self._run.launchers:

@@ -158,6 +158,8 @@ class Player:
             leftovers=any(each.state.ranks != saved.ranks for each in shelf.beside(stored)),
         )
         setting = self._set(setting, stored.past.model_copy(update={"live": live}))
+        others = [each.state for each in shelf.saves if each.state is not saved]
+        others += [self._snapshot(job)] if live else []
         self._restoring = stored
         checkpoint = disk.spell(stored.name)
         if not named and shelf.asks_system(stored):
@@ -167,7 +169,8 @@ class Player:
         job.call("restore", checkpoint=checkpoint, save_path=stored.past.save_path)
         self._restoring = None
         inherits_from = [*stored.after_restores, *self._restores, *(self._whole_restores or ())]
-        restored = Restored(setting, saved, self._snapshot(job), stored.or_else, inherits_from)
+        actual = self._snapshot(job)
+        restored = Restored(setting, saved, actual, stored.or_else, inherits_from, others)
         self._restores = sorted({*inherits_from, len(self._trace.restores)})
         self._trace.restores.append(restored)
         self._look_up(restored, job)

@@ -103,8 +103,8 @@ class Search:
 
     def _search(self) -> None:
         waiting = sum(not tally.finished for tally in self._run.suites.values())
-        # The first suite takes half at least: round trips are the cheapest cases and find the most.
-        share = max(1 / waiting, 0.5) if waiting == len(self._run.suites) else 1 / waiting
+        # Round trips take half at least: they are the cheapest cases, and find the most.
+        share = max(1 / waiting, 0.5) if self._space.suite == "round-trip" else 1 / waiting
         enough = self._run.budget_left * (1 - share)
         examples = self._settings.examples
         for number in itertools.count() if examples is None else range(examples):

@@ -21,6 +21,7 @@ class Restored:
     actual: Snapshot
     or_else: list[Snapshot]  # After a fault, older states that would do as well.
     inherits_from: list[int]  # The restores that led to it, by their place in the trace.
+    other_states: list[Snapshot]  # Of every other save, and of a live job before it restored.
     lookups: dict[Part, Contents] = field(default_factory=dict)
 
 

@@ -41,12 +41,14 @@ class Catalogue:
         facts = self._facts(case, difference)
         return next((name for name, pattern in self._met if pattern.fits(facts)), "")
 
-    def add(self, case: Case, differences: list[Difference]) -> tuple[str, Pattern]:
+    def add(
+        self, case: Case, differences: list[Difference], fails_unresharded: bool = False
+    ) -> tuple[str, Pattern]:
         """Names a new finding. The id is the same whatever the seed, suite or release."""
         if twin := self.twin(case, differences[0]):
             name, pattern = twin.id, Pattern(symptoms=twin.symptoms, trigger=twin.trigger)
         else:
-            pattern = derive_pattern(case, differences, self._offers)
+            pattern = derive_pattern(case, differences, self._offers, fails_unresharded)
             # How far a number was shrunk is luck, so numbers stay out of the id.
             essence = [
                 f"{fact} {'' if isinstance(test, Bounds) else test}"

@@ -36,11 +36,14 @@ def symptom_of(difference: Difference) -> dict[str, Any]:
     return symptom
 
 
-def derive_pattern(case: Case, differences: list[Difference], offers: Capabilities) -> Pattern:
+def derive_pattern(
+    case: Case, differences: list[Difference], offers: Capabilities, fails_unresharded: bool
+) -> Pattern:
     """The trigger is every way in which the case is not the plainest one."""
     options = options_of(case, offers)
     of_each_table = list(facts_of(case, differences[0], offers, {}))
     facts: dict[str, Any] = of_each_table[0]
+    facts["resharded"] &= not fails_unresharded
     trigger: dict[str, Any] = {}
     for name in options:
         value = facts[OPTION_PREFIX + name]

@@ -46,6 +46,20 @@ def compare_lookups(
     yield from pair.report("misplaced-rows", list(wrong.copies), "looked up as something else")
 
 
+def is_stale(difference: Difference, actual: Snapshot, others: Sequence[Snapshot]) -> bool:
+    """Whether each row that differs is as one of `others` has it, or lacks it."""
+
+    def values(state: Snapshot, key: RowKey) -> set[bytes | None]:
+        contents = state.parts.get(difference.part) if difference.part else None
+        copies = contents.copies.get(key, []) if contents else []
+        return {copy.value for copy in copies} or {None}
+
+    return bool(difference.keys) and all(
+        values(actual, key) <= {value for other in others for value in values(other, key)}
+        for key in difference.keys
+    )
+
+
 class _Pair:
     def __init__(self, part: Part, expected: Contents, actual: Contents, setting: Setting) -> None:
         self.part, self.expected, self.actual, self.setting = part, expected, actual, setting

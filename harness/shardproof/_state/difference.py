@@ -131,6 +131,7 @@ class Difference(Record):
     total: int = 0  # out of so many expected.
     keys: list[RowKey] = Field(default=[], exclude=True)  # All that differ: too many to store.
     lowest_rank: int | None = None  # Of the ranks that should hold them.
+    stale: bool | None = None  # Whether each of them is as some other save, or the job, had it.
     examples: list[Example] = []
     error: str | None = None
     log: str | None = None

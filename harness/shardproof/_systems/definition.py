@@ -78,6 +78,8 @@ class Capabilities:
     exclusions: tuple[Exclusion, ...] = ()
     name_rules: tuple[tuple[Choices, str], ...] = ()  # With these choices, names must match this.
     buffer_option: str | None = None  # The option that sets how many rows a restore moves at once.
+    removes_rows: bool = True
+    restores_live: bool = True  # Whether a job that has trained can roll back.
     storage: Storage | None = None  # Without it, histories and faults are not applicable.
 
     def in_releases(self, releases: Collection[str]) -> "Capabilities":
