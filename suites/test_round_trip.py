@@ -1,7 +1,7 @@
 """What N ranks saved, M fresh ranks restore.
 
 Every table, slot, dense weight and counter is bitwise equal, each key has one owner, and the layer
-looks up the row that is stored.
+looks up the row that is stored. If training went on during the save, each row is one that existed.
 """
 
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from shardproof._cases.strategies import Space, filling, plans, restores, traini
 from shardproof._engine.checks import require, restore_differences
 from shardproof._engine.lab import Lab
 from shardproof._state.difference import Difference
+from shardproof._systems.definition import fits
 
 
 @st.composite
@@ -24,6 +25,8 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
     steps = [Start(ranks=saving), *draw(filling(plan)), plan.save]
     if draw(st.sampled_from([False, False, True])):  # A job's later saves behave unlike its first.
         steps += [*draw(training(plan)), plan.save]
+    if fits(space.offers.saves_while_training, plan.model.options) and draw(st.booleans()):
+        steps[-1] = plan.save.model_copy(update={"while_training": True})
     restore = Restore() if space.is_opening else draw(restores(plan))
     return plan.case([*steps, Start(ranks=restoring), restore])
 

@@ -95,6 +95,11 @@ class Shell:
         ]
 
 
+def shell_with_faults(folder):
+    """Its commands plant the fault that PLANTED_FAULT names."""
+    return Shell(folder, PYTHONPATH=str(Path(__file__).parent / "faults"))
+
+
 def wait_until(condition, what):
     deadline = time.monotonic() + 60
     while not condition():

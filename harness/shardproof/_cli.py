@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NoReturn
 from unittest import mock
 
-from shardproof._cases.order import HISTORY_SUITES
 from shardproof._errors import UsageError
 from shardproof._jobs.outer import refuse_outer_launcher
 from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER, SEARCH
@@ -137,11 +136,14 @@ def _accept(flags: argparse.Namespace) -> int:
 
 
 def _systems(_: argparse.Namespace) -> int:
+    from shardproof._settings import obstacle
+
     for system in all_systems().values():
         offers = system.capabilities
+        obstacles = {suite: why for suite in SUITES if (why := obstacle(suite, system))}
         lists = {
             "environments": [environment.name for environment in system.environments],
-            "suites": [each for each in SUITES if offers.storage or each not in HISTORY_SUITES],
+            "suites": [suite for suite in SUITES if suite not in obstacles],
             **{f"rows with {keys} keys": rows for keys, rows in offers.row_dtypes.items()},
             "optimizers": offers.optimizers,
             **{name: option.weights for name, option in offers.options.items()},
@@ -149,6 +151,10 @@ def _systems(_: argparse.Namespace) -> int:
         print(f"{system.name}: {system.summary}")
         for topic, values in lists.items():
             print(f"  {topic}: {', '.join(map(str, values))}")
+        for suite, why in obstacles.items():
+            print(f"  not applicable: the {suite} suite, since {why}")
+        for lack in offers.not_offered():
+            print(f"  not applicable: {lack}")
         for exclusion in offers.exclusions:
             if exclusion.releases:
                 print(f"  not applicable in {' and '.join(exclusion.releases)}: {exclusion.reason}")

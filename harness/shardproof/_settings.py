@@ -13,7 +13,7 @@ from shardproof._cases.case import Case
 from shardproof._cases.order import HISTORY_SUITES
 from shardproof._cases.support import unsupported
 from shardproof._errors import UsageError
-from shardproof._jobs.gates import find_compiler
+from shardproof._jobs.preload import NEEDS_COMPILER, find_compiler
 from shardproof._jobs.watch import Limits
 from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER, SEARCH
 from shardproof._shipped import LEDGER_FOLDER, SUITES
@@ -55,6 +55,8 @@ def make_settings(given: Mapping[str, Any], case_path: Path | None = None) -> Se
     system = pick("system", case.system if case else flags["system"], all_systems())
     if case and (problem := unsupported(case, system.capabilities)):
         raise UsageError(f"cannot replay {case_path}: {problem}")
+    if system.listens_everywhere and not find_compiler():
+        raise UsageError(f"to keep its servers on loopback, {system.name} {NEEDS_COMPILER}")
     recorded = (case and case.environments) or (None, None)
     saving = _environment(system, flags, "", recorded[0]) or system.environments[0]
     restoring = _environment(system, flags, "restore-", recorded[1])
@@ -62,7 +64,7 @@ def make_settings(given: Mapping[str, Any], case_path: Path | None = None) -> Se
     if flags["every-point"]:
         asked = [*(asked or []), "interruption"]
     suites = _suites(asked, restoring is not None)
-    obstacles = {name: why for name in suites if (why := _obstacle(name, system))}
+    obstacles = {name: why for name in suites if (why := obstacle(name, system))}
     left_out = [f"the {name} suite, since {why}" for name, why in obstacles.items()]
     if asked and left_out:
         raise UsageError(f"cannot run {left_out[0]}")
@@ -84,7 +86,7 @@ def make_settings(given: Mapping[str, Any], case_path: Path | None = None) -> Se
         suites=[name for name in suites if name not in obstacles],
         left_out=left_out,
         every_point=bool(flags["every-point"]),
-        max_ranks=flags["max-ranks"],
+        max_ranks=min(flags["max-ranks"], system.capabilities.most_ranks),
         examples=flags["examples"],
         budget=flags["budget"],
         shrink_budget=flags["shrink-budget"],
@@ -124,11 +126,12 @@ def _suites(names: list[str] | None, upgrades: bool) -> list[str]:
     return [name for name in SUITES if name in wanted]
 
 
-def _obstacle(suite: str, system: System) -> str | None:
+def obstacle(suite: str, system: System) -> str | None:
+    """Why the suite cannot run on the system, if it cannot."""
     if suite in HISTORY_SUITES and system.capabilities.storage is None:
         return f"{system.name} does not describe its files"
     if suite == "interruption" and not find_compiler():
-        return "it needs a C compiler (install cc, or set CC)"
+        return f"it {NEEDS_COMPILER}"
     return None
 
 

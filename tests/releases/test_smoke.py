@@ -23,7 +23,8 @@ def test_a_short_run_meets_just_the_findings_listed_for_its_release(tmp_path, sy
     result = shell.run("run", "--system", system, "--python", python, *SHORT)
     assert result.status == 0, result
     assert result.report["launch"] == "fork"
-    assert result.report["coverage"]["compared"]["slot rows"] > 0
+    has_slots = any(all_systems()[system].capabilities.optimizers.values())
+    assert result.report["coverage"]["compared"]["slot rows" if has_slots else "rows"] > 0
     (release,) = result.report["releases"]
     expected = {
         entry.id: "known" if release in entry.releases else "fixed"

@@ -1,16 +1,14 @@
 """Faults planted in the real TFRA, each found by the general strategies and shrunk."""
 
-from pathlib import Path
-
 import pytest
 
 from shardproof._cases.steps import Train
-from support import Shell, make_case
+from support import make_case, shell_with_faults
 
 
 @pytest.fixture
 def shell(tmp_path):
-    return Shell(tmp_path, PYTHONPATH=str(Path(__file__).parent / "faults"))
+    return shell_with_faults(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -26,7 +24,7 @@ def shell(tmp_path):
 )
 def test_the_fault_is_caught_and_shrunk(shell, fault, kind, words):
     limit = ["--hang-limit", 10] if fault == "hang" else []
-    result = shell.run("run", "--seed", 1, "--fail-fast", *limit, PLANTED_FAULT=fault)
+    result = shell.run("run", "--seed", 1, "--fail-fast", *limit, PLANTED_FAULT=f"tfra.{fault}")
     assert result.status == 1, result
     (finding,) = result.findings()
     assert finding["kind"] == kind
@@ -37,7 +35,7 @@ def test_the_fault_is_caught_and_shrunk(shell, fault, kind, words):
 
 def test_a_restoring_job_starts_with_other_values_in_every_dense_variable(shell):
     case = make_case(ranks=[1, 1], system="tfra-horovod")
-    (finding,) = shell.replay(case, PLANTED_FAULT="tables_only").findings()
+    (finding,) = shell.replay(case, PLANTED_FAULT="tfra.tables_only").findings()
     roles = [difference["part"][0] for difference in finding["differences"]]
     assert roles == ["weight"] * 2 + ["dense-slot"] * 4 + ["counter", "hyperparameter"]
 
@@ -51,12 +49,14 @@ def test_slots_that_never_arrive_are_caught_by_training_on(shell):
         options={"keras_optimizer": "new"},
         after=[Train(keys={"user": [1]})],
     )
-    (finding,) = shell.replay(case, "--launch", "fork", PLANTED_FAULT="late_slots_lost").findings()
+    (finding,) = shell.replay(
+        case, "--launch", "fork", PLANTED_FAULT="tfra.late_slots_lost"
+    ).findings()
     assert "diverged" in {difference["kind"] for difference in finding["differences"]}
 
 
 def test_a_planted_fault_is_new_beside_a_known_finding(shell):
     case = make_case(ranks=[1, 1], system="tfra-horovod", keys={"ids[0]": [1], "user": [1, 2]})
-    result = shell.replay(case, PLANTED_FAULT="lost_row")
+    result = shell.replay(case, PLANTED_FAULT="tfra.lost_row")
     assert [each["id"] for each in result.findings("known")] == ["tfra-brackets-in-name"]
     assert "table 'user': 1 of 2 rows missing" in result.findings()[0]["title"]

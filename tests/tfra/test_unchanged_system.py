@@ -54,3 +54,19 @@ def test_eight_ranks(run):
     assert {
         copies[0].rank for copies in trace.final.parts["table", "user", None].copies.values()
     } == {0, 1, 2, 3, 4}
+
+
+def test_a_gradient_of_zero_has_the_same_sign_at_any_rank_count(run):
+    """A large first step saturates the head. Then -0.0 from one rank, plus zeros, is 0.0."""
+    case = make_case(
+        ranks=[2, 1],
+        system="tfra-horovod",
+        tables=[Table(name="user", dim=8)],
+        keys={"user": list(range(4000))},
+        optimizer="sgd",
+        options={"keras_optimizer": "new"},
+        after=[Train(keys={"user": [1]})],
+    )
+    lab = run.lab(case.suite, plain=False)
+    trace = lab.play(case)
+    assert divergence(case, trace, lab, trace.restores[0].setting) == []

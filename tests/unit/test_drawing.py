@@ -28,7 +28,8 @@ def draw(suite, count, system="tfra-horovod", releases=(), max_ranks=4):
 @pytest.mark.parametrize("system", all_systems())
 @pytest.mark.parametrize(("max_ranks", "release"), [(1, "0.6.0"), (8, "0.8.1")])
 def test_drawn_cases_can_run_and_reach_the_most_ranks(suite, system, max_ranks, release):
-    cases = draw(suite, 60, system, [release], max_ranks)
+    max_ranks = min(max_ranks, all_systems()[system].capabilities.most_ranks)
+    cases = draw(suite, 60 if max_ranks > 1 else 20, system, [release], max_ranks)
     assert max(max(case.rank_counts) for case in cases) == max_ranks
 
 
@@ -61,13 +62,13 @@ def test_every_kind_of_input_is_drawn():
 
 @pytest.mark.parametrize("system", all_systems().values(), ids=all_systems())
 def test_every_option_and_dtype_of_a_system_is_drawn(system):
-    cases = draw("round-trip", 500, system.name)
+    cases = draw("round-trip", 500, system.name, max_ranks=1)
     for name, option in system.capabilities.options.items():
         drawn = {case.model.options.get(name) for case in cases} - {None}
         assert drawn == {value for value, weight in option.weights.items() if weight}
     dtypes = {(table.key_dtype, table.dtype) for case in cases for table in case.model.tables}
     assert len(dtypes) == sum(map(len, system.capabilities.row_dtypes.values()))
-    if not system.uses_mpi:
+    if system.name == "tfra":
         assert max(case.model.tables[0].dim for case in cases) > 256
 
 

@@ -41,6 +41,12 @@ def test_each_check_holds_and_can_fail(store, case, fault, kind):
     assert (result.status, result.findings()[0]["kind"]) == (1, kind), result
 
 
+def test_a_save_that_dies_of_a_full_disk_is_judged_by_what_it_left(store):
+    result = store.replay(interrupted("disk-full", 0, 5), TOY_FAULT="dies-of-errors")
+    assert result.status == 0, result
+    assert result.report["interruptions"][0]["restores"]["latest"] == "older"
+
+
 def test_a_mixture_of_two_saves_is_a_finding(store):
     plan = Interruption(fault="kill", rank=1, point=1)
     case = make_history(

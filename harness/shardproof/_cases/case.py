@@ -21,6 +21,7 @@ class Table(Record):
     key_dtype: Annotated[Literal["int64", "int32", "string"], Folded] = "int64"
     dtype: Word = "float32"
     dim: StrictInt = Field(ge=1, le=4096)
+    rows: StrictInt | None = Field(default=None, ge=1, le=MAX_KEYS)  # If its size is fixed.
 
 
 class Model(Record):
@@ -114,6 +115,10 @@ def _check_keys(case: Case) -> None:
                 is_text or key in KEY_RANGES[table.key_dtype]
             ):
                 raise ValueError(f"key {key!r} of {table.name!r} does not fit {table.key_dtype}")
+            if table.rows and key not in range(table.rows):
+                raise ValueError(
+                    f"key {key!r} is not among the {table.rows} rows of {table.name!r}"
+                )
         if not is_float(table.dtype) and case.keys(table.name, (Train,)):
             raise ValueError(f"{table.name!r} has {table.dtype} rows, which can only be planted")
         if both := set(case.keys(table.name, (Plant,))) & set(case.keys(table.name, (Train,))):

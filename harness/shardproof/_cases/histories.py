@@ -133,13 +133,16 @@ class History:
 
     def interruption(self) -> Interruption:
         draw, ranks = self.draw, self.ranks
-        rank = draw(st.sampled_from([0, *range(ranks), ranks - 1]))
+        rank = draw(st.sampled_from([*range(ranks), ranks - 1]))
+        # A held chief only makes the others wait, so that comes less often.
+        faults: dict[Fault, int] = {"kill": 4, "disk-full": 3, "hold": 4 if rank else ranks > 1}
         slots = self.plan.space.offers.optimizers[self.plan.model.optimizer]
-        points = self.storage.points_per_part * len(self.plan.model.tables) * (1 + slots)
+        parts = len(self.plan.model.tables) * (1 + slots)
+        points = self.storage.points_per_part * parts + self.storage.points_per_rank
         of_chief = points + self.storage.points_of_chief
         all_at_once = ranks > 1 and draw(weighted({False: 3, True: 1}))
         return Interruption(
-            fault=draw(st.sampled_from(get_args(Fault))),
+            fault=draw(weighted(faults)),
             rank=rank,
             point=draw(st.sampled_from(range(1, 1 + (points if rank else of_chief)))),
             others=draw(st.sampled_from(range(1, 1 + of_chief))) if all_at_once else None,

@@ -27,6 +27,16 @@ def key_sets(key_dtype: str, size: int, spread: bool) -> st.SearchStrategy[Seque
     return _integer_keys(KEY_RANGES[key_dtype], size, spread)
 
 
+def row_counts() -> st.SearchStrategy[int]:
+    """Of a table of fixed size: often fewer than its shards."""
+    spans = weighted({range(1, 5): 4, range(5, 41): 5, range(250, 1100): 1})
+    return spans.flatmap(st.sampled_from)
+
+
+def row_numbers(rows: int, size: int) -> st.SearchStrategy[Sequence[Key]]:
+    return st.integers(0, 2**32).map(lambda seed: random.Random(seed).sample(range(rows), size))
+
+
 @st.composite
 def key_counts(draw: st.DrawFn, buffer: int, ranks: int) -> int:
     style = draw(weighted({"few": 9, "none": 1, "one": 2, "buffer": 6, "many": 2}))

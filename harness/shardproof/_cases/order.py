@@ -32,6 +32,8 @@ def check_order(suite: str, steps: Sequence[Step]) -> None:
         _check_fault(suite, steps)
     else:
         _check_line(suite, steps)
+    if suite != "round-trip" and any(isinstance(x, Save) and x.while_training for x in steps):
+        raise ValueError('"while_training" belongs in the round-trip suite')
     has_slots = False
     for step in steps:
         builds = isinstance(step, Train) or (isinstance(step, Restore) and step.slots == "before")
@@ -48,7 +50,10 @@ def _check_line(suite: str, steps: Sequence[Step]) -> None:
             raise ValueError('a job must end with "save" when another follows it')
         if (
             isinstance(step, Remove | Move | Damage)
-            or (isinstance(step, Save) and step != Save(to=step.to))
+            or (
+                isinstance(step, Save)
+                and step != Save(to=step.to, while_training=step.while_training)
+            )
             or (isinstance(step, Restore) and step.of)
         ):
             raise ValueError(f"step {number + 2} belongs in a history, not in the {suite} suite")

@@ -80,6 +80,19 @@ def fewer_keys(case: Case, *_: object) -> Iterator[Edit]:
             size = size // 2 if len(keys) // size < 8 else 0
 
 
+def fewer_rows(case: Case, *_: object) -> Iterator[Edit]:
+    for index, table in enumerate(case.model.tables):
+        for rows in sorted({1, 2, 3, 4, 8, (table.rows or 0) // 2} - {0}):
+            if table.rows and rows < table.rows:
+                keys = case.keys(table.name)[:rows]
+                numbers = {key: number for number, key in enumerate(keys)}
+                yield edits.together(
+                    edits.keep_keys(table.name, set(keys)),
+                    edits.replace_keys(table.name, numbers),
+                    edits.set_fields(["model", "tables", index], rows=rows),
+                )
+
+
 def fewer_steps(case: Case, *_: object) -> Iterator[Edit]:
     actions = [step.do for step in case.steps]
     starts = [index for index, action in enumerate(actions) if action == "start"]
@@ -96,6 +109,8 @@ def plainer_steps(case: Case, *_: object) -> Iterator[Edit]:
             yield edits.set_fields(["steps", index], feed="first")
         elif step.do == "restore":
             yield edits.set_fields(["steps", index], slots="before")
+        elif step.do == "save":
+            yield edits.set_fields(["steps", index], while_training=None)
 
 
 def plainer_model(case: Case, _: Difference, offers: Capabilities) -> Iterator[Edit]:

@@ -28,6 +28,7 @@ _PASSES: tuple[Pass, ...] = (
     passes.smaller_buffer,
     passes.fewer_ranks,
     passes.fewer_keys,
+    passes.fewer_rows,
     passes.fewer_steps,
     passes.plainer_steps,
     passes.plainer_model,
@@ -35,7 +36,7 @@ _PASSES: tuple[Pass, ...] = (
     passes.plainer_keys,
 )
 # What these need depends on much else, so an edit of theirs that failed may work later.
-_WORTH_REPEATING = (passes.fewer_ranks, passes.fewer_keys)
+_WORTH_REPEATING = (passes.fewer_ranks, passes.fewer_keys, passes.fewer_rows)
 
 
 def shrink(

@@ -88,6 +88,7 @@ class Save(Record):
     save_path: Word | None = None  # In place of the model's.
     keep: StrictInt | None = Field(default=None, ge=1)  # For a save path that prunes.
     interrupt: Interruption | None = None
+    while_training: bool | None = None  # Whether a step on the keys trained so far overlaps it.
 
     @property
     def folder(self) -> PurePosixPath:

@@ -7,7 +7,14 @@ from typing import Literal
 from hypothesis import strategies as st
 
 from shardproof._cases.case import Case, Model, Table
-from shardproof._cases.keys import MANY_KEYS, key_counts, key_sets, weighted
+from shardproof._cases.keys import (
+    MANY_KEYS,
+    key_counts,
+    key_sets,
+    row_counts,
+    row_numbers,
+    weighted,
+)
 from shardproof._cases.steps import Key, Plant, Restore, Save, Step, Train
 from shardproof._state.dtypes import cell_size, is_float
 from shardproof._systems.definition import Capabilities, OptionValue, fits
@@ -39,6 +46,7 @@ _AWKWARD_NAMES = (
 _LOOKALIKES = ("{}_1", "{}2", "{}-v2", "{}/m", "old_{}")
 _PREFIXES = ("checkpoints/ckpt", "run-7/model", "out/v1.2/ckpt")
 _WIDEST_DIM = 512
+_ORDINARY_ROWS = 29  # A prime, so that shards are uneven.
 
 
 @dataclass(frozen=True)
@@ -98,13 +106,18 @@ def plans(draw: st.DrawFn, space: Space, jobs: int, mostly_ordinary: bool = Fals
     options = draw(_options(space, optimizer, ordinary))
     chosen = {**options, "optimizer": optimizer}
     count = 1 if wide or (ordinary and mostly_ordinary) else draw(weighted({1: 3, 2: 2, 3: 1}))
+    count = min(count, offers.most_tables)
     names = _ORDINARY_NAMES[:count] if ordinary else draw(_names(count, offers, options))
     tables = [draw(_tables(space, chosen, name, wide, ordinary)) for name in names]
     buffer = int(options.get(offers.buffer_option or "", MANY_KEYS))
     keys, planted = {}, {}
     for table in tables:
         size = 24 if ordinary else draw(key_counts(buffer, ranks[0]))
-        pool = list(draw(key_sets(table.key_dtype, size, spread=ordinary)))
+        if table.rows:
+            size = min(size, table.rows)
+            pool = list(draw(row_numbers(table.rows, size)))
+        else:
+            pool = list(draw(key_sets(table.key_dtype, size, spread=ordinary)))
         spare = min(size // 2, 8 if ordinary else draw(st.sampled_from([0, 8, 16])))
         spare = spare if is_float(table.dtype) else size
         planted[table.name], keys[table.name] = pool[:spare], pool[spare:]
@@ -128,8 +141,10 @@ def filling(draw: st.DrawFn, plan: Plan, hold_back: bool = False) -> list[Step]:
         name: pool[: len(pool) - len(pool) // 4] if hold_back else pool
         for name, pool in plan.keys.items()
     }
-    steps = [*plan.planting, Train(keys=keys, feed=draw(feeds()))]
-    return steps + [draw(_train_steps(keys)) for _ in range(draw(st.integers(0, 2)))]
+    steps: list[Step] = [Train(keys=keys, feed=draw(feeds()))]
+    steps += [draw(_train_steps(keys)) for _ in range(draw(st.integers(0, 2)))]
+    # An optimizer may rewrite every row of a table of fixed size, which spoils awkward bits.
+    return steps + plan.planting if plan.space.offers.fixed_size else plan.planting + steps
 
 
 def training(plan: Plan) -> st.SearchStrategy[list[Train]]:
@@ -212,8 +227,9 @@ def _tables(
     offers = space.offers
     row_bytes = next(limit for choices, limit in offers.widest_rows if fits(choices, chosen))
     narrowest = 101 if wide else 1
+    # Only floats have slots to check.
     dtypes = {
-        (key_dtype, dtype): 3 if is_float(dtype) else 1  # Only floats have slots to check.
+        (key_dtype, dtype): 12 if dtype == offers.usual_dtype else 3 if is_float(dtype) else 1
         for key_dtype, row_dtypes in offers.row_dtypes.items()
         for dtype in row_dtypes
         if narrowest * cell_size(dtype) <= row_bytes
@@ -226,4 +242,7 @@ def _tables(
     if ordinary and not space.is_opening:
         small = st.sampled_from([1, 2, 3])
     dim = draw(st.sampled_from(range(narrowest, widest + 1)) if wide else small)
-    return Table.model_validate({"name": name, "key_dtype": key_dtype, "dtype": dtype, "dim": dim})
+    fields = {"name": name, "key_dtype": key_dtype, "dtype": dtype, "dim": dim}
+    if offers.fixed_size:
+        fields["rows"] = _ORDINARY_ROWS if ordinary else draw(row_counts())
+    return Table.model_validate(fields)

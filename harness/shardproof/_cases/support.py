@@ -32,7 +32,12 @@ def applicable_options(
 
 def unsupported(case: Case, offers: Capabilities) -> str | None:
     """Why the system cannot run the case, if it cannot."""
-    problem = _unknown_choice(case, offers) or _excluded(case, offers) or _unsafe_name(case)
+    problem = (
+        _unknown_choice(case, offers)
+        or _wrong_size(case, offers)
+        or _excluded(case, offers)
+        or _unsafe_name(case)
+    )
     if problem or not case.is_history:
         return problem
     if offers.storage is None:
@@ -66,9 +71,22 @@ def _unknown_choice(case: Case, offers: Capabilities) -> str | None:
     return None
 
 
+def _wrong_size(case: Case, offers: Capabilities) -> str | None:
+    if len(case.model.tables) > offers.most_tables:
+        return f"not applicable: {case.system} takes at most {offers.most_tables} table(s)"
+    if max(case.rank_counts) > offers.most_ranks:
+        return f"not applicable: {case.system} takes at most {offers.most_ranks} rank(s)"
+    if any(bool(table.rows) != offers.fixed_size for table in case.model.tables):
+        return f'a table of {case.system} {"needs" if offers.fixed_size else "takes no"} "rows"'
+    return None
+
+
 def _excluded(case: Case, offers: Capabilities) -> str | None:
     chosen = options_of(case, offers) | {"suite": case.suite, "optimizer": case.model.optimizer}
     orders = [step.slots for step in case.steps if isinstance(step, Restore)]
+    busy = any(isinstance(step, Save) and step.while_training for step in case.steps)
+    if busy and not fits(offers.saves_while_training, chosen):
+        return "not applicable: with these options, a job cannot save while it trains"
     for table in case.model.tables:
         if not offers.accepts_name(table.name, chosen):
             return f"not applicable: with these options, a table cannot be named {table.name!r}"

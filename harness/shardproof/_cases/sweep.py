@@ -15,8 +15,9 @@ def sweep_case(space: Space, interrupt: Interruption) -> Case:
     """A job's second save is cut short. Fresh jobs restore the first, the second and the latest."""
     offers = space.offers
     key_dtype, dtypes = next(iter(offers.row_dtypes.items()))
+    rows = _KEYS if offers.fixed_size else None
     table = Table.model_validate(
-        {"name": "a", "key_dtype": key_dtype, "dtype": dtypes[0], "dim": 1}
+        {"name": "a", "key_dtype": key_dtype, "dtype": dtypes[0], "dim": 1, "rows": rows}
     )
     most_slots = max(offers.optimizers, key=offers.optimizers.__getitem__)
     keys: list[Key] = list(range(_KEYS))

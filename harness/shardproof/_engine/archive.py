@@ -42,7 +42,7 @@ class Archive:
                 )
         return pruned
 
-    def leaks(self, pruned: list[Stored], setting: Setting) -> list[Difference]:
+    def leaks(self, pruned: list[Stored], setting: Setting, saves_of_job: int) -> list[Difference]:
         """What is left, after the last save, of the checkpoints that were pruned in its folder.
 
         To delete late and never to delete are two faults, so the files get a second look.
@@ -51,10 +51,13 @@ class Archive:
         beside = self.shelf.beside(last)
         overdue = [each for each in self._pruned if each in beside and each.name != last.name]
         self._pruned = [each for each in self._pruned if each not in beside] + pruned
+        leftovers = any(each.state.ranks != last.state.ranks for each in beside)
+        setting = setting.model_copy(update={"leftovers": leftovers})
+        own = self.shelf.saves[-saves_of_job:]
         return [
             Difference(
                 kind="leaked-files",
-                setting=setting.at(step),
+                setting=setting.at(step).noting(earlier_job=each not in own),
                 problem=f"{len(files)} files of the pruned {str(each.name)!r} remain",
                 log="\n".join(map(str, files)),
             )

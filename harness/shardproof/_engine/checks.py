@@ -18,16 +18,23 @@ def require(condition: object, need: str) -> None:
 
 
 def restore_differences(trace: Trace) -> list[Difference]:
-    """How each restore differs from its save, in what is stored and in what the layer reads.
+    """How each restore differs from its save, in what is stored and in what the layer reads."""
+    found = [each for _, differences in judge_restores(trace) for each in differences]
+    return trace.index_errors + found
+
+
+def judge_restores(trace: Trace) -> list[tuple[str, list[Difference]]]:
+    """Each restore's outcome and differences.
 
     A part that an earlier restore got wrong does not count again in those that follow from it.
     """
-    found: list[list[Difference]] = []
+    judged: list[tuple[str, list[Difference]]] = []
     for restore in trace.restores:
-        spoilt = {each.part for number in restore.inherits_from for each in found[number]}
-        differences = judge_restore(restore)[1]
-        found.append([each for each in differences if not _is_spoilt(each.part, spoilt)])
-    return [difference for differences in found for difference in differences]
+        spoilt = {each.part for number in restore.inherits_from for each in judged[number][1]}
+        outcome, differences = _judge_restore(restore)
+        own = [each for each in differences if not _is_spoilt(each.part, spoilt)]
+        judged.append(("no-worse" if differences and not own else outcome, own))
+    return judged
 
 
 def _is_spoilt(part: Part | None, spoilt: set[Part | None]) -> bool:
@@ -53,7 +60,7 @@ def divergence(case: Case, trace: Trace, lab: Lab, setting: Setting) -> list[Dif
     ]
 
 
-def judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
+def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
     """Whether it is `exact`, wholly an `older` state that would do, or `wrong`, and how."""
     # An optimizer that has not stepped has no slots yet. The resume suite sees them arrive.
     lazy = _LAZY_ROLES if restore.setting.slots == "after" else ()

@@ -63,6 +63,10 @@ class Coverage:
         for past in filter(None, (restore.setting.past for restore in trace.restores)):
             events.update(name for name in _EVENTS if getattr(past, name))
         self._counts["histories"] += events
+        for refusal in (each.difference for each in trace.refusals):
+            if (harmed := refusal.setting.past) and harmed.damage and refusal.error:
+                error = refusal.error.partition(":")[0]
+                self._counts["refusals"][f"{harmed.damage} {harmed.file}: {error}"] += 1
         outcomes = restore_outcomes(trace)
         for setting, outcome in outcomes:
             assert setting.past

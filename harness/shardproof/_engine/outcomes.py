@@ -1,13 +1,14 @@
 """What came of a fault, in words, whether or not it is a finding."""
 
-from shardproof._engine.checks import judge_restore
+from shardproof._engine.checks import judge_restores
 from shardproof._engine.trace import Trace
 from shardproof._state.difference import Setting
 
 
 def restore_outcomes(trace: Trace) -> list[tuple[Setting, str]]:
-    """Each restore after the fault: `exact`, `older`, `wrong`, `refused`, `crash` or `hang`."""
-    outcomes = [(each.setting, judge_restore(each)[0]) for each in trace.restores]
+    """Of each restore after the fault."""
+    judged = zip(trace.restores, judge_restores(trace), strict=True)
+    outcomes = [(restore.setting, outcome) for restore, (outcome, _) in judged]
     outcomes += [(each.difference.setting, "refused") for each in trace.refusals]
     outcomes += [
         (each.setting, "hang" if each.kind == "hang" else "crash") for each in trace.failures

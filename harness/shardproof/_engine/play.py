@@ -1,6 +1,5 @@
 """Plays a case's steps on real jobs, and records what the jobs held. It judges nothing."""
 
-import re
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -17,7 +16,10 @@ from shardproof._engine.trace import Refused, Restored, Saved, Trace
 from shardproof._errors import Undecided
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.launcher import Launcher
+from shardproof._state.blend import closest_blend
 from shardproof._state.difference import Difference, Past, Setting
+from shardproof._state.gist import gist
+from shardproof._state.index import check_index
 from shardproof._state.snapshot import Contents, Copy, Snapshot, split_rows
 from shardproof._systems.definition import Capabilities
 
@@ -30,6 +32,7 @@ class Player:
     def __init__(self, case: Case, offers: Capabilities, workdir: Path) -> None:
         self._case = case
         self._offers = offers
+        self._options = options_of(case, offers)
         self._workdir = workdir
         self._archive = Archive(case, offers, workdir)
         self._tables = {table.name: table for table in case.model.tables}
@@ -37,6 +40,7 @@ class Player:
         self._trace = Trace()
         self._step_number = 0
         self._whole_restores: range | None = None  # Those that came before any damage.
+        self._rewound = False
         # Of the current job:
         self._ranks = 0
         self._saves = 0
@@ -55,7 +59,9 @@ class Player:
                 self._ranks, self._saves, self._restores = ranks, 0, []
                 self._setting = self._restoring = None
                 try:
-                    with launchers[-1 if salt else 0].job(ranks, self._workdir, plain) as job:
+                    launcher = launchers[-1 if salt else 0]
+                    processes = self._offers.processes(ranks, self._options)
+                    with launcher.job(processes, self._workdir, plain) as job:
                         self._play_job(job, salt, numbered)
                 except (RankFailure, _NoLatest) as failure:
                     self._record(failure)
@@ -79,7 +85,7 @@ class Player:
         return not self._archive.shelf.is_intact(steps[0].of)
 
     def _play_job(self, job: Job, salt: int, steps: list[tuple[int, Step]]) -> None:
-        model = self._case.model.model_dump() | {"options": options_of(self._case, self._offers)}
+        model = self._case.model.model_dump() | {"options": self._options}
         job.call("build", model=model, salt=salt, ranks=self._ranks)
         for self._step_number, step in steps:
             self._take(step, job)
@@ -123,7 +129,9 @@ class Player:
         disk = self._archive.disk
         before = self._snapshot(job)
         save_path = save_path_of(step, self._case, self._offers)
-        past = Past(path=step.to, save_path=save_path, earlier_saves=self._saves)
+        past = Past(
+            path=step.to, save_path=save_path, earlier_saves=self._saves, rewound=self._rewound
+        )
         self._saves += 1
         setting = self._set(Setting(step="save", saved_ranks=self._ranks), past)
         arguments = {
@@ -131,7 +139,12 @@ class Player:
             "save_path": save_path,
             "keep": step.keep or DEFAULT_KEEP,
         }
-        name = job.call("next_checkpoint" if step.interrupt else "save", **arguments)[0]
+        if step.while_training:
+            so_far = self._so_far()
+            batch = {name: so_far.keys(name, (Train,)) for name in self._tables}
+            name = job.call("save_while_training", batch=batch, **arguments)[0]
+        else:
+            name = job.call("next_checkpoint" if step.interrupt else "save", **arguments)[0]
         new = Stored(disk.unspell(name), PurePosixPath(step.to), before, past, list(self._restores))
         if step.interrupt:
             self._trace.strike = interrupt_save(job, arguments, step.interrupt)
@@ -139,8 +152,12 @@ class Player:
         else:
             pruned = self._archive.add(step, new, None)
             self._trace.pruned += len(pruned)
-            self._trace.leaks += self._archive.leaks(pruned, setting)
+            self._trace.leaks += self._archive.leaks(pruned, setting, self._saves)
             self._trace.saves.append(Saved(setting, before, self._snapshot(job)))
+            new.trained_on = self._trace.saves[-1].after if step.while_training else None
+            if self._offers.storage and self._offers.storage.has_index:
+                index = job.call("read_index", checkpoint=name, save_path=save_path)[0]
+                self._trace.index_errors += check_index(index, setting.at("index"))
 
     def _restore(self, step: Restore, job: Job) -> None:
         shelf, disk = self._archive.shelf, self._archive.disk
@@ -155,14 +172,17 @@ class Player:
             saved_ranks=saved.ranks,
             restored_ranks=self._ranks,
             slots=step.slots,
+            resaved=bool(stored.after_restores),
             leftovers=any(each.state.ranks != saved.ranks for each in shelf.beside(stored)),
         )
-        setting = self._set(setting, stored.past.model_copy(update={"live": live}))
+        asks = not named and shelf.asks_system(stored)
+        setting = self._setting = self._set(setting, stored.past).noting(live=live, latest=asks)
+        self._rewound |= saved is not shelf.saves[-1].state
         others = [each.state for each in shelf.saves if each.state is not saved]
         others += [self._snapshot(job)] if live else []
         self._restoring = stored
         checkpoint = disk.spell(stored.name)
-        if not named and shelf.asks_system(stored):
+        if asks:
             checkpoint = job.call("latest", folder=disk.spell(stored.prefix.parent))[0]
             if checkpoint is None:
                 raise _NoLatest
@@ -170,6 +190,8 @@ class Player:
         self._restoring = None
         inherits_from = [*stored.after_restores, *self._restores, *(self._whole_restores or ())]
         actual = self._snapshot(job)
+        if stored.trained_on:
+            saved = closest_blend(saved, stored.trained_on, actual)
         restored = Restored(setting, saved, actual, stored.or_else, inherits_from, others)
         self._restores = sorted({*inherits_from, len(self._trace.restores)})
         self._trace.restores.append(restored)
@@ -189,10 +211,11 @@ class Player:
     def _snapshot(self, job: Job) -> Snapshot:
         snapshot = Snapshot.gather([shard for shards in job.call("export") for shard in shards])
         if self._setting is None:
-            played = self._case.steps[: self._step_number]
-            so_far = self._case.model_copy(update={"steps": played})
-            require_substance(snapshot, so_far, self._offers)
+            require_substance(snapshot, self._so_far(), self._offers)
         return snapshot
+
+    def _so_far(self) -> Case:
+        return self._case.model_copy(update={"steps": self._case.steps[: self._step_number]})
 
     def _set(self, setting: Setting, past: Past) -> Setting:
         history = {"past": past, "step_number": self._step_number}
@@ -222,10 +245,7 @@ class Player:
                 f"rank {failure.rank} failed before it saved or restored anything: "
                 f"{failure.error}\n{failure.log}"
             )
-        # TensorFlow's messages start with a long tag in double braces.
-        headline = textwrap.shorten(
-            re.sub(r"\{\{.*?\}\}", "", failure.error), 160, placeholder=" ..."
-        )
+        headline = textwrap.shorten(gist(failure.error), 160, placeholder=" ...")
         return Difference(
             kind=failure.kind,
             setting=self._setting,

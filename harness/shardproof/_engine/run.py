@@ -46,6 +46,7 @@ class Run:
         self.offers = settings.system.capabilities.in_releases(self.releases)
         lacked = settings.system.capabilities.lacked_by(self.releases)
         self.not_applicable = [exclusion.reason for exclusion in lacked] + settings.left_out
+        self.not_applicable += self.offers.not_offered()
         versions = [launcher.versions for launcher in launchers]
         self.catalogue = Catalogue(self.ledger, settings.system, self.offers, versions)
         self.results = Results(settings.out, settings.replay_flags, settings.case_path)
@@ -98,6 +99,7 @@ class Run:
             versions=first.versions,
             restore_environment=names[1] if others else None,
             restore_versions=others[0].versions if others else None,
+            shims=first.shims,
             launch="fork" if first.forks else f"plain{why_plain}",
             seed=self.settings.seed,
             strict=self.settings.strict,

@@ -14,7 +14,7 @@ from shardproof._cases.drawing import draw_case
 from shardproof._cases.order import HISTORY_SUITES
 from shardproof._cases.steps import Fault, Interruption
 from shardproof._cases.strategies import Space
-from shardproof._cases.support import unsupported
+from shardproof._cases.support import applicable_options, unsupported
 from shardproof._cases.sweep import sweep_case, sweep_ranks
 from shardproof._engine.judge import Judge, Outcome
 from shardproof._engine.lab import Check
@@ -115,7 +115,8 @@ class Search:
 
     def _sweep(self) -> None:
         trials = self._run.coverage.interruptions
-        processes = sweep_ranks(self._space) if self._settings.system.uses_mpi else 1
+        offers = self._run.offers
+        processes = offers.processes(sweep_ranks(self._space), applicable_options({}, offers))
         for fault, rank in itertools.product(get_args(Fault), range(processes)):
             for point in itertools.count(1):
                 recorded = len(trials)

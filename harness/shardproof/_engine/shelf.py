@@ -18,6 +18,7 @@ class Stored:
     state: Snapshot
     past: Past
     after_restores: list[int]  # The restores that its job had made, by their place in the trace.
+    trained_on: Snapshot | None = None  # The state after a step that overlapped the save.
     # After a fault: other states that would do, and whether an error would.
     or_else: list[Snapshot] = field(default_factory=list)
     may_refuse: bool = False
@@ -45,6 +46,7 @@ class Shelf:
         folder = self._folders.setdefault(new.prefix.parent, Folder())
         new.note(overwrites=any(each.name == new.name for each in folder.saves))
         for earlier in folder.kept.values():
+            earlier.note(followed=True)
             if earlier.prefix != new.prefix:
                 earlier.note(overtaken=True)
         old = folder.kept.pop(new.name.name, None)

@@ -11,26 +11,29 @@ from shardproof._systems.definition import Capabilities
 
 
 def require_substance(snapshot: Snapshot, played: Case, offers: Capabilities) -> None:
-    if gap := _first_gap(snapshot, played, offers.optimizers[played.model.optimizer]):
+    if gap := _first_gap(snapshot, played, offers):
         raise Undecided(f"the job is not fit to be compared, even before it saves: {gap}")
 
 
-def _first_gap(snapshot: Snapshot, played: Case, slots_needed: int) -> str | None:
+def _first_gap(snapshot: Snapshot, played: Case, offers: Capabilities) -> str | None:
+    slots_needed = offers.optimizers[played.model.optimizer]
     for table in played.model.tables:
+        every_key: set[Key] = set(range(table.rows or 0))
         part = Part("table", table.name)
         if part not in snapshot.parts:
             return f"{part} does not exist"
-        if set(snapshot.parts[part].copies) != _keys_held(played, table.name):
+        if set(snapshot.parts[part].copies) != (every_key or _keys_held(played, table.name)):
             return f"{part} does not hold just the keys that were put in it"
         slots = [other for other in snapshot.parts if other[:2] == ("slot", table.name)]
         if is_float(table.dtype) and len(slots) < slots_needed:
             return f"{part} has {len(slots)} slots, but should have {slots_needed}"
         for slot in slots:
-            if set(snapshot.parts[slot].copies) != set(played.keys(table.name, (Train,))):
+            trained = every_key or set(played.keys(table.name, (Train,)))
+            if set(snapshot.parts[slot].copies) != trained:
                 return f"{slot} does not hold just the keys that were trained"
     roles = {part.role for part in snapshot.parts}
-    for role in ("weight", "counter", "dense-slot")[: 3 if slots_needed else 2]:
-        if role not in roles:
+    for role in offers.dense_roles:
+        if role not in roles and (slots_needed or role != "dense-slot"):
             return f"it has no {role}"
     # A snapshot differs from itself when a key has two owners or the ranks' variables disagree.
     setting = Setting(step="train", saved_ranks=snapshot.ranks)

@@ -40,6 +40,7 @@ class Trace:
     refusals: list[Refused] = field(default_factory=list)
     pruned: int = 0
     leaks: list[Difference] = field(default_factory=list)
+    index_errors: list[Difference] = field(default_factory=list)
     strike: Strike | None = None
     final: Snapshot | None = None  # None if a rank failed.
     failures: list[Difference] = field(default_factory=list)

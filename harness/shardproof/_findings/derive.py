@@ -9,6 +9,7 @@ from shardproof._cases.support import options_of
 from shardproof._findings.facts import OPTION_PREFIX, facts_of
 from shardproof._findings.pattern import Pattern
 from shardproof._state.difference import Difference, Past
+from shardproof._state.gist import gist
 from shardproof._systems.definition import Capabilities
 
 _PLAIN_KEY_SIZE = 10
@@ -31,7 +32,7 @@ def symptom_of(difference: Difference) -> dict[str, Any]:
         symptom["part"] = difference.part.role
     if difference.kind == "crash":
         # The first plain words only: names, paths and numbers vary from case to case.
-        words = re.findall(r"(?<!\S)[A-Za-z]{2,}(?=[:,.]?(?:\s|$))", difference.error or "")
+        words = re.findall(r"(?<!\S)[A-Za-z]{2,}(?=[:,.]?(?:\s|$))", gist(difference.error or ""))
         symptom["error"] = {"matches": "(?s)" + ".*".join(words[:6])}
     return symptom
 
@@ -83,9 +84,8 @@ def derive_pattern(
 
 
 def _history_trigger(case: Case, past: Past) -> dict[str, Any]:
-    trigger: dict[str, Any] = {
-        name: True for name in ("overwrites", "overtaken", "moved", "live") if getattr(past, name)
-    }
+    events = ("overwrites", "followed", "overtaken", "rewound", "moved", "earlier_job", "live")
+    trigger: dict[str, Any] = {name: True for name in events if getattr(past, name)}
     if case.spelling:
         trigger["spelling"] = case.spelling
     if marks := sorted(set(re.findall(r"[^a-z/]", past.path))):

@@ -1,43 +1,21 @@
 """Steps a job's ranks through a save, one file operation and one rank at a time."""
 
-import os
 import selectors
-import shlex
-import shutil
 import socket
-import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
-from shardproof import _worker
-from shardproof._errors import Undecided, UsageError
-from shardproof._jobs.job import Job, listen
+from shardproof._errors import Undecided
+from shardproof._jobs.job import Job, RankFailure, listen
 from shardproof._jobs.stillness import Stillness
 from shardproof._jobs.watch import Watch
 
 _LOOK_SECONDS = 0.02
 # To give up on a rank too soon only picks another order that real ranks could take.
 _STILL_LOOKS = 12
-
-
-def find_compiler() -> list[str] | None:
-    command = shlex.split(os.environ.get("CC", "")) or ["cc"]
-    return command if shutil.which(command[0]) else None
-
-
-def compile_gate(folder: Path) -> Path:
-    source, library = Path(_worker.__file__).with_name("gate.c"), folder / "gate.so"
-    compiler = find_compiler()
-    assert compiler  # Without one, no run has the interruption suite.
-    flags = ["-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-o", str(library), str(source), "-ldl"]
-    built = subprocess.run([*compiler, *flags], capture_output=True, text=True, errors="replace")
-    if built.returncode:
-        raise UsageError(f"{compiler[0]} cannot compile {source}:\n{built.stderr}")
-    return library
 
 
 @dataclass
@@ -126,7 +104,13 @@ class GatedSave:
     def _read(self, key: selectors.SelectorKey) -> None:
         rank = self.ranks[key.data]
         if key.fd != rank.gate.fileno():
-            rank.reply = self._job.receive(key.data)
+            try:
+                rank.reply = self._job.receive(key.data)
+            except (RankFailure, Undecided):
+                if not rank.disk_is_full:
+                    raise
+                rank.reply = {"error": {}}  # To die of a full disk is one way to fail a save.
+                self._events.unregister(key.fileobj)
         elif question := rank.gate.recv(1 << 16):
             rank.operation = question.rstrip(b"\0").decode(errors="backslashreplace")
         else:

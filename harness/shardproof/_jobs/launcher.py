@@ -11,9 +11,9 @@ from typing import Any
 
 from shardproof import _worker
 from shardproof._errors import Undecided, UsageError
-from shardproof._jobs.gates import compile_gate
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.mpi import Mpi
+from shardproof._jobs.preload import compile_library
 from shardproof._jobs.process import Process, tail
 from shardproof._jobs.watch import Limits
 from shardproof._systems.definition import System
@@ -52,14 +52,16 @@ class Launcher:
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
             # Ranks end without running their exit handlers, so their temporary files go here.
             self._variables = _worker_variables(self._system) | {"TMPDIR": str(self._folder)}
-            if self._gates:
-                preloaded = [self._variables.get("LD_PRELOAD"), str(compile_gate(self._folder))]
+            wanted = {"gate": self._gates, "loopback": self._system.listens_everywhere}
+            if libraries := [compile_library(x, self._folder) for x in wanted if wanted[x]]:
+                preloaded = [self._variables.get("LD_PRELOAD"), *map(str, libraries)]
                 self._variables["LD_PRELOAD"] = ":".join(filter(None, preloaded))
             server = self._start_server()
             cleanup.callback(server.kill)
             cleanup.callback(self._close_ending_job)
             description = self._await_server(server)
             self.versions: dict[str, str] = description["versions"]
+            self.shims: list[str] = description["shims"]
             if self._mpi:
                 self.versions["mpi"] = self._mpi.version
             if self.forks:
@@ -76,7 +78,7 @@ class Launcher:
         self._cleanup.close()
 
     @contextmanager
-    def job(self, ranks: int, workdir: Path, plain: bool) -> Iterator[Job]:
+    def job(self, processes: int, workdir: Path, plain: bool) -> Iterator[Job]:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         if plain or not self.forks:
             program = [_WORKER / "main.py", "rank", self._system.adapter, folder]
@@ -84,10 +86,13 @@ class Launcher:
             program = ["-S", "-E", _WORKER / "stub.py", self._folder / "server", folder]
         command = [str(self._python), *map(str, program)]
         if self._mpi:
-            command[:0] = self._mpi.command(ranks, folder)
+            command[:0] = self._mpi.command(processes, folder)
+        elif processes > 1:
+            spawn = [self._python, "-S", "-E", _WORKER / "spawn.py", processes, folder]
+            command[:0] = map(str, spawn)
         job = Job(command, self._variables, folder, self.limits)
         try:
-            job.join(ranks if self._mpi else 1, workdir)
+            job.join(processes, workdir)
             yield job
             if not job.is_killed:
                 job.call("leave")
@@ -134,7 +139,7 @@ class Launcher:
 
     def _try_job(self, plain: bool) -> str | None:
         try:
-            with self.job(2, self._folder, plain):
+            with self.job(2 if self._mpi else 1, self._folder, plain):
                 return None
         except Undecided as failure:
             return str(failure)
@@ -153,6 +158,7 @@ def _worker_variables(system: System) -> dict[str, str]:
     tunables = [os.environ.get("GLIBC_TUNABLES"), "glibc.malloc.hugetlb=1"]
     variables = {
         **os.environ,
+        **dict.fromkeys(("SHARDPROOF_RANK", "SHARDPROOF_RANKS")),
         "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "1",  # Nothing is written into a user's environment.
         "PYTHONHASHSEED": None,  # Plain ranks then order their sets differently, as real ones do.

@@ -71,6 +71,7 @@ class Report(Record):
     versions: dict[str, str]
     restore_environment: str | None = None
     restore_versions: dict[str, str] | None = None
+    shims: list[str] = []
     launch: str
     seed: int
     strict: bool

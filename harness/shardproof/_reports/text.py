@@ -47,6 +47,7 @@ def describe_coverage(report: Report) -> str:
         lines.append(
             f"restored in {report.restore_environment}: {_versions(report.restore_versions)}"
         )
+    lines += [f"compatibility shim: {shim}" for shim in report.shims]
     lines += [f"seed: {report.seed}", f"launch: {report.launch}"]
     counts = {"suites": {suite.name: suite.cases for suite in report.suites}, **report.coverage}
     for topic, values in counts.items():

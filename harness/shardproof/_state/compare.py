@@ -54,10 +54,13 @@ def is_stale(difference: Difference, actual: Snapshot, others: Sequence[Snapshot
         copies = contents.copies.get(key, []) if contents else []
         return {copy.value for copy in copies} or {None}
 
-    return bool(difference.keys) and all(
-        values(actual, key) <= {value for other in others for value in values(other, key)}
-        for key in difference.keys
-    )
+    def is_explained(key: RowKey) -> bool:
+        elsewhere = {value for other in others for value in values(other, key)}
+        if difference.kind == "extra-rows":  # Whatever its bits, it came from there.
+            return bool(elsewhere - {None})
+        return values(actual, key) <= elsewhere
+
+    return bool(difference.keys) and all(map(is_explained, difference.keys))
 
 
 class _Pair:

@@ -74,8 +74,12 @@ class Past(Record):
     save_path: str
     earlier_saves: int  # By the job that saved it.
     overwrites: bool = False  # Its name had been saved to before.
-    overtaken: bool = False  # Another prefix was saved in its folder afterwards.
+    followed: bool = False  # Another save went into its folder afterwards,
+    overtaken: bool = False  # under another prefix.
+    rewound: bool = False  # Before it was saved, a job had gone back to an older save.
     moved: bool = False
+    latest: bool = False  # The system was asked which save is the latest.
+    earlier_job: bool = False  # Of a leak: the job that prunes the checkpoint did not save it.
     live: bool = False  # The job that restores it is not a fresh one.
     damage: str | None = None
     file: str | None = None  # The kind of file that was damaged.
@@ -87,8 +91,12 @@ class Past(Record):
     def __str__(self) -> str:
         remarks = {
             "saved over": self.overwrites,
+            "then another save": self.followed and not (self.overtaken or self.fault),
             "then another prefix": self.overtaken,
+            "after going back": self.rewound,
             "moved": self.moved,
+            "as the latest": self.latest,
+            "from an earlier job": self.earlier_job,
             "into a live job": self.live,
             f"{self.file} file: {self.damage}": self.damage,
             f"{self.fault} of rank {self.fault_rank}": self.fault,
@@ -106,6 +114,7 @@ class Setting(Record):
     restored_ranks: int | None = None
     slots: str | None = None
     leftovers: bool = False  # Another rank count had saved in the checkpoint's folder before.
+    resaved: bool = False  # The job that saved the checkpoint had restored another.
     past: Past | None = None
     step_number: int | None = None  # In a history, counted from 1.
 
@@ -115,6 +124,10 @@ class Setting(Record):
 
     def at(self, step: str) -> "Setting":
         return self.model_copy(update={"step": step})
+
+    def noting(self, **facts: object) -> "Setting":
+        """With more facts in its past, if it has one."""
+        return self.model_copy(update={"past": self.past and self.past.model_copy(update=facts)})
 
     def __str__(self) -> str:
         counts = "→".join(str(each) for each in (self.saved_ranks, self.restored_ranks) if each)

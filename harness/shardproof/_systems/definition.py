@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from shardproof._options import MAX_RANKS
+
 OptionValue = int | str
 Choices = Mapping[str, tuple[OptionValue | None, ...]]  # For each name, the values that fit.
 
@@ -58,8 +60,10 @@ class Storage:
     interchangeable: tuple[str, ...] = ()  # Save paths that one job can use side by side.
     tracks_latest: tuple[str, ...] = ()  # Those that record which save in a folder is the latest.
     prunes: tuple[str, ...] = ()  # Those that keep only the last few saves in a folder.
-    # Roughly, a rank's file operations for each table or slot, and the chief's on top of those.
+    has_index: bool = False  # Whether the adapter has `read_index`.
+    # Roughly, a rank's file operations: for each table or slot, for itself, and as the chief.
     points_per_part: int = 10
+    points_per_rank: int = 0
     points_of_chief: int = 30
 
     def kind_of(self, path: str) -> str:
@@ -78,6 +82,14 @@ class Capabilities:
     exclusions: tuple[Exclusion, ...] = ()
     name_rules: tuple[tuple[Choices, str], ...] = ()  # With these choices, names must match this.
     buffer_option: str | None = None  # The option that sets how many rows a restore moves at once.
+    usual_dtype: str | None = None  # Rows have it in most cases.
+    lacks: tuple[str, ...] = ()  # What it does not offer by design, for reports.
+    fixed_size: bool = False  # A table has all its rows from the start, under the keys 0, 1, ...
+    most_tables: int = 64
+    most_ranks: int = MAX_RANKS
+    dense_roles: tuple[str, ...] = ("weight", "counter", "dense-slot")  # A job must have these.
+    one_process: Choices | None = None  # With these options, one process holds all the ranks.
+    saves_while_training: Choices | None = None  # With these options, it can.
     removes_rows: bool = True
     restores_live: bool = True  # Whether a job that has trained can roll back.
     storage: Storage | None = None  # Without it, histories and faults are not applicable.
@@ -98,6 +110,13 @@ class Capabilities:
             )
         ]
 
+    def not_offered(self) -> list[str]:
+        events = {"removing rows": self.removes_rows, "rolling a live job back": self.restores_live}
+        return [*self.lacks, *(event for event, offered in events.items() if not offered)]
+
+    def processes(self, ranks: int, options: Mapping[str, object]) -> int:
+        return 1 if fits(self.one_process, options) else ranks
+
     def accepts_name(self, name: str, options: Mapping[str, object]) -> bool:
         return all(
             re.fullmatch(rule, name) for when, rule in self.name_rules if fits(when, options)
@@ -111,8 +130,9 @@ class Capabilities:
         return next((each.reason for each in fitting), None)
 
 
-def fits(choices: Choices, chosen: Mapping[str, object]) -> bool:
-    return all(chosen.get(name) in values for name, values in choices.items())
+def fits(choices: Choices | None, chosen: Mapping[str, object]) -> bool:
+    """Nothing fits None, and everything fits an empty mapping."""
+    return choices is not None and all(chosen.get(name) in each for name, each in choices.items())
 
 
 @dataclass(frozen=True)
@@ -121,7 +141,8 @@ class System:
     summary: str
     adapter: str
     package: str  # The entry of the adapter's versions that is the release.
-    uses_mpi: bool  # If not, a job is one process, which holds all its ranks.
+    uses_mpi: bool  # If not, its processes find each other through `Peers`.
     capabilities: Capabilities
     environments: tuple[Environment, ...]  # The default comes first.
     variables: Mapping[str, str | None] = field(default_factory=dict)  # None unsets.
+    listens_everywhere: bool = False  # Its servers cannot be told to stay on loopback.

@@ -1,8 +1,9 @@
 """What a rank needs from a system.
 
 An adapter module holds a class `Adapter` of this shape, and a function `versions()` that maps
-package names to versions and starts nothing. Rows travel as raw little-endian bytes, row after
-row, so that nothing between the system and the comparison can round them.
+package names to versions and starts nothing. In `SHIMS` it describes any patch that the system
+needs in order to run at all. Rows travel as raw little-endian bytes, row after row, so that
+nothing between the system and the comparison can round them.
 """
 
 from __future__ import annotations
@@ -34,8 +35,22 @@ class Shard(TypedDict):
     replicas: list[Replica]
 
 
+class Index(TypedDict):
+    """Pairs of a weight's name and a file's: as a checkpoint's index says, and as the files are."""
+
+    listed: list[list[str]]
+    held: list[list[str]]
+
+
+class Refusal(Exception):
+    """The system said no by a return value. Any other error that an adapter raises is its own."""
+
+
 class Adapter(Protocol):
-    """Creating one joins the job. Every method is called on all its processes at once."""
+    """Creating one joins the job. Every method is called on all its processes at once.
+
+    A method is needed only if the system's capabilities offer what it does.
+    """
 
     rank: int
     size: int
@@ -60,6 +75,13 @@ class Adapter(Protocol):
 
         `keep` is how many saves a save path that prunes leaves in the folder.
         """
+
+    def save_while_training(
+        self, prefix: str, save_path: str, keep: int, batch: dict[str, list[Any]]
+    ) -> str:
+        """Save as a step on these keys goes on. The step changes each row and weight just once."""
+
+    def read_index(self, checkpoint: str, save_path: str) -> Index: ...
 
     def next_checkpoint(self, prefix: str, save_path: str, keep: int) -> str:
         """What `save` would return, for a save that will not get so far."""

@@ -13,6 +13,7 @@ import traceback
 from typing import Any
 
 from shardproof._worker import wire
+from shardproof._worker.adapter import Refusal
 from shardproof._worker.lifeline import kill_on_close
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
@@ -74,5 +75,5 @@ def _describe(error: Exception) -> dict[str, Any]:
         "type": type(error).__name__,
         "message": str(error),
         "traceback": traceback.format_exc(),
-        "ours": raised_in.startswith(_PACKAGE),
+        "ours": raised_in.startswith(_PACKAGE) and not isinstance(error, Refusal),
     }

@@ -26,7 +26,8 @@ def serve(adapter_name: str, folder: str) -> None:
     # A fork's collector would otherwise touch, and so copy, every imported object.
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    description = {"versions": versions, "threads": len(os.listdir("/proc/self/task"))}
+    threads = len(os.listdir("/proc/self/task"))
+    description = {"versions": versions, "shims": getattr(adapter, "SHIMS", []), "threads": threads}
     with open(os.path.join(folder, "starting"), "wb") as file:
         file.write(wire.encode(description))
     os.rename(file.name, os.path.join(folder, "ready"))

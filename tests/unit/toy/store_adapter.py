@@ -72,6 +72,8 @@ class Adapter(toy_adapter.Adapter):
         try:
             write_catalogue(folder, after)
         except OSError:
+            if "dies-of-errors" in FAULTS:
+                toy_adapter.ctypes.string_at(0)
             if "hides-errors" in FAULTS:
                 return
             raise

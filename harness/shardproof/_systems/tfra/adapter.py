@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import shardproof._systems.tfra.keras2  # noqa: F401
+import shardproof._systems.tf_common.keras2  # noqa: F401
 
 # isort: split
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_recommenders_addons as tfra
 
+from shardproof._systems.tf_common.training import turn_off_graph_rewrites
 from shardproof._systems.tfra.graph_job import GraphJob
 from shardproof._systems.tfra.keras_job import KerasJob
 from shardproof._systems.tfra.save_paths import SAVE_PATHS
@@ -26,8 +27,7 @@ class Adapter:
     size = 1
 
     def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
-        # Graph rewrites round differently from one rank count to the next.
-        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+        turn_off_graph_rewrites()
         job = KerasJob if model["options"]["save_path"] in SAVE_PATHS else GraphJob
         self._job = job(model, salt, self.place(ranks))
 

@@ -7,24 +7,16 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.python.training import saver as saver_module
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._systems.tf_common import training
 from shardproof._systems.tfra import tables
 from shardproof._worker.adapter import Shard
+from shardproof._worker.arrays import head_weights, replica
 
 v1 = tf.compat.v1
-
-_OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
-    "sgd": ("GradientDescentOptimizer", {}),
-    "momentum": ("MomentumOptimizer", {"momentum": 0.9}),
-    "adam": ("AdamOptimizer", {"epsilon": 1e-3}),
-    "adagrad": ("AdagradOptimizer", {}),
-    "ftrl": ("FtrlOptimizer", {"l2_regularization_strength": 0.01}),
-    "rmsprop": ("RMSPropOptimizer", {"epsilon": 1e-3}),
-}
 
 
 class _Table:
@@ -61,9 +53,7 @@ class GraphJob:
     def __init__(self, model: dict[str, Any], salt: int, place: tables.Place) -> None:
         self._place = place
         self._salt = salt
-        config = v1.ConfigProto()
-        config.graph_options.rewrite_options.disable_meta_optimizer = True  # As in eager jobs.
-        self._session = v1.Session(graph=tf.Graph(), config=config)
+        self._session = v1.Session(graph=tf.Graph(), config=training.session_config())
         self._graph_mode = ExitStack()  # Never closed: the graph serves until the process ends.
         self._graph_mode.enter_context(self._session.graph.as_default())
         self._tables: dict[str, _Table] = {}
@@ -73,18 +63,15 @@ class GraphJob:
             arguments = tables.table_arguments(table, model["options"], place, salt)
             made = _Table(de.get_variable(dim=table["dim"], **arguments), place)
             self._tables[table["name"]] = made
-            kernel, bias = tables.head_weights(index, table["dim"], salt)
+            kernel, bias = head_weights(index, table["dim"], salt)
             head = [
                 tf.Variable(kernel, name=f"kernel{index}"),
                 tf.Variable(bias, name=f"bias{index}"),
             ]
             self._weights += head
-            losses.append(tf.reduce_sum(tables.row_losses(made.batch_rows, *head)))
+            losses.append(tf.reduce_sum(training.row_losses(made.batch_rows, *head)))
         self._step = tf.Variable(1000 * salt, False, name="global_step", dtype=tf.int64)
-        class_name, settings = _OPTIMIZERS[model["optimizer"]]
-        self._optimizer = de.DynamicEmbeddingOptimizer(
-            getattr(v1.train, class_name)(0.05, **settings)
-        )
+        self._optimizer = de.DynamicEmbeddingOptimizer(training.v1_optimizer(model["optimizer"]))
         self._train = self._minimize(tf.add_n(losses))
         self._dense_slots = [
             each
@@ -134,7 +121,7 @@ class GraphJob:
         roles = {"counter": [self._step], "weight": self._weights, "dense-slot": self._dense_slots}
         values = self._session.run(roles)
         replicas = [
-            tables.replica(variable.op.name, role, np.asarray(value))
+            replica(variable.op.name, role, value)
             for role, variables in roles.items()
             for variable, value in zip(variables, values[role])
         ]

@@ -9,21 +9,13 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._systems.tf_common import training
 from shardproof._systems.tfra import tables
 from shardproof._systems.tfra.models import Head, make_model
 from shardproof._systems.tfra.save_paths import SAVE_PATHS, SaveModel, SavePath, make_checkpoint
 from shardproof._worker.adapter import Shard
+from shardproof._worker.arrays import replica
 
-# These settings keep trained rows from all turning into the same NaN: the default epsilon
-# vanishes in float16, and Ftrl divides zero by zero without regularization.
-_OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
-    "sgd": ("SGD", {}),
-    "momentum": ("SGD", {"momentum": 0.9}),
-    "adam": ("Adam", {"epsilon": 1e-3}),
-    "adagrad": ("Adagrad", {"epsilon": 1e-3}),
-    "ftrl": ("Ftrl", {"l2_regularization_strength": 0.01}),
-    "rmsprop": ("RMSprop", {"epsilon": 1e-3}),
-}
 _SLOT_NAMES = {"m", "v", "momentum", "accumulator", "linear", "rms", "velocity"}
 
 
@@ -93,7 +85,7 @@ class KerasJob:
 
     def export(self) -> list[Shard]:
         self._need_layers()
-        replicas = [tables.replica(name, role, each.numpy()) for name, role, each in self.dense()]
+        replicas = [replica(name, role, each.numpy()) for name, role, each in self.dense()]
         return [
             {
                 "tables": [
@@ -148,15 +140,9 @@ class KerasJob:
             self.call_once()
 
     def _make_optimizer(self, name: str) -> Any:
-        class_name, arguments = _OPTIMIZERS[name]
-        family = tf.keras.optimizers
-        if self.options["keras_optimizer"] == "legacy":
-            family = getattr(family, "legacy", family)  # Old releases have no other.
-        optimizer = de.DynamicEmbeddingOptimizer(
-            getattr(family, class_name)(**arguments), synchronous=bool(self.place.hvd)
-        )
-        optimizer.iterations.assign(1000 * self._salt)
-        optimizer.learning_rate.assign(0.05 / (1 + self._salt))
+        inner = training.keras_optimizer(name, self.options["keras_optimizer"])
+        optimizer = de.DynamicEmbeddingOptimizer(inner, synchronous=bool(self.place.hvd))
+        training.salt_optimizer(optimizer, self._salt)
         return optimizer
 
     def _inputs(self, batch: dict[str, list[Any]]) -> list[tf.Tensor]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from shardproof._systems.definition import Choices, Environment, Exclusion, Option, SourceBuild
+from shardproof._systems.tf_common import releases as tensorflow
 
 _LOCKS = Path(__file__).parent / "locks"
 
@@ -45,26 +46,15 @@ TFRA_06 = Environment(
 )
 
 VARIABLES = {
-    "TF_CPP_MIN_LOG_LEVEL": "2",
-    "CUDA_VISIBLE_DEVICES": "-1",
-    # These make float sums repeatable.
-    "TF_NUM_INTRAOP_THREADS": "1",
-    "TF_NUM_INTEROP_THREADS": "1",
-    "TF_ENABLE_ONEDNN_OPTS": "0",
-    "HOROVOD_FUSION_THRESHOLD": "0",
+    **tensorflow.VARIABLES,
+    "HOROVOD_FUSION_THRESHOLD": "0",  # Fusion would change the order of float sums.
     # It would send every table to a folder that shardproof did not make.
     "TFRA_SAVED_KV": None,
 }
 
-OPTIMIZERS = {"sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 1, "adam": 2, "ftrl": 2}
+OPTIMIZERS = tensorflow.OPTIMIZERS
 BUFFER_SIZES = {4096: 3, 1024: 3, 100: 3, 64: 3, 32: 3, 17: 2, 16: 2, 4: 1}
-FILE_KINDS = {
-    "keys": r"-keys$",
-    "values": r"-values$",
-    "index": r"\.index$",
-    "data": r"\.data-\d+-of-\d+$",
-    "state": r"(^|/)checkpoint$",
-}
+FILE_KINDS = {"keys": r"-keys$", "values": r"-values$", **tensorflow.FILE_KINDS}
 
 
 def model_options(
@@ -121,4 +111,4 @@ def name_rules(graph_paths: tuple[str, ...]) -> tuple[tuple[Choices, str], ...]:
         {"structure": ("functional", "sequential")},
         {"training": ("function", "fit")},
     ]
-    return tuple((choices, r"[A-Za-z0-9.][A-Za-z0-9_./>-]*") for choices in makes_a_graph)
+    return tuple((choices, tensorflow.SCOPE_NAME) for choices in makes_a_graph)

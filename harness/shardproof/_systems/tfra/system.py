@@ -39,6 +39,7 @@ SYSTEM = System(
         widest_rows=(({"save_path": ("checkpoint",), "saver": ("file-system",)}, 512), ({}, 32768)),
         name_rules=releases.name_rules(_GRAPH_PATHS),
         buffer_option="buffer_size",
+        one_process={},
         storage=Storage(releases.FILE_KINDS, tracks_latest=("checkpoint", *_GRAPH_PATHS)),
     ),
     environments=(releases.TFRA_08, releases.TFRA_07, releases.TFRA_06),

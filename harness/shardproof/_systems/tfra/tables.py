@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
-from shardproof._worker.adapter import Replica, TableShard
+from shardproof._worker.adapter import TableShard
 from shardproof._worker.cells import pack_strings, unpack_strings
 
 _POLICIES = {"frequency": de.FrequencyRestrictPolicy, "timestamp": de.TimestampRestrictPolicy}
@@ -50,19 +50,6 @@ def table_arguments(
     }
 
 
-def head_weights(index: int, dim: int, salt: int) -> tuple[Any, Any]:
-    """The first kernel and bias of the dense layer on a table."""
-    values = np.random.default_rng([salt, index]).uniform(0.25, 1, dim + 1).astype("float32") / dim
-    return values[:dim, None], values[dim:]
-
-
-def row_losses(rows: tf.Tensor, kernel: tf.Variable, bias: tf.Variable) -> tf.Tensor:
-    """The square term gives each row a gradient, and so slots, of its own."""
-    rows = tf.cast(rows if rows.dtype.is_floating else tf.zeros(tf.shape(rows)), tf.float32)
-    score = tf.tanh(tf.matmul(rows, kernel) + bias)
-    return score + tf.reduce_sum(tf.square(rows), axis=1, keepdims=True)
-
-
 def key_array(keys: list[Any], params: Any) -> Any:
     if params.key_dtype == tf.string:
         return np.array([key.encode() for key in keys], object)
@@ -100,7 +87,3 @@ def table_shard(table: str, slot: str | None, params: Any, keys: Any, rows: Any)
         else keys.tolist(),
         "rows": row_bytes(rows),
     }
-
-
-def replica(name: str, role: str, value: Any) -> Replica:
-    return {"name": name, "role": role, "dtype": value.dtype.name, "value": value.tobytes()}

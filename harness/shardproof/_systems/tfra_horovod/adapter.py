@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import shardproof._systems.tfra.keras2  # noqa: F401
+import shardproof._systems.tf_common.keras2  # noqa: F401
 
 # isort: split
 import horovod

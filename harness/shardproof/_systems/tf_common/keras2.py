@@ -1,4 +1,4 @@
-"""Import this before TensorFlow. TFRA needs Keras 2, which from TensorFlow 2.16 is `tf_keras`."""
+"""Import this before TensorFlow to get Keras 2, which from TensorFlow 2.16 is `tf_keras`."""
 
 import importlib.util
 import os

@@ -1,10 +1,9 @@
-"""Plants the fault named by PLANTED_FAULT in the real TFRA, in any Python with this on its path."""
+"""Faults in the restore of a DECheckpoint."""
 
-import importlib.abc
-import importlib.machinery
 import os
-import sys
 import time
+
+TARGET = "tensorflow_recommenders_addons"
 
 
 def tables_of(checkpoint):
@@ -71,20 +70,7 @@ def hang(checkpoint, restore):
     restore()
 
 
-def plant(de):
-    fault = globals()[os.environ["PLANTED_FAULT"]]
-    restore = de.train.DECheckpoint.restore
-    de.train.DECheckpoint.restore = lambda self, path: fault(self, lambda: restore(self, path))
-
-
-class PlantAfterImport(importlib.abc.MetaPathFinder):
-    def find_spec(self, name, path, target=None):
-        if name != "tensorflow_recommenders_addons":
-            return None
-        spec = importlib.machinery.PathFinder.find_spec(name, path)
-        load = spec.loader.exec_module
-        spec.loader.exec_module = lambda module: (load(module), plant(module.dynamic_embedding))
-        return spec
-
-
-sys.meta_path.insert(0, PlantAfterImport())
+def plant(tfra, fault):
+    checkpoint = tfra.dynamic_embedding.train.DECheckpoint
+    restore = checkpoint.restore
+    checkpoint.restore = lambda self, path: fault(self, lambda: restore(self, path))

@@ -1,0 +1,23 @@
+"""The part of an error that says what went wrong."""
+
+import re
+
+# What TensorFlow wraps around the cause of an error in an op.
+_WRAPPING = re.compile(
+    r"""(?:\[\[)?\{\{.*?\}\}(?:\]\])?
+    | Restoring\ from\ checkpoint\ failed\.(?s:.*?)Original\ error:
+    | Error\ when\ restoring\ from\ checkpoint\ or\ SavedModel\ at\ .*?:\s
+    | Graph\ execution\ error:
+    | Detected\ at\ node\ .*
+    | ^\ *(?:File\ "|Node:|From\ /job).*
+    | Original\ stack\ trace\ for(?s:.*)""",
+    re.VERBOSE | re.MULTILINE,
+)
+_LONGEST_WORD = 60
+
+
+def gist(error: str) -> str:
+    """Its words in their order, on one line, with the middles of long paths left out."""
+    words = _WRAPPING.sub(" ", error).split()
+    half = _LONGEST_WORD // 2
+    return " ".join(x if len(x) <= _LONGEST_WORD else f"{x[:half]}…{x[-half:]}" for x in words)

@@ -1,0 +1,1 @@
+"""ElasticDL's parameter servers."""

@@ -1,0 +1,1 @@
+"""What the systems that run on TensorFlow share. It is no system itself."""

@@ -1,0 +1,71 @@
+"""The loss and the optimizers that every TensorFlow model here trains with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+# These settings keep trained rows from all turning into the same NaN: the default epsilon
+# vanishes in float16, and Ftrl divides zero by zero without regularization.
+_EPSILON = {"epsilon": 1e-3}
+_REGULARIZED = {"l2_regularization_strength": 0.01}
+_KERAS: dict[str, tuple[str, dict[str, float]]] = {
+    "sgd": ("SGD", {}),
+    "momentum": ("SGD", {"momentum": 0.9}),
+    "adam": ("Adam", _EPSILON),
+    "amsgrad": ("Adam", {"amsgrad": True, **_EPSILON}),
+    "adamax": ("Adamax", _EPSILON),
+    "nadam": ("Nadam", _EPSILON),
+    "adadelta": ("Adadelta", _EPSILON),
+    "adagrad": ("Adagrad", _EPSILON),
+    "ftrl": ("Ftrl", _REGULARIZED),
+    "rmsprop": ("RMSprop", _EPSILON),
+    "centered-rmsprop": ("RMSprop", {"centered": True, "momentum": 0.9, **_EPSILON}),
+}
+_V1: dict[str, tuple[str, dict[str, float]]] = {
+    "sgd": ("GradientDescentOptimizer", {}),
+    "momentum": ("MomentumOptimizer", {"momentum": 0.9}),
+    "adam": ("AdamOptimizer", _EPSILON),
+    "adagrad": ("AdagradOptimizer", {}),
+    "ftrl": ("FtrlOptimizer", _REGULARIZED),
+    "rmsprop": ("RMSPropOptimizer", _EPSILON),
+}
+LEARNING_RATE = 0.05
+
+
+def keras_optimizer(name: str, family: str) -> Any:
+    class_name, arguments = _KERAS[name]
+    module = tf.keras.optimizers
+    if family == "legacy":
+        module = getattr(module, "legacy", module)  # Old releases have no other.
+    return getattr(module, class_name)(**arguments)
+
+
+def salt_optimizer(optimizer: Any, salt: int) -> None:
+    optimizer.iterations.assign(1000 * salt)
+    optimizer.learning_rate.assign(LEARNING_RATE / (1 + salt))
+
+
+def v1_optimizer(name: str) -> Any:
+    class_name, arguments = _V1[name]
+    return getattr(tf.compat.v1.train, class_name)(LEARNING_RATE, **arguments)
+
+
+def session_config() -> Any:
+    """Graph rewrites round differently from one rank count to the next."""
+    config = tf.compat.v1.ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return config
+
+
+def turn_off_graph_rewrites() -> None:
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+
+
+def row_losses(rows: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """The square term gives each row a gradient, and so slots, of its own."""
+    rows = tf.cast(rows if rows.dtype.is_floating else tf.zeros(tf.shape(rows)), tf.float32)
+    # The last term turns a gradient of -0.0 into 0.0 on one rank, as a sum over several does.
+    score = tf.tanh(tf.matmul(rows, kernel) + bias) + 0 * tf.reduce_sum(kernel)
+    return score + tf.reduce_sum(tf.square(rows), axis=1, keepdims=True)

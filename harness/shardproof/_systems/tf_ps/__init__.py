@@ -1,0 +1,1 @@
+"""`ShardedVariable` under `ParameterServerStrategy`."""

@@ -1,0 +1,25 @@
+"""Drives `ShardedVariable`. A job's ranks are its parameter servers."""
+
+from __future__ import annotations
+
+import shardproof._systems.tf_common.keras2  # noqa: F401
+
+# isort: split
+from typing import Any
+
+import tensorflow as tf
+
+from shardproof._systems.tf_common.cluster import ChiefAdapter, Cluster
+from shardproof._systems.tf_ps.job import Job
+
+
+def versions() -> dict[str, str]:
+    tf.keras.optimizers  # noqa: B018  # Keras loads on first use, which each fork would pay for.
+    return {"tensorflow": tf.__version__}
+
+
+class Adapter(ChiefAdapter):
+    def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
+        self.cluster = Cluster(self.peers, "worker")
+        if self.rank == 0:
+            self.job = Job(model, salt, ranks, self.cluster)

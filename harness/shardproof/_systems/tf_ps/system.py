@@ -1,0 +1,40 @@
+from shardproof._systems.definition import Capabilities, Exclusion, Option, Storage, System
+from shardproof._systems.tf_common import releases
+
+_CHECKPOINT_PATHS = {"checkpoint": 3, "write": 2, "manager": 2}
+_FLOATS = ("float32", "float16", "float64")
+
+SYSTEM = System(
+    name="tf-ps",
+    summary="TensorFlow's ShardedVariable under ParameterServerStrategy",
+    adapter="shardproof._systems.tf_ps.adapter",
+    package="tensorflow",
+    uses_mpi=False,
+    capabilities=Capabilities(
+        row_dtypes={"int64": _FLOATS, "int32": _FLOATS},
+        optimizers=releases.OPTIMIZERS,
+        options={
+            "save_path": Option({**_CHECKPOINT_PATHS, "saved-model": 1}),
+            "keras_optimizer": Option({"legacy": 1, "new": 1}),
+            "partitioner": Option({"fixed": 1, "min-size": 1, "max-size": 1}),
+            "sharding_policy": Option({"default": 2, "by-task": 1, "max-size": 1}),
+        },
+        exclusions=(
+            Exclusion({"sharding_policy": ("by-task", "max-size")}, "sharding policies", ("2.15",)),
+        ),
+        widest_rows=(({}, 4096),),
+        usual_dtype="float32",
+        fixed_size=True,
+        removes_rows=False,
+        storage=Storage(
+            releases.FILE_KINDS,
+            interchangeable=tuple(_CHECKPOINT_PATHS),
+            tracks_latest=("checkpoint", "manager"),
+            prunes=("manager",),
+            points_per_part=3,
+        ),
+    ),
+    environments=(releases.TF_222, releases.TF_215),
+    variables=releases.CLUSTER_VARIABLES,
+    listens_everywhere=True,
+)

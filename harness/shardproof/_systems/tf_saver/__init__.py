@@ -1,0 +1,1 @@
+"""Partitioned variables in graph mode, with the v1 `Saver`."""

@@ -1,0 +1,43 @@
+from shardproof._systems.definition import Capabilities, Exclusion, Option, Storage, System
+from shardproof._systems.tf_common import releases
+
+_SAVE_PATHS = {"numbered": 2, "overwrite": 1, "pruning": 1}
+_FLOATS = ("float32", "float16", "float64")
+
+SYSTEM = System(
+    name="tf-saver",
+    summary="TensorFlow's partitioned variables in graph mode, with the v1 Saver",
+    adapter="shardproof._systems.tf_saver.adapter",
+    package="tensorflow",
+    uses_mpi=False,
+    capabilities=Capabilities(
+        row_dtypes={"int64": _FLOATS, "int32": _FLOATS},
+        optimizers=releases.OPTIMIZERS,
+        options={
+            "save_path": Option(_SAVE_PATHS),
+            "lookup": Option({"div": 3, "mod": 1}),
+            "partitioner": Option({"fixed": 1, "min-max": 1, "axis-size": 1}),
+            "one_rank": Option({"unpartitioned": 1, "one-part": 1}),
+            "saver": Option({"sharded": 1, "unsharded": 1}),
+            "cluster": Option({"none": 2, "parameter-servers": 1}),
+            "variables": Option({"resource": 1, "ref": 1}, {"cluster": ("none",)}),
+        },
+        exclusions=(Exclusion({"slots": ("after",)}, "a graph has its slots from the start"),),
+        widest_rows=(({}, 4096),),
+        name_rules=(({}, releases.SCOPE_NAME),),
+        usual_dtype="float32",
+        fixed_size=True,
+        removes_rows=False,
+        one_process={"cluster": ("none",)},
+        storage=Storage(
+            releases.FILE_KINDS,
+            interchangeable=tuple(_SAVE_PATHS),
+            tracks_latest=tuple(_SAVE_PATHS),
+            prunes=("pruning",),
+            points_per_part=3,
+        ),
+    ),
+    environments=(releases.TF_215, releases.TF_222),
+    variables=releases.CLUSTER_VARIABLES,
+    listens_everywhere=True,
+)

@@ -1,0 +1,1 @@
+"""The sharded weight files of transformers, for TensorFlow models."""

@@ -1,0 +1,55 @@
+"""Faults planted in the real libraries. Each test's id names the environment that it needs."""
+
+import pytest
+
+from shardproof._cases.case import Table
+from shardproof._cases.steps import Restore, Save
+from support import make_case, make_history, shell_with_faults
+
+
+@pytest.fixture
+def shell(tmp_path):
+    return shell_with_faults(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("environment", "system", "fault", "kind", "words"),
+    [
+        ("elasticdl-0.2", "elasticdl", "elasticdl.lost_row", "missing-rows", "table 'a'"),
+        ("tf-2.15", "tf-saver", "saver.slot_starts_afresh", "changed-bits", "slot '"),
+        ("tf-2.22", "tf-ps", "ps.boundary_row_repeats", "changed-bits", "1 of "),
+        ("transformers-4.54", "transformers", "transformers.lost_weight", "changed-bits", "weight"),
+    ],
+)
+def test_the_search_catches_the_fault(shell, environment, system, fault, kind, words):
+    flags = ["--env", environment, "--seed", 1, "--fail-fast", "--shrink-budget", 10]
+    result = shell.run("run", "--system", system, *flags, PLANTED_FAULT=fault)
+    (finding,) = result.findings()
+    assert (result.status, finding["kind"]) == (1, kind), result
+    assert words in finding["title"].replace("'user'", "'a'")
+
+
+@pytest.mark.parametrize("environment", ["transformers-4.54"])
+@pytest.mark.parametrize(
+    ("fault", "words"), [("wrong_index", "the index assigns"), ("untied", "embeddings are tied")]
+)
+def test_the_index_and_the_ties_are_checked(shell, environment, fault, words):
+    case = make_case(
+        ranks=[1, 1],
+        system="transformers",
+        tables=[Table(name="user", dim=4, rows=9)],
+        optimizer="sgd",
+        options={"architecture": "bert"},
+    )
+    result = shell.replay(case, "--env", environment, PLANTED_FAULT=f"transformers.{fault}")
+    assert (result.status, words in result.stdout) == (1, True), result
+
+
+@pytest.mark.parametrize("environment", ["elasticdl-0.2"])
+def test_a_save_during_training_holds_only_rows_that_existed(shell, environment):
+    steps = [2, list(range(30)), Save(while_training=True), 3, Restore()]
+    case = make_history("round-trip", *steps, system="elasticdl", updates="modulated")
+    flags = ["--env", environment, "--launch", "fork"]
+    assert shell.replay(case, *flags, PYTHONPATH="").status == 0
+    (finding,) = shell.replay(case, *flags, PLANTED_FAULT="elasticdl.halved_rows").findings()
+    assert "30 of 30 rows changed" in finding["title"]

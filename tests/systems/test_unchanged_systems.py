@@ -1,0 +1,70 @@
+"""The real libraries as they are released. Each test's id names the environment that it needs."""
+
+import ipaddress
+import subprocess
+
+import psutil
+import pytest
+
+from shardproof._cases.case import Table
+from shardproof._cases.support import options_of
+from shardproof._engine.run import open_run
+from shardproof._settings import make_settings
+from support import Shell, make_case
+
+
+@pytest.mark.parametrize("environment", ["tf-2.15"])
+def test_the_saver_with_div_lookups_raises_no_alarm(tmp_path, environment):
+    """It is the control: exact at any rank count, and every damaged file is noticed."""
+    suites = ["--suite", "round-trip", "--suite", "damage", "--examples", 4, "--budget", 3600]
+    result = Shell(tmp_path).run(
+        "run", "--system", "tf-saver", "--env", environment, "--seed", 1, *suites
+    )
+    assert result.status == 0, result
+    known = {finding["id"] for finding in result.findings("known")}
+    assert known == {"tf-mod-lookup-cannot-reshard", "tf-float16-cannot-reshard"}
+    assert result.report["coverage"]["lookup"]["div"]
+    outcomes = {each.rpartition(": ")[2] for each in result.report["coverage"]["damage"]}
+    assert "refused" in outcomes
+    assert outcomes <= {"refused", "exact", "older", "no-worse"}
+
+
+@pytest.mark.parametrize(
+    ("system", "environment", "rows"),
+    [("tf-ps", "tf-2.22", 4), ("elasticdl", "elasticdl-0.2", None)],
+)
+def test_each_server_is_a_process_that_listens_on_loopback_only(
+    tmp_path, system, environment, rows
+):
+    case = make_case(system=system, keys={}, tables=[Table(name="user", dim=2, rows=rows)])
+    settings = make_settings({"system": system, "env": environment, "out": str(tmp_path)})
+    with open_run(settings) as run, run.launchers[0].job(2, tmp_path, plain=False) as job:
+        model = case.model.model_dump() | {"options": options_of(case, run.offers)}
+        job.call("build", model=model, salt=0, ranks=2)
+        job.call("export")
+        for pid in job.pids:
+            sockets = psutil.Process(pid).net_connections("tcp")
+            hosts = [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
+            assert hosts
+            assert all(ipaddress.ip_address(x.removeprefix("::ffff:")).is_loopback for x in hosts)
+
+
+@pytest.mark.parametrize("environment", ["transformers-4.54"])
+def test_the_real_distilgpt2_survives_sharding(tmp_path, environment):
+    shell = Shell(tmp_path)
+    download = """
+from huggingface_hub import snapshot_download
+snapshot_download("distilbert/distilgpt2", allow_patterns=["config.json", "model.safetensors"])
+"""
+    python = shell.run("env", "path", environment).stdout.strip()
+    subprocess.run([python, "-c", download], check=True)
+    case = make_case(
+        ranks=[1, 1],
+        system="transformers",
+        tables=[Table(name="user", dim=768, rows=50257)],
+        optimizer="sgd",
+        options={"architecture": "distilgpt2", "shard_size": "third"},
+    )
+    result = shell.replay(case, "--launch", "fork", "--hang-limit", 120, "--memory-cap", 6000)
+    assert result.status == 0, result
+    assert result.report["coverage"]["compared"]["rows"] == 50257
