@@ -38,6 +38,27 @@ def one_damage(case: Case, difference: Difference, _: Capabilities) -> Iterator[
             )
 
 
+def smaller_jobs(case: Case, *_: object) -> Iterator[Edit]:
+    """A history has many jobs, so every later try gains if all of them are small."""
+    if case.is_history:
+        starts = [at for at, step in enumerate(case.steps) if isinstance(step, Start)]
+        # Counts that differ may have to go on differing.
+        order = sorted(set(case.rank_counts))
+        for counts in [1] * len(starts), [1 + order.index(each) for each in case.rank_counts]:
+            pairs = zip(starts, counts, strict=True)
+            yield edits.together(*(edits.set_fields(["steps", at], ranks=n) for at, n in pairs))
+
+
+def unmoved(case: Case, *_: object) -> Iterator[Edit]:
+    """Each save goes straight to the folder in which it ends up."""
+    if any(isinstance(step, Move) for step in case.steps):
+        saves = (event.save for event in _saves_at_rest(case))
+        steps = [
+            next(saves) if x.do == "save" else x for x in case.steps if not isinstance(x, Move)
+        ]
+        yield edits.set_fields([], steps=[step.model_dump() for step in steps])
+
+
 def retold(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit]:
     """Most bugs of history need one or two saves in one folder, however they came about."""
     past, last = difference.setting.past, case.steps[-1]
@@ -102,7 +123,7 @@ def fewer_events(case: Case, *_: object) -> Iterator[Edit]:
     if not case.is_history:
         return
     ends = [at + 1 for at, step in enumerate(case.steps) if isinstance(step, Save | Restore)]
-    for size in (3, 2, 1):
+    for size in (2, 1):
         for start, end in reversed(list(zip(ends, ends[size:], strict=False))):
             yield edits.drop_steps(start, end)
     starts = [at for at, step in enumerate(case.steps) if step.do == "start"]

@@ -19,8 +19,10 @@ Pass = Callable[[Case, Difference, Capabilities], Iterator[Edit]]
 _PASSES: tuple[Pass, ...] = (
     history_passes.to_the_step,
     history_passes.one_damage,
-    history_passes.retold,
+    history_passes.smaller_jobs,
+    history_passes.unmoved,
     passes.to_the_fault,
+    history_passes.retold,
     history_passes.earlier_point,
     passes.all_at_once,
     history_passes.fewer_events,
