@@ -1,6 +1,5 @@
 """Plays a case's steps on real jobs, and records what the jobs held. It judges nothing."""
 
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
@@ -9,16 +8,15 @@ from shardproof._cases.rows import awkward_rows, seeded_rows
 from shardproof._cases.steps import Damage, Key, Move, Plant, Remove, Restore, Save, Step, Train
 from shardproof._cases.support import options_of, save_path_of
 from shardproof._engine.archive import DEFAULT_KEEP, Archive
+from shardproof._engine.blame import blame
 from shardproof._engine.interrupt import interrupt_save
 from shardproof._engine.shelf import Stored
 from shardproof._engine.substance import require_substance
 from shardproof._engine.trace import Refused, Restored, Saved, Trace
-from shardproof._errors import Undecided
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.launcher import Launcher
 from shardproof._state.blend import closest_blend
 from shardproof._state.difference import Difference, Past, Setting
-from shardproof._state.gist import gist
 from shardproof._state.index import check_index
 from shardproof._state.snapshot import Contents, Copy, Snapshot, split_rows
 from shardproof._systems.definition import Capabilities
@@ -176,7 +174,7 @@ class Player:
             leftovers=any(each.state.ranks != saved.ranks for each in shelf.beside(stored)),
         )
         asks = not named and shelf.asks_system(stored)
-        setting = self._setting = self._set(setting, stored.past).noting(live=live, latest=asks)
+        setting = self._set(setting, stored.past.model_copy(update={"live": live, "latest": asks}))
         self._rewound |= saved is not shelf.saves[-1].state
         others = [each.state for each in shelf.saves if each.state is not saved]
         others += [self._snapshot(job)] if live else []
@@ -228,7 +226,7 @@ class Player:
 
     def _record(self, failure: RankFailure | _NoLatest) -> None:
         if isinstance(failure, RankFailure):
-            difference, is_error = self._blame(failure), failure.raised
+            difference, is_error = blame(failure, self._setting), failure.raised
         else:
             assert self._setting
             problem = "the system finds no latest checkpoint"
@@ -238,23 +236,6 @@ class Player:
             self._trace.refusals.append(Refused(difference, self._restoring.displaced))
         else:
             self._trace.failures.append(difference)
-
-    def _blame(self, failure: RankFailure) -> Difference:
-        if self._setting is None:
-            raise Undecided(
-                f"rank {failure.rank} failed before it saved or restored anything: "
-                f"{failure.error}\n{failure.log}"
-            )
-        headline = textwrap.shorten(gist(failure.error), 160, placeholder=" ...")
-        return Difference(
-            kind=failure.kind,
-            setting=self._setting,
-            problem=headline
-            if failure.kind == "hang"
-            else f"rank {failure.rank} failed: {headline}",
-            error=failure.error,
-            log=failure.log,
-        )
 
 
 def _share(step: Train, table: str, rank: int, size: int) -> list[Key]:

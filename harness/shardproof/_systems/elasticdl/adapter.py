@@ -6,7 +6,6 @@ from shardproof._systems.elasticdl import shims
 
 # isort: split
 import os
-from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
@@ -41,6 +40,7 @@ class Adapter:
         self._dims = {table["name"]: table["dim"] for table in model["tables"]}
         self._optimizer = keras_optimizer(model["optimizer"], "legacy")
         self._parameters = Parameters()
+        self._worker: Worker | None = None
         self._savers: dict[tuple[str, int], Any] = {}
 
     def build_slots(self) -> None:
@@ -115,17 +115,14 @@ class Adapter:
 
     def _start(self) -> Worker:
         """Every rank calls this at the same time. The first call starts the servers."""
+        if self._worker is None:
+            options = self._model["options"]
+            self._server = Server(self._parameters, self._optimizer, options, self.rank, self.size)
+            self._worker = Worker(self._peers.gather(self._server.address), self._model, self._salt)
+            if self.rank == 0:
+                self._worker.announce_model()
+            self._peers.wait()
         return self._worker
-
-    @cached_property
-    def _worker(self) -> Worker:
-        options = self._model["options"]
-        self._server = Server(self._parameters, self._optimizer, options, self.rank, self.size)
-        worker = Worker(self._peers.gather(self._server.address), self._model, self._salt)
-        if self.rank == 0:
-            worker.announce_model()
-        self._peers.wait()
-        return worker
 
     def _saver(self, prefix: str, keep: int) -> Any:
         place = os.path.dirname(prefix) or ".", keep
