@@ -45,12 +45,13 @@ class Adapter:
 
     def train(self, batch: dict[str, list[Any]]) -> None:
         if keys := batch[self._table["name"]]:
+            weights, embedding = self._model.trainable_weights, models.word_embedding(self._model)
             with tf.GradientTape() as tape:
                 loss = tf.reduce_mean(tf.sin(models.hidden_states(self._model, keys)))
-            weights = list(tape.watched_variables())
+                # Decay changes every other weight too, so that no shard of two saves is alike.
+                loss += tf.add_n([tf.nn.l2_loss(x) for x in weights if x is not embedding])
             gradients = zip(tape.gradient(loss, weights), weights)
-            steps = [pair for pair in gradients if pair[0] is not None]
-            tf.keras.optimizers.legacy.SGD(LEARNING_RATE).apply_gradients(steps)
+            tf.keras.optimizers.legacy.SGD(LEARNING_RATE).apply_gradients(gradients)
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
         limit = {} if save_path.startswith("whole") else {"max_shard_size": self._shard_bytes()}
