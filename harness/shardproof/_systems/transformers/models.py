@@ -109,6 +109,5 @@ def weights_by_name(model: Any) -> list[tuple[str, tf.Variable]]:
 def hidden_states(model: Any, keys: list[int]) -> tf.Tensor:
     """What the part that all heads share makes of the keys, each as a text of one word."""
     ids = tf.constant(keys, tf.int32)[:, None]
-    if hasattr(model, "get_encoder"):
-        return model.get_encoder()(ids)[0]
-    return getattr(model, model.base_model_prefix)(ids)[0]
+    core = getattr(model, model.base_model_prefix, model)
+    return (core.encoder if model.config.model_type in ("t5", "bart") else core)(ids)[0]
