@@ -32,6 +32,8 @@ _V1: dict[str, tuple[str, dict[str, float]]] = {
     "rmsprop": ("RMSPropOptimizer", _EPSILON),
 }
 LEARNING_RATE = 0.05
+# The words that mark a Keras slot in the name of its variable.
+SLOT_NAMES = {"m", "v", "momentum", "accumulator", "linear", "rms", "velocity"}
 
 
 def keras_optimizer(name: str, family: str) -> Any:

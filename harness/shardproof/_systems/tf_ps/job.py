@@ -23,7 +23,6 @@ _PARTITIONERS = {
 }
 _SMALL_FILE_BYTES = 200  # Small enough to cut a table's shards.
 _WEIGHT_NAME = r"(?:table|kernel|bias)\d+(?:/part_\d+)?"
-_SLOT_NAMES = {"m", "v", "momentum", "accumulator", "linear", "rms", "velocity"}
 
 
 class Job:
@@ -160,7 +159,7 @@ class Job:
             for whole in self._optimizer.variables()
             for variable in _shards_of(whole)
             if re.search(_WEIGHT_NAME, variable.name)
-            for slot in _SLOT_NAMES.intersection(re.split("[/:]", variable.name))
+            for slot in training.SLOT_NAMES.intersection(re.split("[/:]", variable.name))
         ]
 
     def _sharding_policy(self) -> dict[str, Any]:

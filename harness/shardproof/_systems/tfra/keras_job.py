@@ -16,8 +16,6 @@ from shardproof._systems.tfra.save_paths import SAVE_PATHS, SaveModel, SavePath,
 from shardproof._worker.adapter import Shard
 from shardproof._worker.arrays import replica
 
-_SLOT_NAMES = {"m", "v", "momentum", "accumulator", "linear", "rms", "velocity"}
-
 
 class KerasJob:
     def __init__(self, model: dict[str, Any], salt: int, place: tables.Place) -> None:
@@ -177,4 +175,4 @@ def _plain_name(variable: tf.Variable) -> str:
     """Without its scopes, which depend on whether a step or a restore made the variable."""
     words = variable.name.removesuffix(":0").split("/")
     weight = [word for word in words if word.startswith(("kernel", "bias"))]
-    return "/".join(weight + [word for word in words if word in _SLOT_NAMES])
+    return "/".join(weight + [word for word in words if word in training.SLOT_NAMES])
