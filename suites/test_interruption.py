@@ -21,17 +21,19 @@ from shardproof._state.difference import Difference
 
 @st.composite
 def cases(draw: st.DrawFn, space: Space) -> Case:
-    history = History.begin(draw, space)
+    # Ranks that must agree have more ways to fail than one rank has.
+    fewest_ranks = draw(weighted({2: 3, 1: 1}))
+    history = History.begin(draw, space, fewest_ranks)
     history.train()
     # A job's first save behaves unlike its later ones, whether or not an earlier job saved.
-    before = draw(weighted({"nothing": 3, "a save": 3, "a job": 1, "a job that went further": 1}))
+    before = draw(weighted({"nothing": 4, "a save": 3, "a job": 1, "a job that went further": 1}))
     if before != "nothing":
         history.save()
         if before == "a job that went further":  # Its last save has the number that comes next.
             history.train()
             history.save()
         if before != "a save":
-            history.restart(history.saves[0])
+            history.restart(history.saves[0], fewest_ranks)
         history.train()
     history.save(history.interruption())
     for save in [*history.saves, *[None] * history.tracks_latest]:

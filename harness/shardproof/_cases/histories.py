@@ -43,10 +43,11 @@ class History:
     folders: set[str] = field(default_factory=set)
 
     @classmethod
-    def begin(cls, draw: st.DrawFn, space: Space) -> "History":
+    def begin(cls, draw: st.DrawFn, space: Space, fewest_ranks: int = 1) -> "History":
         plan = draw(plans(space, jobs=1, mostly_ordinary=True))
         assert space.offers.storage
-        history = cls(draw, plan, space.offers.storage, [Start(ranks=plan.ranks[0])])
+        ranks = max(plan.ranks[0], min(fewest_ranks, plan.most_ranks))
+        history = cls(draw, plan, space.offers.storage, [Start(ranks=ranks)])
         history.steps += plan.planting
         history.change_folder()
         return history
@@ -120,9 +121,10 @@ class History:
             prefix = PurePosixPath(self.place.to).name
             self.place = self.place.model_copy(update={"to": f"{to}/{prefix}"})
 
-    def restart(self, of: Save | None) -> None:
+    def restart(self, of: Save | None, fewest_ranks: int = 1) -> None:
         """A fresh job restores that save, or else the latest."""
-        self.steps += [Start(ranks=self.draw(rank_counts(self.plan.most_ranks)))]
+        most = self.plan.most_ranks
+        self.steps += [Start(ranks=max(self.draw(rank_counts(most)), min(fewest_ranks, most)))]
         self.roll_back(of)
 
     def roll_back(self, to: Save | None) -> None:
