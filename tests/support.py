@@ -56,7 +56,12 @@ class Shell:
     def __init__(self, folder, command=(sys.executable, "-m", "shardproof"), **variables):
         self.folder = folder
         self.command = list(command)
-        self.variables = {**os.environ, MARK: uuid.uuid4().hex, **variables}
+        self.variables = {
+            **os.environ,
+            "GITHUB_STEP_SUMMARY": "",
+            MARK: uuid.uuid4().hex,
+            **variables,
+        }
 
     def start(self, *arguments, **variables):
         return subprocess.Popen(

@@ -6,7 +6,7 @@ from shardproof import _files
 from shardproof._cases.case import Case
 from shardproof._errors import UsageError
 from shardproof._findings.ledger import Entry
-from shardproof._reports.report import Report
+from shardproof._reports.report import read_report
 
 
 def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, Entry]:
@@ -15,7 +15,7 @@ def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, Entry]:
     if name.endswith(".json"):
         case_path = Path(finding_or_case).absolute()
         name, out = case_path.stem, case_path.parent.parent
-    report = _files.read(out / "report.json", Report, "report")
+    report = read_report(out)
     new = {finding.id: finding for finding in report.findings if finding.status == "new"}
     finding = new.get(name)
     if finding is None or finding.pattern is None:
@@ -39,7 +39,7 @@ def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, Entry]:
             workaround=finding.workaround,
             symptoms=finding.pattern.symptoms,
             trigger=finding.pattern.trigger,
-            case=_files.read(out / finding.case, Case, "case"),
+            case=finding.case_data or _files.read(out / finding.case, Case, "case"),
         )
     _files.write(path, entry)
     return path, entry

@@ -81,6 +81,15 @@ def _parser() -> argparse.ArgumentParser:
             help=f"{text} (default: {default})",
         )
 
+    report = commands.add_parser("report", help="make every output again from report.json")
+    report.set_defaults(command=_report)
+    report.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path(REPORT_FOLDER))
+
+    compare = commands.add_parser("compare", help="say what changed between two runs")
+    compare.set_defaults(command=_compare)
+    for name in ("old", "new"):
+        compare.add_argument(name, metavar=f"{name.upper()}_DIR", type=Path)
+
     commands.add_parser("systems", help="list what can be tested").set_defaults(command=_systems)
 
     env = commands.add_parser("env", help="manage the pinned environments")
@@ -121,7 +130,7 @@ def _run(flags: argparse.Namespace) -> int:
         raise session.refusal or UsageError("stopped before any case ran")
     print(f"\n{describe_report(session.report)}")
     if settings.out:
-        print(f"Report: {settings.out / 'report.json'}")
+        print(f"Report: {settings.out / 'report.json'}\nPage: {settings.out / 'report.html'}")
     return session.report.exit_status
 
 
@@ -133,6 +142,27 @@ def _accept(flags: argparse.Namespace) -> int:
     trigger = entry.model_dump_json(include={"trigger"}, exclude_none=True)
     print(f"It excuses these symptoms in any case that fits {trigger}")
     return 0
+
+
+def _report(flags: argparse.Namespace) -> int:
+    from shardproof._reports.outputs import write_outputs
+    from shardproof._reports.report import read_report
+    from shardproof._reports.text import describe_report
+
+    report = read_report(flags.folder)
+    folder = flags.folder.parent if flags.folder.is_file() else flags.folder
+    write_outputs(report, folder)
+    print(f"{describe_report(report)}\nPage: {folder / 'report.html'}")
+    return 0
+
+
+def _compare(flags: argparse.Namespace) -> int:
+    from shardproof._reports.changes import Changes
+    from shardproof._reports.report import read_report
+
+    changes = Changes(read_report(flags.old), read_report(flags.new))
+    print(changes)
+    return changes.exit_status
 
 
 def _systems(_: argparse.Namespace) -> int:

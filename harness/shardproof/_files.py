@@ -43,11 +43,11 @@ def fold_names(fields: Any) -> Any:
     return _unique([(_fold(name), value) for name, value in fields.items()])
 
 
-def read(path: Path, shape: type[R], what: str) -> R:
+def read(path: Path, shape: type[R], what: str, limit: int = MAX_BYTES) -> R:
     try:
         with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-        return shape.model_validate(_parse(raw))
+            raw = file.read(limit + 1)
+        return shape.model_validate(_parse(raw, limit))
     except OSError as error:
         problem = str(error.strerror)
     except ValidationError as error:
@@ -55,7 +55,7 @@ def read(path: Path, shape: type[R], what: str) -> R:
         place = ".".join(map(str, first["loc"]))
         problem = ": ".join(filter(None, [place, first["msg"].removeprefix("Value error, ")]))
     except json.JSONDecodeError as error:
-        problem = f"it is not JSON ({error})"
+        problem = f"it is not JSON, or is cut short ({error})"
     except UnicodeDecodeError:
         problem = "it is not UTF-8 or UTF-16 text"
     except RecursionError:
@@ -87,9 +87,9 @@ def digest(*words: str) -> str:
     return hashlib.sha256("\0".join(words).encode(errors="replace")).hexdigest()[:8]
 
 
-def _parse(raw: bytes) -> Any:
-    if len(raw) > MAX_BYTES:
-        raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+def _parse(raw: bytes, limit: int) -> Any:
+    if len(raw) > limit:
+        raise ValueError(f"it is larger than {limit >> 20} MiB")
     fields = fold_names(json.loads(raw, object_pairs_hook=_unique))
     if not isinstance(fields, dict) or "format" not in fields:
         raise ValueError('it should be a JSON object with a "format" field')

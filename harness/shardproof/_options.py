@@ -69,6 +69,7 @@ SEARCH = {
         "SECONDS", "time to shrink a finding", type=_number(float, 0), default=60
     ),
     "seed": _flag("N", "the same seed draws the same cases (default: random)", type=int),
+    "recheck": _flag("DIR", "first run the cases of this earlier report's findings again"),
     "every-point": {"action": "store_true", "help": "interrupt a small save at each of its points"},
     "fail-fast": {"action": "store_true", "help": "stop at the first new finding"},
 }

@@ -16,6 +16,7 @@ from shardproof._errors import UsageError
 from shardproof._jobs.preload import NEEDS_COMPILER, find_compiler
 from shardproof._jobs.watch import Limits
 from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER, SEARCH
+from shardproof._reports.report import Finding, read_report
 from shardproof._shipped import LEDGER_FOLDER, SUITES
 from shardproof._systems.definition import Environment, System
 from shardproof._systems.registry import all_environments, all_systems, pick
@@ -42,6 +43,7 @@ class Settings:
     shrink_budget: float
     seed: int
     fail_fast: bool
+    recheck: list[Finding]  # Of an earlier report.
     replay_flags: list[str]
     case: Case | None  # The one case of a replay.
     case_path: Path | None
@@ -92,6 +94,7 @@ def make_settings(given: Mapping[str, Any], case_path: Path | None = None) -> Se
         shrink_budget=flags["shrink-budget"],
         seed=secrets.randbelow(10**6) if flags["seed"] is None else flags["seed"],
         fail_fast=bool(flags["fail-fast"]),
+        recheck=_earlier_findings(flags["recheck"], system),
         replay_flags=_replay_flags(flags, defaults),
         case=case,
         case_path=case_path,
@@ -115,6 +118,15 @@ def _environment(
         others = ", ".join(each.name for each in system.environments)
         raise UsageError(f"{system.name} is not applicable in {name}; it runs in {others}")
     return environment
+
+
+def _earlier_findings(folder: str | None, system: System) -> list[Finding]:
+    if folder is None:
+        return []
+    report = read_report(_path(folder))
+    if report.system != system.name:
+        raise UsageError(f"--recheck {folder} is a report on {report.system}, not {system.name}")
+    return [finding for finding in report.findings if finding.status != "fixed"]
 
 
 def _suites(names: list[str] | None, upgrades: bool) -> list[str]:

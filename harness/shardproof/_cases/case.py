@@ -1,5 +1,7 @@
 """A case: one experiment as plain data."""
 
+import hashlib
+import json
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -80,6 +82,10 @@ class Case(Record):
         """The same training in the first job alone, with no save and no restore."""
         work = [step for step in self.steps if isinstance(step, Plant | Train)]
         return self.model_copy(update={"steps": [self.steps[0], *work]})
+
+    def digest(self) -> str:
+        text = json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def summary(self) -> str:
         counts = self.rank_counts[:2] if self.suite == "damage" else self.rank_counts

@@ -1,5 +1,6 @@
 """The ways of shrinking a history: its events, its paths and its fault."""
 
+import re
 from collections.abc import Iterator
 from itertools import combinations, pairwise
 from pathlib import PurePosixPath
@@ -147,6 +148,9 @@ def plainer_paths(case: Case, _: Difference, offers: Capabilities) -> Iterator[E
     yield edits.together(as_written, *renamings)
     yield as_written
     yield from renamings
+    for part in odd:  # One of its characters may be enough.
+        marks = sorted(set(re.findall("[^a-z]", part)))
+        yield from (edits.rename_in_paths(part, f"a{mark}b") for mark in marks if len(part) > 3)
     saves = [step for step in case.steps if isinstance(step, Save)]
     own = case.model.options.get("save_path")
     for path in dict.fromkeys(save.save_path or own for save in saves):

@@ -125,7 +125,7 @@ def plainer_model(case: Case, _: Difference, offers: Capabilities) -> Iterator[E
         yield edits.rename(table.name, PLAIN_NAMES[index % len(PLAIN_NAMES)])
         yield edits.set_fields(place, dtype=dtypes[0])
         yield edits.set_fields(place, key_dtype=key_dtype)
-        if table.key_dtype == "string":
+        if table.key_dtype != key_dtype:  # In another dtype, the same key may have another rank.
             numbers = {key: number for number, key in enumerate(case.keys(table.name), 1)}
             yield edits.together(
                 edits.set_fields(place, key_dtype=key_dtype),
@@ -152,5 +152,9 @@ def _smaller_keys(key: Key) -> list[Key]:
             for length in (len(key) // 2, len(key) * 7 // 8, len(key) - 1)
             if length > 0
         ]
-    # The remainder keeps the key's rank, for every rank count up to 8.
-    return [each for each in (key % 840, -1, -2, 2**31) if abs(each) < abs(key)]
+    # The second remainder keeps the key's rank, for every rank count up to 8.
+    return [
+        each
+        for each in (key % 2, key % 840, -1, -2, 2**31)
+        if abs(each) < abs(key) or 0 <= each == -key
+    ]

@@ -9,14 +9,16 @@ from shardproof._engine.damage import Written, damage, undo_damage
 from shardproof._engine.disk import Disk
 from shardproof._engine.interrupt import Strike
 from shardproof._engine.shelf import Shelf, Stored
-from shardproof._state.difference import Difference, Setting
+from shardproof._repro.journal import Damaged, Journal, Listed
+from shardproof._state.difference import Difference, Evidence, Setting
 from shardproof._systems.definition import Capabilities, Storage
 
 DEFAULT_KEEP = 2
 
 
 class Archive:
-    def __init__(self, case: Case, offers: Capabilities, workdir: Path) -> None:
+    def __init__(self, case: Case, offers: Capabilities, workdir: Path, journal: Journal) -> None:
+        self._journal = journal
         self._case = case
         self._offers = offers
         self._storage = offers.storage or Storage({})
@@ -40,6 +42,9 @@ class Archive:
                 self._written.append(
                     {path: self.disk.inside(path).read_bytes() for path in written}
                 )
+        self._journal.append(
+            Listed(self.disk.sizes(), list(self._written[-1]) if self._written else ())
+        )
         return pruned
 
     def leaks(self, pruned: list[Stored], setting: Setting, saves_of_job: int) -> list[Difference]:
@@ -60,6 +65,7 @@ class Archive:
                 setting=setting.at(step).noting(earlier_job=each not in own),
                 problem=f"{len(files)} files of the pruned {str(each.name)!r} remain",
                 log="\n".join(map(str, files)),
+                evidence=Evidence(len(self._journal) - 1),
             )
             for step, saves in [("next-save", overdue), ("prune", pruned)]
             for each in saves
@@ -67,6 +73,7 @@ class Archive:
         ]
 
     def move(self, step: Move) -> None:
+        self._journal.append(step)
         self.disk.move(step)
         self.shelf.move(step)
         self._written = [
@@ -76,7 +83,9 @@ class Archive:
 
     def damage(self, step: Damage) -> None:
         undo_damage(self.disk, self._written[-1])
-        file = self._storage.kind_of(str(damage(step, self.disk, self._storage, self._written)))
+        path, rewrites = damage(step, self.disk, self._storage, self._written)
+        self._journal.append(Damaged(rewrites))
+        file = self._storage.kind_of(str(path))
         last = self.shelf.saves[-1]
         # The file may serve the whole folder.
         for each in self.shelf.beside(last):

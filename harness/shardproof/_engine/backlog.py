@@ -28,7 +28,7 @@ class Failure:
         past = self.difference.setting.past
         return str(
             [symptom.get(name) for name in ("kind", "step", "error", "damage", "acknowledged")]
-            + [past and (past.live, past.overtaken)]
+            + [past and (past.live, past.overtaken, bool(past.fault_rank))]
         )
 
 

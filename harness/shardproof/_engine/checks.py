@@ -69,10 +69,17 @@ def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
         for state in (restore.saved, *restore.or_else)
     ]
     others = [restore.saved, *restore.other_states]
+    nearest = min(against, key=len)
+    expected = tuple(state.moments for state in (restore.saved, *restore.or_else))
+    wrong = {each.part for each in nearest}
+    beside = tuple(part for part in restore.actual.parts if restore.or_else and part not in wrong)
     differences = [
-        each.model_copy(update={"stale": is_stale(each, restore.actual, others)})
-        for each in min(against, key=len)
+        each.model_copy(update={"stale": is_stale(each, restore.actual, others)}).shown_by(
+            expected=expected, beside=beside
+        )
+        for each in nearest
     ]
-    for part, looked_up in restore.lookups.items():
-        differences += compare_lookups(part, restore.actual.parts[part], looked_up, restore.setting)
+    for part, (moment, looked_up) in restore.lookups.items():
+        found = compare_lookups(part, restore.actual.parts[part], looked_up, restore.setting)
+        differences += [each.shown_by(moment=moment) for each in found]
     return "wrong" if differences else "older" if against[0] else "exact", differences

@@ -1,6 +1,7 @@
 """Counts what a run really compared."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Restore
@@ -8,7 +9,8 @@ from shardproof._cases.support import options_of
 from shardproof._engine.lab import Lab
 from shardproof._engine.outcomes import restore_outcomes
 from shardproof._engine.trace import Restored, Trace
-from shardproof._reports.report import Trial
+from shardproof._reports.report import RankPair, Trial
+from shardproof._state.difference import Difference
 from shardproof._state.snapshot import Snapshot
 from shardproof._systems.definition import Capabilities
 
@@ -20,9 +22,11 @@ class Coverage:
         self.interruptions: list[Trial] = []
         self._offers = offers
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter, rank_pairs=Counter())
+        self._pairs: defaultdict[tuple[int, int], Counter[str]] = defaultdict(Counter)
 
-    def add(self, case: Case, lab: Lab) -> None:
+    def add(self, case: Case, lab: Lab, new: list[Difference], known: list[Difference]) -> None:
         trace = lab.traces[0]  # Any others are its uninterrupted twins.
+        self._count_pairs(trace, new, known)
         options = options_of(case, self._offers)
         for restore in trace.restores:
             pair = f"{restore.saved.ranks}→{restore.actual.ranks}"
@@ -30,10 +34,12 @@ class Coverage:
             self._counts["slots_built"][f"{restore.setting.slots} the restore"] += 1
             self._count_compared(restore.actual)
             self._counts["compared"]["lookups"] += sum(
-                len(x.copies) for x in restore.lookups.values()
+                len(x.copies) for _, x in restore.lookups.values()
             )
             if buffer := options.get(self._offers.buffer_option or ""):
                 self._count_buffer(restore, int(buffer))
+        if trace.indexed:
+            self._counts["compared"]["index entries"] += trace.indexed
         if case.is_history:
             self._count_history(case, trace)
         elif trace.final is None:
@@ -57,6 +63,46 @@ class Coverage:
             topic: {value: counter[value] for value in sorted(counter, key=numbers_by_size)}
             for topic, counter in self._counts.items()
         }
+
+    def rank_pairs(self) -> list[RankPair]:
+        return [
+            RankPair(
+                saved=saved, restored=restored, cases=x["cases"], new=x["new"], known=x["known"]
+            )
+            for (saved, restored), x in sorted(self._pairs.items())
+        ]
+
+    def gaps(self) -> dict[str, list[str]]:
+        """What the system offers to be drawn, and no case had."""
+        offers = self._offers
+        offered: dict[str, Iterable[object]] = {
+            "optimizers": offers.optimizers,
+            "key_dtypes": offers.row_dtypes,
+            "row_dtypes": dict.fromkeys(x for each in offers.row_dtypes.values() for x in each),
+            **{
+                name: [
+                    x
+                    for x, weight in option.weights.items()
+                    if weight and not offers.excludes({name: x})
+                ]
+                for name, option in offers.options.items()
+            },
+        }
+        missed = {
+            topic: [str(value) for value in values if str(value) not in self._counts.get(topic, ())]
+            for topic, values in offered.items()
+        }
+        return {topic: values for topic, values in missed.items() if values}
+
+    def _count_pairs(self, trace: Trace, new: list[Difference], known: list[Difference]) -> None:
+        def pairs(found: Iterable[Difference | Restored]) -> set[tuple[int, int]]:
+            settings = (each.setting for each in found)
+            return {(x.saved_ranks, x.restored_ranks) for x in settings if x.restored_ranks}
+
+        for pair in pairs([*trace.restores, *new, *known]):
+            self._pairs[pair]["cases"] += 1
+            self._pairs[pair]["new"] += pair in pairs(new)
+            self._pairs[pair]["known"] += pair in pairs(known) - pairs(new)
 
     def _count_history(self, case: Case, trace: Trace) -> None:
         events = Counter(pruned=trace.pruned)

@@ -8,13 +8,16 @@ from pathlib import Path, PurePosixPath
 from shardproof._cases.steps import Damage
 from shardproof._engine.disk import Disk
 from shardproof._errors import Undecided
+from shardproof._repro.journal import Rewrite
 from shardproof._systems.definition import Storage
 
 Written = Mapping[PurePosixPath, bytes]  # The files of one save, as it left them.
 
 
-def damage(step: Damage, disk: Disk, storage: Storage, saves: list[Written]) -> PurePosixPath:
-    """Returns the file of the last of `saves` that it harmed."""
+def damage(
+    step: Damage, disk: Disk, storage: Storage, saves: list[Written]
+) -> tuple[PurePosixPath, list[Rewrite]]:
+    """Returns the file of the last of `saves` that it harmed, and all that it did."""
     files = saves[-1]
     needs_bytes = step.how in ("empty", "truncate", "flip")
     fit = [path for path in files if files[path] or not needs_bytes]
@@ -22,31 +25,44 @@ def damage(step: Damage, disk: Disk, storage: Storage, saves: list[Written]) -> 
     if not fit:
         raise Undecided("the save wrote no file that could be damaged")
     path = fit[step.number % len(fit)]
-    content = bytearray(files[path])
+    rewrites = _rewrites(step, path, disk, storage, saves)
+    for each in rewrites:
+        if each.source:
+            content = bytearray(files[each.source][: each.size])
+        elif each.older is not None:
+            content = bytearray(list(saves[-2].values())[each.older])
+        else:
+            disk.inside(each.path).unlink()
+            continue
+        if each.bit is not None:
+            content[each.bit // 8] ^= 1 << each.bit % 8
+        _replace(disk.inside(each.path), content)
+    return path, rewrites
+
+
+def _rewrites(
+    step: Damage, path: PurePosixPath, disk: Disk, storage: Storage, saves: list[Written]
+) -> list[Rewrite]:
+    files = saves[-1]
+    size = len(files[path])
     if step.how == "remove":
-        disk.inside(path).unlink()
-    elif step.how == "remove-shard":
-        for other in files:
-            if _without_ending(other) == _without_ending(path):
-                disk.inside(other).unlink()
-    elif step.how == "duplicate":
+        return [Rewrite(path)]
+    if step.how == "remove-shard":
+        return [Rewrite(x) for x in files if _without_ending(x) == _without_ending(path)]
+    if step.how == "duplicate":
         names = [name for name in _names_of_copies(path) if not (disk.root / name).exists()]
-        _replace(disk.inside(names[step.other % len(names)]), content)
-    elif step.how == "swap":
-        if others := _most_alike(path, {k: v for k, v in files.items() if v != content}, storage):
-            other = others[step.other % len(others)]
-            _replace(disk.inside(path), files[other])
-            _replace(disk.inside(other), content)
-    elif step.how == "substitute":
-        _replace(disk.inside(path), saves[-2][_most_alike(path, saves[-2], storage)[0]])
-    elif step.how == "flip":
-        byte, bit = divmod(int(step.at * 8 * len(content)), 8)
-        content[byte] ^= 1 << bit
-        _replace(disk.inside(path), content)
-    else:
-        kept = int(step.at * len(content)) if step.how == "truncate" else 0
-        _replace(disk.inside(path), content[:kept])
-    return path
+        return [Rewrite(names[step.other % len(names)], path)]
+    if step.how == "swap":
+        others = _most_alike(path, {k: v for k, v in files.items() if v != files[path]}, storage)
+        other = others[step.other % len(others)] if others else None
+        return [Rewrite(path, other), Rewrite(other, path)] if other else []
+    if step.how == "substitute":
+        return [
+            Rewrite(path, older=list(saves[-2]).index(_most_alike(path, saves[-2], storage)[0]))
+        ]
+    if step.how == "flip":
+        return [Rewrite(path, path, bit=int(step.at * 8 * size))]
+    return [Rewrite(path, path, size=int(step.at * size) if step.how == "truncate" else 0)]
 
 
 def undo_damage(disk: Disk, files: Written) -> None:

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import stat
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from shardproof._cases.case import Spelling
@@ -38,6 +40,9 @@ class Disk:
     def files_of(self, name: PurePosixPath) -> list[PurePosixPath]:
         return sorted(path for path in self._stamps if self._writers.get(path) == name)
 
+    def sizes(self) -> dict[PurePosixPath, int]:
+        return {path: size for path, (_, size, _) in sorted(self._list().items())}
+
     def unlisted_files(self) -> list[PurePosixPath]:
         """Those that have appeared since the last save."""
         return [path for path in self._list() if path not in self._stamps]
@@ -67,8 +72,8 @@ class Disk:
         stamps: dict[PurePosixPath, tuple[int, ...]] = {}
         for folder, _, names in os.walk(self.root):
             for path in (Path(folder, name) for name in names):
-                if path.is_file() and not path.is_symlink():
-                    status = path.stat()
-                    stamp = status.st_ino, status.st_size, status.st_mtime_ns
-                    stamps[PurePosixPath(path.relative_to(self.root))] = stamp
+                with suppress(FileNotFoundError):  # A rank that was killed may not have ended yet.
+                    if stat.S_ISREG((status := path.lstat()).st_mode):
+                        stamp = status.st_ino, status.st_size, status.st_mtime_ns
+                        stamps[PurePosixPath(path.relative_to(self.root))] = stamp
         return stamps

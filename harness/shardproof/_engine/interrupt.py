@@ -1,13 +1,12 @@
 """Makes a fault strike inside a save."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from shardproof._cases.steps import Interruption
 from shardproof._errors import Undecided
 from shardproof._jobs.gates import GatedSave
 from shardproof._jobs.job import Job
+from shardproof._repro.journal import Interrupted
 
 
 @dataclass(frozen=True)
@@ -17,10 +16,11 @@ class Strike:
     acknowledged: bool  # Whether the chief's save returned without an error.
 
 
-def interrupt_save(job: Job, arguments: Mapping[str, Any], plan: Interruption) -> Strike:
+def interrupt_save(job: Job, event: Interrupted, plan: Interruption) -> Strike:
     """Ends the job."""
     number = plan.rank % job.size  # One process may hold all the ranks.
-    with GatedSave(job, arguments) as save:
+    with GatedSave(job, event.arguments) as save:
+        event.turns = save.turns
         victim, chief = save.ranks[number], save.ranks[0]
         save.advance([plan.point if rank is victim else plan.others for rank in save.ranks], number)
         operation = victim.operation
@@ -32,7 +32,8 @@ def interrupt_save(job: Job, arguments: Mapping[str, Any], plan: Interruption) -
             _raise_errors(job, save, expected=victim.disk_is_full)
         if not any(rank.done or rank.operation for rank in save.ranks) and chief.reply:
             raise Undecided("the save did no file operation that could be seen")
-        return Strike(plan, operation, acknowledged="result" in (chief.reply or {}))
+        event.acknowledged = "result" in (chief.reply or {})
+        return Strike(plan, operation, event.acknowledged)
 
 
 def _raise_errors(job: Job, save: GatedSave, expected: bool = False) -> None:

@@ -9,6 +9,7 @@ from shardproof._cases import edits
 from shardproof._cases.case import Case
 from shardproof._cases.shrink import shrink
 from shardproof._engine.backlog import Failure
+from shardproof._engine.exhibits import Sighting
 from shardproof._engine.lab import Check, Lab
 from shardproof._engine.run import Run
 from shardproof._errors import Undecided
@@ -73,10 +74,13 @@ class Judge:
         if outcome.undecided:
             results.add_doubt(outcome.undecided, outcome.case)
             return
-        self._run.coverage.add(outcome.case, outcome.lab)
+        known = [difference for _, difference in outcome.known]
+        self._run.coverage.add(outcome.case, outcome.lab, outcome.new, known)
+        if not (known or outcome.new):
+            results.held[outcome.case.digest()] = None
         for entry in {entry.id: entry for entry, _ in outcome.known}.values():
             differences = [each for owner, each in outcome.known if owner is entry]
-            results.add_known(entry, outcome.case, differences)
+            results.add_known(entry, Sighting(outcome.case, differences, outcome.lab.journal))
         outcome.lab.traces.clear()  # A failure may wait for long, and snapshots are large.
         for part in outcome.by_step():
             if not self._count_repeat(part):
@@ -129,7 +133,9 @@ class Judge:
         differences = plain.new + seen.new
         name, pattern = run.catalogue.add(plain.case, differences, seen.fails_unresharded)
         twin = run.catalogue.twin(plain.case, plain.new[0])
-        run.results.add_new(name, plain.case, plain.new, repeats, pattern, twin)
+        facts = run.catalogue.facts(plain.case, plain.new[0])
+        sighting = Sighting(plain.case, plain.new, plain.lab.journal)
+        run.results.add_new(name, sighting, twin, repeats=repeats, pattern=pattern, facts=facts)
         run.stopped |= run.settings.fail_fast
         if plain.new[0].kind == "hang":
             self._set_hang_limit(_IMPATIENT_SECONDS)

@@ -8,6 +8,7 @@ from shardproof._cases.case import Case
 from shardproof._engine.play import Player
 from shardproof._engine.trace import Trace
 from shardproof._jobs.launcher import Launcher
+from shardproof._repro.journal import Journal
 from shardproof._state.difference import Difference
 from shardproof._systems.definition import Capabilities
 
@@ -22,13 +23,14 @@ class Lab:
     ) -> None:
         self.plain = plain or not any(launcher.forks for launcher in launchers)
         self.traces: list[Trace] = []
+        self.journal: Journal = []
         self._launchers = launchers
         self._offers = offers
         self._scratch = scratch
 
     def play(self, case: Case) -> Trace:
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
-            trace = Player(case, self._offers, Path(folder, "job")).play(
+            trace = Player(case, self._offers, Path(folder, "job"), self.journal).play(
                 self._launchers, self.plain
             )
         self.traces.append(trace)

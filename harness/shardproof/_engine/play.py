@@ -1,7 +1,8 @@
 """Plays a case's steps on real jobs, and records what the jobs held. It judges nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from shardproof._cases.case import Case
 from shardproof._cases.rows import awkward_rows, seeded_rows
@@ -15,6 +16,7 @@ from shardproof._engine.substance import require_substance
 from shardproof._engine.trace import Refused, Restored, Saved, Trace
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.launcher import Launcher
+from shardproof._repro.journal import Began, Called, Interrupted, Journal, Listed, Started
 from shardproof._state.blend import closest_blend
 from shardproof._state.difference import Difference, Past, Setting
 from shardproof._state.index import check_index
@@ -27,12 +29,14 @@ class _NoLatest(Exception):
 
 
 class Player:
-    def __init__(self, case: Case, offers: Capabilities, workdir: Path) -> None:
+    def __init__(self, case: Case, offers: Capabilities, workdir: Path, journal: Journal) -> None:
+        self._journal = journal
+        journal.append(Began(case.spelling))
         self._case = case
         self._offers = offers
         self._options = options_of(case, offers)
         self._workdir = workdir
-        self._archive = Archive(case, offers, workdir)
+        self._archive = Archive(case, offers, workdir, journal)
         self._tables = {table.name: table for table in case.model.tables}
         self._seen: dict[str, set[Key]] = {name: set() for name in self._tables}
         self._trace = Trace()
@@ -44,6 +48,7 @@ class Player:
         self._saves = 0
         self._restores: list[int] = []
         self._restoring: Stored | None = None
+        self._due: list[Snapshot] = []  # Straight after a restore, the states that would do.
         # None until the job saves or restores: before that, a failure is no checkpoint's fault.
         self._setting: Setting | None = None
 
@@ -56,11 +61,18 @@ class Player:
             if not self._is_pointless(steps):
                 self._ranks, self._saves, self._restores = ranks, 0, []
                 self._setting = self._restoring = None
+                self._due = []
                 try:
                     launcher = launchers[-1 if salt else 0]
                     processes = self._offers.processes(ranks, self._options)
+                    self._journal.append(
+                        started := Started(processes, launcher is not launchers[0])
+                    )
                     with launcher.job(processes, self._workdir, plain) as job:
-                        self._play_job(job, salt, numbered)
+                        try:
+                            self._play_job(job, salt, numbered)
+                        finally:
+                            started.logs = job.logs()
                 except (RankFailure, _NoLatest) as failure:
                     self._record(failure)
                     if any(isinstance(step, Save) for step in steps):
@@ -84,25 +96,48 @@ class Player:
 
     def _play_job(self, job: Job, salt: int, steps: list[tuple[int, Step]]) -> None:
         model = self._case.model.model_dump() | {"options": self._options}
-        job.call("build", model=model, salt=salt, ranks=self._ranks)
+        self._call(job, "build", model=model, salt=salt, ranks=self._ranks)
         for self._step_number, step in steps:
             self._take(step, job)
         if self._step_number == len(self._case.steps):
             self._trace.final = self._snapshot(job)
         self._now("exit")
+        if not job.is_killed:
+            self._note("leave", [{}])  # The launcher makes this call.
+
+    def _call(self, job: Job, method: str, **arguments: Any) -> list[Any]:
+        return self._call_each(job, method, [arguments] * job.size)
+
+    def _call_each(
+        self, job: Job, method: str, arguments: Sequence[Mapping[str, Any]]
+    ) -> list[Any]:
+        self._note(method, arguments)
+        return job.call_each(method, arguments)
+
+    def _note(self, method: str, arguments: Sequence[Mapping[str, Any]]) -> Called:
+        number = self._step_number
+        self._journal.append(
+            call := Called(method, arguments, self._case.steps[number - 1], number)
+        )
+        return call
+
+    @property
+    def _moment(self) -> int:
+        return len(self._journal) - 1
 
     def _take(self, step: Step, job: Job) -> None:
+        self._due = []
         match step:
             case Plant():
                 for name, keys in step.keys.items():
                     rows = awkward_rows(self._tables[name], keys)
-                    job.call("insert", table=name, keys=keys, rows=rows)
+                    self._call(job, "insert", table=name, keys=keys, rows=rows)
             case Train():
                 self._train(step, job)
             case Remove():
                 self._now("train")
                 for name, keys in step.keys.items():
-                    job.call("remove", table=name, keys=keys)
+                    self._call(job, "remove", table=name, keys=keys)
             case Save():
                 self._save(step, job)
             case Restore():
@@ -113,9 +148,12 @@ class Player:
         for name, keys in step.keys.items():
             # New to the case, not to the table: a row that a restore lost must stay lost.
             if new := [key for key in dict.fromkeys(keys) if key not in self._seen[name]]:
-                job.call("insert", table=name, keys=new, rows=seeded_rows(self._tables[name], new))
+                self._call(
+                    job, "insert", table=name, keys=new, rows=seeded_rows(self._tables[name], new)
+                )
                 self._seen[name].update(new)
-        job.call_each(
+        self._call_each(
+            job,
             "train",
             [
                 {"batch": {name: _share(step, name, rank, job.size) for name in self._tables}}
@@ -140,12 +178,13 @@ class Player:
         if step.while_training:
             so_far = self._so_far()
             batch = {name: so_far.keys(name, (Train,)) for name in self._tables}
-            name = job.call("save_while_training", batch=batch, **arguments)[0]
+            name = self._call(job, "save_while_training", batch=batch, **arguments)[0]
         else:
-            name = job.call("next_checkpoint" if step.interrupt else "save", **arguments)[0]
+            name = self._call(job, "next_checkpoint" if step.interrupt else "save", **arguments)[0]
         new = Stored(disk.unspell(name), PurePosixPath(step.to), before, past, list(self._restores))
         if step.interrupt:
-            self._trace.strike = interrupt_save(job, arguments, step.interrupt)
+            self._journal.append(event := Interrupted(arguments))
+            self._trace.strike = interrupt_save(job, event, step.interrupt)
             self._archive.add(step, new, self._trace.strike)
         else:
             pruned = self._archive.add(step, new, None)
@@ -154,14 +193,17 @@ class Player:
             self._trace.saves.append(Saved(setting, before, self._snapshot(job)))
             new.trained_on = self._trace.saves[-1].after if step.while_training else None
             if self._offers.storage and self._offers.storage.has_index:
-                index = job.call("read_index", checkpoint=name, save_path=save_path)[0]
-                self._trace.index_errors += check_index(index, setting.at("index"))
+                index = self._call(job, "read_index", checkpoint=name, save_path=save_path)[0]
+                self._trace.indexed += len(index["listed"])
+                self._trace.index_errors += [
+                    x.shown_by(moment=self._moment) for x in check_index(index, setting.at("index"))
+                ]
 
     def _restore(self, step: Restore, job: Job) -> None:
         shelf, disk = self._archive.shelf, self._archive.disk
         live = bool(self._saves or self._restores)
         if step.slots == "before" and not live:
-            job.call("build_slots")
+            self._call(job, "build_slots")
         named = shelf.find(step.of) if step.of else None
         stored = named or shelf.latest()
         saved = stored.state
@@ -179,12 +221,17 @@ class Player:
         others = [each.state for each in shelf.saves if each.state is not saved]
         others += [self._snapshot(job)] if live else []
         self._restoring = stored
-        checkpoint = disk.spell(stored.name)
+        self._due = [saved, *stored.or_else]
+        self._journal.append(Listed(disk.sizes()))
+        arguments = {"checkpoint": disk.spell(stored.name), "save_path": stored.past.save_path}
+        call = self._note("restore", [arguments])
+        call.may_refuse, call.displaced = stored.may_refuse, stored.displaced
         if asks:
-            checkpoint = job.call("latest", folder=disk.spell(stored.prefix.parent))[0]
-            if checkpoint is None:
+            call.latest_in = disk.spell(stored.prefix.parent)
+            arguments["checkpoint"] = job.call("latest", folder=call.latest_in)[0]
+            if arguments["checkpoint"] is None:
                 raise _NoLatest
-        job.call("restore", checkpoint=checkpoint, save_path=stored.past.save_path)
+        job.call("restore", **arguments)
         self._restoring = None
         inherits_from = [*stored.after_restores, *self._restores, *(self._whole_restores or ())]
         actual = self._snapshot(job)
@@ -201,13 +248,14 @@ class Player:
             expected = restored.saved.parts[part].copies if part.role == "table" else {}
             if keys := [key for key in contents.copies if key in expected]:
                 looked_up = Contents(contents.dtype)
-                for rank, rows in enumerate(job.call("lookup", table=part.name, keys=keys)):
+                for rank, rows in enumerate(self._call(job, "lookup", table=part.name, keys=keys)):
                     for key, row in zip(keys, split_rows(rows, len(keys)), strict=True):
                         looked_up.add(key, Copy(rank, row))
-                restored.lookups[part] = looked_up
+                restored.lookups[part] = self._moment, looked_up
 
     def _snapshot(self, job: Job) -> Snapshot:
-        snapshot = Snapshot.gather([shard for shards in job.call("export") for shard in shards])
+        shards = [shard for each in self._call(job, "export") for shard in each]
+        snapshot = Snapshot.gather(shards, self._moment)
         if self._setting is None:
             require_substance(snapshot, self._so_far(), self._offers)
         return snapshot
@@ -232,7 +280,11 @@ class Player:
             problem = "the system finds no latest checkpoint"
             difference = Difference(kind="missing-state", setting=self._setting, problem=problem)
             is_error = True
-        if is_error and self._restoring and self._restoring.may_refuse:
+        due = () if is_error else tuple(state.moments for state in self._due)
+        difference = difference.shown_by(moment=self._moment, expected=due, is_failure=True)
+        call = self._journal[-1]
+        if is_error and self._restoring and isinstance(call, Called) and call.may_refuse:
+            call.refused = True
             self._trace.refusals.append(Refused(difference, self._restoring.displaced))
         else:
             self._trace.failures.append(difference)

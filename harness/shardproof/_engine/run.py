@@ -6,12 +6,14 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from shardproof import _files
 from shardproof._cases.support import unsupported
 from shardproof._engine.backlog import Backlog
 from shardproof._engine.coverage import Coverage
+from shardproof._engine.exhibits import exhibits_of
 from shardproof._engine.lab import Lab
 from shardproof._engine.results import Results
 from shardproof._errors import UsageError
@@ -20,7 +22,7 @@ from shardproof._findings.ledger import Entry, load_ledger
 from shardproof._jobs.launcher import Launcher
 from shardproof._jobs.mpi import find_mpi
 from shardproof._progress import say
-from shardproof._reports.junit import junit_xml
+from shardproof._reports.outputs import write_outputs
 from shardproof._reports.report import Report, SuiteResult, Verdict, fails_run
 from shardproof._reports.text import printable
 from shardproof._settings import Settings
@@ -47,8 +49,9 @@ class Run:
         lacked = settings.system.capabilities.lacked_by(self.releases)
         self.not_applicable = [exclusion.reason for exclusion in lacked] + settings.left_out
         self.not_applicable += self.offers.not_offered()
+        earlier = {each.id: each.pattern for each in settings.recheck if each.pattern}
         versions = [launcher.versions for launcher in launchers]
-        self.catalogue = Catalogue(self.ledger, settings.system, self.offers, versions)
+        self.catalogue = Catalogue(self.ledger, settings.system, self.offers, versions, earlier)
         self.results = Results(settings.out, settings.replay_flags, settings.case_path)
         self.coverage = Coverage(self.offers)
         self.backlog = Backlog(self.offers)
@@ -86,6 +89,9 @@ class Run:
         if not cases and not self.results.doubts:
             self.results.add_doubt("no case ran")
         first, *others = self.launchers
+        self.results.add_exhibits(
+            partial(exhibits_of, system=self.settings.system, adapter=first.adapter_file)
+        )
         names = [
             str(each) if isinstance(each, Path) else each.name
             for each in self.settings.environments
@@ -110,6 +116,10 @@ class Run:
                 for name, tally in self.suites.items()
             ],
             coverage=self.coverage.counts(),
+            not_covered=self.coverage.gaps(),
+            max_ranks=None if self.settings.case else self.settings.max_ranks,
+            rank_pairs=self.coverage.rank_pairs(),
+            held=list(self.results.held),
             not_applicable=self.not_applicable,
             interruptions=self.coverage.interruptions,
             findings=self.results.findings,
@@ -117,7 +127,7 @@ class Run:
         )
         if out := self.settings.out:
             _files.write(out / "report.json", report)
-            _files.write_text(out / "junit.xml", junit_xml(report))
+            write_outputs(report, out)
         return report
 
     def _verdict(self) -> Verdict:

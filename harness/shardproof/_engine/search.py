@@ -59,6 +59,7 @@ class Search:
             if is_first and self._space.suite not in HISTORY_SUITES:
                 self._open()
             self._replay_ledger()
+            self._recheck()
             self._search()
         if sum(not tally.finished for tally in self._run.suites.values()) == 1:
             self._clear_backlog()
@@ -101,6 +102,24 @@ class Search:
                 else:
                     run.results.add_fixed(entry, case)
 
+    def _recheck(self) -> None:
+        run, space = self._run, self._space
+        in_ledger = {
+            entry.case.model_copy(update={"system": space.system}).digest() for entry in run.ledger
+        }
+        for finding in self._settings.recheck:
+            case = finding.case_data
+            if finding.suite != space.suite or (case and case.digest() in in_ledger):
+                continue
+            if (
+                case
+                and case.environments == space.environments
+                and not unsupported(case, run.offers)
+            ):
+                self._try(case, may_shrink=False)
+            else:
+                run.not_applicable.append(f"the earlier case of {finding.id}")
+
     def _search(self) -> None:
         waiting = sum(not tally.finished for tally in self._run.suites.values())
         # Round trips take half at least: they are the cheapest cases, and find the most.
@@ -123,7 +142,9 @@ class Search:
                 self._try(
                     sweep_case(self._space, Interruption(fault=fault, rank=rank, point=point))
                 )
-                # With no record, the case was undecided or broke before the fault: the run says so.
+                if len(trials) == recorded and not self._run.stopped:
+                    self._run.results.add_doubt("the sweep's case did not get as far as its fault")
+                    return
                 if len(trials) == recorded or trials[-1].operation is None:
                     break
 

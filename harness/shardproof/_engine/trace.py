@@ -22,7 +22,7 @@ class Restored:
     or_else: list[Snapshot]  # After a fault, older states that would do as well.
     inherits_from: list[int]  # The restores that led to it, by their place in the trace.
     other_states: list[Snapshot]  # Of every other save, and of a live job before it restored.
-    lookups: dict[Part, Contents] = field(default_factory=dict)
+    lookups: dict[Part, tuple[int, Contents]] = field(default_factory=dict)  # With their moments.
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Trace:
     restores: list[Restored] = field(default_factory=list)
     refusals: list[Refused] = field(default_factory=list)
     pruned: int = 0
+    indexed: int = 0  # The weights that indexes listed.
     leaks: list[Difference] = field(default_factory=list)
     index_errors: list[Difference] = field(default_factory=list)
     strike: Strike | None = None

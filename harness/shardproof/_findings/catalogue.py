@@ -19,8 +19,13 @@ class Catalogue:
         system: System,
         offers: Capabilities,
         versions: Sequence[Mapping[str, str]],
+        earlier: Mapping[str, Pattern],
     ) -> None:
-        """`versions` has one entry for each environment: two if the run has an upgrade."""
+        """`versions` has one entry for each environment: two if the run has an upgrade.
+
+        `earlier` holds another run's new findings, which keep their ids in this one.
+        """
+        self._earlier = earlier
         self._ledger = ledger
         self._offers = offers
         self._releases = [each[system.package] for each in versions]
@@ -38,15 +43,18 @@ class Catalogue:
 
     def met_before(self, case: Case, difference: Difference) -> str:
         """The id that it was added under, or an empty one."""
-        facts = self._facts(case, difference)
+        facts = self.facts(case, difference)
         return next((name for name, pattern in self._met if pattern.fits(facts)), "")
 
     def add(
         self, case: Case, differences: list[Difference], fails_unresharded: bool = False
     ) -> tuple[str, Pattern]:
         """Names a new finding. The id is the same whatever the seed, suite or release."""
+        facts = self.facts(case, differences[0])
         if twin := self.twin(case, differences[0]):
             name, pattern = twin.id, Pattern(symptoms=twin.symptoms, trigger=twin.trigger)
+        elif earlier := [each for each in self._earlier.items() if each[1].fits(facts)]:
+            name, pattern = earlier[0]
         else:
             pattern = derive_pattern(case, differences, self._offers, fails_unresharded)
             # How far a number was shrunk is luck, so numbers stay out of the id.
@@ -54,9 +62,9 @@ class Catalogue:
                 f"{fact} {'' if isinstance(test, Bounds) else test}"
                 for fact, test in pattern.trigger.items()
             ]
-            name = (
-                f"{differences[0].kind}-{digest(case.system, str(pattern.symptoms[0]), *essence)}"
-            )
+            symptom = pattern.symptoms[0]
+            kind = "wrong-rows" if isinstance(symptom["kind"], list) else symptom["kind"]
+            name = f"{kind}-{digest(case.system, str(symptom), *essence)}"
         # A shrunk case has a small buffer only so that few keys can overflow it.
         trigger = {
             fact: test
@@ -67,10 +75,10 @@ class Catalogue:
         return name, pattern
 
     def _fitting(self, case: Case, difference: Difference) -> list[Entry]:
-        facts = self._facts(case, difference)
+        facts = self.facts(case, difference)
         return [entry for entry in self._ledger if entry.fits(facts)]
 
-    def _facts(self, case: Case, difference: Difference) -> list[dict[str, Fact]]:
+    def facts(self, case: Case, difference: Difference) -> list[dict[str, Fact]]:
         return list(
             facts_of(case, difference, self._offers, self._changed if case.environments else {})
         )

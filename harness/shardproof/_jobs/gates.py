@@ -32,6 +32,7 @@ class GatedSave:
 
     def __init__(self, job: Job, arguments: Mapping[str, Any]) -> None:
         self.ranks: list[GatedRank] = []
+        self.turns: list[tuple[int, bool]] = []  # Each operation's rank, and if its disk was full.
         self._job = job
         self._arguments = arguments
         self._is_still = False
@@ -66,6 +67,7 @@ class GatedSave:
             idle_turns += 1
             while self._arrives(rank) and rank.done + 1 != stops[number]:
                 self._let_through(rank)
+                self.turns.append((number, rank.disk_is_full))
                 idle_turns = 0
 
     def finish(self, last: int) -> None:

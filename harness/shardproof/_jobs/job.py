@@ -138,6 +138,9 @@ class Job:
         error = f"no answer in {self.limits.hang_seconds:g} s from ranks {stuck}"
         return RankFailure("hang", stuck[0], error, logs)
 
+    def logs(self) -> list[str]:
+        return [tail(self._log(number)) for number in range(self.size)]
+
     def kill(self) -> None:
         """SIGKILL for every rank, by way of its lifeline."""
         self.is_killed = True

@@ -62,6 +62,7 @@ class Launcher:
             description = self._await_server(server)
             self.versions: dict[str, str] = description["versions"]
             self.shims: list[str] = description["shims"]
+            self.adapter_file = Path(description["adapter"])
             if self._mpi:
                 self.versions["mpi"] = self._mpi.version
             if self.forks:

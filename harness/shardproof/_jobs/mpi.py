@@ -18,6 +18,16 @@ _OPEN_MPI_SETTINGS = {
     "odls_base_sigkill_timeout": "0",
 }
 
+# The same for a script that calls a bare `mpirun`. Other launchers ignore these.
+STANDALONE_VARIABLES = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_orte_execute_quiet": "1",
+    **{f"OMPI_MCA_{name}": value for name, value in _OPEN_MPI_SETTINGS.items()},
+}
+
 
 @dataclass(frozen=True)
 class Mpi:

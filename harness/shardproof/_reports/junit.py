@@ -11,14 +11,16 @@ def junit_xml(report: Report) -> str:
     suite = SubElement(root, "testsuite", name="shardproof", time=str(report.seconds))
 
     def add_case(name: str, seconds: float = 0) -> Element:
-        classname = f"shardproof.{report.system}"
+        classname, name = printable(f"shardproof.{report.system}"), printable(name)
         return SubElement(suite, "testcase", classname=classname, name=name, time=str(seconds))
 
     def add_outcome(case: Element, tag: str, texts: list[str]) -> None:
         message = printable(texts[0].partition("\n")[0])
-        SubElement(case, tag, message=message).text = "\n\n".join(texts)
+        details = {"message": message} | ({} if tag == "skipped" else {"type": tag})
+        SubElement(case, tag, details).text = "\n\n".join(texts)
 
     failing = [finding for finding in report.findings if fails_run(finding, report.strict)]
+    ran = {result.name for result in report.suites}
     for result in report.suites:
         case = add_case(result.name, result.seconds)
         failures = [describe_finding(each) for each in failing if each.suite == result.name]
@@ -27,7 +29,7 @@ def junit_xml(report: Report) -> str:
             add_outcome(case, "failure" if failures else "error", failures + doubts)
         elif not result.cases:
             add_outcome(case, "skipped", ["no case ran"])
-    if doubts := [describe_doubt(each) for each in report.undecided if each.suite is None]:
+    if doubts := [describe_doubt(each) for each in report.undecided if each.suite not in ran]:
         add_outcome(add_case("run"), "error", doubts)
     for finding in report.findings:
         if finding not in failing:
@@ -37,5 +39,6 @@ def junit_xml(report: Report) -> str:
     counted = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}
     for name, path in counted.items():
         suite.set(name, str(len(suite.findall(f"testcase{path}"))))
+    root.attrib = {name: suite.attrib[name] for name in ("tests", "failures", "errors", "time")}
     indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + tostring(root, "unicode") + "\n"

@@ -1,11 +1,17 @@
 """The contents of report.json. Every other output is made from these."""
 
+from pathlib import Path
 from typing import Literal
 
+from shardproof import _files
+from shardproof._cases.case import Case
 from shardproof._files import Record
+from shardproof._findings.facts import Fact
 from shardproof._findings.ledger import FindingId, Severity
 from shardproof._findings.pattern import Pattern
 from shardproof._state.difference import Difference
+
+MAX_REPORT_BYTES = 256 << 20
 
 Verdict = Literal["holds", "broken", "undecided"]
 
@@ -15,6 +21,23 @@ class Repeats(Record):
 
     runs: int
     failed: int
+
+
+class RankLog(Record):
+    job: int  # Counted from 1, in the order in which they ran.
+    rank: int
+    text: str
+
+
+class Exhibits(Record):
+    """What helps to understand a finding and to repeat it."""
+
+    step: int | None = None  # Of its case, counted from 1: where it showed.
+    files: dict[str, int] = {}  # The sizes of the files in the case's folder at that time.
+    more_files: int = 0
+    logs: list[RankLog] = []
+    script: str | None = None
+    why_no_script: str | None = None
 
 
 class Finding(Record):
@@ -32,6 +55,13 @@ class Finding(Record):
     twin: str | None = None  # A ledger entry that fits, but for its releases.
     workaround: str | None = None
     pattern: Pattern | None = None  # What `accept` puts in the ledger.
+    facts: list[dict[str, Fact]] = []  # Of a new finding, for another run's patterns to test.
+    cause: str | None = None
+    upstream: str | None = None
+    intended: bool = False
+    listed_for: list[str] = []  # The releases of its ledger entry.
+    case_data: Case | None = None
+    exhibits: Exhibits = Exhibits()
 
 
 class Doubt(Record):
@@ -42,6 +72,17 @@ class Doubt(Record):
     case: str | None = None
     replay: str | None = None
     seen: int = 1
+    case_data: Case | None = None
+
+
+class RankPair(Record):
+    """The cases in which a job of so many ranks restored what one of so many had saved."""
+
+    saved: int
+    restored: int
+    cases: int
+    new: int  # Those that failed there with a new finding,
+    known: int  # or else with a known one.
 
 
 class SuiteResult(Record):
@@ -79,6 +120,10 @@ class Report(Record):
     seconds: float
     suites: list[SuiteResult]
     coverage: dict[str, dict[str, int]]
+    not_covered: dict[str, list[str]] = {}
+    max_ranks: int | None = None
+    rank_pairs: list[RankPair] = []
+    held: list[str] = []  # The digest of each case that had no difference at all.
     not_applicable: list[str]
     interruptions: list[Trial] = []
     findings: list[Finding]
@@ -91,3 +136,23 @@ class Report(Record):
 
 def fails_run(finding: Finding, strict: bool) -> bool:
     return finding.status == "new" or (strict and finding.status == "known")
+
+
+def urgency(finding: Finding) -> tuple[int, int]:
+    statuses, severities = ("new", "known", "fixed"), ("silent", "crash", "waste")
+    return statuses.index(finding.status), severities.index(finding.severity)
+
+
+def read_report(place: Path) -> Report:
+    """`place` is a report's folder, or its report.json."""
+    path = place if place.is_file() else place / "report.json"
+    report = _files.read(path, Report, "report", MAX_REPORT_BYTES)
+    # Earlier releases kept a case only beside the report.
+    findings = [
+        finding.model_copy(update={"case_data": _files.read(case, Case, "case")})
+        if not finding.case_data
+        and (case := path.parent / "cases" / f"{finding.id}.json").is_file()
+        else finding
+        for finding in report.findings
+    ]
+    return report.model_copy(update={"findings": sorted(findings, key=urgency)})

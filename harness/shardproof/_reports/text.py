@@ -9,7 +9,9 @@ from shardproof._state.difference import Difference
 
 _SHOWN_DIFFERENCES = 6
 _LOG_LINES = 15
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_CONTROL = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 def printable(text: str) -> str:
@@ -18,12 +20,7 @@ def printable(text: str) -> str:
 
 
 def describe_finding(finding: Finding) -> str:
-    lines: list[str] = []
-    if finding.status == "new":
-        for difference in finding.differences[:_SHOWN_DIFFERENCES]:
-            lines += _difference_lines(difference)
-        if (hidden := len(finding.differences) - _SHOWN_DIFFERENCES) > 0:
-            lines.append(f"... and {hidden} more in report.json")
+    lines = describe_differences(finding) if finding.status == "new" else []
     if finding.repeats:
         runs, failed = finding.repeats.runs, finding.repeats.failed
         lines.append(f"It failed in {failed} of {runs} plainly launched runs.")
@@ -35,26 +32,42 @@ def describe_finding(finding: Finding) -> str:
     return _block(f"{finding.status.upper()} {finding.id}: {finding.title}", lines)
 
 
+def describe_differences(finding: Finding) -> list[str]:
+    shown = finding.differences[:_SHOWN_DIFFERENCES]
+    lines = [line for difference in shown for line in _difference_lines(difference)]
+    hidden = len(finding.differences) - len(shown)
+    return lines + [f"... and {hidden} more in report.json"] * bool(hidden)
+
+
+def script_command(finding: Finding) -> str:
+    return f"python {finding.id}.py" + " PYTHON_THAT_RESTORES" * (finding.suite == "upgrade")
+
+
 def describe_doubt(doubt: Doubt) -> str:
-    headline, *details = doubt.reason.strip().splitlines()
+    headline, *details = doubt.reason.strip().split("\n")
     times = f" ({doubt.seen} times)" if doubt.seen > 1 else ""
     return _block(f"UNDECIDED{times}: {headline}", [*details, *filter(None, [doubt.replay])])
 
 
 def describe_coverage(report: Report) -> str:
-    lines = [f"versions: {_versions(report.versions)}"]
+    lines = [f"versions: {describe_versions(report.versions)}"]
     if report.restore_versions:
-        lines.append(
-            f"restored in {report.restore_environment}: {_versions(report.restore_versions)}"
-        )
+        versions = describe_versions(report.restore_versions)
+        lines.append(f"restored in {report.restore_environment}: {versions}")
     lines += [f"compatibility shim: {shim}" for shim in report.shims]
     lines += [f"seed: {report.seed}", f"launch: {report.launch}"]
     counts = {"suites": {suite.name: suite.cases for suite in report.suites}, **report.coverage}
     for topic, values in counts.items():
         listed = ", ".join(f"{value} ({count:,})" for value, count in values.items())
         lines.append(f"{topic.replace('_', ' ')}: {listed or 'none'}")
+    lines += [f"not covered: {gap}" for gap in describe_gaps(report)]
     lines += [f"not applicable: {what}" for what in report.not_applicable]
     return _block(f"Covered, for {report.system} in {report.environment}:", lines)
+
+
+def describe_gaps(report: Report) -> list[str]:
+    gaps = report.not_covered.items()
+    return [f"{topic.replace('_', ' ')} {', '.join(values)}" for topic, values in gaps]
 
 
 def describe_verdict(report: Report) -> str:
@@ -73,7 +86,7 @@ def describe_report(report: Report) -> str:
     return "\n\n".join([describe_coverage(report), *findings, *doubts, describe_verdict(report)])
 
 
-def _versions(versions: dict[str, str]) -> str:
+def describe_versions(versions: dict[str, str]) -> str:
     return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 

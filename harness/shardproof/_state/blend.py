@@ -16,7 +16,7 @@ def closest_blend(before: Snapshot, after: Snapshot, actual: Snapshot) -> Snapsh
             first, last, seen = (each.copies[key][0].value for each in (old, new, found))
             if seen == last or _was_passed(part, first, seen, last):
                 parts[part].copies[key] = [Copy(copy.rank, seen) for copy in old.copies[key]]
-    return Snapshot(before.ranks, parts)
+    return Snapshot(before.ranks, parts, before.moments + after.moments)
 
 
 def _was_passed(part: Part, *values: bytes) -> bool:

@@ -4,17 +4,26 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from shardproof._state.difference import Difference, Example, Kind, Setting
+from shardproof._state.difference import Difference, Evidence, Example, Kind, Setting
 from shardproof._state.dtypes import float_info, is_float
+from shardproof._state.picture import Picture
 from shardproof._state.snapshot import Contents, Copy, Part, RowKey, Snapshot
 
 _EXAMPLES = 3
+_WRONG_RANKS = ("misplaced-rows", "missing-state")
 
 
 def compare(
     expected: Snapshot, actual: Snapshot, setting: Setting, may_be_absent: Collection[str] = ()
 ) -> Iterator[Difference]:
     """Every way in which `actual` differs. Parts in the roles `may_be_absent` need not exist."""
+    for difference in _compare_parts(expected, actual, setting, may_be_absent):
+        yield difference.shown_by(moment=actual.moments[0], expected=(expected.moments,))
+
+
+def _compare_parts(
+    expected: Snapshot, actual: Snapshot, setting: Setting, may_be_absent: Collection[str]
+) -> Iterator[Difference]:
     for part in {**expected.parts, **actual.parts}:
         wanted, found = expected.parts.get(part), actual.parts.get(part)
         if found is None:
@@ -42,7 +51,7 @@ def compare_lookups(
         for copy in looked_up.copies.get(key, []):
             if not _reads_as(copies[0].value, copy.value, stored.dtype):
                 wrong.add(key, copy)
-    pair = _Pair(part, stored, wrong, setting)
+    pair = _Pair(part, stored, Contents(stored.dtype, stored.copies | wrong.copies), setting)
     yield from pair.report("misplaced-rows", list(wrong.copies), "looked up as something else")
 
 
@@ -87,6 +96,8 @@ class _Pair:
                 default=None,
             ),
             examples=[self._example(key) for key in keys[:_EXAMPLES]],
+            picture=Picture.of(self.expected, self.actual, keys) if self.part.is_sharded else None,
+            evidence=Evidence(dtype=self.actual.dtype, is_misplaced=kind in _WRONG_RANKS),
         )
 
     def _example(self, key: RowKey) -> Example:

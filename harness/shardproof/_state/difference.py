@@ -1,11 +1,12 @@
 """What differed, as data and in words."""
 
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
 from shardproof._files import Record
 from shardproof._state.dtypes import cell_size, show_cells
+from shardproof._state.picture import Picture
 from shardproof._state.snapshot import Copy, Part, RowKey
 
 Kind = Literal[
@@ -135,6 +136,17 @@ class Setting(Record):
         return f"{self.step}, {counts} rank{'s' * (counts != '1')}{past}"
 
 
+class Evidence(NamedTuple):
+    """Where in the journal of its case a difference showed. It is never stored."""
+
+    moment: int = 0
+    expected: tuple[tuple[int, ...], ...] = ()  # The moments of each state that would have done.
+    beside: tuple[Part, ...] = ()  # If there are several, the parts that are as in the nearest.
+    dtype: str | None = None
+    is_failure: bool = False  # The call did not return.
+    is_misplaced: bool = False  # The bytes are right, and the ranks wrong.
+
+
 class Difference(Record):
     kind: Kind
     setting: Setting
@@ -146,8 +158,13 @@ class Difference(Record):
     lowest_rank: int | None = None  # Of the ranks that should hold them.
     stale: bool | None = None  # Whether each of them is as some other save, or the job, had it.
     examples: list[Example] = []
+    picture: Picture | None = None
     error: str | None = None
     log: str | None = None
+    evidence: Evidence = Field(default=Evidence(), exclude=True)
+
+    def shown_by(self, **evidence: Any) -> "Difference":
+        return self.model_copy(update={"evidence": self.evidence._replace(**evidence)})
 
     @property
     def title(self) -> str:

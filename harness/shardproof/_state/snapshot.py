@@ -49,9 +49,10 @@ class Contents:
 class Snapshot:
     ranks: int
     parts: dict[Part, Contents]
+    moments: tuple[int, ...] = (0,)  # When it was taken, by the journal. A blend has two.
 
     @classmethod
-    def gather(cls, shards: Sequence[Shard]) -> "Snapshot":
+    def gather(cls, shards: Sequence[Shard], moment: int = 0) -> "Snapshot":
         parts: dict[Part, Contents] = {}
         for rank, shard in enumerate(shards):
             for table in shard["tables"]:
@@ -65,7 +66,7 @@ class Snapshot:
                 contents = parts.setdefault(part, Contents(replica["dtype"]))
                 contents.add(None, Copy(rank, replica["value"]))
         in_order = sorted(parts, key=lambda part: ROLES.index(part.role))
-        return cls(len(shards), {part: parts[part] for part in in_order})
+        return cls(len(shards), {part: parts[part] for part in in_order}, (moment,))
 
 
 def split_rows(rows: bytes, count: int) -> list[bytes]:

@@ -30,6 +30,7 @@ class Environment:
     python: str
     lock: Path
     build: SourceBuild | None = None
+    release: str = ""  # Of the system's main package.
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,12 @@ def serve(adapter_name: str, folder: str) -> None:
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     threads = len(os.listdir("/proc/self/task"))
-    description = {"versions": versions, "shims": getattr(adapter, "SHIMS", []), "threads": threads}
+    description = {
+        "versions": versions,
+        "shims": getattr(adapter, "SHIMS", []),
+        "threads": threads,
+        "adapter": adapter.__file__,
+    }
     with open(os.path.join(folder, "starting"), "wb") as file:
         file.write(wire.encode(description))
     os.rename(file.name, os.path.join(folder, "ready"))

@@ -48,6 +48,7 @@ SYSTEM = System(
     environments=(
         Environment(
             name="elasticdl-0.2",
+            release="0.2.0rc3",
             summary="ElasticDL 0.2.0rc3, TensorFlow 2.15.1 (CPU build)",
             python="3.11",
             lock=Path(__file__).parent / "locks" / "elasticdl-0.2.lock",

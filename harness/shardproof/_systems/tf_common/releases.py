@@ -8,12 +8,14 @@ _LOCKS = Path(__file__).parent / "locks"
 
 TF_215 = Environment(
     name="tf-2.15",
+    release="2.15.1",
     summary="TensorFlow 2.15.1 (CPU build)",
     python="3.11",
     lock=_LOCKS / "tf-2.15.lock",
 )
 TF_222 = Environment(
     name="tf-2.22",
+    release="2.22.0",
     summary="TensorFlow 2.22.0 (CPU build), tf-keras 2.22.0",
     python="3.11",
     lock=_LOCKS / "tf-2.22.lock",

@@ -12,7 +12,7 @@ from tensorflow_recommenders_addons import dynamic_embedding as de
 from shardproof._systems.tf_common import training
 from shardproof._systems.tfra import tables
 from shardproof._systems.tfra.models import Head, make_model
-from shardproof._systems.tfra.save_paths import SAVE_PATHS, SaveModel, SavePath, make_checkpoint
+from shardproof._systems.tfra.save_paths import SAVE_PATHS, SavePath, make_checkpoint
 from shardproof._worker.adapter import Shard
 from shardproof._worker.arrays import replica
 
@@ -29,15 +29,16 @@ class KerasJob:
         self.optimizer = self._make_optimizer(model["optimizer"])
         save_path = SAVE_PATHS[self.options["save_path"]]
         fits = self.options["training"] == "fit"
-        if fits or self.options.get("handing") == "compiled" or issubclass(save_path, SaveModel):
+        if fits or self.options.get("handing") == "compiled" or save_path.needs_compiling:
             self.model.compile(self.optimizer, loss=lambda _, losses: tf.reduce_sum(losses))
+        self._train = self._step
         # The model has no control flow, and AutoGraph would spend 10 s rewriting the libraries.
         if fits:
             self.model.train_step = tf.autograph.experimental.do_not_convert(self.model.train_step)
-        specs = [tf.TensorSpec([None], dtype) for dtype in self._key_dtypes.values()]
-        traced = tf.function(self._step, [specs], autograph=False)
-        steps = {"eager": self._step, "function": traced, "fit": self._fit}
-        self._train = steps[self.options["training"]]
+            self._train = self._fit
+        elif self.options["training"] == "function":
+            specs = [tf.TensorSpec([None], dtype) for dtype in self._key_dtypes.values()]
+            self._train = tf.function(self._step, [specs], autograph=False)
         self._save_paths = {self.options["save_path"]: save_path(self)}
 
     @cached_property

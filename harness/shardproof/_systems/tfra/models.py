@@ -78,11 +78,11 @@ def make_model(
     """`on_tower` is told of each embedding and its head, whenever the model makes them."""
     options, tables = model["options"], model["tables"]
     structure = options["structure"]
-    if place.hvd:
-        embedding_class = de.keras.layers.HvdAllToAllEmbedding
+    if options.get("api") == "variable":
+        embedding_class: Any = VariableLookup
     else:
         embedding_class = (
-            VariableLookup if options["api"] == "variable" else de.keras.layers.Embedding
+            de.keras.layers.HvdAllToAllEmbedding if place.hvd else de.keras.layers.Embedding
         )
 
     def key_input(table: dict[str, Any]) -> Any:

@@ -26,6 +26,7 @@ _HOROVOD = SourceBuild(
 
 TFRA_08 = Environment(
     name="tfra-0.8",
+    release="0.8.1",
     summary="TFRA 0.8.1, TensorFlow 2.16.2 (CUDA build), Horovod 0.28.1",
     python="3.11",
     lock=_LOCKS / "tfra-0.8.lock",
@@ -33,6 +34,7 @@ TFRA_08 = Environment(
 )
 TFRA_07 = Environment(
     name="tfra-0.7",
+    release="0.7.2",
     summary="TFRA 0.7.2, TensorFlow 2.15.1 (CPU build), Horovod 0.28.1",
     python="3.11",
     lock=_LOCKS / "tfra-0.7.lock",
@@ -40,6 +42,7 @@ TFRA_07 = Environment(
 )
 TFRA_06 = Environment(
     name="tfra-0.6",
+    release="0.6.0",
     summary="TFRA 0.6.0, TensorFlow 2.8.3 (CUDA build), no Horovod",
     python="3.9",
     lock=_LOCKS / "tfra-0.6.lock",

@@ -25,6 +25,8 @@ def make_checkpoint(job: KerasJob) -> Any:
 
 
 class SavePath:
+    needs_compiling = False
+
     def __init__(self, job: KerasJob) -> None:
         self.job = job
 
@@ -108,6 +110,8 @@ class Files(SavePath):
 
 
 class SaveModel(SavePath):
+    needs_compiling = True
+
     def __init__(self, job: KerasJob) -> None:
         super().__init__(job)
         self.options = tf.saved_model.SaveOptions(namespace_whitelist=["TFRA"])

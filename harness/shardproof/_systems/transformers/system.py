@@ -59,6 +59,7 @@ SYSTEM = System(
     environments=(
         Environment(
             name="transformers-4.54",
+            release="4.54.1",
             summary="transformers 4.54.1, TensorFlow 2.15.1 (CPU build)",
             python="3.11",
             lock=Path(__file__).parent / "locks" / "transformers-4.54.lock",

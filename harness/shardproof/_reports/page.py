@@ -1,0 +1,25 @@
+"""A report as one HTML page, which has no script and loads nothing."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from shardproof._reports import text, timeline
+from shardproof._reports.grid import grid
+from shardproof._reports.report import Report
+
+_OPEN_FINDINGS = 3
+
+
+def page(report: Report) -> str:
+    templates = Environment(
+        loader=PackageLoader("shardproof._reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {"text": text, "timeline": timeline}
+    new = [finding.id for finding in report.findings if finding.status == "new"]
+    html = templates.get_template("page.html").render(
+        report=report, grid=grid(report), opened=new[:_OPEN_FINDINGS]
+    )
+    return text.printable(html)

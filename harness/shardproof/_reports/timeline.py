@@ -1,0 +1,85 @@
+"""A case's steps in words, job by job."""
+
+from typing import NamedTuple
+
+from shardproof._cases.case import Case
+from shardproof._cases.steps import (
+    Damage,
+    Move,
+    Plant,
+    Remove,
+    Restore,
+    Save,
+    Start,
+    Step,
+    Train,
+    fault_of,
+)
+
+_SHOWN_KEYS = 4
+
+
+class Entry(NamedTuple):
+    number: int
+    do: str
+    detail: str
+
+
+class Lane(NamedTuple):
+    title: str
+    entries: list[Entry]
+
+
+def lanes(case: Case) -> list[Lane]:
+    """One for each job, and one for what befalls the files between two jobs."""
+    found: list[Lane] = []
+    jobs = 0
+    for number, step in enumerate(case.steps, 1):
+        if isinstance(step, Start):
+            place = f" in {case.environments[bool(jobs)]}" if case.environments else ""
+            jobs += 1
+            found.append(Lane(f"Job {jobs}, {step.ranks} rank{'s' * (step.ranks > 1)}{place}", []))
+            continue
+        if isinstance(step, Move | Damage):
+            found.append(Lane("On disk", []))
+        found[-1].entries.append(Entry(number, step.do, _detail(step)))
+    return found
+
+
+def describe_model(case: Case) -> str:
+    tables = (
+        f"table {table.name!r} ({table.key_dtype} keys, {table.dtype}, dim {table.dim}"
+        + f", {table.rows} rows" * bool(table.rows)
+        + ")"
+        for table in case.model.tables
+    )
+    options = (f"{name}={value}" for name, value in case.model.options.items())
+    return ", ".join([*tables, case.model.optimizer, *options])
+
+
+def _detail(step: Step) -> str:
+    match step:
+        case Plant() | Train() | Remove():
+            return "; ".join(f"{name}: {_some(keys)}" for name, keys in step.keys.items())
+        case Save():
+            remarks = [
+                f"to {step.to!r}",
+                step.label and f"as {step.label!r}",
+                step.save_path and f"by {step.save_path}",
+                step.keep and f"keeping {step.keep}",
+                step.while_training and "while training",
+                step.interrupt and f"with a {fault_of(step)}",
+            ]
+            return " ".join(str(each) for each in remarks if each)
+        case Restore():
+            return f"{repr(step.of) if step.of else 'the latest'}, slots built {step.slots}"
+        case Move():
+            return f"{step.folder!r} to {step.to!r}"
+        case Damage():
+            return f"{step.how} of one {step.file + ' ' if step.file else ''}file"
+    return ""
+
+
+def _some(keys: list[int | str]) -> str:
+    shown = ", ".join(map(repr, keys[:_SHOWN_KEYS])) or "no keys"
+    return shown + f" and {len(keys) - _SHOWN_KEYS:,} more" * (len(keys) > _SHOWN_KEYS)

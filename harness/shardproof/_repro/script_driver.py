@@ -1,0 +1,260 @@
+"""The part of a standalone script that starts ranks and checks them. shardproof never runs it.
+
+The script defines `reproduce` and the names in capitals. Whatever it does not use is left out.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil  # noqa: F401  # A plan may use it.
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    ENVIRONMENT: dict[str, Any] = {}
+    LAUNCHER: list[str] = []
+    SECONDS = 0
+
+    def reproduce() -> None: ...
+
+
+State = dict[Any, dict[Any, list[tuple[int, bytes]]]]
+SCRIPT = os.path.abspath(__file__)
+jobs: list[Job] = []
+
+
+class Bug(Exception):
+    pass
+
+
+class Raised(Exception):
+    pass
+
+
+class Job:
+    def __init__(self, size: int, python: str = sys.executable) -> None:
+        end_jobs()
+        jobs.append(self)
+        self.address = f"{tempfile.mkdtemp()}/driver"
+        self.listener = socket.create_server(self.address, family=socket.AF_UNIX)
+        command = [python, SCRIPT, "--rank", self.address]
+        variables = {k: v for k, v in {**os.environ, **ENVIRONMENT}.items() if v is not None}
+        variables.update(SHARDPROOF_RANKS=str(size), SHARDPROOF_PEERS=f"{self.address}.peers")
+        commands = [[*LAUNCHER, "-n", str(size), *command]] if LAUNCHER else [command] * size
+        self.children = [
+            subprocess.Popen(each, env={**variables, "SHARDPROOF_RANK": str(rank)})
+            for rank, each in enumerate(commands)
+        ]
+        self.pids: list[int] = []
+        joined: dict[int, Any] = {}
+        while len(joined) < size:
+            if wait([self.listener], 1):
+                connection = Connection(self.listener.accept()[0].detach())
+                rank, pid = connection.recv()
+                joined[rank] = connection
+                self.pids.append(pid)
+            elif any(child.poll() is not None for child in self.children):
+                raise RuntimeError("a rank ended as it started")
+        self.ranks: list[Any] = [joined[rank] for rank in range(size)]
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return lambda **arguments: self.each(method, [arguments] * len(self.ranks))
+
+    def each(self, method: str, arguments: list[dict[str, Any]]) -> list[Any]:
+        for rank, own in zip(self.ranks, arguments):
+            rank.send((method, own))
+        results: dict[Any, Any] = {}
+        while len(results) < len(self.ranks):
+            ready = wait([rank for rank in self.ranks if rank not in results], SECONDS)
+            expect(ready, f"{method} hangs")
+            results[ready[0]] = reply(ready[0])
+        return [results[rank] for rank in self.ranks]
+
+    def state(self) -> State:
+        state: State = {}
+        for rank, shard in enumerate(x for shards in self.export() for x in shards):
+            for table in shard["tables"]:
+                rows = state.setdefault((table["table"], table["slot"]), {})
+                for key, row in zip(table["keys"], split(table["rows"], len(table["keys"]))):
+                    rows.setdefault(key, []).append((rank, row))
+            for each in shard["replicas"]:
+                state.setdefault(each["name"], {None: []})[None].append((rank, each["value"]))
+        return state
+
+    def restore_latest(self, folder: str, save_path: str) -> None:
+        checkpoint = self.latest(folder=folder)[0]
+        if checkpoint is None:
+            raise Raised(f"there is no latest checkpoint in {folder}")
+        self.restore(checkpoint=checkpoint, save_path=save_path)
+
+    def start_save(self, turns: list[tuple[int, str, int]], **arguments: Any) -> None:
+        self.gates = []
+        for rank in self.ranks:
+            rank.send(("gate", self.address))
+            self.gates.append(self.listener.accept()[0])
+        for rank in self.ranks:
+            rank.send(("save", arguments))
+        for number, disk, operations in turns:
+            for _ in range(operations):
+                if wait([self.gates[number], self.ranks[number]], SECONDS) != [self.gates[number]]:
+                    break
+                self.let_through(number, disk == "full")
+        for gate, rank in zip(self.gates, self.ranks):
+            wait([gate, rank], 5)
+
+    def let_through(self, number: int, is_full: bool) -> None:
+        if self.gates[number].recv(1 << 16):
+            self.gates[number].send(b"f" if is_full else b"g")
+
+    def finish_save(self, full_rank: int | None) -> None:
+        busy = list(self.ranks)
+        while busy:
+            ready = wait([*busy, *self.gates], SECONDS)
+            expect(ready, "the save hangs")
+            for number, rank in enumerate(self.ranks):
+                if rank in ready:
+                    busy.remove(rank)
+                    reply(rank)
+                elif self.gates[number] in ready:
+                    self.let_through(number, number == full_rank)
+
+    def chief_has_returned(self) -> bool:
+        return self.ranks[0].poll() and self.ranks[0].recv()[0] is None
+
+
+def reply(rank: Any) -> Any:
+    try:
+        error, result = rank.recv()
+    except (EOFError, ConnectionError):
+        raise Bug("a rank died") from None
+    if error:
+        raise (Raised if error == "system" else RuntimeError)(result)
+    return result
+
+
+def end_jobs() -> None:
+    while jobs:
+        job = vars(jobs.pop())
+        for pid in job.get("pids", []):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for child in job.get("children", []):
+            child.terminate()
+            child.wait()
+
+
+def split(rows: bytes, count: int) -> list[bytes]:
+    return [rows[at * len(rows) // count : (at + 1) * len(rows) // count] for at in range(count)]
+
+
+def expect(condition: object, problem: object) -> None:
+    if not condition:
+        raise Bug(problem)
+
+
+@contextmanager
+def must_work() -> Iterator[None]:
+    try:
+        yield
+    except Raised as error:
+        raise Bug(error) from None
+
+
+def differences(actual: State, expected: State, parts: list[Any]) -> Iterator[str]:
+    for part in parts:
+        found, wanted = actual.get(part, {}), expected.get(part, {})
+        if part not in actual and part in expected:
+            yield f"{part!r} does not exist"
+        for key in {**wanted, **found}:
+            have, want = ([row.hex() for _, row in x.get(key, [])] for x in (found, wanted))
+            if not have or not set(have) <= set(want) or (key is not None and have[1:]):
+                yield f"{part!r}, key {key!r}: the bytes are {have}, but should be {want}"
+
+
+def expect_state(actual: State, one_of: list[State], parts: list[Any] | None = None) -> None:
+    problems = min((list(differences(actual, x, parts or list(x))) for x in one_of), key=len)
+    expect(not problems, "\n".join(problems[:10]))
+
+
+def either(one: State, other: State) -> State:
+    return {p: {k: v + other[p].get(k, []) for k, v in rows.items()} for p, rows in one.items()}
+
+
+def expect_on_every_rank(actual: State, name: str, ranks: int) -> None:
+    expect(len(actual[name][None]) == ranks, f"{name!r} does not exist on every rank")
+
+
+def expect_with_its_table(actual: State, table: str, slot: str) -> None:
+    for key, copies in actual[table, slot].items():
+        owner = actual[table, None].get(key, copies)[0][0]
+        expect(copies[0][0] == owner, f"slot {slot!r} of key {key!r} is not on rank {owner}")
+
+
+def expect_lookup(job: Job, table: str, keys: list[Any], dtype: str) -> None:
+    stored = job.state()[table, None]
+    for rows in job.lookup(table=table, keys=keys):
+        for key, row in zip(keys, split(rows, len(keys))):
+            read, held = (np.frombuffer(x, dtype) for x in (row, stored[key][0][1]))
+            tiny = np.finfo(dtype).tiny if "float" in dtype else 0
+            same = np.allclose(read, held, rtol=0, atol=tiny, equal_nan=True)
+            expect(same, f"key {key!r} of {table!r} reads as {read}, but the table holds {held}")
+
+
+def expect_index(index: dict[str, list[list[str]]]) -> None:
+    listed, held = sorted(map(tuple, index["listed"])), sorted(map(tuple, index["held"]))
+    expect(listed == held, f"the index says {listed}, but the files hold {held}")
+    expect(
+        len({name for name, _ in listed}) == len(listed),
+        f"the index names a weight twice: {listed}",
+    )
+
+
+def expect_gone(paths: list[str]) -> None:
+    left = [path for path in paths if os.path.exists(path)]
+    expect(not left, f"files of a pruned checkpoint remain: {left}")
+
+
+def flipped(content: bytes, bit: int) -> bytes:
+    at = bit // 8
+    return content[:at] + bytes([content[at] ^ 1 << bit % 8]) + content[at + 1 :]
+
+
+def preload(source: str) -> None:
+    library = f"{tempfile.mkdtemp()}/preload.so"
+    command = ["cc", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-xc", "-", "-o", library, "-ldl"]
+    subprocess.run(command, input=source, text=True, check=True)
+    ENVIRONMENT["LD_PRELOAD"] = f"{ENVIRONMENT.get('LD_PRELOAD', '')} {library}"
+
+
+def new_folder() -> None:
+    folder = Path(tempfile.mkdtemp(), "job")
+    folder.mkdir()
+    os.chdir(folder)
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        tempfile.tempdir = ENVIRONMENT["TMPDIR"] = folder
+        try:
+            reproduce()
+        except Bug as bug:
+            print(f"BUG: {bug}")
+            return 1
+        except Exception:
+            print(f"The script could not get to the bug:\n{traceback.format_exc()}")
+            return 2
+        finally:
+            end_jobs()
+    print("The bug did not show.")
+    return 0

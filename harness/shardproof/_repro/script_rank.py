@@ -1,0 +1,29 @@
+"""The part of a standalone script that runs in each rank. shardproof never runs it."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import os
+import sys
+import traceback
+from multiprocessing.connection import Client
+from typing import Any
+
+
+def serve(adapter: Any) -> None:
+    driver = Client(sys.argv[2])
+    driver.send((adapter.rank, os.getpid()))
+    faulthandler.enable()
+    while True:
+        method, arguments = driver.recv()
+        if method == "gate":
+            gate = Client(arguments)
+            ctypes.CDLL(None).shardproof_gate(gate.fileno(), os.getcwdb() + b"/")
+            continue
+        try:
+            driver.send((None, getattr(adapter, method)(**arguments)))
+        except Exception as error:
+            here = traceback.extract_tb(error.__traceback__)[-1].filename == __file__
+            ours = here and type(error).__name__ != "Refusal"
+            driver.send(("script" if ours else "system", traceback.format_exc()))
