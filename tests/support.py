@@ -130,3 +130,37 @@ def make_history(suite, *steps, system="store", spelling=None, optimizer="sgd", 
     model = Model(tables=[Table(name="user", dim=2)], optimizer=optimizer, options=options)
     steps = list(map(expand, steps))
     return Case(system=system, suite=suite, spelling=spelling, model=model, steps=steps)
+
+
+HOSTILE = "</script><b>|`x`[a](b)@me"
+
+
+def hostile_report(toy):
+    """A table's name is markup, and a rank's log is full of control characters."""
+    case = make_case(keys={HOSTILE: [-1, 2]})
+    report = toy.replay(case, TOY_FAULT="loses-negative").report
+    log = {"job": 1, "rank": 0, "text": "\x1b[31m\x00\x07\r</pre><img src=x>\n```\n\u202e"}
+    report["findings"][0]["exhibits"]["logs"] = [log]
+    report["findings"][0]["differences"][0]["log"] = log["text"]
+    report["undecided"] = [{"reason": log["text"]}]
+    return report
+
+
+def with_findings(report, count):
+    first = report["findings"][0]
+    kinds = [("known", "crash"), ("new", "crash"), ("known", "silent"), ("new", "silent")]
+    copies = [
+        {**first, "id": f"finding-{at}", "status": kinds[at % 4][0], "severity": kinds[at % 4][1]}
+        for at in range(count)
+    ]
+    return {**report, "findings": copies}
+
+
+def rebuild(shell, report, name="elsewhere", **variables):
+    """Every output, from report.json alone."""
+    folder = shell.folder / name
+    folder.mkdir()
+    (folder / "report.json").write_text(json.dumps(report))
+    result = shell.run("report", name, **variables)
+    assert result.status == 0, result
+    return folder

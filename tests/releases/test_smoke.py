@@ -6,7 +6,7 @@ import pytest
 
 from shardproof._findings.ledger import load_ledger
 from shardproof._shipped import LEDGER_FOLDER
-from shardproof._systems.registry import all_systems
+from shardproof._systems.registry import all_environments, all_systems
 from support import Shell
 
 LEDGER = load_ledger([LEDGER_FOLDER])
@@ -26,6 +26,7 @@ def test_a_short_run_meets_just_the_findings_listed_for_its_release(tmp_path, sy
     has_slots = any(all_systems()[system].capabilities.optimizers.values())
     assert result.report["coverage"]["compared"]["slot rows" if has_slots else "rows"] > 0
     (release,) = result.report["releases"]
+    assert release == all_environments()[environment].release
     expected = {
         entry.id: "known" if release in entry.releases else "fixed"
         for entry in LEDGER

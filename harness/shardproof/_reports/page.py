@@ -6,7 +6,7 @@ from shardproof._reports import text, timeline
 from shardproof._reports.grid import grid
 from shardproof._reports.report import Report
 
-_OPEN_FINDINGS = 3
+_OPEN_FINDINGS = 3  # Any more are easier to survey as a list.
 
 
 def page(report: Report) -> str:
@@ -20,6 +20,6 @@ def page(report: Report) -> str:
     templates.globals |= {"text": text, "timeline": timeline}
     new = [finding.id for finding in report.findings if finding.status == "new"]
     html = templates.get_template("page.html").render(
-        report=report, grid=grid(report), opened=new[:_OPEN_FINDINGS]
+        report=report, grid=grid(report), opened=new if len(new) <= _OPEN_FINDINGS else []
     )
     return text.printable(html)

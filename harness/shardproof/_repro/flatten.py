@@ -73,8 +73,8 @@ class _Bundle:
                 renamer.modules[local] = self.add(module)
             elif below[:-1]:
                 renamer.names[local] = self.add(module.parent.with_suffix(".py"))[alias.name]
-            else:  # The public names stand for those of the adapter's interface.
-                renamer.names[local] = self.add(_PACKAGE / "_worker" / "adapter.py")[alias.name]
+            else:
+                raise ValueError("it imports shardproof itself, not shardproof.adapter")
         elif root != "__future__":
             single = ast.ImportFrom(parent, [alias], 0) if parent else ast.Import([alias])
             if ast.unparse(single) not in self._imports:

@@ -59,7 +59,7 @@ def standalone_script(
         "if '--rank' not in sys.argv:\n    sys.exit(main())",
         "# ---- What each rank does with the system ----",
         shake(rank, {*calls, "serve", "Adapter"}),
-        "serve(Adapter())\n",
+        f"serve(Adapter(), holds_system={not adapter.is_relative_to(_HERE.resolve().parent)})\n",
     ]
     return "\n\n".join(sections)
 

@@ -53,7 +53,9 @@ class Job:
         variables.update(SHARDPROOF_RANKS=str(size), SHARDPROOF_PEERS=f"{self.address}.peers")
         commands = [[*LAUNCHER, "-n", str(size), *command]] if LAUNCHER else [command] * size
         self.children = [
-            subprocess.Popen(each, env={**variables, "SHARDPROOF_RANK": str(rank)})
+            subprocess.Popen(
+                each, env={**variables, "SHARDPROOF_RANK": str(rank)}, stdout=sys.stderr
+            )
             for rank, each in enumerate(commands)
         ]
         self.pids: list[int] = []

@@ -11,7 +11,8 @@ from multiprocessing.connection import Client
 from typing import Any
 
 
-def serve(adapter: Any) -> None:
+def serve(adapter: Any, holds_system: bool) -> None:
+    """A user's adapter may hold the system's own code, and so raise the system's errors."""
     driver = Client(sys.argv[2])
     driver.send((adapter.rank, os.getpid()))
     faulthandler.enable()
@@ -25,5 +26,5 @@ def serve(adapter: Any) -> None:
             driver.send((None, getattr(adapter, method)(**arguments)))
         except Exception as error:
             here = traceback.extract_tb(error.__traceback__)[-1].filename == __file__
-            ours = here and type(error).__name__ != "Refusal"
+            ours = here and not holds_system and type(error).__name__ != "Refusal"
             driver.send(("script" if ours else "system", traceback.format_exc()))

@@ -5,7 +5,7 @@ import pytest
 
 from support import Shell
 
-TOY = Path(__file__).parent / "toy"
+TOY = Path(__file__).parent / "unit" / "toy"
 
 
 class ToyShell(Shell):
