@@ -20,6 +20,7 @@ from shardproof._state.difference import Difference
 def cases(draw: st.DrawFn, space: Space) -> Case:
     plan = draw(plans(space, jobs=2))
     saving, restoring = plan.ranks
+    restoring = saving if space.offers.own_tables else restoring  # Its batches are no probes.
     before = [Start(ranks=saving), *draw(filling(plan, hold_back=True)), plan.save]
     after = draw(training(plan) if saving == restoring else probes(plan))
     return plan.case([*before, Start(ranks=restoring), draw(restores(plan)), *after])

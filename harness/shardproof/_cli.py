@@ -12,13 +12,20 @@ from pathlib import Path
 from typing import NoReturn
 from unittest import mock
 
+from shardproof._checkpoint_commands import add_commands
 from shardproof._errors import UsageError
 from shardproof._jobs.outer import refuse_outer_launcher
-from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER, SEARCH
-from shardproof._progress import say
+from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER, SEARCH, as_argument
+from shardproof._progress import printable, say
 from shardproof._shipped import SUITES, SUITES_FOLDER
 from shardproof._systems.environments import folder_of, interpreter, is_ready
-from shardproof._systems.registry import all_environments, all_systems, pick
+from shardproof._systems.registry import (
+    all_environments,
+    all_systems,
+    find_system,
+    pick,
+    registered_systems,
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,11 +47,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return int(flags.command(flags))
     except UsageError as error:
         if str(error):
-            say(f"shardproof: {error}")
+            say(printable(f"shardproof: {error}"))
     except KeyboardInterrupt:
         say("shardproof: interrupted")
     except OSError as error:
-        say(f"shardproof: {error}")
+        say(printable(f"shardproof: {error}"))
     return 2
 
 
@@ -64,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     replay.add_argument("case", metavar="CASE", type=Path, help="a case file")
     for command, options in [(run, SEARCH | COMMON), (replay, COMMON)]:
         for name, details in options.items():
-            command.add_argument(f"--{name}", dest=name, **details)
+            command.add_argument(f"--{name}", dest=name, **as_argument(details))
 
     accept = commands.add_parser("accept", help="make a finding known", allow_abbrev=False)
     accept.set_defaults(command=_accept)
@@ -77,7 +84,6 @@ def _parser() -> argparse.ArgumentParser:
             f"--{name}",
             metavar="DIR",
             type=Path,
-            default=default,
             help=f"{text} (default: {default})",
         )
 
@@ -89,6 +95,8 @@ def _parser() -> argparse.ArgumentParser:
     compare.set_defaults(command=_compare)
     for name in ("old", "new"):
         compare.add_argument(name, metavar=f"{name.upper()}_DIR", type=Path)
+
+    add_commands(commands)
 
     commands.add_parser("systems", help="list what can be tested").set_defaults(command=_systems)
 
@@ -136,8 +144,12 @@ def _run(flags: argparse.Namespace) -> int:
 
 def _accept(flags: argparse.Namespace) -> int:
     from shardproof._accept import accept
+    from shardproof._config import find_project, project_settings
 
-    path, entry = accept(flags.finding, flags.out, flags.ledger)
+    project = project_settings(find_project(Path.cwd()))
+    ledgers = [each for each in project.get("ledger", []) if each != "shipped"]
+    out, ledger = project.get("out", REPORT_FOLDER), ledgers[-1] if ledgers else OWN_LEDGER
+    path, entry = accept(flags.finding, flags.out or Path(out), flags.ledger or Path(ledger))
     print(f"Accepted {entry.id} into {path}")
     trigger = entry.model_dump_json(include={"trigger"}, exclude_none=True)
     print(f"It excuses these symptoms in any case that fits {trigger}")
@@ -168,7 +180,7 @@ def _compare(flags: argparse.Namespace) -> int:
 def _systems(_: argparse.Namespace) -> int:
     from shardproof._settings import obstacle
 
-    for system in all_systems().values():
+    for system in [*all_systems().values(), *map(find_system, registered_systems())]:
         offers = system.capabilities
         obstacles = {suite: why for suite in SUITES if (why := obstacle(suite, system))}
         lists = {

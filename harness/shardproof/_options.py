@@ -13,7 +13,7 @@ OWN_LEDGER = "shardproof-ledger"
 REPORT_FOLDER = "shardproof-report"
 
 
-def _number(kind: type[float], least: float, most: float = math.inf) -> Callable[[str], float]:
+def number(kind: type[float], least: float, most: float = math.inf) -> Callable[[str], float]:
     def parse(text: str) -> float:
         try:
             if least <= kind(text) <= most and kind(text) != math.inf:
@@ -28,12 +28,19 @@ def _number(kind: type[float], least: float, most: float = math.inf) -> Callable
 
 
 def _flag(metavar: str, text: str, **details: Any) -> dict[str, Any]:
+    return {"metavar": metavar, "help": text, **details}
+
+
+def as_argument(details: dict[str, Any]) -> dict[str, Any]:
+    """A flag that is not given parses as None, so that pyproject.toml can have its say."""
     default = f" (default: {details['default']})" if "default" in details else ""
-    return {"metavar": metavar, "help": text + default, **details}
+    return details | {"help": details["help"] + default, "default": None}
 
 
 # The flags that a replay takes too.
 COMMON = {
+    "system": _flag("NAME", "the system to test, or MODULE:NAME of yours", default="tfra-horovod"),
+    "model": _flag("MODULE:NAME", "test your own TFRA Keras model"),
     "env": _flag("NAME", "the pinned environment to test (default: the system's first)"),
     "python": _flag("PATH", "test this interpreter's environment instead; nothing is installed"),
     "restore-env": _flag("NAME", "the environment in which the upgrade suite restores"),
@@ -54,19 +61,18 @@ COMMON = {
     "strict": {"action": "store_true", "help": "fail on known findings too"},
     "out": _flag("DIR", f"where the report goes (default: {REPORT_FOLDER}; none for a replay)"),
     "hang-limit": _flag(
-        "SECONDS", "a step that takes this long has hung", type=_number(float, 1), default=30
+        "SECONDS", "a step that takes this long has hung", type=number(float, 1), default=30
     ),
-    "memory-cap": _flag("MB", "the most memory a rank may use", type=_number(int, 1), default=4096),
+    "memory-cap": _flag("MB", "the most memory a rank may use", type=number(int, 1), default=4096),
 }
 
 SEARCH = {
-    "system": _flag("NAME", "the system to test", default="tfra-horovod"),
     "suite": _flag("NAME", "run only this suite; may repeat", action="append"),
-    "max-ranks": _flag("N", "the most ranks in a job", type=_number(int, 1, MAX_RANKS), default=4),
-    "examples": _flag("N", "the most random cases for each suite", type=_number(int, 1)),
-    "budget": _flag("SECONDS", "time for all suites together", type=_number(float, 0), default=200),
+    "max-ranks": _flag("N", "the most ranks in a job", type=number(int, 1, MAX_RANKS), default=4),
+    "examples": _flag("N", "the most random cases for each suite", type=number(int, 1)),
+    "budget": _flag("SECONDS", "time for all suites together", type=number(float, 0), default=200),
     "shrink-budget": _flag(
-        "SECONDS", "time to shrink a finding", type=_number(float, 0), default=60
+        "SECONDS", "time to shrink a finding", type=number(float, 0), default=60
     ),
     "seed": _flag("N", "the same seed draws the same cases (default: random)", type=int),
     "recheck": _flag("DIR", "first run the cases of this earlier report's findings again"),

@@ -1,14 +1,17 @@
 """The pytest plugin. It loads the rest of shardproof only when a suite is collected."""
 
+from collections.abc import Callable
+from typing import Any
+
 import pytest
 
-from shardproof._options import COMMON, SEARCH
+from shardproof._options import COMMON, SEARCH, as_argument
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("shardproof")
     for name, details in (SEARCH | COMMON).items():
-        group.addoption(f"--shardproof-{name}", dest=f"shardproof-{name}", **details)
+        group.addoption(f"--shardproof-{name}", dest=f"shardproof-{name}", **as_argument(details))
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -16,8 +19,15 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
-    plugins = item.config.pluginmanager
-    if item.get_closest_marker("shardproof_suite") and not plugins.has_plugin("shardproof-session"):
-        from shardproof._session import Session, settings_from
+    if item.get_closest_marker("shardproof_suite"):
+        from shardproof._session import join_session
 
-        plugins.register(Session(settings_from(item.config), narrow=True))
+        join_session(item)
+
+
+@pytest.fixture
+def shardproof_search(request: pytest.FixtureRequest) -> Callable[..., Any]:
+    """Searches for a case that fails a check, and fails the test on what it finds."""
+    from shardproof._session import search_for
+
+    return search_for(request.node)

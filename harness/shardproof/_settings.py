@@ -3,8 +3,10 @@
 import os
 import secrets
 import shutil
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +14,28 @@ from shardproof import _files
 from shardproof._cases.case import Case
 from shardproof._cases.order import HISTORY_SUITES
 from shardproof._cases.support import unsupported
+from shardproof._config import find_project, layered, project_settings
 from shardproof._errors import UsageError
 from shardproof._jobs.preload import NEEDS_COMPILER, find_compiler
 from shardproof._jobs.watch import Limits
-from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER, SEARCH
+from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER
 from shardproof._reports.report import Finding, read_report
 from shardproof._shipped import LEDGER_FOLDER, SUITES
 from shardproof._systems.definition import Environment, System
-from shardproof._systems.registry import all_environments, all_systems, pick
+from shardproof._systems.registry import (
+    all_environments,
+    all_systems,
+    find_system,
+    pick,
+    registered_systems,
+)
+from shardproof._systems.tfra.own_system import with_own_model
 
 
 @dataclass(frozen=True)
 class Settings:
     system: System
+    import_paths: list[Path]  # Where the user's modules are. Empty for a shipped system.
     # Each is pinned, or the user's own interpreter. A second is where an upgrade restores.
     environments: list[Environment | Path]
     fork: bool
@@ -49,31 +60,45 @@ class Settings:
     case_path: Path | None
 
 
-def make_settings(given: Mapping[str, Any], case_path: Path | None = None) -> Settings:
-    """`given` maps flags, without their leading dashes, to parsed values."""
-    defaults = {name: details.get("default") for name, details in (COMMON | SEARCH).items()}
-    flags: dict[str, Any] = defaults | dict(given)
+def make_settings(
+    given: Mapping[str, Any],
+    case_path: Path | None = None,
+    in_test: Mapping[str, Any] | None = None,
+    defaults: Mapping[str, Any] | None = None,
+    folders: Sequence[Path] = (),
+) -> Settings:
+    """`given` maps flags, without their leading dashes, to parsed values.
+
+    They overrule those `in_test`, which overrule pyproject.toml, which overrules `defaults`.
+    The user's modules are in `folders`, the working folder or the project's.
+    """
+    project = find_project(folders[0] if folders else Path.cwd())
+    flags = layered(defaults or {}, project_settings(project), in_test or {}, given)
+    import_paths = list(
+        dict.fromkeys([*folders, Path.cwd(), *([project.parent] if project else [])])
+    )
     case = _files.read(case_path, Case, "case") if case_path else None
-    system = pick("system", case.system if case else flags["system"], all_systems())
+    system = _system(flags, case, import_paths)
     if case and (problem := unsupported(case, system.capabilities)):
         raise UsageError(f"cannot replay {case_path}: {problem}")
     if system.listens_everywhere and not find_compiler():
         raise UsageError(f"to keep its servers on loopback, {system.name} {NEEDS_COMPILER}")
     recorded = (case and case.environments) or (None, None)
-    saving = _environment(system, flags, "", recorded[0]) or system.environments[0]
+    saving = _environment(system, flags, "", recorded[0]) or _usual_environment(system)
     restoring = _environment(system, flags, "restore-", recorded[1])
     asked = [case.suite] if case else flags["suite"]
-    if flags["every-point"]:
+    if flags["every-point"] and not case:
         asked = [*(asked or []), "interruption"]
     suites = _suites(asked, restoring is not None)
     obstacles = {name: why for name in suites if (why := obstacle(name, system))}
     left_out = [f"the {name} suite, since {why}" for name, why in obstacles.items()]
     if asked and left_out:
         raise UsageError(f"cannot run {left_out[0]}")
-    out = flags["out"] or (None if case else REPORT_FOLDER)
+    out = given.get("out") if case else flags["out"] or REPORT_FOLDER
     own_ledger = [OWN_LEDGER] if os.path.isdir(OWN_LEDGER) else []
     return Settings(
         system=system,
+        import_paths=[] if system is all_systems().get(system.name) else import_paths,
         environments=[saving, restoring] if restoring else [saving],
         fork=(flags["launch"] or ("plain" if case else "fork")) == "fork",
         launcher=flags["launcher"],
@@ -94,11 +119,30 @@ def make_settings(given: Mapping[str, Any], case_path: Path | None = None) -> Se
         shrink_budget=flags["shrink-budget"],
         seed=secrets.randbelow(10**6) if flags["seed"] is None else flags["seed"],
         fail_fast=bool(flags["fail-fast"]),
-        recheck=_earlier_findings(flags["recheck"], system),
-        replay_flags=_replay_flags(flags, defaults),
+        recheck=_earlier_findings(None if case else flags["recheck"], system),
+        replay_flags=_replay_flags(flags, layered(), system),
         case=case,
         case_path=case_path,
     )
+
+
+def _system(flags: Mapping[str, Any], case: Case | None, import_paths: list[Path]) -> System:
+    """A case file can name only an installed system: it must not choose what code is loaded."""
+    if case and case.system in {*all_systems(), *registered_systems()}:
+        return find_system(case.system)
+    system = find_system(flags["system"], import_paths)
+    system = with_own_model(system, flags["model"]) if flags["model"] else system
+    if case and case.system != system.name:
+        raise UsageError(
+            f"unknown system {case.system!r}; choose from {', '.join(all_systems())}, or give the "
+            "--system or --model with which the case was found"
+        )
+    return system
+
+
+def _usual_environment(system: System) -> Environment | Path:
+    has_own = system.resembles and find_spec("tensorflow_recommenders_addons")
+    return Path(sys.executable) if has_own or not system.environments else system.environments[0]
 
 
 def _environment(
@@ -113,7 +157,9 @@ def _environment(
         raise UsageError(f"the case ran in {recorded!r}; give --{prefix}env or --{prefix}python")
     if (name := recorded if name is None else name) is None:
         return None
-    environment = pick("environment", name, all_environments())
+    environment = pick(
+        "environment", name, all_environments() | {x.name: x for x in system.environments}
+    )
     if environment not in system.environments:
         others = ", ".join(each.name for each in system.environments)
         raise UsageError(f"{system.name} is not applicable in {name}; it runs in {others}")
@@ -162,11 +208,17 @@ def _interpreter(flag: str, text: str) -> Path:
     return Path(os.path.abspath(found))
 
 
-def _replay_flags(flags: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+def _replay_flags(
+    flags: Mapping[str, Any], defaults: Mapping[str, Any], system: System
+) -> list[str]:
     """The flags without which a replay might come out otherwise."""
     words = []
+    implied = ["system", "model"] if system is all_systems().get(system.name) else []
     for name in COMMON:
-        if name not in ("launch", "ledger", "strict", "out") and flags[name] != defaults[name]:
+        if (
+            name not in ("launch", "ledger", "strict", "out", *implied)
+            and flags[name] != defaults[name]
+        ):
             words += [f"--{name}", str(flags[name])]
     for ledger in flags["ledger"] or []:
         words += ["--ledger", ledger]

@@ -51,7 +51,7 @@ def test_a_script_tells_the_fault_from_its_fix(toy, fault):
     script = result.out / "findings" / f"{result.findings()[0]['id']}.py"
     imports = [x for x in ast.walk(ast.parse(script.read_text())) if "Import" in type(x).__name__]
     assert not [each for each in map(ast.unparse, imports) if "shardproof" in each]
-    alone = Shell(toy.folder, [sys.executable, script])
+    alone = Shell(toy.folder, [sys.executable, script], PYTHONPATH=toy.variables["PYTHONPATH"])
     broken, fixed = alone.run(TOY_FAULT=fault), alone.run()
     assert (broken.status, broken.stdout[:4]) == (1, "BUG:"), broken
     assert fixed.status == 0, fixed

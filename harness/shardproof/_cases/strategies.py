@@ -108,7 +108,8 @@ def plans(draw: st.DrawFn, space: Space, jobs: int, mostly_ordinary: bool = Fals
     count = 1 if wide or (ordinary and mostly_ordinary) else draw(weighted({1: 3, 2: 2, 3: 1}))
     count = min(count, offers.most_tables)
     names = _ORDINARY_NAMES[:count] if ordinary else draw(_names(count, offers, options))
-    tables = [draw(_tables(space, chosen, name, wide, ordinary)) for name in names]
+    tables = [Table.model_validate(each) for each in offers.own_tables or ()]
+    tables = tables or [draw(_tables(space, chosen, name, wide, ordinary)) for name in names]
     buffer = int(options.get(offers.buffer_option or "", MANY_KEYS))
     keys, planted = {}, {}
     for table in tables:
@@ -119,6 +120,7 @@ def plans(draw: st.DrawFn, space: Space, jobs: int, mostly_ordinary: bool = Fals
         else:
             pool = list(draw(key_sets(table.key_dtype, size, spread=ordinary)))
         spare = min(size // 2, 8 if ordinary else draw(st.sampled_from([0, 8, 16])))
+        spare = 0 if offers.own_tables else spare  # The user's batches could train a NaN.
         spare = spare if is_float(table.dtype) else size
         planted[table.name], keys[table.name] = pool[:spare], pool[spare:]
     model = Model(tables=tables, optimizer=optimizer, options=options)

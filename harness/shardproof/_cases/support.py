@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from itertools import pairwise
 from pathlib import PurePosixPath
 
-from shardproof._cases.case import Case
+from shardproof._cases.case import Case, Table
 from shardproof._cases.steps import Damage, Move, Remove, Restore, Save, Start
 from shardproof._systems.definition import Capabilities, OptionValue, Storage, fits
 
@@ -72,6 +72,12 @@ def _unknown_choice(case: Case, offers: Capabilities) -> str | None:
 
 
 def _wrong_size(case: Case, offers: Capabilities) -> str | None:
+    if offers.own_tables and case.model.tables != list(
+        map(Table.model_validate, offers.own_tables)
+    ):
+        return "the model has other tables than the case"
+    if offers.own_tables is not None and case.suite == "resume" and len(set(case.rank_counts)) > 1:
+        return "not applicable: training on the model's own batches depends on the rank count"
     if len(case.model.tables) > offers.most_tables:
         return f"not applicable: {case.system} takes at most {offers.most_tables} table(s)"
     if max(case.rank_counts) > offers.most_ranks:

@@ -19,12 +19,13 @@ def sweep_case(space: Space, interrupt: Interruption) -> Case:
     table = Table.model_validate(
         {"name": "a", "key_dtype": key_dtype, "dtype": dtypes[0], "dim": 1, "rows": rows}
     )
+    tables = [Table.model_validate(each) for each in offers.own_tables or ()] or [table]
     most_slots = max(offers.optimizers, key=offers.optimizers.__getitem__)
-    keys: list[Key] = list(range(_KEYS))
+    keys: list[Key] = [] if offers.own_tables else list(range(_KEYS))
     start = Start(ranks=sweep_ranks(space))
-    steps: list[Step] = [start, Train(keys={"a": keys[:-2]}), Save(label="first")]
-    steps += [Train(keys={"a": keys}), Save(label="second", interrupt=interrupt)]
+    steps: list[Step] = [start, Train(keys={tables[0].name: keys[:-2]}), Save(label="first")]
+    steps += [Train(keys={tables[0].name: keys}), Save(label="second", interrupt=interrupt)]
     for label in ("first", "second", None):
         steps += [start, Restore(of=label)]
-    model = Model(tables=[table], optimizer=most_slots)
+    model = Model(tables=tables, optimizer=most_slots)
     return Case(system=space.system, suite=space.suite, model=model, steps=steps)

@@ -99,7 +99,9 @@ class Judge:
         if self._run.stopped or self._count_repeat(first):
             return
         self._run.say(f"{first.case.suite}: looking into {first.new[0].title}")
-        smallest = self._shrink(first) if may_shrink else first
+        twin = self._run.catalogue.twin(first.case, first.new[0])
+        is_explained = twin and not twin.releases  # A hint says all that shrinking would.
+        smallest = self._shrink(first) if may_shrink and not is_explained else first
         # Shrinking may have strayed to a case that fails only by chance or only when forked.
         for seen in [smallest] if smallest is first else [smallest, first]:
             for runs in range(1, _PLAIN_TRIES + 1):

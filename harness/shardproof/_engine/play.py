@@ -29,7 +29,16 @@ class _NoLatest(Exception):
 
 
 class Player:
-    def __init__(self, case: Case, offers: Capabilities, workdir: Path, journal: Journal) -> None:
+    def __init__(
+        self,
+        case: Case,
+        offers: Capabilities,
+        workdir: Path,
+        journal: Journal,
+        restores: bool = True,
+    ) -> None:
+        """Without `restores` they are left out, to show that their absence would be noticed."""
+        self._really_restores = restores
         self._journal = journal
         journal.append(Began(case.spelling))
         self._case = case
@@ -231,7 +240,8 @@ class Player:
             arguments["checkpoint"] = job.call("latest", folder=call.latest_in)[0]
             if arguments["checkpoint"] is None:
                 raise _NoLatest
-        job.call("restore", **arguments)
+        if self._really_restores:
+            job.call("restore", **arguments)
         self._restoring = None
         inherits_from = [*stored.after_restores, *self._restores, *(self._whole_restores or ())]
         actual = self._snapshot(job)

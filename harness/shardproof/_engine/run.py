@@ -1,7 +1,6 @@
 """A run: one environment, what the suites have found in it so far, and the report at the end."""
 
 import signal
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,19 +14,19 @@ from shardproof._engine.backlog import Backlog
 from shardproof._engine.coverage import Coverage
 from shardproof._engine.exhibits import exhibits_of
 from shardproof._engine.lab import Lab
+from shardproof._engine.launchers import open_launcher, temporary_folder, with_own_tables
 from shardproof._engine.results import Results
+from shardproof._engine.self_check import check_it_can_fail
 from shardproof._errors import UsageError
 from shardproof._findings.catalogue import Catalogue
+from shardproof._findings.hints import hints
 from shardproof._findings.ledger import Entry, load_ledger
 from shardproof._jobs.launcher import Launcher
-from shardproof._jobs.mpi import find_mpi
-from shardproof._progress import say
+from shardproof._progress import printable, say
 from shardproof._reports.outputs import write_outputs
 from shardproof._reports.report import Report, SuiteResult, Verdict, fails_run
-from shardproof._reports.text import printable
 from shardproof._settings import Settings
-from shardproof._systems.definition import Environment
-from shardproof._systems.environments import interpreter
+from shardproof._shipped import LEDGER_FOLDER
 
 
 @dataclass
@@ -46,12 +45,20 @@ class Run:
         self.launchers = launchers
         self.releases = [launcher.versions[settings.system.package] for launcher in launchers]
         self.offers = settings.system.capabilities.in_releases(self.releases)
+        if self.offers.own_tables is not None:
+            self.offers = with_own_tables(self.offers, launchers[0], scratch)
+        if settings.import_paths:
+            check_it_can_fail(settings.system, self.offers, launchers[0], scratch)
         lacked = settings.system.capabilities.lacked_by(self.releases)
         self.not_applicable = [exclusion.reason for exclusion in lacked] + settings.left_out
         self.not_applicable += self.offers.not_offered()
+        base = settings.system.resembles
+        hinted = hints(load_ledger([LEDGER_FOLDER]), base) if base else ()
         earlier = {each.id: each.pattern for each in settings.recheck if each.pattern}
         versions = [launcher.versions for launcher in launchers]
-        self.catalogue = Catalogue(self.ledger, settings.system, self.offers, versions, earlier)
+        self.catalogue = Catalogue(
+            [*self.ledger, *hinted], settings.system, self.offers, versions, earlier
+        )
         self.results = Results(settings.out, settings.replay_flags, settings.case_path)
         self.coverage = Coverage(self.offers)
         self.backlog = Backlog(self.offers)
@@ -144,35 +151,11 @@ def open_run(settings: Settings) -> Iterator[Run]:
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         cleanup.callback(signal.signal, signal.SIGTERM, previous)
         ledger = load_ledger(settings.ledgers)
-        scratch = cleanup.enter_context(_temporary_folder(settings.scratch, "--scratch"))
+        scratch = cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
         if settings.out:
-            _temporary_folder(settings.out, "--out").cleanup()
-        launchers = [_launcher(settings, each, cleanup) for each in settings.environments]
+            temporary_folder(settings.out, "--out").cleanup()
+        launchers = [open_launcher(settings, each, cleanup) for each in settings.environments]
         run = Run(settings, ledger, launchers, Path(scratch).resolve())
         if settings.case and (problem := unsupported(settings.case, run.offers)):
             raise UsageError(f"cannot replay {settings.case_path} on this release: {problem}")
         yield run
-
-
-def _launcher(settings: Settings, environment: Environment | Path, cleanup: ExitStack) -> Launcher:
-    own = environment if isinstance(environment, Path) else None
-    mpi = find_mpi(settings.launcher, own) if settings.system.uses_mpi else None
-    python = environment if isinstance(environment, Path) else interpreter(environment)
-    say(f"Loading {settings.system.name} in {python}")
-    gates = "interruption" in settings.suites
-    launcher = Launcher(settings.system, python, mpi, settings.limits, settings.fork, gates)
-    cleanup.enter_context(launcher)
-    if launcher.why_plain:
-        say(f"Launching plainly, which is slower: {launcher.why_plain}")
-    return launcher
-
-
-def _temporary_folder(parent: Path | None, flag: str) -> "tempfile.TemporaryDirectory[str]":
-    try:
-        if parent:
-            parent.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(
-            prefix="shardproof", dir=parent, ignore_cleanup_errors=True
-        )
-    except OSError as error:
-        raise UsageError(f"cannot write in {parent} ({flag}): {error.strerror}") from None

@@ -82,8 +82,9 @@ class Search:
         for pair in sorted(pairs, key=lambda pair: pair == plain_pair):
             case = self._draw(replace(self._space, first_ranks=pair), f"pair {pair}")
             self._try(case, plain=pair == plain_pair)
-        wide = replace(self._space, first_ranks=(min(2, most),), wide=True)
-        self._try(self._draw(wide, "wide"))
+        if not self._run.offers.own_tables:
+            wide = replace(self._space, first_ranks=(min(2, most),), wide=True)
+            self._try(self._draw(wide, "wide"))
 
     def _replay_ledger(self) -> None:
         run, space = self._run, self._space

@@ -22,7 +22,12 @@ def _first_gap(snapshot: Snapshot, played: Case, offers: Capabilities) -> str | 
         part = Part("table", table.name)
         if part not in snapshot.parts:
             return f"{part} does not exist"
-        if set(snapshot.parts[part].copies) != (every_key or _keys_held(played, table.name)):
+        held = set(snapshot.parts[part].copies)
+        if offers.own_tables:  # The user's batches bring keys of their own.
+            if not held >= _keys_held(played, table.name):
+                return f"{part} lacks keys that were put in it"
+            continue
+        if held != (every_key or _keys_held(played, table.name)):
             return f"{part} does not hold just the keys that were put in it"
         slots = [other for other in snapshot.parts if other[:2] == ("slot", table.name)]
         if is_float(table.dtype) and len(slots) < slots_needed:
@@ -32,6 +37,9 @@ def _first_gap(snapshot: Snapshot, played: Case, offers: Capabilities) -> str | 
             if set(snapshot.parts[slot].copies) != trained:
                 return f"{slot} does not hold just the keys that were trained"
     roles = {part.role for part in snapshot.parts}
+    has_slot_rows = any(x.role == "slot" and rows.copies for x, rows in snapshot.parts.items())
+    if offers.own_tables and "dense-slot" in roles and not has_slot_rows:
+        return "the optimizer has slots for the dense weights, but no table has slot rows"
     for role in offers.dense_roles:
         if role not in roles and (slots_needed or role != "dense-slot"):
             return f"it has no {role}"

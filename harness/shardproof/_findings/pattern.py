@@ -61,12 +61,12 @@ class Pattern(Record):
     def fits(self, fact_sets: Iterable[dict[str, Fact]]) -> bool:
         """Whether the trigger and a symptom both hold for one of these sets of facts."""
         return any(
-            _all_hold(self.trigger, facts) and any(_all_hold(each, facts) for each in self.symptoms)
+            all_hold(self.trigger, facts) and any(all_hold(each, facts) for each in self.symptoms)
             for facts in fact_sets
         )
 
 
-def _all_hold(conditions: dict[str, Condition], facts: dict[str, Fact]) -> bool:
+def all_hold(conditions: dict[str, Condition], facts: dict[str, Fact]) -> bool:
     return all(_holds(condition, facts.get(name)) for name, condition in conditions.items())
 
 

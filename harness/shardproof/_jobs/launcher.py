@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -35,9 +35,11 @@ class Launcher:
         limits: Limits,
         fork: bool,
         gates: bool = False,
+        import_paths: Sequence[Path] = (),
     ) -> None:
         """With `gates`, its jobs' saves can be interrupted."""
         self._gates = gates
+        self._import_paths = import_paths
         self.limits = limits
         self.forks = fork
         self.why_plain: str | None = None
@@ -52,6 +54,9 @@ class Launcher:
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
             # Ranks end without running their exit handlers, so their temporary files go here.
             self._variables = _worker_variables(self._system) | {"TMPDIR": str(self._folder)}
+            if self._import_paths:
+                paths = [*map(str, self._import_paths), self._variables.get("PYTHONPATH")]
+                self._variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
             wanted = {"gate": self._gates, "loopback": self._system.listens_everywhere}
             if libraries := [compile_library(x, self._folder) for x in wanted if wanted[x]]:
                 preloaded = [self._variables.get("LD_PRELOAD"), *map(str, libraries)]
@@ -62,6 +67,7 @@ class Launcher:
             description = self._await_server(server)
             self.versions: dict[str, str] = description["versions"]
             self.shims: list[str] = description["shims"]
+            self.methods: dict[str, list[str] | None] | None = description["methods"]
             self.adapter_file = Path(description["adapter"])
             if self._mpi:
                 self.versions["mpi"] = self._mpi.version

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from shardproof._progress import printable
 from shardproof._reports.grid import grid
 from shardproof._reports.report import Finding, Report
 from shardproof._reports.text import (
@@ -13,7 +14,6 @@ from shardproof._reports.text import (
     describe_gaps,
     describe_verdict,
     describe_versions,
-    printable,
     script_command,
 )
 from shardproof._reports.timeline import describe_model, lanes

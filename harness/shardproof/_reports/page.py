@@ -2,6 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from shardproof._progress import printable
 from shardproof._reports import text, timeline
 from shardproof._reports.grid import grid
 from shardproof._reports.report import Report
@@ -22,4 +23,4 @@ def page(report: Report) -> str:
     html = templates.get_template("page.html").render(
         report=report, grid=grid(report), opened=new if len(new) <= _OPEN_FINDINGS else []
     )
-    return text.printable(html)
+    return printable(html)

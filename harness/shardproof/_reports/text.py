@@ -1,22 +1,14 @@
 """A report in words, for the terminal and for failure messages."""
 
-import re
 import textwrap
 from collections.abc import Iterator
 
+from shardproof._progress import printable
 from shardproof._reports.report import Doubt, Finding, Report
 from shardproof._state.difference import Difference
 
 _SHOWN_DIFFERENCES = 6
 _LOG_LINES = 15
-_CONTROL = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
-
-
-def printable(text: str) -> str:
-    """Spells out what a terminal would obey or XML would refuse."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def describe_finding(finding: Finding) -> str:
@@ -25,7 +17,7 @@ def describe_finding(finding: Finding) -> str:
         runs, failed = finding.repeats.runs, finding.repeats.failed
         lines.append(f"It failed in {failed} of {runs} plainly launched runs.")
     if finding.twin:
-        lines.append(f"It looks like {finding.twin}, which is not listed for this release.")
+        lines.append(f"It looks like {finding.twin}, which no ledger excuses here.")
     if finding.workaround and finding.status != "fixed":
         lines.append(f"Workaround: {finding.workaround}")
     lines.append(finding.replay)

@@ -36,7 +36,10 @@ def standalone_script(
         "loopback": system.listens_everywhere,
     }
     sources = {f"{name.upper()}_C": _c_source(name) for name in libraries if libraries[name]}
-    plan = function_source([f"preload({name})" for name in sources] + lines)
+    preparation = [f"preload({name})" for name in sources]
+    if system is not all_systems().get(system.name):
+        preparation.append("find_modules_here()")
+    plan = function_source(preparation + lines)
     variables = {"OMP_NUM_THREADS": "1", **system.variables}
     constants = {
         "MODEL": case.model.model_dump() | {"options": options},

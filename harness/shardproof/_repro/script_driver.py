@@ -239,6 +239,11 @@ def preload(source: str) -> None:
     ENVIRONMENT["LD_PRELOAD"] = f"{ENVIRONMENT.get('LD_PRELOAD', '')} {library}"
 
 
+def find_modules_here() -> None:
+    paths = [os.getcwd(), os.environ.get("PYTHONPATH")]
+    ENVIRONMENT["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+
+
 def new_folder() -> None:
     folder = Path(tempfile.mkdtemp(), "job")
     folder.mkdir()

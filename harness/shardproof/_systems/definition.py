@@ -72,14 +72,15 @@ class Storage:
         return next(kinds, "other")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Capabilities:
     """What a system offers. In each collection the simplest choice comes first."""
 
     row_dtypes: Mapping[str, tuple[str, ...]]  # By key dtype.
     optimizers: Mapping[str, int]  # The fewest slots that each must have for a table.
-    options: Mapping[str, Option]  # Each may depend on those before it.
-    widest_rows: tuple[tuple[Choices, int], ...]  # The bytes worth drawing; the first fit counts.
+    options: Mapping[str, Option] = field(default_factory=dict)  # May depend on earlier ones.
+    # The bytes worth drawing; the first fit counts.
+    widest_rows: tuple[tuple[Choices, int], ...] = (({}, 4096),)
     exclusions: tuple[Exclusion, ...] = ()
     name_rules: tuple[tuple[Choices, str], ...] = ()  # With these choices, names must match this.
     buffer_option: str | None = None  # The option that sets how many rows a restore moves at once.
@@ -94,6 +95,8 @@ class Capabilities:
     removes_rows: bool = True
     restores_live: bool = True  # Whether a job that has trained can roll back.
     storage: Storage | None = None  # Without it, histories and faults are not applicable.
+    # Of a user's model, which trains on batches of its own. Empty until a job has listed them.
+    own_tables: tuple[Mapping[str, Any], ...] | None = None
 
     def in_releases(self, releases: Collection[str]) -> "Capabilities":
         """With what any of these releases lacks excluded."""
@@ -136,14 +139,16 @@ def fits(choices: Choices | None, chosen: Mapping[str, object]) -> bool:
     return choices is not None and all(chosen.get(name) in each for name, each in choices.items())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class System:
     name: str
-    summary: str
-    adapter: str
+    adapter: str  # The name of its module.
     package: str  # The entry of the adapter's versions that is the release.
-    uses_mpi: bool  # If not, its processes find each other through `Peers`.
     capabilities: Capabilities
-    environments: tuple[Environment, ...]  # The default comes first.
+    summary: str = ""
+    uses_mpi: bool = False  # If not, its processes find each other through `Peers`.
+    # The default comes first. With none, it runs in the interpreter that runs shardproof.
+    environments: tuple[Environment, ...] = ()
     variables: Mapping[str, str | None] = field(default_factory=dict)  # None unsets.
     listens_everywhere: bool = False  # Its servers cannot be told to stay on loopback.
+    resembles: "System | None" = None  # Of a user's model: whose known findings are hints.

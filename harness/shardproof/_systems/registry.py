@@ -1,13 +1,17 @@
-"""Finds the shipped systems and their environments by name."""
+"""Finds the systems and their environments by name."""
 
 import importlib
-from collections.abc import Mapping
+import pkgutil
+import re
+import sys
+from collections.abc import Mapping, Sequence
 from functools import cache
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TypeVar
 
 from shardproof._errors import UsageError
-from shardproof._systems.definition import Environment, System
+from shardproof._systems.definition import Capabilities, Environment, System
 
 T = TypeVar("T")
 
@@ -17,6 +21,29 @@ def all_systems() -> dict[str, System]:
     folders = sorted(path.parent.name for path in Path(__file__).parent.glob("*/system.py"))
     modules = [importlib.import_module(f"{__package__}.{name}.system") for name in folders]
     return {module.SYSTEM.name: module.SYSTEM for module in modules}
+
+
+def registered_systems() -> dict[str, str]:
+    """MODULE:NAME of each that another package offers, by name."""
+    return {each.name.lower(): each.value for each in entry_points(group="shardproof.systems")}
+
+
+def find_system(name: str, import_paths: Sequence[Path] = ()) -> System:
+    found = name if ":" in name else pick("system", name, {**registered_systems(), **all_systems()})
+    if isinstance(found, System):
+        return found
+    sys.path += map(str, import_paths)
+    try:
+        system = pkgutil.resolve_name(str(found))
+    except Exception as error:  # It is the user's code.
+        raise UsageError(f"cannot load the system {found}: {error!r}") from None
+    if not isinstance(system, System) or not isinstance(system.capabilities, Capabilities):
+        raise UsageError(f"{found} should be a shardproof.system.System, with its Capabilities")
+    if not (system.capabilities.optimizers and any(system.capabilities.row_dtypes.values())):
+        raise UsageError(f"the capabilities of {found} need an optimizer and a row dtype")
+    if not re.fullmatch("[a-z0-9][a-z0-9._-]*", system.name) or system.name in all_systems():
+        raise UsageError(f"{found} needs a name of its own, in lower case, not {system.name!r}")
+    return system
 
 
 def all_environments() -> dict[str, Environment]:

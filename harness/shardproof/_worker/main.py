@@ -14,7 +14,9 @@ def load_package() -> None:
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     spec = importlib.util.spec_from_file_location("shardproof", here.parent / "__init__.py")
     assert spec is not None
+    assert spec.loader is not None
     sys.modules["shardproof"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["shardproof"])
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from typing import Any
 from shardproof._worker import wire
 from shardproof._worker.adapter import Refusal
 from shardproof._worker.lifeline import kill_on_close
+from shardproof._worker.shape import checked
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
@@ -35,11 +36,11 @@ def serve(adapter_name: str, folder: str) -> None:
                 if method == "join":
                     os.chdir(arguments["workdir"])
                     adapter = importlib.import_module(adapter_name).Adapter()
-                    result = [adapter.rank, adapter.size]
+                    result = [int(adapter.rank), int(adapter.size)]
                 elif method == "gate":
                     result = _gate_file_operations(_connect(folder, arguments["name"]))
                 else:
-                    result = getattr(adapter, method)(**arguments)
+                    result = checked(method, getattr(adapter, method)(**arguments))
                 reply = wire.encode({"result": result})
             except Exception as error:
                 reply = wire.encode({"error": _describe(error)})

@@ -15,10 +15,16 @@ import sys
 import traceback
 
 from shardproof._worker import rank, wire
+from shardproof._worker.shape import parameters_of
 
 
 def serve(adapter_name: str, folder: str) -> None:
     adapter = importlib.import_module(adapter_name)
+    for name in ("Adapter", "versions"):
+        if not callable(getattr(adapter, name, None)):
+            raise SystemExit(f"the adapter's module {adapter_name} lacks {name}()")
+    # One that hands calls on to another object cannot be checked before they are made.
+    methods = None if hasattr(adapter.Adapter, "__getattr__") else parameters_of(adapter.Adapter)
     versions = {"python": platform.python_version(), **adapter.versions()}
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(os.path.join(folder, "server"))
@@ -31,6 +37,7 @@ def serve(adapter_name: str, folder: str) -> None:
         "versions": versions,
         "shims": getattr(adapter, "SHIMS", []),
         "threads": threads,
+        "methods": methods,
         "adapter": adapter.__file__,
     }
     with open(os.path.join(folder, "starting"), "wb") as file:

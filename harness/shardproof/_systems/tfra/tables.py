@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._systems.tfra.live import LiveTable
 from shardproof._worker.adapter import TableShard
 from shardproof._worker.cells import pack_strings, unpack_strings
 
@@ -87,3 +88,16 @@ def table_shard(table: str, slot: str | None, params: Any, keys: Any, rows: Any)
         else keys.tolist(),
         "rows": row_bytes(rows),
     }
+
+
+def write_files(
+    folder: str, table: LiveTable, device: int, job: tuple[int, int], keys: Any, rows: Any
+) -> None:
+    """As TFRA names and lays out its key and value files, but with none of its code."""
+    rank, size = job if table.is_sharded else (0, 1)
+    shard = f"mht_{device + 1}of{len(table.params.tables)}_rank{rank}_size{size}"
+    stem = f"{folder}/{table.params.name.replace('/', '_')}_{shard}"
+    if keys.dtype == object:
+        keys = np.array([bytes([min(len(key), 23) << 2]) + key[:23] for key in keys], "S24")
+    keys.tofile(f"{stem}-keys")
+    rows.tofile(f"{stem}-values")

@@ -1,0 +1,3 @@
+import shardproof
+
+test_checkpoints = shardproof.suites(model="recommender:build")

@@ -1,0 +1,12 @@
+"""What describes a system to shardproof. See docs/adapters.md."""
+
+from shardproof._systems.definition import (
+    Capabilities,
+    Environment,
+    Exclusion,
+    Option,
+    Storage,
+    System,
+)
+
+__all__ = ["Capabilities", "Environment", "Exclusion", "Option", "Storage", "System"]
