@@ -1,4 +1,4 @@
-"""Checks that sharded embedding tables survive save and restore, bit for bit. See docs/api.md."""
+"""Checks that sharded embedding tables survive save and restore, bit for bit."""
 
 # Workers and training jobs load this package too, so each function imports what it needs.
 from __future__ import annotations

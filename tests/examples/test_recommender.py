@@ -1,0 +1,121 @@
+"""What docs/own-model.md tells a user to do, on the real TFRA."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import shardproof
+from shardproof._jobs.mpi import STANDALONE_VARIABLES
+from shardproof._systems.environments import interpreter
+from shardproof._systems.registry import all_environments
+from support import Shell
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "recommender"
+PYTEST = [sys.executable, "-m", "pytest", "--shardproof-seed=1", "--shardproof-budget=0"]
+MODEL = ["--model", "recommender:build"]
+FINGERPRINTS = """
+import sys
+from pathlib import Path
+import numpy as np, shardproof, recommender
+
+recommender.hvd.init()
+recommender.tf.keras.utils.set_random_seed(0)
+model = recommender.build()
+model.run_eagerly = True
+model.train_on_batch(*recommender.batch(np.random.default_rng(recommender.hvd.rank())))
+if sys.argv[1] == "save":
+    Path("fingerprint").write_text(shardproof.fingerprint(model))
+    recommender.save(model, "saved")
+else:
+    for window in model.variables + model.optimizer.variables():
+        getattr(window, "params", set()).clear()
+    recommender.restore(model, "saved")
+    shardproof.assert_fingerprint(Path("fingerprint").read_text(), model)
+    table = next(each.params for each in model.variables if hasattr(each, "params"))
+    keys, rows = table.export()
+    table.upsert(keys[:1], (rows[:1].numpy().view("u4") ^ 1).view("f4"))
+    try:
+        shardproof.assert_fingerprint(Path("fingerprint").read_text(), model)
+    except AssertionError as error:
+        print(error)
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
+    return Shell(tmp_path)
+
+
+def plant(project, old, new):
+    path = project.folder / "recommender.py"
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def on_horovod(project, ranks, *program):
+    """The job's environment gets shardproof's package, and none of its dependencies."""
+    alone = project.folder / "packages"
+    shutil.copytree(Path(shardproof.__file__).parent, alone / "shardproof", dirs_exist_ok=True)
+    command = ["mpirun", "-n", str(ranks), interpreter(all_environments()["tfra-0.8"])]
+    variables = {"PYTHONPATH": str(alone), "TF_USE_LEGACY_KERAS": "1", **STANDALONE_VARIABLES}
+    result = Shell(project.folder, command, **variables).run(*program)
+    assert result.status == 0, result
+    return result.stdout
+
+
+def test_the_example_holds(project):
+    result = Shell(project.folder, PYTEST).run()
+    assert (result.status, "3 passed" in result.stdout) == (0, True), result
+    assert result.report["coverage"]["compared"]["slot rows"] > 0
+
+
+def test_a_bug_in_the_save_routine_is_caught(project):
+    plant(project, ", optimizer=model.optimizer)", ")")
+    flags = ["--shardproof-fail-fast", "--shardproof-shrink-budget=0"]
+    result = Shell(project.folder, PYTEST).run(*flags)
+    assert result.status == 1, result
+    assert "slot 'm' of table" in result.findings()[0]["title"]
+
+
+def test_a_shipped_finding_gives_its_workaround_and_fails_until_it_is_accepted(project):
+    tables = [{"name": "user", "dim": 8}, {"name": "item", "dim": 4}]
+    train = {"do": "train", "keys": {}}
+    case = {
+        "format": 1,
+        "system": "model:recommender:build",
+        "suite": "history",
+        "model": {"tables": tables, "optimizer": "own"},
+        "steps": [{"do": "start", "ranks": 1}, train, {"do": "save"}, train, {"do": "restore"}],
+    }
+    (project.folder / "case.json").write_text(json.dumps(case))
+    replay = ["replay", "case.json", *MODEL, "--out", "shardproof-report"]
+    (finding,) = project.run(*replay).findings()
+    assert (finding["twin"], bool(finding["workaround"])) == ("tfra-rollback-keeps-rows", True)
+    assert project.run("accept", finding["id"]).status == 0
+    assert project.run(*replay).status == 0
+
+
+def test_verify_passes_a_good_restore_and_catches_the_bug_between_builds(project):
+    on_horovod(project, 3, "recommender.py", "saved")
+    assert project.run("inspect", "saved").status == 0
+    plant(project, "    latest = tf", "    tf.io.gfile.remove(f'{folder}/scrap')\n    latest = tf")
+    (project.folder / "saved" / "scrap").touch()
+    result = project.run("verify", "saved", *MODEL, "--ranks", 2)
+    assert (result.status, "slot 'v' of table 'item'" in result.stdout) == (0, True), result
+    assert (project.folder / "saved" / "scrap").exists()
+    result = project.run("verify", "saved", *MODEL, "--ranks", 3, "--env", "tfra-0.7", "--json")
+    problems = " ".join(json.loads(result.stdout)["problems"])
+    assert (result.status, "wrong rank" in problems, "looked up" in problems) == (1, True, True)
+
+
+def test_a_fingerprint_survives_resharding_and_not_one_flipped_bit(project):
+    (project.folder / "job.py").write_text(FINGERPRINTS)
+    on_horovod(project, 2, "job.py", "save")
+    complaints = [
+        x for x in on_horovod(project, 1, "job.py", "restore").splitlines() if "should" in x
+    ]
+    assert [line.split()[0] for line in complaints] == ["table"]

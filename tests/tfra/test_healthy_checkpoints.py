@@ -1,0 +1,40 @@
+"""`inspect` passes what the suites write, if it restores exactly."""
+
+import os
+import runpy
+
+import pytest
+
+from shardproof._cases.drawing import draw_case
+from shardproof._cases.strategies import Space
+from shardproof._cli import main
+from shardproof._engine.checks import restore_differences
+from shardproof._engine.play import Player
+from shardproof._engine.run import open_run
+from shardproof._repro.journal import Called
+from shardproof._settings import make_settings
+from shardproof._shipped import SUITES_FOLDER
+
+CASES = int(os.environ.get("SHARDPROOF_HEALTHY_CASES", 4))
+
+
+@pytest.mark.parametrize("system", ["tfra-horovod", "tfra"])
+def test_inspect_raises_no_false_alarm(tmp_path, system):
+    cases = runpy.run_path(str(SUITES_FOLDER / "test_round_trip.py"))["cases"]
+    inspected = 0
+    with open_run(make_settings({"system": system, "out": str(tmp_path)})) as run:
+        for seed in map(str, range(CASES)):
+            case = draw_case(cases(Space(system, run.offers, "round-trip", 3)), seed)
+            journal = []
+            trace = Player(case, run.offers, tmp_path / seed, journal).play(run.launchers, False)
+            has_files = any((tmp_path / seed).rglob("*-keys"))
+            # With its slots built late, a restore can lack them and still be exact.
+            is_judged = trace.restores and trace.restores[0].setting.slots == "before"
+            if has_files and is_judged and not (trace.failures or restore_differences(trace)):
+                (restore,) = [x for x in journal if isinstance(x, Called) and x.method == "restore"]
+                path = tmp_path / seed / restore.arguments[0]["checkpoint"]
+                if case.model.options["save_path"] == "files":  # The adapter chose their folder.
+                    path = f"{path}.tables"
+                assert main(["inspect", str(path)]) == 0, case.model
+                inspected += 1
+    assert inspected
