@@ -37,13 +37,14 @@ def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
         ).resolve()
         (scratch / "live").mkdir()
         launcher = open_launcher(settings, settings.environments[0], cleanup)
-        tables, faults = None, []
+        tables, faults, is_dumped = None, [], False
         try:
             with launcher.job(ranks, Path.cwd(), plain=not settings.fork) as job:
                 tables = _prepare(job)
                 say(f"Restoring into {ranks} ranks")
                 job.call("restore", checkpoint=str(_stand_in(path, scratch)), save_path="")
                 faults = _faults(job.call("dump", folder=str(scratch / "live")))
+                is_dumped = True
         except RankFailure as failure:
             if tables is None:
                 raise UsageError(f"the model cannot be built or trained:\n{failure.log}") from None
@@ -51,7 +52,8 @@ def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
         except Undecided as reason:
             raise UsageError(f"undecided: {reason}") from None
         given = Assumptions(*({each[0]: each[at] for each in tables or []} for at in (1, 2, 3)))
-        files, live = read_tfra(path, given), read_tfra(scratch / "live", given)
+        files = read_tfra(path, given)
+        live = read_tfra(scratch / "live", given) if is_dumped else Checkpoint("nothing")
         files.problems += faults
         return _result(files, live, ranks)
 

@@ -92,7 +92,7 @@ def test_a_shipped_finding_gives_its_workaround_and_fails_until_it_is_accepted(p
         "steps": [{"do": "start", "ranks": 1}, train, {"do": "save"}, train, {"do": "restore"}],
     }
     (project.folder / "case.json").write_text(json.dumps(case))
-    replay = ["replay", "case.json", *MODEL, "--out", "shardproof-report"]
+    replay = ["replay", "case.json", *MODEL, "--launch", "fork", "--out", "shardproof-report"]
     (finding,) = project.run(*replay).findings()
     assert (finding["twin"], bool(finding["workaround"])) == ("tfra-rollback-keeps-rows", True)
     assert project.run("accept", finding["id"]).status == 0
@@ -102,7 +102,8 @@ def test_a_shipped_finding_gives_its_workaround_and_fails_until_it_is_accepted(p
 def test_verify_passes_a_good_restore_and_catches_the_bug_between_builds(project):
     on_horovod(project, 3, "recommender.py", "saved")
     assert project.run("inspect", "saved").status == 0
-    plant(project, "    latest = tf", "    tf.io.gfile.remove(f'{folder}/scrap')\n    latest = tf")
+    tidy = "hvd.rank() or tf.io.gfile.remove(f'{folder}/scrap')"
+    plant(project, "    latest = tf", f"    {tidy}\n    latest = tf")
     (project.folder / "saved" / "scrap").touch()
     result = project.run("verify", "saved", *MODEL, "--ranks", 2)
     assert (result.status, "slot 'v' of table 'item'" in result.stdout) == (0, True), result
