@@ -12,7 +12,7 @@ from shardproof._checkpoints.contents import Assumptions, Checkpoint
 from shardproof._checkpoints.diff import compare_all
 from shardproof._checkpoints.inspection import describe, total_bytes
 from shardproof._checkpoints.tfra import read_tfra
-from shardproof._checkpoints.tfra_folders import is_tfra, locate
+from shardproof._checkpoints.tfra_folders import TABLES, is_tfra, locate
 from shardproof._engine.launchers import open_launcher, temporary_folder
 from shardproof._errors import Undecided, UsageError
 from shardproof._jobs.job import Job, RankFailure
@@ -73,15 +73,18 @@ def _stand_in(path: Path, scratch: Path) -> Path:
         is_small = os.path.getsize(source) <= _COPIED_BYTES
         (shutil.copy2 if is_small else os.symlink)(source, target)
 
-    def ignored(folder: str, names: list[str]) -> list[str]:
-        return [
-            name
-            for name in names
-            if Path(folder, name) == scratch or not Path(folder, name).exists()
-        ]
-
     path = Path(os.path.abspath(path))
     folder = path if path.is_dir() else path.parent
+
+    def is_left_out(entry: Path) -> bool:
+        """Beside a prefix there may be any number of folders that are not its own."""
+        is_neighbour = folder != path and entry.parent == folder and entry.is_dir()
+        is_foreign = is_neighbour and not entry.name.startswith((TABLES, path.name))
+        return is_foreign or entry == scratch or not entry.exists()
+
+    def ignored(parent: str, names: list[str]) -> list[str]:
+        return [name for name in names if is_left_out(Path(parent, name))]
+
     twin = scratch / "checkpoint" / folder.name
     shutil.copytree(folder, twin, ignore=ignored, copy_function=copy_or_link)
     return twin / path.relative_to(folder)

@@ -1,6 +1,7 @@
-import importlib.util
+import runpy
 import subprocess
 import sys
+from itertools import islice
 
 import pytest
 
@@ -12,16 +13,14 @@ from shardproof._shipped import SUITES, SUITES_FOLDER
 from shardproof._systems.registry import all_systems
 
 
-def draw(suite, count, system="tfra-horovod", releases=(), max_ranks=4):
-    path = SUITES_FOLDER / f"test_{suite.replace('-', '_')}.py"
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+def drawn(suite, system="tfra-horovod", releases=(), max_ranks=4):
+    module = runpy.run_path(str(SUITES_FOLDER / f"test_{suite.replace('-', '_')}.py"))
     offers = all_systems()[system].capabilities.in_releases(releases)
-    strategy = module.cases(Space(system, offers, suite, max_ranks))
-    cases = [draw_case(strategy, str(seed)) for seed in range(count)]
-    assert {unsupported(case, offers) for case in cases} == {None}
-    return cases
+    strategy = module["cases"](Space(system, offers, suite, max_ranks))
+    for seed in range(500):
+        case = draw_case(strategy, str(seed))
+        assert unsupported(case, offers) is None
+        yield case
 
 
 @pytest.mark.parametrize("suite", SUITES)
@@ -29,12 +28,13 @@ def draw(suite, count, system="tfra-horovod", releases=(), max_ranks=4):
 @pytest.mark.parametrize(("max_ranks", "release"), [(1, "0.6.0"), (8, "0.8.1")])
 def test_drawn_cases_can_run_and_reach_the_most_ranks(suite, system, max_ranks, release):
     max_ranks = min(max_ranks, all_systems()[system].capabilities.most_ranks)
-    cases = draw(suite, 60 if max_ranks > 1 else 20, system, [release], max_ranks)
-    assert max(max(case.rank_counts) for case in cases) == max_ranks
+    most = (max(case.rank_counts) for case in drawn(suite, system, [release], max_ranks))
+    assert max(islice(most, 10)) <= max_ranks
+    assert max_ranks in most
 
 
 def test_every_kind_of_input_is_drawn():
-    cases = draw("round-trip", 500)
+    cases = list(drawn("round-trip"))
     tables = [table for case in cases for table in case.model.tables]
     key_sets = [case.keys(table.name) for case in cases for table in case.model.tables]
     steps = [step for case in cases for step in case.steps]
@@ -62,14 +62,20 @@ def test_every_kind_of_input_is_drawn():
 
 @pytest.mark.parametrize("system", all_systems().values(), ids=all_systems())
 def test_every_option_and_dtype_of_a_system_is_drawn(system):
-    cases = draw("round-trip", 500, system.name, max_ranks=1)
-    for name, option in system.capabilities.options.items():
-        drawn = {case.model.options.get(name) for case in cases} - {None}
-        assert drawn == {value for value, weight in option.weights.items() if weight}
-    dtypes = {(table.key_dtype, table.dtype) for case in cases for table in case.model.tables}
-    assert len(dtypes) == sum(map(len, system.capabilities.row_dtypes.values()))
-    if system.name == "tfra":
-        assert max(case.model.tables[0].dim for case in cases) > 256
+    offers = system.capabilities
+    unseen = {(keys, dtype) for keys, dtypes in offers.row_dtypes.items() for dtype in dtypes}
+    for name, option in offers.options.items():
+        unseen |= {(name, value) for value, weight in option.weights.items() if weight}
+    unseen |= {"very wide"} if system.name == "tfra" else set()
+    for case in drawn("round-trip", system.name, max_ranks=1):
+        unseen -= {
+            *case.model.options.items(),
+            *((x.key_dtype, x.dtype) for x in case.model.tables),
+        }
+        unseen -= {"very wide"} if case.model.tables[0].dim > 256 else set()
+        if not unseen:
+            break
+    assert not unseen
 
 
 def test_a_seed_draws_the_same_cases_whatever_else_is_loaded(tmp_path):

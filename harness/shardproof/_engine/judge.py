@@ -33,11 +33,13 @@ class Outcome:
     fails_unresharded: bool = False
 
     def by_step(self) -> list["Outcome"]:
-        """The steps of a history can break for different reasons, so each is looked into."""
+        """The steps of a history or chain can break for different reasons, so each stands alone."""
         groups: dict[object, list[Difference]] = {}
         for each in self.new:
             step = each.setting.step_number
-            groups.setdefault(step and (step, each.setting.step), []).append(each)
+            groups.setdefault(
+                (step, each.setting.step) if step else each.setting.resaved, []
+            ).append(each)
         return [replace(self, new=group) for group in groups.values()]
 
     def __str__(self) -> str:
