@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 MAX_RANKS = 64
+MAX_FILLED_ROWS = 1_000_000_000
 OWN_LEDGER = "shardproof-ledger"
 REPORT_FOLDER = "shardproof-report"
 
@@ -75,6 +76,10 @@ SEARCH = {
         "SECONDS", "time to shrink a finding", type=number(float, 0), default=60
     ),
     "seed": _flag("N", "the same seed draws the same cases (default: random)", type=int),
+    "jobs": _flag("N", "how many cases run at once", type=number(int, 1, 256), default=1),
+    "rows": _flag(
+        "N", "of the scale suite", type=number(int, 1, MAX_FILLED_ROWS), default=10_000_000
+    ),
     "recheck": _flag("DIR", "first run the cases of this earlier report's findings again"),
     "every-point": {"action": "store_true", "help": "interrupt a small save at each of its points"},
     "fail-fast": {"action": "store_true", "help": "stop at the first new finding"},

@@ -31,6 +31,8 @@ from shardproof._systems.registry import (
 )
 from shardproof._systems.tfra.own_system import with_own_model
 
+_AT_SCALE = {"hang-limit": 3600, "memory-cap": 16384}  # In place of the usual defaults.
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -50,6 +52,8 @@ class Settings:
     every_point: bool
     max_ranks: int
     examples: int | None
+    jobs: int
+    rows: int
     budget: float
     shrink_budget: float
     seed: int
@@ -95,6 +99,8 @@ def make_settings(
     if asked and left_out:
         raise UsageError(f"cannot run {left_out[0]}")
     out = given.get("out") if case else flags["out"] or REPORT_FOLDER
+    usual = layered()
+    roomy = {name: _AT_SCALE[name] if "scale" in suites else usual[name] for name in _AT_SCALE}
     own_ledger = [OWN_LEDGER] if os.path.isdir(OWN_LEDGER) else []
     return Settings(
         system=system,
@@ -102,7 +108,9 @@ def make_settings(
         environments=[saving, restoring] if restoring else [saving],
         fork=(flags["launch"] or ("plain" if case else "fork")) == "fork",
         launcher=flags["launcher"],
-        limits=Limits(flags["hang-limit"], flags["memory-cap"]),
+        limits=Limits(
+            *(roomy[name] if flags[name] == usual[name] else flags[name] for name in roomy)
+        ),
         scratch=_path(flags["scratch"]) if flags["scratch"] else None,
         ledgers=[
             LEDGER_FOLDER if name == "shipped" else _path(name)
@@ -115,12 +123,14 @@ def make_settings(
         every_point=bool(flags["every-point"]),
         max_ranks=min(flags["max-ranks"], system.capabilities.most_ranks),
         examples=flags["examples"],
+        jobs=flags["jobs"],
+        rows=flags["rows"],
         budget=flags["budget"],
         shrink_budget=flags["shrink-budget"],
         seed=secrets.randbelow(10**6) if flags["seed"] is None else flags["seed"],
         fail_fast=bool(flags["fail-fast"]),
         recheck=_earlier_findings(None if case else flags["recheck"], system),
-        replay_flags=_replay_flags(flags, layered(), system),
+        replay_flags=_replay_flags(flags, usual, system),
         case=case,
         case_path=case_path,
     )
@@ -177,7 +187,7 @@ def _earlier_findings(folder: str | None, system: System) -> list[Finding]:
 
 def _suites(names: list[str] | None, upgrades: bool) -> list[str]:
     if not names:
-        return [name for name in SUITES if (name == "upgrade") == upgrades]
+        return [name for name in SUITES if (name == "upgrade") == upgrades and name != "scale"]
     wanted = {pick("suite", name, {name: name for name in SUITES}) for name in names}
     if ("upgrade" in wanted) != upgrades:
         raise UsageError("the upgrade suite, and no other, needs --restore-env or --restore-python")
@@ -188,6 +198,10 @@ def obstacle(suite: str, system: System) -> str | None:
     """Why the suite cannot run on the system, if it cannot."""
     if suite in HISTORY_SUITES and system.capabilities.storage is None:
         return f"{system.name} does not describe its files"
+    offers = system.capabilities
+    can_fill = "int64" in offers.row_dtypes and offers.own_tables is None and not offers.fixed_size
+    if suite == "scale" and not can_fill:
+        return f"{system.name} cannot make a table that grows, with int64 keys"
     if suite == "interruption" and not find_compiler():
         return f"it {NEEDS_COMPILER}"
     return None

@@ -18,4 +18,5 @@ SUITES = (
     "history",
     "damage",
     "interruption",
+    "scale",
 )

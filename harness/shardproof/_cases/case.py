@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
 from shardproof._cases.order import HISTORY_SUITES, check_order
-from shardproof._cases.steps import Key, Name, Plant, Remove, Start, Step, Train, fault_of
+from shardproof._cases.steps import Fill, Key, Name, Plant, Remove, Start, Step, Train, fault_of
 from shardproof._files import Folded, Record, Word, fold_names
 from shardproof._state.dtypes import is_float
 
@@ -69,7 +69,8 @@ class Case(Record):
 
     @property
     def key_count(self) -> int:
-        return sum(len(self.keys(table.name)) for table in self.model.tables)
+        filled = sum(step.rows for step in self.steps if isinstance(step, Fill))
+        return filled + sum(len(self.keys(table.name)) for table in self.model.tables)
 
     def jobs(self) -> Iterator[tuple[int, list[Step]]]:
         """Each job's rank count and steps."""
@@ -109,6 +110,9 @@ def _check_keys(case: Case) -> None:
     names = [table.name for table in case.model.tables]
     if len(set(names)) < len(names):
         raise ValueError("two tables have the same name")
+    kinds = [(table.key_dtype, is_float(table.dtype), table.rows) for table in case.model.tables]
+    if case.suite == "scale" and kinds != [("int64", True, None)]:
+        raise ValueError("the scale suite takes one growing table, of int64 keys and float rows")
     batches = [step.keys for step in case.steps if isinstance(step, Plant | Train | Remove)]
     if unknown := {name for batch in batches for name in batch}.difference(names):
         raise ValueError(f"a step uses the table {min(unknown)!r}, which the model lacks")

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from shardproof._cases.steps import (
     Damage,
+    Fill,
     Move,
     Remove,
     Restore,
@@ -26,6 +27,13 @@ def check_order(suite: str, steps: Sequence[Step]) -> None:
         raise ValueError('the first step must be "start"')
     if not any(isinstance(step, Save) for step in steps):
         raise ValueError("no step saves")
+    if suite == "scale":
+        if [step.do for step in steps[:-1]] != ["start", "fill", "save", "start"] or steps[
+            -1
+        ] != Restore():
+            raise ValueError("a case of the scale suite is start, fill, save, start and restore")
+    elif any(isinstance(step, Fill) for step in steps):
+        raise ValueError('"fill" belongs in the scale suite')
     if suite in HISTORY_SUITES:
         _check_restores(steps)
         _check_moves(steps)
@@ -36,7 +44,9 @@ def check_order(suite: str, steps: Sequence[Step]) -> None:
         raise ValueError('"while_training" belongs in the round-trip suite')
     has_slots = False
     for step in steps:
-        builds = isinstance(step, Train) or (isinstance(step, Restore) and step.slots == "before")
+        builds = isinstance(step, Train | Fill) or (
+            isinstance(step, Restore) and step.slots == "before"
+        )
         has_slots = builds or (has_slots and not isinstance(step, Start))
         if isinstance(step, Save) and not has_slots:
             raise ValueError('a job must train, or restore with slots "before", to be able to save')

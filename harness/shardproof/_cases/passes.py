@@ -13,6 +13,12 @@ from shardproof._systems.definition import Capabilities
 PLAIN_NAMES = tuple("abcdefgh")
 
 
+def fewer_filled(case: Case, *_: object) -> Iterator[Edit]:
+    for step in case.steps:
+        for divisor in (1000, 10, 2) if step.do == "fill" else ():
+            yield edits.set_in_steps("fill", rows=case.key_count // divisor)
+
+
 def to_the_fault(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit]:
     names = [table.name for table in case.model.tables]
     if difference.part and difference.part.is_sharded:

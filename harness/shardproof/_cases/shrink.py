@@ -17,6 +17,7 @@ from shardproof._systems.definition import Capabilities
 Pass = Callable[[Case, Difference, Capabilities], Iterator[Edit]]
 
 _PASSES: tuple[Pass, ...] = (
+    passes.fewer_filled,
     history_passes.to_the_step,
     history_passes.one_damage,
     history_passes.smaller_jobs,

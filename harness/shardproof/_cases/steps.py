@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, StrictInt, StrictStr
 
 from shardproof._files import Folded, Record, Word
-from shardproof._options import MAX_RANKS
+from shardproof._options import MAX_FILLED_ROWS, MAX_RANKS
 
 Key = StrictInt | Annotated[StrictStr, Field(max_length=1000)]
 KeysByTable = dict[str, list[Key]]
@@ -62,6 +62,13 @@ class Train(Record):
         scalar instructions round differently, so a row's result depends on its place in a shard.
         """
         return self.feed == "first" and all(len(keys) <= 1 for keys in self.keys.values())
+
+
+class Fill(Record):
+    """Have the ranks make so many rows, under hashed keys, and train each of them once."""
+
+    do: Literal["fill"] = "fill"
+    rows: StrictInt = Field(ge=1, le=MAX_FILLED_ROWS)
 
 
 class Remove(Record):
@@ -130,7 +137,7 @@ class Damage(Record):
     other: StrictInt = Field(default=0, ge=0)  # Which file to swap with, or name to copy to.
 
 
-Step = Start | Plant | Train | Remove | Save | Restore | Move | Damage
+Step = Start | Plant | Train | Fill | Remove | Save | Restore | Move | Damage
 
 
 def fault_of(step: Step) -> str | None:

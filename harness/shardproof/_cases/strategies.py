@@ -60,6 +60,7 @@ class Space:
     environments: tuple[str, str] | None = None
     first_ranks: tuple[int, ...] = ()
     wide: bool = False
+    rows: int = 1  # Of the scale suite.
 
     @property
     def is_opening(self) -> bool:

@@ -38,6 +38,8 @@ class Coverage:
             )
             if buffer := options.get(self._offers.buffer_option or ""):
                 self._count_buffer(restore, int(buffer))
+        if trace.digested:
+            self._counts["compared"]["rows and slot rows by digest"] += trace.digested
         if trace.indexed:
             self._counts["compared"]["index entries"] += trace.indexed
         if case.is_history:

@@ -52,6 +52,8 @@ def exhibits_of(sighting: Sighting, system: System, adapter: Path) -> Exhibits:
 
 
 def _script(sighting: Sighting, system: System, adapter: Path) -> tuple[str | None, str | None]:
+    if sighting.case.suite == "scale":
+        return None, "the scale suite makes its rows with shardproof's own code"
     try:
         script = standalone_script(
             system, adapter, sighting.case, sighting.journal, sighting.differences

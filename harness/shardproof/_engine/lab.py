@@ -6,6 +6,7 @@ from pathlib import Path
 
 from shardproof._cases.case import Case
 from shardproof._engine.play import Player
+from shardproof._engine.scale import play_at_scale
 from shardproof._engine.trace import Trace
 from shardproof._jobs.launcher import Launcher
 from shardproof._repro.journal import Journal
@@ -30,9 +31,12 @@ class Lab:
 
     def play(self, case: Case) -> Trace:
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
-            trace = Player(case, self._offers, Path(folder, "job"), self.journal).play(
-                self._launchers, self.plain
-            )
+            workdir = Path(folder, "job")
+            if case.suite == "scale":
+                trace = play_at_scale(case, self._offers, self._launchers[0], workdir, self.plain)
+            else:
+                player = Player(case, self._offers, workdir, self.journal)
+                trace = player.play(self._launchers, self.plain)
         self.traces.append(trace)
         return trace
 

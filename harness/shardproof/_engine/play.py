@@ -20,7 +20,7 @@ from shardproof._repro.journal import Began, Called, Interrupted, Journal, Liste
 from shardproof._state.blend import closest_blend
 from shardproof._state.difference import Difference, Past, Setting
 from shardproof._state.index import check_index
-from shardproof._state.snapshot import Contents, Copy, Snapshot, split_rows
+from shardproof._state.snapshot import Contents, Snapshot
 from shardproof._systems.definition import Capabilities
 
 
@@ -254,14 +254,10 @@ class Player:
 
     def _look_up(self, restored: Restored, job: Job) -> None:
         self._now("lookup")
-        for part, contents in restored.actual.parts.items():
-            expected = restored.saved.parts[part].copies if part.role == "table" else {}
-            if keys := [key for key in contents.copies if key in expected]:
-                looked_up = Contents(contents.dtype)
-                for rank, rows in enumerate(self._call(job, "lookup", table=part.name, keys=keys)):
-                    for key, row in zip(keys, split_rows(rows, len(keys)), strict=True):
-                        looked_up.add(key, Copy(rank, row))
-                restored.lookups[part] = self._moment, looked_up
+        for part, keys in restored.keys_to_look_up():
+            answers = self._call(job, "lookup", table=part.name, keys=keys)
+            dtype = restored.actual.parts[part].dtype
+            restored.lookups[part] = self._moment, Contents.of_ranks(dtype, keys, answers)
 
     def _snapshot(self, job: Job) -> Snapshot:
         shards = [shard for each in self._call(job, "export") for shard in each]

@@ -3,8 +3,10 @@
 import itertools
 import time
 import traceback
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import get_args
 
 from hypothesis.strategies import SearchStrategy
@@ -16,6 +18,7 @@ from shardproof._cases.steps import Fault, Interruption
 from shardproof._cases.strategies import Space
 from shardproof._cases.support import applicable_options, unsupported
 from shardproof._cases.sweep import sweep_case, sweep_ranks
+from shardproof._engine.ahead import in_order
 from shardproof._engine.judge import Judge, Outcome
 from shardproof._engine.lab import Check
 from shardproof._engine.run import Run
@@ -37,6 +40,7 @@ class Search:
             suite,
             run.settings.max_ranks,
             run.environments(suite),
+            rows=run.settings.rows,
         )
         self._cases = cases
         self._judge = Judge(run, check)
@@ -51,12 +55,12 @@ class Search:
 
     def _run_cases(self) -> None:
         if self._settings.case:
-            self._try(self._settings.case, may_shrink=False)
+            self._try_each([self._settings.case], may_shrink=False)
         elif self._settings.every_point and self._space.suite == "interruption":
             self._sweep()
         else:
             is_first = not any(tally.finished for tally in self._run.suites.values())
-            if is_first and self._space.suite not in HISTORY_SUITES:
+            if is_first and self._space.suite not in (*HISTORY_SUITES, "scale"):
                 self._open()
             self._replay_ledger()
             self._recheck()
@@ -79,15 +83,17 @@ class Search:
         pairs = list(itertools.product(range(1, most + 1), repeat=2))
         # The cheapest pair that reshards shows that the system also works with no fork server.
         plain_pair = pairs[min(1, len(pairs) - 1)]
-        for pair in sorted(pairs, key=lambda pair: pair == plain_pair):
-            case = self._draw(replace(self._space, first_ranks=pair), f"pair {pair}")
-            self._try(case, plain=pair == plain_pair)
+        spaces = {f"pair {pair}": replace(self._space, first_ranks=pair) for pair in pairs}
+        plain = self._draw(spaces.pop(f"pair {plain_pair}"), f"pair {plain_pair}")
+        self._try_each(self._draw(space, label) for label, space in spaces.items())
+        self._try_each([plain], plain=True)
         if not self._run.offers.own_tables:
             wide = replace(self._space, first_ranks=(min(2, most),), wide=True)
-            self._try(self._draw(wide, "wide"))
+            self._try_each([self._draw(wide, "wide")])
 
     def _replay_ledger(self) -> None:
         run, space = self._run, self._space
+        entries, cases = [], []
         for entry in {entry.id: entry for entry in run.ledger}.values():
             # An entry may serve several systems. Its case runs on each that has its choices.
             case = entry.case.model_copy(update={"system": space.system})
@@ -96,12 +102,16 @@ class Search:
             if max(case.rank_counts) > space.max_ranks or unsupported(case, run.offers):
                 run.not_applicable.append(f"the case of {entry.id}")
                 continue
-            outcome = self._try(case, may_shrink=False)
-            if outcome and not (outcome.undecided or outcome.new or outcome.known):
+            entries.append(entry)
+            cases.append(case)
+        for entry, outcome in zip(entries, self._outcomes(cases, may_shrink=False), strict=False):
+            if not (outcome.undecided or outcome.new or outcome.known):
                 if entry.control:
-                    run.results.add_doubt(f"the control {entry.id} should have failed", case)
+                    run.results.add_doubt(
+                        f"the control {entry.id} should have failed", outcome.case
+                    )
                 else:
-                    run.results.add_fixed(entry, case)
+                    run.results.add_fixed(entry, outcome.case)
 
     def _recheck(self) -> None:
         run, space = self._run, self._space
@@ -117,7 +127,7 @@ class Search:
                 and case.environments == space.environments
                 and not unsupported(case, run.offers)
             ):
-                self._try(case, may_shrink=False)
+                self._try_each([case], may_shrink=False)
             else:
                 run.not_applicable.append(f"the earlier case of {finding.id}")
 
@@ -126,12 +136,11 @@ class Search:
         # Round trips take half at least: they are the cheapest cases, and find the most.
         share = max(1 / waiting, 0.5) if self._space.suite == "round-trip" else 1 / waiting
         enough = self._run.budget_left * (1 - share)
-        examples = self._settings.examples
-        for number in itertools.count() if examples is None else range(examples):
-            # Each suite gets one case at least, so that none passes on nothing.
-            if self._run.stopped or (number and self._run.budget_left <= enough):
-                return
-            self._try(self._draw(self._space, str(number)))
+        examples = 1 if self._space.suite == "scale" else self._settings.examples
+        numbers = itertools.count() if examples is None else range(examples)
+        # Each suite gets one case at least, so that none passes on nothing.
+        in_time = itertools.takewhile(lambda at: not at or self._run.budget_left > enough, numbers)
+        self._try_each(self._draw(self._space, str(number)) for number in in_time)
 
     def _sweep(self) -> None:
         trials = self._run.coverage.interruptions
@@ -140,9 +149,8 @@ class Search:
         for fault, rank in itertools.product(get_args(Fault), range(processes)):
             for point in itertools.count(1):
                 recorded = len(trials)
-                self._try(
-                    sweep_case(self._space, Interruption(fault=fault, rank=rank, point=point))
-                )
+                plan = Interruption(fault=fault, rank=rank, point=point)
+                self._try_each([sweep_case(self._space, plan)])
                 if len(trials) == recorded and not self._run.stopped:
                     self._run.results.add_doubt("the sweep's case did not get as far as its fault")
                     return
@@ -152,21 +160,37 @@ class Search:
     def _draw(self, space: Space, label: str) -> Case:
         return draw_case(self._cases(space), f"{self._settings.seed} {space.suite} {label}")
 
-    def _try(self, case: Case, plain: bool = False, may_shrink: bool = True) -> Outcome | None:
+    def _try_each(
+        self, cases: Iterable[Case], plain: bool = False, may_shrink: bool = True
+    ) -> None:
+        deque(self._outcomes(cases, plain, may_shrink), maxlen=0)
+
+    def _outcomes(
+        self, cases: Iterable[Case], plain: bool = False, may_shrink: bool = True
+    ) -> Iterator[Outcome]:
+        """They are recorded in order, so that --jobs changes no verdict."""
         run = self._run
-        if run.stopped:
-            return None
+        wanted = itertools.takewhile(lambda _: not run.stopped, cases)
+        examine = partial(self._judge.examine, plain=plain)
         started = time.monotonic()
-        outcome = self._judge.examine(case, plain)
-        run.budget_left -= time.monotonic() - started
-        self._tally.cases += 1
-        run.say(f"{case.suite}: {case.summary()}{', plain' * plain}: {outcome}")
-        self._judge.record(outcome, may_shrink)
-        self._tally.seconds += time.monotonic() - started
+        # Looking into a new failure changes the hang limit.
+        for outcome in in_order(examine, wanted, self._settings.jobs, lambda each: each.new):
+            if run.stopped:
+                return
+            run.budget_left -= time.monotonic() - started
+            self._tally.cases += 1
+            run.say(f"{outcome.case.suite}: {outcome.case.summary()}{', plain' * plain}: {outcome}")
+            self._judge.record(outcome, may_shrink)
+            self._tally.seconds += time.monotonic() - started
+            self._count_undecided(outcome)
+            yield outcome
+            started = time.monotonic()
+
+    def _count_undecided(self, outcome: Outcome) -> None:
+        run = self._run
         run.undecided_in_a_row = run.undecided_in_a_row + 1 if outcome.undecided else 0
         if run.undecided_in_a_row >= _MOST_UNDECIDED_IN_A_ROW:
             run.results.add_doubt(
                 f"stopped after {run.undecided_in_a_row} undecided cases in a row"
             )
             run.stopped = True
-        return outcome

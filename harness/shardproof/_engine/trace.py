@@ -1,10 +1,11 @@
 """What was seen while a case was played."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from shardproof._engine.interrupt import Strike
 from shardproof._state.difference import Difference, Setting
-from shardproof._state.snapshot import Contents, Part, Snapshot
+from shardproof._state.snapshot import Contents, Part, RowKey, Snapshot
 
 
 @dataclass
@@ -24,6 +25,13 @@ class Restored:
     other_states: list[Snapshot]  # Of every other save, and of a live job before it restored.
     lookups: dict[Part, tuple[int, Contents]] = field(default_factory=dict)  # With their moments.
 
+    def keys_to_look_up(self) -> Iterator[tuple[Part, list[RowKey]]]:
+        """For each table, those that were saved and are there."""
+        for part, contents in self.actual.parts.items():
+            expected = self.saved.parts[part].copies if part.role == "table" else {}
+            if keys := [key for key in contents.copies if key in expected]:
+                yield part, keys
+
 
 @dataclass
 class Refused:
@@ -38,6 +46,7 @@ class Trace:
     saves: list[Saved] = field(default_factory=list)
     restores: list[Restored] = field(default_factory=list)
     refusals: list[Refused] = field(default_factory=list)
+    digested: int = 0  # Rows that were compared by their digests.
     pruned: int = 0
     indexed: int = 0  # The weights that indexes listed.
     leaks: list[Difference] = field(default_factory=list)

@@ -72,7 +72,7 @@ def derive_pattern(
             trigger[name] = {"min": facts[name]}
     if past := differences[0].setting.past:
         trigger |= _history_trigger(case, past)
-    if case.environments:
+    if case.environments or case.suite == "scale":
         trigger["suite"] = case.suite
     symptoms = {str(symptom): symptom for symptom in map(symptom_of, differences)}
     for symptom in symptoms.values():

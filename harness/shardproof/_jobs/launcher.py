@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -46,6 +47,10 @@ class Launcher:
         self._system = system
         self._python = python
         self._mpi = mpi
+        # Several threads may start jobs.
+        self._lock = threading.Lock()
+        self._is_closed = False
+        self._working: set[Job] = set()
         self._ending: Job | None = None
 
     def __enter__(self) -> "Launcher":
@@ -63,7 +68,7 @@ class Launcher:
                 self._variables["LD_PRELOAD"] = ":".join(filter(None, preloaded))
             server = self._start_server()
             cleanup.callback(server.kill)
-            cleanup.callback(self._close_ending_job)
+            cleanup.callback(self._end_jobs)
             description = self._await_server(server)
             self.versions: dict[str, str] = description["versions"]
             self.shims: list[str] = description["shims"]
@@ -97,23 +102,31 @@ class Launcher:
         elif processes > 1:
             spawn = [self._python, "-S", "-E", _WORKER / "spawn.py", processes, folder]
             command[:0] = map(str, spawn)
-        job = Job(command, self._variables, folder, self.limits)
+        with self._lock:
+            if self._is_closed:
+                raise Undecided("the run is over")
+            self._working.add(job := Job(command, self._variables, folder, self.limits))
+        done: Job | None = job
         try:
             job.join(processes, workdir)
             yield job
             if not job.is_killed:
                 job.call("leave")
             # Its ranks are done. mpirun takes a while to notice, so the next job need not wait.
-            self._close_ending_job()
-        except BaseException:
-            job.close()
-            raise
-        self._ending = job
+            with self._lock:
+                done, self._ending = self._ending, job
+        finally:
+            self._working.discard(job)
+            if done:
+                done.close()
 
-    def _close_ending_job(self) -> None:
+    def _end_jobs(self) -> None:
+        with self._lock:
+            self._is_closed = True
+        for job in list(self._working):
+            job.kill()
         if self._ending:
             self._ending.close()
-            self._ending = None
 
     def _start_server(self) -> Process:
         command = [self._python, _WORKER / "main.py", "server", self._system.adapter, self._folder]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from shardproof._cases.case import Case
 from shardproof._cases.steps import (
     Damage,
+    Fill,
     Move,
     Plant,
     Remove,
@@ -61,6 +62,8 @@ def _detail(step: Step) -> str:
     match step:
         case Plant() | Train() | Remove():
             return "; ".join(f"{name}: {_some(keys)}" for name, keys in step.keys.items())
+        case Fill():
+            return f"{step.rows:,} rows"
         case Save():
             remarks = [
                 f"to {step.to!r}",

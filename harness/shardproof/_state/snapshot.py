@@ -41,6 +41,15 @@ class Contents:
     dtype: str
     copies: dict[RowKey, list[Copy]] = field(default_factory=dict)
 
+    @classmethod
+    def of_ranks(cls, dtype: str, keys: Sequence[RowKey], answers: Sequence[bytes]) -> "Contents":
+        """Each rank's rows for the same keys."""
+        contents = cls(dtype)
+        for rank, rows in enumerate(answers):
+            for key, row in zip(keys, split_rows(rows, len(keys)), strict=True):
+                contents.add(key, Copy(rank, row))
+        return contents
+
     def add(self, key: RowKey, copy: Copy) -> None:
         self.copies.setdefault(key, []).append(copy)
 

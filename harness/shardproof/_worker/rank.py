@@ -12,7 +12,7 @@ import sys
 import traceback
 from typing import Any
 
-from shardproof._worker import wire
+from shardproof._worker import bulk, wire
 from shardproof._worker.adapter import Refusal
 from shardproof._worker.lifeline import kill_on_close
 from shardproof._worker.shape import checked
@@ -39,6 +39,8 @@ def serve(adapter_name: str, folder: str) -> None:
                     result = [int(adapter.rank), int(adapter.size)]
                 elif method == "gate":
                     result = _gate_file_operations(_connect(folder, arguments["name"]))
+                elif method in ("fill", "digest"):
+                    result = getattr(bulk, method)(adapter, **arguments)
                 else:
                     result = checked(method, getattr(adapter, method)(**arguments))
                 reply = wire.encode({"result": result})

@@ -93,6 +93,12 @@ class Adapter:
         for name, slot, key, row in rows:
             if (self.owns(key) or "everyone-owns" in FAULTS) and not self.loses(name, key):
                 self.rows[name, slot][key] = np.frombuffer(bytes.fromhex(row), "float32")
+        if "flips-one-bit" in FAULTS and self.rank == self.size - 1:
+            shard = self.rows["user", self.slots[-1] if self.slots else None]
+            shard[max(shard)] = (
+                shard[max(shard)].view("uint32") ^ np.eye(16, dtype="uint32")[5]
+            ).view("float32")
+            Path(os.environ["TOY_NOTE"]).write_text(str(max(shard)))
 
     def loses(self, name, key):
         if "once" in FAULTS and not Path(os.environ["TOY_NOTE"]).exists():
