@@ -8,7 +8,7 @@ test:
 	UV_SYSTEM_CERTS=1 .venv/bin/tox run-parallel --parallel 2 --parallel-no-spinner
 
 bench: setup
-	.venv/bin/python benchmarks/launch.py
+	for name in launch diff scale; do .venv/bin/python benchmarks/$$name.py || exit; done
 
 docs: setup
 	.venv/bin/python scripts/write_findings_page.py

@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import psutil
+from figures import show
 
 from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Restore, Save, Start, Train
@@ -77,11 +78,13 @@ def main() -> None:
                 for _ in range(1 if plain else FORKED_PER_ROUND):
                     times[name].append(seconds_for_the_case(run, plain))
         forked = statistics.median(times["fork server"])
-        print(f"{'launch':20}{'seconds':>9}{'x fork':>9}{'MB a rank':>11}")
         for name, (run, plain) in ways.items():
             seconds = statistics.median(times[name])
-            megabytes = megabytes_at_rest(run, plain, folder)
-            print(f"{name:20}{seconds:9.2f}{seconds / forked:9.1f}{megabytes:11.0f}")
+            show(f"{name}: seconds a case", seconds)
+            show(f"{name}: MB a rank", megabytes_at_rest(run, plain, folder))
+            if plain:
+                target = 20 if run is usual else None
+                show(f"fork server against {name}: cases a minute", seconds / forked, least=target)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from shardproof._cases.case import Table
 from shardproof._cases.steps import Key
-from shardproof._state.dtypes import cell_size, float_info, is_float
+from shardproof._state.dtypes import cell_size, float_info, is_float, numpy_dtype
 from shardproof._worker.cells import STRING_CELL, pack_strings
 
 
 def seeded_rows(table: Table, keys: Sequence[Key]) -> bytes:
     """Rows between -1 and 1 that train without overflow."""
-    return (_noise(table, keys, "value") / 2.0**63 - 1).astype(table.dtype).tobytes()
+    return (_noise(table, keys, "value") / 2.0**63 - 1).astype(numpy_dtype(table.dtype)).tobytes()
 
 
 def awkward_rows(table: Table, keys: Sequence[Key]) -> bytes:

@@ -16,7 +16,7 @@ from shardproof._checkpoints.keys import (
     strays,
 )
 from shardproof._checkpoints.tally import Tally
-from shardproof._state.dtypes import cell_size, is_float
+from shardproof._state.dtypes import cell_size, is_float, numpy_dtype
 
 Advance = Callable[[int], object]  # Told of each so many bytes of rows that have been read.
 
@@ -115,7 +115,7 @@ def _nonfinite_rows(rows: Array, dtype: str) -> Array:
     if not is_float(dtype):
         return np.zeros(len(rows), bool)
     with np.errstate(invalid="ignore"):
-        return np.asarray(~np.isfinite(rows.view(dtype)).all(axis=1))
+        return np.asarray(~np.isfinite(rows.view(numpy_dtype(dtype))).all(axis=1))
 
 
 def _check_repeats(table: Table, checkpoint: Checkpoint) -> None:

@@ -109,11 +109,11 @@ class Job:
             rank.send(("save", arguments))
         for number, disk, operations in turns:
             for _ in range(operations):
-                if wait([self.gates[number], self.ranks[number]], SECONDS) != [self.gates[number]]:
+                if wait([self.gates[number], self.ranks[number]], 20) != [self.gates[number]]:
                     break
                 self.let_through(number, disk == "full")
         for gate, rank in zip(self.gates, self.ranks):
-            wait([gate, rank], 5)
+            wait([gate, rank], 1)
 
     def let_through(self, number: int, is_full: bool) -> None:
         if self.gates[number].recv(1 << 16):
@@ -132,7 +132,7 @@ class Job:
                     self.let_through(number, number == full_rank)
 
     def chief_has_returned(self) -> bool:
-        return self.ranks[0].poll() and self.ranks[0].recv()[0] is None
+        return self.ranks[0].poll(5) and self.ranks[0].recv()[0] is None
 
 
 def reply(rank: Any) -> Any:
@@ -208,7 +208,7 @@ def expect_lookup(job: Job, table: str, keys: list[Any], dtype: str) -> None:
     for rows in job.lookup(table=table, keys=keys):
         for key, row in zip(keys, split(rows, len(keys))):
             read, held = (np.frombuffer(x, dtype) for x in (row, stored[key][0][1]))
-            tiny = np.finfo(dtype).tiny if "float" in dtype else 0
+            tiny = float(np.finfo(dtype).tiny) if dtype.startswith("float") else 0
             same = np.allclose(read, held, rtol=0, atol=tiny, equal_nan=True)
             expect(same, f"key {key!r} of {table!r} reads as {read}, but the table holds {held}")
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from shardproof._state.difference import Difference, Evidence, Example, Kind, Setting
-from shardproof._state.dtypes import float_info, is_float
+from shardproof._state.dtypes import float_info, is_float, numpy_dtype
 from shardproof._state.picture import Picture
 from shardproof._state.snapshot import Contents, Copy, Part, RowKey, Snapshot
 
@@ -154,7 +154,7 @@ def _reads_as(stored: bytes, read: bytes, dtype: str) -> bool:
     """
     if stored == read or len(stored) != len(read) or not is_float(dtype):
         return stored == read
-    before, after = np.frombuffer(stored, dtype), np.frombuffer(read, dtype)
+    before, after = (np.frombuffer(each, numpy_dtype(dtype)) for each in (stored, read))
     bits = f"<u{before.itemsize}"
     with np.errstate(invalid="ignore"):
         flushed = (np.abs(before) < float_info(dtype).smallest_normal) & (after == 0)

@@ -1,8 +1,9 @@
 """What the driver knows about the dtypes of rows."""
 
+import importlib
+from types import ModuleType
 from typing import Any
 
-import ml_dtypes  # Importing it teaches NumPy bfloat16.
 import numpy as np
 
 from shardproof._worker.cells import STRING_CELL, unpack_strings
@@ -13,12 +14,21 @@ def is_float(dtype: str) -> bool:
     return "float" in dtype
 
 
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    return np.dtype(dtype if _home_of(dtype) is np else getattr(_home_of(dtype), dtype))
+
+
 def float_info(dtype: str) -> Any:
-    return ml_dtypes.finfo(np.dtype(dtype))  # type: ignore[no-untyped-call]
+    return _home_of(dtype).finfo(numpy_dtype(dtype))
+
+
+def _home_of(dtype: str) -> ModuleType:
+    """ml_dtypes takes half a second to import, which most commands need not pay."""
+    return importlib.import_module("ml_dtypes") if dtype.startswith(("bfloat", "float8")) else np
 
 
 def cell_size(dtype: str) -> int:
-    return STRING_CELL if dtype == "string" else np.dtype(dtype).itemsize
+    return STRING_CELL if dtype == "string" else numpy_dtype(dtype).itemsize
 
 
 def show_cells(cells: bytes, dtype: str) -> tuple[list[str], list[str]]:
@@ -26,6 +36,6 @@ def show_cells(cells: bytes, dtype: str) -> tuple[list[str], list[str]]:
     if dtype == "string":
         strings = unpack_strings(cells)
         return [repr(each)[1:] for each in strings], [f"0x{each.hex()}" for each in strings]
-    numbers, size = np.frombuffer(cells, dtype), cell_size(dtype)
+    numbers, size = np.frombuffer(cells, numpy_dtype(dtype)), cell_size(dtype)
     bits = [f"0x{cell:0{2 * size}x}" for cell in numbers.view(f"<u{size}").tolist()]
     return list(map(str, numbers)), bits
