@@ -4,7 +4,7 @@ check: setup
 	.venv/bin/shardproof run --budget 260 $(ARGS)
 
 test:
-	@scripts/setup --with-browser
+	@scripts/setup --for-tests
 	UV_SYSTEM_CERTS=1 .venv/bin/tox run-parallel --parallel 2 --parallel-no-spinner
 
 bench: setup

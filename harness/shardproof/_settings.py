@@ -16,6 +16,7 @@ from shardproof._cases.order import HISTORY_SUITES
 from shardproof._cases.support import unsupported
 from shardproof._config import find_project, layered, project_settings
 from shardproof._errors import UsageError
+from shardproof._jobs.mpi import names_hosts
 from shardproof._jobs.preload import NEEDS_COMPILER, find_compiler
 from shardproof._jobs.watch import Limits
 from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER
@@ -42,6 +43,7 @@ class Settings:
     environments: list[Environment | Path]
     fork: bool
     launcher: str | None
+    spans_hosts: bool
     limits: Limits
     scratch: Path | None
     ledgers: list[Path]
@@ -94,7 +96,8 @@ def make_settings(
     if flags["every-point"] and not case:
         asked = [*(asked or []), "interruption"]
     suites = _suites(asked, restoring is not None)
-    obstacles = {name: why for name in suites if (why := obstacle(name, system))}
+    spans_hosts = system.uses_mpi and names_hosts((flags["launcher"] or "").split())
+    obstacles = {name: why for name in suites if (why := obstacle(name, system, spans_hosts))}
     left_out = [f"the {name} suite, since {why}" for name, why in obstacles.items()]
     if asked and left_out:
         raise UsageError(f"cannot run {left_out[0]}")
@@ -108,6 +111,7 @@ def make_settings(
         environments=[saving, restoring] if restoring else [saving],
         fork=(flags["launch"] or ("plain" if case else "fork")) == "fork",
         launcher=flags["launcher"],
+        spans_hosts=spans_hosts,
         limits=Limits(
             *(roomy[name] if flags[name] == usual[name] else flags[name] for name in roomy)
         ),
@@ -194,7 +198,7 @@ def _suites(names: list[str] | None, upgrades: bool) -> list[str]:
     return [name for name in SUITES if name in wanted]
 
 
-def obstacle(suite: str, system: System) -> str | None:
+def obstacle(suite: str, system: System, spans_hosts: bool = False) -> str | None:
     """Why the suite cannot run on the system, if it cannot."""
     if suite in HISTORY_SUITES and system.capabilities.storage is None:
         return f"{system.name} does not describe its files"
@@ -202,6 +206,8 @@ def obstacle(suite: str, system: System) -> str | None:
     can_fill = "int64" in offers.row_dtypes and offers.own_tables is None and not offers.fixed_size
     if suite == "scale" and not can_fill:
         return f"{system.name} cannot make a table that grows, with int64 keys"
+    if suite == "interruption" and spans_hosts:
+        return "it must watch every rank, and the launcher names other hosts"
     if suite == "interruption" and not find_compiler():
         return f"it {NEEDS_COMPILER}"
     return None

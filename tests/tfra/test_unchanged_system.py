@@ -2,13 +2,14 @@
 
 import pytest
 
+from hosts import on_two_hosts
 from shardproof._cases.case import Table
 from shardproof._cases.steps import Train
 from shardproof._engine.checks import divergence, restore_differences
 from shardproof._engine.run import open_run
 from shardproof._settings import make_settings
 from shardproof._systems.registry import all_systems
-from support import make_case
+from support import Shell, make_case
 
 TABLES = [
     Table(name="a", dim=3),
@@ -70,3 +71,10 @@ def test_a_gradient_of_zero_has_the_same_sign_at_any_rank_count(run):
     lab = run.lab(case.suite, plain=False)
     trace = lab.play(case)
     assert divergence(case, trace, lab, trace.restores[0].setting) == []
+
+
+def test_two_hosts(tmp_path):
+    shell = Shell(tmp_path)
+    case = make_case(system="tfra-horovod", keys={"user": list(range(10))})
+    result = shell.replay(case, *on_two_hosts(shell))
+    assert (result.status, result.report["coverage"]["compared"]["rows"]) == (0, 10), result

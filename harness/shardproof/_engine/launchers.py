@@ -27,9 +27,14 @@ def open_launcher(
     mpi = find_mpi(settings.launcher, own) if system.uses_mpi else None
     python = environment if isinstance(environment, Path) else interpreter(environment)
     say(f"Loading {system.name} in {python}")
+    shared = None
+    if settings.spans_hosts:
+        shared = Path(
+            cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
+        ).resolve()
     gates = "interruption" in settings.suites
     launcher = Launcher(
-        system, python, mpi, settings.limits, settings.fork, gates, settings.import_paths
+        system, python, mpi, settings.limits, settings.fork, gates, settings.import_paths, shared
     )
     cleanup.enter_context(launcher)
     if launcher.methods is not None:

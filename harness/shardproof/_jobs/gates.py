@@ -9,7 +9,8 @@ from itertools import cycle
 from typing import Any
 
 from shardproof._errors import Undecided
-from shardproof._jobs.job import Job, RankFailure, listen
+from shardproof._jobs.doors import listen
+from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.stillness import Stillness
 from shardproof._jobs.watch import Watch
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from shardproof._errors import Undecided
+from shardproof._jobs.doors import LocalDoor, NetworkDoor
 from shardproof._jobs.process import Process, tail
 from shardproof._jobs.watch import Limits, Watch
 from shardproof._worker import wire
@@ -39,21 +40,24 @@ class RankFailure(Exception):
 @dataclass
 class _Rank:
     connection: socket.socket
-    pid: int = 0
+    name: str = ""
     received: bytearray = field(default_factory=bytearray)
 
 
 class Job:
     def __init__(
-        self, command: Sequence[str], variables: Mapping[str, str], folder: Path, limits: Limits
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        folder: Path,
+        limits: Limits,
+        door: LocalDoor | NetworkDoor,
     ) -> None:
         self.folder = folder
         self.limits = limits
         self.is_killed = False
         self._ranks: list[_Rank] = []
-        # Lifelines are never accepted: closing the listener is what kills the ranks.
-        self._lifeline = listen(folder / "lifeline")
-        self._listener = listen(folder / "driver")
+        self._door = door
         self._mpirun = Process(command, variables, folder / "launcher.log")
 
     @property
@@ -62,24 +66,25 @@ class Job:
 
     @property
     def pids(self) -> list[int]:
-        return [rank.pid for rank in self._ranks]
+        """Of those on this machine. A rank that came over the network has only a name."""
+        return [int(rank.name) for rank in self._ranks if isinstance(self._door, LocalDoor)]
 
     def join(self, size: int, workdir: Path) -> None:
         """Wait for the ranks, and learn which is which."""
         deadline = time.monotonic() + _START_SECONDS
-        self._listener.settimeout(_LOOK_SECONDS)
         while self.size < size:
-            with suppress(TimeoutError):
-                self._ranks.append(_Rank(self._listener.accept()[0]))
+            if connection := self._door.admit(_LOOK_SECONDS):
+                self._ranks.append(_Rank(connection))
                 continue
             if self._mpirun.status() is not None or time.monotonic() > deadline:
                 raise Undecided(
                     f"the launcher started {self.size} of {size} ranks:\n" + tail(self._mpirun.log)
                 )
+        self._door.lock()
         for rank in self._ranks:
-            with rank.connection.makefile("rb") as greeting:
-                rank.pid = int(greeting.readline() or 0)
-            if not rank.pid:
+            with suppress(OSError), rank.connection.makefile("rb") as greeting:
+                rank.name = greeting.readline().decode().strip()
+            if not rank.name:
                 raise Undecided(f"a rank ended as it started:\n{tail(self._mpirun.log)}")
         # A plain rank imports the system here, which may take longer than a short hang limit.
         patient = Limits(_START_SECONDS, self.limits.memory_megabytes)
@@ -96,12 +101,18 @@ class Job:
 
     def call_each(self, method: str, arguments: Sequence[Mapping[str, Any]]) -> list[Any]:
         """Call the adapter on every rank and wait for them all: this is the only barrier."""
-        return self._exchange(method, arguments, self.limits)
+        try:
+            return self._exchange(method, arguments, self.limits)
+        except (RankFailure, Undecided):
+            # To the other ranks, the loss of a host looks like a crash or a hang.
+            if host := self._door.lost_host():
+                raise Undecided(f"the host {host} was lost during {method}") from None
+            raise
 
     def send(self, number: int, method: str, arguments: Mapping[str, Any]) -> socket.socket:
         """Start a call on one rank. Returns the socket on which its reply will come."""
         connection = self._ranks[number].connection
-        with suppress(ConnectionError):  # Reading from the rank reports its death.
+        with suppress(OSError):  # Reading from the rank reports its death.
             connection.sendall(wire.encode([method, arguments]))
         return connection
 
@@ -110,7 +121,7 @@ class Job:
         rank = self._ranks[number]
         try:
             chunk = rank.connection.recv(1 << 20)
-        except ConnectionError:
+        except OSError:
             chunk = b""
         if not chunk:
             raise self._death(number)
@@ -130,9 +141,9 @@ class Job:
         raise RankFailure("crash", number, summary, error["traceback"], raised=True)
 
     def hang(self, stuck: list[int]) -> RankFailure:
-        for number in stuck:
+        for number in stuck if self.pids else ():
             with suppress(ProcessLookupError):
-                os.kill(self._ranks[number].pid, signal.SIGUSR2)
+                os.kill(self.pids[number], signal.SIGUSR2)
         time.sleep(0.3)  # For the stacks to reach the logs.
         logs = "\n".join(f"--- rank {number} ---\n{tail(self._log(number))}" for number in stuck)
         error = f"no answer in {self.limits.hang_seconds:g} s from ranks {stuck}"
@@ -144,11 +155,11 @@ class Job:
     def kill(self) -> None:
         """SIGKILL for every rank, by way of its lifeline."""
         self.is_killed = True
-        self._lifeline.close()
+        self._door.kill_ranks()
 
     def close(self) -> None:
         self.kill()
-        self._listener.close()
+        self._door.lock()
         for rank in self._ranks:
             rank.connection.close()
         try:
@@ -181,7 +192,9 @@ class Job:
     def _death(self, first_seen: int) -> Exception:
         # The launcher ends the other ranks too, so look for the one that left a fatal error.
         for number in dict.fromkeys([first_seen, *range(self.size)]):
-            log = self._log(number).read_text(errors="replace")
+            log = (
+                self._log(number).read_text(errors="replace") if self._log(number).exists() else ""
+            )
             fatal = re.search(r"^Fatal Python error: (.*)", log, re.MULTILINE)
             if fatal and not _OUT_OF_RESOURCES.search(log):
                 return RankFailure("crash", number, fatal[1], log[max(0, fatal.start() - 1000) :])
@@ -191,11 +204,4 @@ class Job:
         )
 
     def _log(self, number: int) -> Path:
-        return self.folder / f"{self._ranks[number].pid}.log"
-
-
-def listen(path: Path) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(str(path))
-    listener.listen(socket.SOMAXCONN)
-    return listener
+        return self.folder / f"{self._ranks[number].name}.log"

@@ -12,6 +12,7 @@ from typing import Any
 
 from shardproof import _worker
 from shardproof._errors import Undecided, UsageError
+from shardproof._jobs.doors import LocalDoor, NetworkDoor
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.mpi import Mpi
 from shardproof._jobs.preload import compile_library
@@ -37,8 +38,13 @@ class Launcher:
         fork: bool,
         gates: bool = False,
         import_paths: Sequence[Path] = (),
+        shared: Path | None = None,
     ) -> None:
-        """With `gates`, its jobs' saves can be interrupted."""
+        """With `gates`, its jobs' saves can be interrupted.
+
+        With a `shared` folder, its ranks may run on other hosts.
+        """
+        self._shared = shared
         self._gates = gates
         self._import_paths = import_paths
         self.limits = limits
@@ -58,10 +64,9 @@ class Launcher:
             self._folder = Path(tempfile.mkdtemp(prefix="shardproof", dir=_temporary_parent()))
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
             # Ranks end without running their exit handlers, so their temporary files go here.
-            self._variables = _worker_variables(self._system) | {"TMPDIR": str(self._folder)}
-            if self._import_paths:
-                paths = [*map(str, self._import_paths), self._variables.get("PYTHONPATH")]
-                self._variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+            self._own_variables = _worker_variables(self._system, self._import_paths)
+            variables = {**os.environ, **self._own_variables, "TMPDIR": str(self._folder)}
+            self._variables = {k: v for k, v in variables.items() if v is not None}
             wanted = {"gate": self._gates, "loopback": self._system.listens_everywhere}
             if libraries := [compile_library(x, self._folder) for x in wanted if wanted[x]]:
                 preloaded = [self._variables.get("LD_PRELOAD"), *map(str, libraries)]
@@ -81,7 +86,7 @@ class Launcher:
                 self.forks = self.why_plain is None
             if not self.forks:
                 server.kill()
-            if self.why_plain and (failure := self._try_job(plain=True)):
+            if self.why_plain and not self._shared and (failure := self._try_job(plain=True)):
                 raise UsageError(f"cannot start a job: {failure}")
             self._cleanup = cleanup.pop_all()
         return self
@@ -91,9 +96,14 @@ class Launcher:
 
     @contextmanager
     def job(self, processes: int, workdir: Path, plain: bool) -> Iterator[Job]:
-        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        folder = Path(tempfile.mkdtemp(dir=self._shared or self._folder))
         if plain or not self.forks:
-            program = [_WORKER / "main.py", "rank", self._system.adapter, folder]
+            program = [
+                _WORKER / "main.py",
+                "remote" if self._shared else "rank",
+                self._system.adapter,
+                folder,
+            ]
         else:
             program = ["-S", "-E", _WORKER / "stub.py", self._folder / "server", folder]
         command = [str(self._python), *map(str, program)]
@@ -105,7 +115,9 @@ class Launcher:
         with self._lock:
             if self._is_closed:
                 raise Undecided("the run is over")
-            self._working.add(job := Job(command, self._variables, folder, self.limits))
+            door = NetworkDoor(folder, self._own_variables) if self._shared else LocalDoor(folder)
+            variables = dict(os.environ) if self._shared else self._variables
+            self._working.add(job := Job(command, variables, folder, self.limits, door))
         done: Job | None = job
         try:
             job.join(processes, workdir)
@@ -149,6 +161,8 @@ class Launcher:
         return wire.decode(ready.read_bytes())
 
     def _obstacle_to_forking(self, threads: int) -> str | None:
+        if self._shared:
+            return "the launcher names hosts"
         if self._mpi and not self._mpi.is_open_mpi:
             return "only Open MPI is known to accept a forked rank"
         if threads > 1:
@@ -174,10 +188,12 @@ def _temporary_parent() -> str:
     return usual if fit else "/tmp"
 
 
-def _worker_variables(system: System) -> dict[str, str]:
+def _worker_variables(system: System, import_paths: Sequence[Path]) -> dict[str, str | None]:
+    """None unsets one."""
+    paths = [*map(str, import_paths), os.environ.get("PYTHONPATH")]
     tunables = [os.environ.get("GLIBC_TUNABLES"), "glibc.malloc.hugetlb=1"]
-    variables = {
-        **os.environ,
+    return {
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)) or None,
         **dict.fromkeys(("SHARDPROOF_RANK", "SHARDPROOF_RANKS")),
         "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "1",  # Nothing is written into a user's environment.
@@ -189,4 +205,3 @@ def _worker_variables(system: System) -> dict[str, str]:
         "HWLOC_COMPONENTS": "-pci,-linuxio",  # mpirun would scan all devices for each job.
         **system.variables,
     }
-    return {name: value for name, value in variables.items() if value is not None}

@@ -1,9 +1,11 @@
 """Finds the launcher that belongs to an environment, and builds its command line."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +19,16 @@ _OPEN_MPI_SETTINGS = {
     "mpi_yield_when_idle": "1",
     "odls_base_sigkill_timeout": "0",
 }
+# The network is the user's to choose. A daemon that is cut off must end before its ranks do, or it
+# goes on for a quarter of an hour trying to report their end.
+_ACROSS_HOSTS = {
+    "mpi_yield_when_idle": "1",
+    "oob_tcp_keepalive_time": "1",
+    "oob_tcp_keepalive_intvl": "1",
+    "oob_tcp_keepalive_probes": "4",
+}
 
-# The same for a script that calls a bare `mpirun`. Other launchers ignore these.
+# For a standalone script, which calls a bare `mpirun`. Other launchers ignore these.
 STANDALONE_VARIABLES = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -27,6 +37,8 @@ STANDALONE_VARIABLES = {
     "OMPI_MCA_orte_execute_quiet": "1",
     **{f"OMPI_MCA_{name}": value for name, value in _OPEN_MPI_SETTINGS.items()},
 }
+
+_HOST_FLAGS = re.compile(r"(-H|-f|--?(hosts?|hostfile|machinefile))(=.*)?")
 
 
 @dataclass(frozen=True)
@@ -46,10 +58,17 @@ class Mpi:
                 flags.append("--allow-run-as-root")
             # A killed mpirun leaves files, so keep them where the job's clean-up finds them.
             leftovers = {"btl_vader_backing_directory": folder, "orte_tmpdir_base": folder}
-            for name, value in {**_OPEN_MPI_SETTINGS, **leftovers}.items():
+            local = {**_OPEN_MPI_SETTINGS, **leftovers}
+            settings = _ACROSS_HOSTS if names_hosts(self.launcher) else local
+            for name, value in settings.items():
                 if name not in self.launcher:  # Open MPI refuses a setting given twice.
                     flags += ["--mca", name, str(value)]
         return [*self.launcher, *flags, "-n", str(ranks)]
+
+
+def names_hosts(launcher: Sequence[str]) -> bool:
+    """Whether it may start ranks on other machines."""
+    return any(Path(word).name == "srun" or _HOST_FLAGS.fullmatch(word) for word in launcher)
 
 
 def find_mpi(launcher: str | None, python: Path | None) -> Mpi:

@@ -1,4 +1,4 @@
-"""Entry point of every worker: `main.py rank ADAPTER FOLDER` or `main.py server ADAPTER FOLDER`."""
+"""Entry point of every worker: `main.py rank|remote|server ADAPTER FOLDER`."""
 
 from __future__ import annotations
 
@@ -22,4 +22,7 @@ def load_package() -> None:
 if __name__ == "__main__":
     load_package()
     role, adapter, folder = sys.argv[1:]
+    if role == "remote":
+        importlib.import_module("shardproof._worker.contact").adopt_variables(folder)
+        role = "rank"
     importlib.import_module(f"shardproof._worker.{role}").serve(adapter, folder)

@@ -14,6 +14,7 @@ from typing import Any
 
 from shardproof._worker import bulk, wire
 from shardproof._worker.adapter import Refusal
+from shardproof._worker.contact import connect, is_remote
 from shardproof._worker.lifeline import kill_on_close
 from shardproof._worker.shape import checked
 
@@ -21,13 +22,15 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
 
 def serve(adapter_name: str, folder: str) -> None:
-    _log_to(os.path.join(folder, f"{os.getpid()}.log"))
-    lifeline = _connect(folder, "lifeline").detach()  # Stays open until the process ends.
+    lifeline = connect(folder, "lifeline").detach()  # Stays open until the process ends.
+    # Two hosts may each have a process of the same number.
+    name = os.urandom(8).hex() if is_remote(folder) else str(os.getpid())
+    _log_to(os.path.join(folder, f"{name}.log"))
     kill_on_close(lifeline, os.getpid())
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR2)  # The driver asks where a hung rank stands.
-    with _connect(folder, "driver") as driver:
-        driver.sendall(wire.encode(os.getpid()))
+    with connect(folder, "driver") as driver:
+        driver.sendall(f"{name}\n".encode())
         adapter = None
         for line in driver.makefile("rb"):
             method, arguments = wire.decode(line)
@@ -38,7 +41,7 @@ def serve(adapter_name: str, folder: str) -> None:
                     adapter = importlib.import_module(adapter_name).Adapter()
                     result = [int(adapter.rank), int(adapter.size)]
                 elif method == "gate":
-                    result = _gate_file_operations(_connect(folder, arguments["name"]))
+                    result = _gate_file_operations(connect(folder, arguments["name"]))
                 elif method in ("fill", "digest"):
                     result = getattr(bulk, method)(adapter, **arguments)
                 else:
@@ -64,12 +67,6 @@ def _log_to(path: str) -> None:
     os.dup2(log, sys.stdout.fileno())
     os.dup2(log, sys.stderr.fileno())
     os.close(log)
-
-
-def _connect(folder: str, name: str) -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX)
-    connection.connect(os.path.join(folder, name))
-    return connection
 
 
 def _describe(error: Exception) -> dict[str, Any]:
