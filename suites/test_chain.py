@@ -39,6 +39,6 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     return differences
 
 
-@pytest.mark.shardproof_suite("chain")
-def test_chain(shardproof_search: Callable[..., None]) -> None:
-    shardproof_search(cases, check)
+@pytest.mark.shardproof_suite("chain", cases, check)
+def test_chain(shardproof_search: Callable[[], None]) -> None:
+    shardproof_search()

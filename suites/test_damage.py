@@ -45,6 +45,6 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     ]
 
 
-@pytest.mark.shardproof_suite("damage")
-def test_damage(shardproof_search: Callable[..., None]) -> None:
-    shardproof_search(cases, check)
+@pytest.mark.shardproof_suite("damage", cases, check)
+def test_damage(shardproof_search: Callable[[], None]) -> None:
+    shardproof_search()

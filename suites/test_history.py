@@ -59,6 +59,6 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     return restore_differences(trace) + trace.leaks
 
 
-@pytest.mark.shardproof_suite("history")
-def test_history(shardproof_search: Callable[..., None]) -> None:
-    shardproof_search(cases, check)
+@pytest.mark.shardproof_suite("history", cases, check)
+def test_history(shardproof_search: Callable[[], None]) -> None:
+    shardproof_search()

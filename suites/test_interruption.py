@@ -50,6 +50,6 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     return restore_differences(trace) + lost
 
 
-@pytest.mark.shardproof_suite("interruption")
-def test_interruption(shardproof_search: Callable[..., None]) -> None:
-    shardproof_search(cases, check)
+@pytest.mark.shardproof_suite("interruption", cases, check)
+def test_interruption(shardproof_search: Callable[[], None]) -> None:
+    shardproof_search()

@@ -42,6 +42,6 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     return divergence(case, trace, lab, trace.restores[0].setting.at("resume"))
 
 
-@pytest.mark.shardproof_suite("resume")
-def test_resume(shardproof_search: Callable[..., None]) -> None:
-    shardproof_search(cases, check)
+@pytest.mark.shardproof_suite("resume", cases, check)
+def test_resume(shardproof_search: Callable[[], None]) -> None:
+    shardproof_search()

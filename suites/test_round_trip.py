@@ -36,6 +36,6 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     return restore_differences(lab.play(case))
 
 
-@pytest.mark.shardproof_suite("round-trip")
-def test_round_trip(shardproof_search: Callable[..., None]) -> None:
-    shardproof_search(cases, check)
+@pytest.mark.shardproof_suite("round-trip", cases, check)
+def test_round_trip(shardproof_search: Callable[[], None]) -> None:
+    shardproof_search()

@@ -34,6 +34,6 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     return divergence(case, trace, lab, trace.saves[0].setting.at("train"))
 
 
-@pytest.mark.shardproof_suite("save-is-harmless")
-def test_save_is_harmless(shardproof_search: Callable[..., None]) -> None:
-    shardproof_search(cases, check)
+@pytest.mark.shardproof_suite("save-is-harmless", cases, check)
+def test_save_is_harmless(shardproof_search: Callable[[], None]) -> None:
+    shardproof_search()

@@ -41,6 +41,6 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     ]
 
 
-@pytest.mark.shardproof_suite("scale")
-def test_scale(shardproof_search: Callable[..., None]) -> None:
-    shardproof_search(cases, check)
+@pytest.mark.shardproof_suite("scale", cases, check)
+def test_scale(shardproof_search: Callable[[], None]) -> None:
+    shardproof_search()

@@ -25,6 +25,6 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     return restore_differences(lab.play(case))
 
 
-@pytest.mark.shardproof_suite("upgrade")
-def test_upgrade(shardproof_search: Callable[..., None]) -> None:
-    shardproof_search(cases, check)
+@pytest.mark.shardproof_suite("upgrade", cases, check)
+def test_upgrade(shardproof_search: Callable[[], None]) -> None:
+    shardproof_search()

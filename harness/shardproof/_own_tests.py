@@ -10,12 +10,14 @@ from shardproof._shipped import SUITES, SUITES_FOLDER
 
 
 def make_test(settings: dict[str, Any]) -> Callable[..., None]:
-    mark = pytest.mark.shardproof_suite
-    suites = [pytest.param(name, marks=mark(name, settings=settings)) for name in SUITES]
+    def test(suite: str, shardproof_search: Callable[[], None]) -> None:
+        shardproof_search()
 
-    def test(suite: str, shardproof_search: Callable[..., None]) -> None:
-        module = runpy.run_path(str(SUITES_FOLDER / f"test_{suite.replace('-', '_')}.py"))
-        shardproof_search(module["cases"], module["check"])
-
+    suites = [pytest.param(name, marks=_mark(name, settings)) for name in SUITES]
     pytest.mark.parametrize("suite", suites)(test)
     return test
+
+
+def _mark(name: str, settings: dict[str, Any]) -> pytest.MarkDecorator:
+    suite = runpy.run_path(str(SUITES_FOLDER / f"test_{name.replace('-', '_')}.py"))
+    return pytest.mark.shardproof_suite(name, suite["cases"], suite["check"], settings=settings)

@@ -15,7 +15,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "shardproof_suite(name): one of shardproof's suites")
+    config.addinivalue_line("markers", "shardproof_suite(name, cases, check): a shardproof suite")
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
@@ -27,7 +27,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.fixture
 def shardproof_search(request: pytest.FixtureRequest) -> Callable[..., Any]:
-    """Searches for a case that fails a check, and fails the test on what it finds."""
+    """Has the run search, if it has not yet, and fails the test on what its suite found."""
     from shardproof._session import search_for
 
     return search_for(request.node)

@@ -7,13 +7,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from shardproof._config import checked
-from shardproof._engine.lab import Check
 from shardproof._engine.run import Run, open_run
-from shardproof._engine.search import Cases, Search
+from shardproof._engine.search import Search, Suite
 from shardproof._errors import UsageError
 from shardproof._jobs.outer import refuse_outer_launcher
 from shardproof._options import COMMON, SEARCH
@@ -32,6 +32,7 @@ class Session:
         self.refusal: UsageError | None = None
         self._settings = settings
         self._narrow = narrow
+        self._suites: dict[str, Suite] = {}
         self._run: Run | None = None
         self._cleanup = ExitStack()
 
@@ -44,15 +45,18 @@ class Session:
         chosen = [name for name in self._settings.suites if name in suites]
         config.hook.pytest_deselected(items=[suites[name] for name in suites if name not in chosen])
         items[:] = [item for item in items if item not in own] + [suites[name] for name in chosen]
+        self._suites = {name: Suite(*_marks(suites[name])[1:]) for name in chosen}
         if self._narrow:
             self._settings = replace(self._settings, suites=chosen)
 
-    def search(self, item: pytest.Item, cases: Cases, check: Check) -> None:
-        suite = _suite_of(item)
-        capture = item.config.pluginmanager.getplugin("capturemanager")
-        with capture.global_and_fixture_disabled() if capture else ExitStack():
-            run = self._open_run()
-            Search(run, suite, cases, check).run()
+    def search(self, item: pytest.Item) -> None:
+        """The suites take turns, so the first test does the work of all."""
+        suite, run = _suite_of(item), self._run
+        if run is None:
+            capture = item.config.pluginmanager.getplugin("capturemanager")
+            with capture.global_and_fixture_disabled() if capture else ExitStack():
+                run = self._open_run()
+                Search(run, self._suites).run()
         findings = [each for each in run.results.findings if fails_run(each, run.settings.strict)]
         problems = [describe_finding(each) for each in findings if each.suite == suite]
         problems += [describe_doubt(each) for each in run.results.doubts if each.suite == suite]
@@ -63,7 +67,7 @@ class Session:
         ]
         if problems:
             pytest.fail("\n\n".join(problems), pytrace=False)
-        if not run.suites[suite].cases:
+        if not (run.finished and run.suites[suite].cases):
             pytest.skip("the run had stopped")
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -82,18 +86,22 @@ class Session:
             terminalreporter.line(f"Page: {Path(self._settings.out or '', 'report.html')}")
 
     def _open_run(self) -> Run:
-        if self._run is None:
-            try:
-                self._run = self._cleanup.enter_context(open_run(self._settings))
-            except UsageError as error:
-                self.refusal = error
-                pytest.exit(str(error), returncode=2)
+        try:
+            self._run = self._cleanup.enter_context(open_run(self._settings))
+        except UsageError as error:
+            self.refusal = error
+            pytest.exit(str(error), returncode=2)
         return self._run
 
 
-def _suite_of(item: pytest.Item) -> str:
+def _marks(item: pytest.Item) -> tuple[Any, ...]:
     marker = item.get_closest_marker("shardproof_suite")
-    return str(marker.args[0]) if marker else ""
+    assert marker
+    return marker.args
+
+
+def _suite_of(item: pytest.Item) -> str:
+    return str(_marks(item)[0])
 
 
 def _session_name(item: pytest.Item) -> str | None:
@@ -106,7 +114,7 @@ def _session_name(item: pytest.Item) -> str | None:
     )
 
 
-def search_for(item: pytest.Item) -> Callable[[Cases, Check], None]:
+def search_for(item: pytest.Item) -> Callable[[], None]:
     session = item.config.pluginmanager.get_plugin(_session_name(item) or "")
     assert isinstance(session, Session)
     return partial(session.search, item)

@@ -8,7 +8,7 @@ _ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
 SUITES_FOLDER = _ROOT / "suites"
 LEDGER_FOLDER = _ROOT / "fixtures" / "ledger"
 
-# In the order in which they run.
+# In the order in which they are reported.
 SUITES = (
     "round-trip",
     "resume",

@@ -1,7 +1,8 @@
 """Strategies for the keys of one table."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, count, cycle
 from typing import TypeVar
 
 from hypothesis import strategies as st
@@ -20,11 +21,11 @@ def weighted(weights: Mapping[T, int]) -> st.SearchStrategy[T]:
     return st.sampled_from([choice for choice, weight in weights.items() for _ in range(weight)])
 
 
-def key_sets(key_dtype: str, size: int, spread: bool) -> st.SearchStrategy[Sequence[Key]]:
-    """With `spread`, the keys reach every rank."""
+def key_sets(key_dtype: str, size: int, mixed: bool) -> st.SearchStrategy[Sequence[Key]]:
+    """With `mixed`, integers are of all styles at once, and so reach every rank."""
     if key_dtype == "string":
         return _string_keys(size)
-    return _integer_keys(KEY_RANGES[key_dtype], size, spread)
+    return _integer_keys(KEY_RANGES[key_dtype], size, mixed)
 
 
 def row_counts() -> st.SearchStrategy[int]:
@@ -51,30 +52,35 @@ def key_counts(draw: st.DrawFn, buffer: int, ranks: int) -> int:
 
 
 @st.composite
-def _integer_keys(draw: st.DrawFn, possible: range, size: int, spread: bool) -> list[int]:
-    low, high = possible[0], possible[-1]
-    styles = ["sequential", "negative", "hashed", "extreme"] + ["one-rank"] * (not spread)
-    style = draw(st.sampled_from(styles))
+def _integer_keys(draw: st.DrawFn, possible: range, size: int, mixed: bool) -> list[int]:
+    styles = {"mixed": 4, "sequential": 1, "negative": 1, "hashed": 1, "extreme": 1, "one-rank": 1}
+    style = "mixed" if mixed else draw(weighted(styles))
     # Drawn one by one, thousands of keys would exceed what Hypothesis allows a case.
     source = random.Random(draw(st.integers(0, 2**32)))
     start = draw(st.sampled_from([0, 1, 1001]))
-    if style == "sequential":
-        return list(range(start, start + size))
-    if style == "negative":
-        return list(range(-1, -1 - size, -1))
-    if style == "one-rank":
-        return [start + _SAME_RANK_STRIDE * index for index in range(size)]
+    hashed = (source.randint(possible[0], possible[-1]) for _ in count())
+    series: dict[str, Iterator[int]] = {
+        "extreme": chain(_extremes(possible, source), hashed),
+        "sequential": count(start),
+        "negative": count(-1, -1),
+        "hashed": hashed,
+        "one-rank": count(start, _SAME_RANK_STRIDE),
+    }
+    blend = ["extreme", "extreme", "sequential", "extreme", "hashed", "negative"]
+    names = cycle(blend if style == "mixed" else [style])
     keys: dict[int, None] = {}
-    if style == "extreme":
-        # The ends of the dtype, and the places where narrower integers and floats give out.
-        powers = [sign * 2**power for power in (7, 8, 16, 24, 31, 32, 53) for sign in (1, -1)]
-        edges = [power + step for power in powers for step in (-1, 0, 1)]
-        ends = [low, high, 0, -1, low + 1, high - 1]
-        in_turn = source.sample(ends, len(ends)) + source.sample(edges, len(edges))
-        keys = dict.fromkeys(key for key in in_turn if key in possible)
     while len(keys) < size:
-        keys[source.randint(low, high)] = None
-    return source.sample(list(keys)[:size], size)
+        keys[next(series[next(names)])] = None
+    return source.sample(list(keys), size) if style == "mixed" else list(keys)
+
+
+def _extremes(possible: range, source: random.Random) -> list[int]:
+    """The ends of the dtype, and the places where narrower integers and floats give out."""
+    low, high = possible[0], possible[-1]
+    powers = [sign * 2**power for power in (7, 8, 16, 24, 31, 32, 53) for sign in (1, -1)]
+    edges = [power + step for power in powers for step in (-1, 0, 1) if power + step in possible]
+    ends = [low, high, 0, -1, low + 1, high - 1]
+    return source.sample(ends, len(ends)) + source.sample(edges, len(edges))
 
 
 @st.composite

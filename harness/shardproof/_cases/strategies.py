@@ -46,6 +46,7 @@ _AWKWARD_NAMES = (
 _LOOKALIKES = ("{}_1", "{}2", "{}-v2", "{}/m", "old_{}")
 _PREFIXES = ("checkpoints/ckpt", "run-7/model", "out/v1.2/ckpt")
 _WIDEST_DIM = 512
+_LONG_TABLE = range(4200, 9000)  # More rows than the usual buffers hold.
 _ORDINARY_ROWS = 29  # A prime, so that shards are uneven.
 
 
@@ -60,6 +61,7 @@ class Space:
     environments: tuple[str, str] | None = None
     first_ranks: tuple[int, ...] = ()
     wide: bool = False
+    long: bool = False
     rows: int = 1  # Of the scale suite.
 
     @property
@@ -106,7 +108,9 @@ def plans(draw: st.DrawFn, space: Space, jobs: int, mostly_ordinary: bool = Fals
     optimizer = draw(st.sampled_from(optimizers))
     options = draw(_options(space, optimizer, ordinary))
     chosen = {**options, "optimizer": optimizer}
-    count = 1 if wide or (ordinary and mostly_ordinary) else draw(weighted({1: 3, 2: 2, 3: 1}))
+    # A table costs far less than a job, so most cases have several.
+    several = 3 if space.is_opening else draw(weighted({1: 1, 2: 1, 3: 2}))
+    count = 1 if wide or space.long or (ordinary and mostly_ordinary) else several
     count = min(count, offers.most_tables)
     names = _ORDINARY_NAMES[:count] if ordinary else draw(_names(count, offers, options))
     tables = [Table.model_validate(each) for each in offers.own_tables or ()]
@@ -114,12 +118,13 @@ def plans(draw: st.DrawFn, space: Space, jobs: int, mostly_ordinary: bool = Fals
     buffer = int(options.get(offers.buffer_option or "", MANY_KEYS))
     keys, planted = {}, {}
     for table in tables:
-        size = 24 if ordinary else draw(key_counts(buffer, ranks[0]))
+        size = 96 if space.is_opening else 24 if ordinary else draw(key_counts(buffer, ranks[0]))
+        size = draw(st.sampled_from(_LONG_TABLE)) if space.long else size
         if table.rows:
             size = min(size, table.rows)
             pool = list(draw(row_numbers(table.rows, size)))
         else:
-            pool = list(draw(key_sets(table.key_dtype, size, spread=ordinary)))
+            pool = list(draw(key_sets(table.key_dtype, size, mixed=ordinary)))
         spare = min(size // 2, 8 if ordinary else draw(st.sampled_from([0, 8, 16])))
         spare = 0 if offers.own_tables else spare  # The user's batches could train a NaN.
         spare = spare if is_float(table.dtype) else size
@@ -242,10 +247,11 @@ def _tables(
     key_dtype, dtype = draw(weighted(dtypes))
     widest = min(_WIDEST_DIM, row_bytes // cell_size(dtype))
     small = weighted({1: 4, 2: 4, 3: 4, 4: 4, 5: 2, 7: 1, 8: 2, 9: 1, 16: 1, 17: 1, 32: 1})
-    if ordinary and not space.is_opening:
+    if space.long or (ordinary and not space.is_opening):
         small = st.sampled_from([1, 2, 3])
     dim = draw(st.sampled_from(range(narrowest, widest + 1)) if wide else small)
     fields = {"name": name, "key_dtype": key_dtype, "dtype": dtype, "dim": dim}
     if offers.fixed_size:
-        fields["rows"] = _ORDINARY_ROWS if ordinary else draw(row_counts())
+        rows = _ORDINARY_ROWS if ordinary else draw(row_counts())
+        fields["rows"] = _LONG_TABLE.stop + 1 if space.long else rows
     return Table.model_validate(fields)

@@ -48,7 +48,7 @@ class Rows:
     """A table's rows by their numbers."""
 
     def __init__(self, table: Table) -> None:
-        self._row_bytes = table.row_bytes
+        self.row_bytes = table.row_bytes
         self._shards = [mapped(x.values, x.rows, table.row_bytes) for x in table.shards]
         self._starts = np.cumsum([0, *(shard.rows for shard in table.shards)])
 
@@ -60,7 +60,7 @@ class Rows:
         if len(numbers) and shards.min() == shards.max():
             shard = int(shards[0])
             return np.asarray(np.take(self._shards[shard], numbers - self._starts[shard], axis=0))
-        rows = np.empty((len(numbers), self._row_bytes), "u1")
+        rows = np.empty((len(numbers), self.row_bytes), "u1")
         for shard, places in _groups(shards, len(self._shards)):
             rows[places] = np.take(self._shards[shard], numbers[places] - self._starts[shard], 0)
         return rows

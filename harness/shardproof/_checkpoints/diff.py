@@ -1,5 +1,7 @@
 """Compares two checkpoints by key and by bytes."""
 
+import os
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -14,6 +16,7 @@ from shardproof._state.dtypes import cell_size, show_cells
 from shardproof._state.snapshot import Part
 
 _SHOWN_COLUMNS = 4
+_MOST_THREADS = 4
 _CACHED_BYTES = 1 << 20  # Rows are compared in pieces that stay in the processor's cache.
 
 
@@ -39,9 +42,7 @@ class Comparison:
         )
 
     def add_rows(self, keys: Array, first: Array, second: Array, dtype: str) -> None:
-        word = next(f"u{size}" for size in (8, 4, 2, 1) if first.shape[1] % size == 0)
-        unequal = first.view(word) != second.view(word)
-        changed = np.flatnonzero(unequal.any(axis=1)) if unequal.any() else np.zeros(0, int)
+        changed = _unequal(first, second)
         self.equal += len(keys) - len(changed)
         self.changed.add(keys[changed])
         for at in changed[: EXAMPLES - len(self.examples)]:
@@ -87,31 +88,54 @@ def _compare_tables(one: Table, other: Table, result: Comparison, advance: Advan
     if one.rows and other.rows and shapes[0] != shapes[1]:
         result.mismatch = f"the first has {shapes[0]}, and the second {shapes[1]}"
         return
-    first_rows, second_rows = Rows(one), Rows(other)
-    step = max(1, _CACHED_BYTES // max(1, one.row_bytes))
-    for first, second in buckets([one, other]):
-        result.duplicates.add(first.repeated)
-        result.duplicates.add(second.repeated)
-        if first.keys.dtype.kind == "S" and are_addresses(first.keys).any():
-            result.mismatch = "some string keys were saved as memory addresses"
-        in_first, in_second = _shared(first.keys, second.keys)
-        result.only_first.add(np.delete(first.keys, in_first))
-        result.only_second.add(np.delete(second.keys, in_second))
-        # Pairs of rows from the same two shards then come together.
-        shards = first_rows.shard_of(first.rows[in_first]) * len(other.shards)
-        shards += second_rows.shard_of(second.rows[in_second])
-        order = np.argsort(shards.astype(np.min_scalar_type(shards.max(initial=0))), kind="stable")
-        for start in range(0, len(order), step):
-            here, there = (each[order[start : start + step]] for each in (in_first, in_second))
-            rows = first_rows.take(first.rows[here]), second_rows.take(second.rows[there])
-            result.add_rows(first.keys[here], *rows, one.dtype)
-        advance(len(first.keys) * one.row_bytes)
+    rows = Rows(one), Rows(other)
+    with ThreadPoolExecutor(min(_MOST_THREADS, len(os.sched_getaffinity(0)))) as pool:
+        for first, second in buckets([one, other]):
+            result.duplicates.add(first.repeated)
+            result.duplicates.add(second.repeated)
+            if first.keys.dtype.kind == "S" and are_addresses(first.keys).any():
+                result.mismatch = "some string keys were saved as memory addresses"
+            in_first, in_second = _shared(first.keys, second.keys)
+            result.only_first.add(np.delete(first.keys, in_first))
+            result.only_second.add(np.delete(second.keys, in_second))
+            here, there = first.rows[in_first], second.rows[in_second]
+            changed = _changed(rows, here, there, pool)
+            keys = first.keys[in_first[changed]]
+            result.equal += len(here) - len(changed)
+            result.changed.add(keys)
+            for key, at in zip(keys, changed[: EXAMPLES - len(result.examples)], strict=False):
+                pair = rows[0].take(here[[at]])[0], rows[1].take(there[[at]])[0]
+                result.examples.append(_example(key, *pair, one.dtype))
+            advance(len(first.keys) * one.row_bytes)
+
+
+def _changed(rows: tuple[Rows, Rows], here: Array, there: Array, pool: Executor) -> Array:
+    """Which pairs of rows differ. Fetching scattered rows is mostly waiting, hence the threads."""
+
+    def among(piece: Array) -> Array:
+        return piece[_unequal(rows[0].take(here[piece]), rows[1].take(there[piece]))]
+
+    # Pairs of rows from the same two shards then come together.
+    others = rows[1].shard_of(there)
+    shards = rows[0].shard_of(here) * (others.max(initial=0) + 1) + others
+    order = np.argsort(shards.astype(np.min_scalar_type(shards.max(initial=0))), kind="stable")
+    step = max(1, _CACHED_BYTES // max(1, rows[0].row_bytes))
+    pieces = (order[start : start + step] for start in range(0, len(order), step))
+    return np.sort(np.concatenate([order[:0], *pool.map(among, pieces)]))
+
+
+def _unequal(first: Array, second: Array) -> Array:
+    word = next(f"u{size}" for size in (8, 4, 2, 1) if first.shape[1] % size == 0)
+    unequal = first.view(word) != second.view(word)
+    return np.flatnonzero(unequal.any(axis=1)) if unequal.any() else np.zeros(0, int)
 
 
 def _shared(first: Array, second: Array) -> tuple[Array, Array]:
     """Where the keys that both have stand in each."""
     if not len(first) or not len(second):
         return np.zeros(0, int), np.zeros(0, int)
+    if np.array_equal(first, second):
+        return np.arange(len(first)), np.arange(len(first))
     places = np.minimum(np.searchsorted(second, first), len(second) - 1)
     in_first = np.flatnonzero(second[places] == first)
     return in_first, places[in_first]

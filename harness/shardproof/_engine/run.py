@@ -33,7 +33,6 @@ from shardproof._shipped import LEDGER_FOLDER
 class Tally:
     cases: int = 0
     seconds: float = 0
-    finished: bool = False
 
 
 class Run:
@@ -63,9 +62,8 @@ class Run:
         self.coverage = Coverage(self.offers)
         self.backlog = Backlog(self.offers)
         self.suites = {name: Tally() for name in settings.suites}
-        self.budget_left = settings.budget
         self.stopped = False
-        self.undecided_in_a_row = 0
+        self.finished = False
         self._scratch = scratch
         self._started = time.monotonic()
 
@@ -89,9 +87,8 @@ class Run:
     def conclude(self) -> Report:
         """Make the report, and write it if the run has a folder for it."""
         self.backlog.abandon()
-        unfinished = [name for name, tally in self.suites.items() if not tally.finished]
-        if unfinished and not self.stopped:
-            self.results.add_doubt(f"the run ended before finishing {', '.join(unfinished)}")
+        if not (self.finished or self.stopped):
+            self.results.add_doubt(f"the run ended before finishing {', '.join(self.suites)}")
         cases = sum(tally.cases for tally in self.suites.values())
         if not cases and not self.results.doubts:
             self.results.add_doubt("no case ran")

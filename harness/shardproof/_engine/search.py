@@ -1,18 +1,14 @@
-"""One suite's share of a run: the opening cases, the ledger's cases, then the random search."""
+"""The course of a run: the search of all its suites in turn, then the ledger's cases."""
 
 import itertools
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from functools import partial
-from typing import get_args
-
-from hypothesis.strategies import SearchStrategy
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, get_args
 
 from shardproof._cases.case import Case
-from shardproof._cases.drawing import draw_case
+from shardproof._cases.mix import Cases, Source, in_turns
 from shardproof._cases.order import HISTORY_SUITES
 from shardproof._cases.steps import Fault, Interruption
 from shardproof._cases.strategies import Space
@@ -23,83 +19,74 @@ from shardproof._engine.judge import Judge, Outcome
 from shardproof._engine.lab import Check
 from shardproof._engine.run import Run
 
-Cases = Callable[[Space], SearchStrategy[Case]]
-
-_OPENING_RANKS = 3
 _MOST_UNDECIDED_IN_A_ROW = 3
 
 
+class Suite(NamedTuple):
+    cases: Cases
+    check: Check
+
+
 class Search:
-    def __init__(self, run: Run, suite: str, cases: Cases, check: Check) -> None:
+    def __init__(self, run: Run, suites: Mapping[str, Suite]) -> None:
         self._run = run
         self._settings = run.settings
-        self._tally = run.suites[suite]
-        self._space = Space(
-            run.settings.system.name,
-            run.offers,
-            suite,
-            run.settings.max_ranks,
-            run.environments(suite),
-            rows=run.settings.rows,
-        )
-        self._cases = cases
-        self._judge = Judge(run, check)
+        self._suites = suites
+        self._judges = {name: Judge(run, suite.check) for name, suite in suites.items()}
+        self._budget_left = run.settings.budget
+        self._undecided_in_a_row = 0
 
     def run(self) -> None:
         try:
-            self._run_cases()
+            if self._settings.case:
+                self._try_each([self._settings.case], may_shrink=False)
+            else:
+                sweeps = ["interruption"] if self._settings.every_point else []
+                searched = [name for name in self._suites if name not in sweeps]
+                self._recheck(searched)
+                self._search(searched)
+                self._replay_ledger(searched)
+                if self._suites.keys() & sweeps:
+                    self._sweep()
+            self._clear_backlog()
         except Exception:
             self._run.results.add_doubt(f"shardproof failed\n{traceback.format_exc()}")
             raise
-        self._tally.finished = True
+        self._run.finished = True
 
-    def _run_cases(self) -> None:
-        if self._settings.case:
-            self._try_each([self._settings.case], may_shrink=False)
-        elif self._settings.every_point and self._space.suite == "interruption":
-            self._sweep()
-        else:
-            is_first = not any(tally.finished for tally in self._run.suites.values())
-            if is_first and self._space.suite not in (*HISTORY_SUITES, "scale"):
-                self._open()
-            self._replay_ledger()
-            self._recheck()
-            self._search()
-        if sum(not tally.finished for tally in self._run.suites.values()) == 1:
-            self._clear_backlog()
+    def _space(self, suite: str) -> Space:
+        run, settings = self._run, self._settings
+        return Space(
+            settings.system.name,
+            run.offers,
+            suite,
+            settings.max_ranks,
+            run.environments(suite),
+            rows=settings.rows,
+        )
 
-    def _clear_backlog(self) -> None:
+    def _belongs(self, case: Case) -> bool:
+        return case.environments == self._run.environments(case.suite)
+
+    def _search(self, suites: list[str]) -> None:
+        settings = self._settings
+        sources = {x: Source(self._space(x), self._suites[x].cases, settings.seed) for x in suites}
+        opening = [sources[x] for x in suites[:1] if x not in (*HISTORY_SUITES, "scale")]
+        streams = [source.opening() for source in opening]
+        plain = [source.plain() for source in opening]
+        streams += [sources[x].at_random(1 if x == "scale" else settings.examples) for x in suites]
+        self._budget_left = settings.budget
+        self._try_each(in_turns(streams, lambda: self._budget_left > 0))
+        self._try_each(plain, plain=True)
+
+    def _replay_ledger(self, suites: list[str]) -> None:
         run = self._run
-        for failure in run.backlog.in_turn():
-            if run.stopped:
-                return
-            started = time.monotonic()
-            run.backlog.investigate(failure)
-            run.suites[failure.case.suite].seconds += time.monotonic() - started
-
-    def _open(self) -> None:
-        """What every run covers, however small its budget: each rank pair, and one wide table."""
-        most = min(_OPENING_RANKS, self._settings.max_ranks)
-        pairs = list(itertools.product(range(1, most + 1), repeat=2))
-        # The cheapest pair that reshards shows that the system also works with no fork server.
-        plain_pair = pairs[min(1, len(pairs) - 1)]
-        spaces = {f"pair {pair}": replace(self._space, first_ranks=pair) for pair in pairs}
-        plain = self._draw(spaces.pop(f"pair {plain_pair}"), f"pair {plain_pair}")
-        self._try_each(self._draw(space, label) for label, space in spaces.items())
-        self._try_each([plain], plain=True)
-        if not self._run.offers.own_tables:
-            wide = replace(self._space, first_ranks=(min(2, most),), wide=True)
-            self._try_each([self._draw(wide, "wide")])
-
-    def _replay_ledger(self) -> None:
-        run, space = self._run, self._space
         entries, cases = [], []
         for entry in {entry.id: entry for entry in run.ledger}.values():
-            # An entry may serve several systems. Its case runs on each that has its choices.
-            case = entry.case.model_copy(update={"system": space.system})
-            if (case.suite, case.environments) != (space.suite, space.environments):
+            case = self._on_this_system(entry.case)
+            if case.suite not in suites or not self._belongs(case):
                 continue
-            if max(case.rank_counts) > space.max_ranks or unsupported(case, run.offers):
+            if max(case.rank_counts) > self._settings.max_ranks or unsupported(case, run.offers):
                 run.not_applicable.append(f"the case of {entry.id}")
                 continue
             entries.append(entry)
@@ -113,52 +100,45 @@ class Search:
                 else:
                     run.results.add_fixed(entry, outcome.case)
 
-    def _recheck(self) -> None:
-        run, space = self._run, self._space
-        in_ledger = {
-            entry.case.model_copy(update={"system": space.system}).digest() for entry in run.ledger
-        }
+    def _on_this_system(self, case: Case) -> Case:
+        """An entry may serve several systems. Its case runs on each that has its choices."""
+        return case.model_copy(update={"system": self._settings.system.name})
+
+    def _recheck(self, suites: list[str]) -> None:
+        run = self._run
+        in_ledger = {self._on_this_system(entry.case).digest() for entry in run.ledger}
         for finding in self._settings.recheck:
             case = finding.case_data
-            if finding.suite != space.suite or (case and case.digest() in in_ledger):
+            if finding.suite not in suites or (case and case.digest() in in_ledger):
                 continue
-            if (
-                case
-                and case.environments == space.environments
-                and not unsupported(case, run.offers)
-            ):
+            if case and self._belongs(case) and not unsupported(case, run.offers):
                 self._try_each([case], may_shrink=False)
             else:
                 run.not_applicable.append(f"the earlier case of {finding.id}")
 
-    def _search(self) -> None:
-        waiting = sum(not tally.finished for tally in self._run.suites.values())
-        # Round trips take half at least: they are the cheapest cases, and find the most.
-        share = max(1 / waiting, 0.5) if self._space.suite == "round-trip" else 1 / waiting
-        enough = self._run.budget_left * (1 - share)
-        examples = 1 if self._space.suite == "scale" else self._settings.examples
-        numbers = itertools.count() if examples is None else range(examples)
-        # Each suite gets one case at least, so that none passes on nothing.
-        in_time = itertools.takewhile(lambda at: not at or self._run.budget_left > enough, numbers)
-        self._try_each(self._draw(self._space, str(number)) for number in in_time)
-
     def _sweep(self) -> None:
-        trials = self._run.coverage.interruptions
+        trials, space = self._run.coverage.interruptions, self._space("interruption")
         offers = self._run.offers
-        processes = offers.processes(sweep_ranks(self._space), applicable_options({}, offers))
+        processes = offers.processes(sweep_ranks(space), applicable_options({}, offers))
         for fault, rank in itertools.product(get_args(Fault), range(processes)):
             for point in itertools.count(1):
                 recorded = len(trials)
                 plan = Interruption(fault=fault, rank=rank, point=point)
-                self._try_each([sweep_case(self._space, plan)])
+                self._try_each([sweep_case(space, plan)])
                 if len(trials) == recorded and not self._run.stopped:
                     self._run.results.add_doubt("the sweep's case did not get as far as its fault")
                     return
                 if len(trials) == recorded or trials[-1].operation is None:
                     break
 
-    def _draw(self, space: Space, label: str) -> Case:
-        return draw_case(self._cases(space), f"{self._settings.seed} {space.suite} {label}")
+    def _clear_backlog(self) -> None:
+        run = self._run
+        for failure in run.backlog.in_turn():
+            if run.stopped:
+                return
+            started = time.monotonic()
+            run.backlog.investigate(failure)
+            run.suites[failure.case.suite].seconds += time.monotonic() - started
 
     def _try_each(
         self, cases: Iterable[Case], plain: bool = False, may_shrink: bool = True
@@ -170,27 +150,29 @@ class Search:
     ) -> Iterator[Outcome]:
         """They are recorded in order, so that --jobs changes no verdict."""
         run = self._run
+
+        def examine(case: Case) -> Outcome:
+            return self._judges[case.suite].examine(case, plain)
+
         wanted = itertools.takewhile(lambda _: not run.stopped, cases)
-        examine = partial(self._judge.examine, plain=plain)
         started = time.monotonic()
         # Looking into a new failure changes the hang limit.
         for outcome in in_order(examine, wanted, self._settings.jobs, lambda each: each.new):
             if run.stopped:
                 return
-            run.budget_left -= time.monotonic() - started
-            self._tally.cases += 1
-            run.say(f"{outcome.case.suite}: {outcome.case.summary()}{', plain' * plain}: {outcome}")
-            self._judge.record(outcome, may_shrink)
-            self._tally.seconds += time.monotonic() - started
+            suite = outcome.case.suite
+            self._budget_left -= time.monotonic() - started
+            run.suites[suite].cases += 1
+            run.say(f"{suite}: {outcome.case.summary()}{', plain' * plain}: {outcome}")
+            self._judges[suite].record(outcome, may_shrink)
+            run.suites[suite].seconds += time.monotonic() - started
             self._count_undecided(outcome)
             yield outcome
             started = time.monotonic()
 
     def _count_undecided(self, outcome: Outcome) -> None:
-        run = self._run
-        run.undecided_in_a_row = run.undecided_in_a_row + 1 if outcome.undecided else 0
-        if run.undecided_in_a_row >= _MOST_UNDECIDED_IN_A_ROW:
-            run.results.add_doubt(
-                f"stopped after {run.undecided_in_a_row} undecided cases in a row"
-            )
-            run.stopped = True
+        self._undecided_in_a_row = self._undecided_in_a_row + 1 if outcome.undecided else 0
+        if self._undecided_in_a_row >= _MOST_UNDECIDED_IN_A_ROW:
+            reason = f"stopped after {self._undecided_in_a_row} undecided cases in a row"
+            self._run.results.add_doubt(reason)
+            self._run.stopped = True

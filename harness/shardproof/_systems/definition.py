@@ -31,6 +31,7 @@ class Environment:
     lock: Path
     build: SourceBuild | None = None
     release: str = ""  # Of the system's main package.
+    find_links: str | None = None  # Where the wheels are that the package index lacks.
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,9 @@ def _create(environment: Environment, folder: Path) -> None:
     # Without bytecode, every plainly launched rank would compile TensorFlow's sources again.
     install: list[str | Path] = ["pip", "install", "--python", folder, "--compile-bytecode"]
     install += ["--no-deps", "--require-hashes", "--requirements"]
-    _uv("installing the locked packages", folder, [*install, environment.lock])
+    _uv(
+        "installing the locked packages", folder, [*install, environment.lock, *_links(environment)]
+    )
     if build:
         # uv's cache cannot tell which TensorFlow or MPI a wheel was built for.
         arguments = [*install, build.lock, "--no-build-isolation", "--no-cache"]
@@ -82,6 +84,14 @@ def _create(environment: Environment, folder: Path) -> None:
         _uv(f"building {build.description}", folder, arguments, {**build.variables, **jobs})
     os.sync()  # The mark must not reach the disk before the files do.
     (folder / "ready").touch()
+
+
+def _links(environment: Environment) -> list[str]:
+    """The user's own places come instead, since a machine with a mirror may reach no other."""
+    if not environment.find_links or os.environ.get("UV_FIND_LINKS"):
+        return []
+    places = os.environ.get("PIP_FIND_LINKS", "").split() or [environment.find_links]
+    return [f"--find-links={place}" for place in places]
 
 
 def _uv(

@@ -1,0 +1,81 @@
+"""The cases that a search draws, and the turns that the suites take."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from hypothesis.strategies import SearchStrategy
+
+from shardproof._cases.case import Case
+from shardproof._cases.drawing import draw_case
+from shardproof._cases.novelty import Novelty, cost
+from shardproof._cases.strategies import Space
+
+Cases = Callable[[Space], SearchStrategy[Case]]
+
+_CANDIDATES = 3
+_OPENING_RANKS = 3
+_OPENING_SHARE = 6
+# Round trips are the cheapest cases, and find the most. Any other suite has a share of 1.
+_SHARES = {"round-trip": 8, "upgrade": 8, "history": 6, "interruption": 4, "resume": 3, "damage": 2}
+
+
+@dataclass
+class Stream:
+    cases: Iterator[Case]
+    share: int
+    owed: int  # How many run even when the time is up.
+
+
+class Source:
+    """Draws one suite's cases."""
+
+    def __init__(self, space: Space, cases: Cases, seed: int) -> None:
+        self._space = space
+        self._cases = cases
+        self._seed = seed
+        self._novelty = Novelty(space.offers)
+        most = min(_OPENING_RANKS, space.max_ranks)
+        # Those that reshard come first, and the cheapest of them is the plain one.
+        pairs = itertools.product(range(1, most + 1), repeat=2)
+        self._plain_pair, *self._pairs = sorted(pairs, key=lambda pair: pair[0] == pair[1])
+
+    def plain(self) -> Case:
+        """To show that the system also works with no fork server."""
+        return self._draw(replace(self._space, first_ranks=self._plain_pair), "plain")
+
+    def opening(self) -> Stream:
+        """With the plain case, each rank pair. One has a long table, and one more a wide one."""
+        spaces = [
+            replace(self._space, first_ranks=pair, long=number == 1)
+            for number, pair in enumerate(self._pairs)
+        ]
+        if not self._space.offers.own_tables:
+            ranks = min(2, self._space.max_ranks)
+            spaces.insert(3, replace(self._space, first_ranks=(ranks,), wide=True))
+        cases = [self._draw(space, f"opening {number}") for number, space in enumerate(spaces)]
+        return Stream(iter(cases), _OPENING_SHARE, owed=len(cases))
+
+    def at_random(self, most: int | None) -> Stream:
+        """It is owed one case, so that no suite passes on nothing."""
+        cases = (self._draw(self._space, str(n)) for n in itertools.islice(itertools.count(), most))
+        return Stream(cases, _SHARES.get(self._space.suite, 1), owed=1)
+
+    def _draw(self, space: Space, label: str) -> Case:
+        seeds = (f"{self._seed} {space.suite} {label} {n}" for n in range(_CANDIDATES))
+        return self._novelty.choose(draw_case(self._cases(space), seed) for seed in seeds)
+
+
+def in_turns(streams: Sequence[Stream], has_time: Callable[[], bool]) -> Iterator[Case]:
+    """Each stream gets its share of any stretch of the search, so no kind of fault comes last."""
+    heads = {at: case for at, each in enumerate(streams) if (case := next(each.cases, None))}
+    spent = dict.fromkeys(heads, 0)
+    while due := [at for at in heads if streams[at].owed > 0 or has_time()]:
+        at = min(due, key=lambda at: (spent[at] + cost(heads[at])) / streams[at].share)
+        spent[at] += cost(heads[at])
+        streams[at].owed -= 1
+        yield heads[at]
+        if following := next(streams[at].cases, None):
+            heads[at] = following
+        else:
+            del heads[at]

@@ -1,0 +1,106 @@
+"""Places in TFRA where a fault can be planted. Each passes the fault what it may meddle with."""
+
+import glob
+import os
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+
+TABLE_FILES = "ops.tf_save_restore_patch"
+
+
+def strike():
+    """Notes that the fault has done harm, so that a failure can be laid at its door."""
+    Path(os.environ["FAULT_NOTE"]).touch()
+
+
+class Loaded:
+    """A rank's shard of a table or slot, straight after TFRA has loaded it."""
+
+    restoring = False
+    names = set()
+
+    def __init__(self, variable, folder, size, rank, buffer):
+        self.variable, self.size, self.rank, self.buffer = variable, size, rank, buffer
+        self.keys, self.rows = (each.numpy() for each in variable.export())
+        self.name = variable.name
+        self.is_slot = bool(re.search("/(Adam|SGD|Adagrad|RMSprop|Ftrl|Parameter)", self.name))
+        self.is_late = not Loaded.restoring
+        Loaded.names.add(self.name)
+        folder = folder if isinstance(folder, str) else folder.numpy().decode()
+        sizes = re.findall(r"_size(\d+)-keys", " ".join(glob.glob(f"{glob.escape(folder)}/*")))
+        self.saved_size = max(map(int, sizes), default=size)
+
+    def lose(self, which=slice(None)):
+        if len(self.keys[which]):
+            strike()
+            self.variable.remove(self.keys[which])
+
+    def rewrite(self, rows):
+        rows = np.asarray(rows, self.rows.dtype)
+        if rows.tobytes() != self.rows.tobytes():
+            strike()
+            self.variable.upsert(self.keys, rows)
+
+
+def after_load(de, fault):
+    """fault(loaded). Graphs are left alone, since it needs the rows at hand."""
+    import tensorflow as tf
+
+    module = _module(TABLE_FILES)
+    load = module.load_de_variable_from_file_system
+
+    def load_wrongly(*arguments):
+        operation = load(*arguments)
+        if tf.executing_eagerly():
+            fault(Loaded(*arguments))
+        return operation
+
+    def note_restoring(checkpoint, restore, path):
+        Loaded.restoring = True
+        restore(path)
+        Loaded.restoring = False
+
+    module.load_de_variable_from_file_system = load_wrongly
+    around_restore(de, note_restoring)
+
+
+def around_restore(de, fault):
+    """fault(checkpoint, restore, path)"""
+    checkpoint = de.train.DECheckpoint
+
+    def wrap(method):
+        return lambda self, path: fault(self, lambda path: method(self, path), path)
+
+    checkpoint.restore, checkpoint.read = wrap(checkpoint.restore), wrap(checkpoint.read)
+
+
+def around_write(de, fault):
+    """fault(variable, write, stem), where the stem starts the names of the shard's two files."""
+    import tensorflow as tf
+
+    save = de.Variable.save_to_file_system
+
+    def save_wrongly(variable, dirpath, proc_size=1, proc_rank=0, **more):
+        def write():
+            return save(variable, dirpath, proc_size, proc_rank, **more)
+
+        if not (tf.executing_eagerly() and isinstance(dirpath, str)):
+            return write()
+        shard = f"mht_1of1_rank{proc_rank}_size{proc_size}"
+        return fault(variable, write, f"{dirpath}/{variable.name.replace('/', '_')}_{shard}")
+
+    de.Variable.save_to_file_system = save_wrongly
+
+
+def around_prune(de, fault):
+    """fault(prune, indexes), with the index files of the checkpoints that are kept."""
+    module = _module("train.checkpoint")
+    prune = module._delete_redundant_de_dir
+    module._delete_redundant_de_dir = lambda indexes: fault(prune, indexes)
+
+
+def _module(name):
+    return sys.modules[f"tensorflow_recommenders_addons.dynamic_embedding.python.{name}"]
