@@ -59,6 +59,9 @@ def try_fault(name: str, seed: int) -> Trial:
                 elif failed_at and (small := re.search("confirming.* ranks: (.*)", line)):
                     trial["shrunk"], trial["case"] = time.monotonic() - failed_at, small[1]
                     break
+            else:
+                if not failed_at and driver.wait():
+                    raise SystemExit(f"with {name}, seed {seed} ended undecided")
             driver.terminate()
             driver.communicate()
         trial["struck"] = note.exists()

@@ -23,7 +23,8 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
     restoring = saving if space.offers.own_tables else restoring  # Its batches are no probes.
     before = [Start(ranks=saving), *draw(filling(plan, hold_back=True)), plan.save]
     after = draw(training(plan) if saving == restoring else probes(plan))
-    return plan.case([*before, Start(ranks=restoring), draw(restores(plan)), *after])
+    restore = draw(restores(plan, trains_on=True))
+    return plan.case([*before, Start(ranks=restoring), restore, *after])
 
 
 def check(case: Case, lab: Lab) -> list[Difference]:

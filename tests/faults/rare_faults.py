@@ -68,10 +68,10 @@ def ftrl_linear_slot_is_skipped(shard):
 
 
 @fault("omitted state", around_restore)
-def new_optimizers_forget_their_step(checkpoint, restore, path):
+def new_optimizers_forget_their_step(checkpoint, restore):
     optimizer = getattr(checkpoint, "optimizer", None)
-    is_new = hasattr(optimizer, "_index_dict") or hasattr(optimizer, "update_step")
-    keep_values([optimizer.iterations] if is_new else [], lambda: restore(path))
+    is_new = hasattr(optimizer, "update_step")
+    keep_values([optimizer.iterations] if is_new else [], restore)
 
 
 @fault("deferred restore", after_load)
@@ -191,6 +191,6 @@ def rank_two_sits_out_later_saves(variable, write, stem):
 
 
 @fault("coordination", around_restore)
-def rank_two_keeps_its_dense_weights(checkpoint, restore, path):
+def rank_two_keeps_its_dense_weights(checkpoint, restore):
     weights = checkpoint.model.variables if rank() == 2 and hasattr(checkpoint, "model") else []
-    keep_values(weights, lambda: restore(path))
+    keep_values(weights, restore)

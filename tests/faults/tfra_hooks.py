@@ -26,7 +26,7 @@ class Loaded:
         self.variable, self.size, self.rank, self.buffer = variable, size, rank, buffer
         self.keys, self.rows = (each.numpy() for each in variable.export())
         self.name = variable.name
-        self.is_slot = bool(re.search("/(Adam|SGD|Adagrad|RMSprop|Ftrl|Parameter)", self.name))
+        self.is_slot = "-shadow/" in self.name
         self.is_late = not Loaded.restoring
         Loaded.names.add(self.name)
         folder = folder if isinstance(folder, str) else folder.numpy().decode()
@@ -58,9 +58,9 @@ def after_load(de, fault):
             fault(Loaded(*arguments))
         return operation
 
-    def note_restoring(checkpoint, restore, path):
+    def note_restoring(checkpoint, restore):
         Loaded.restoring = True
-        restore(path)
+        restore()
         Loaded.restoring = False
 
     module.load_de_variable_from_file_system = load_wrongly
@@ -68,13 +68,15 @@ def after_load(de, fault):
 
 
 def around_restore(de, fault):
-    """fault(checkpoint, restore, path)"""
-    checkpoint = de.train.DECheckpoint
+    """fault(checkpoint, restore). A checkpoint's `restore` goes through its `read`."""
+    read = de.train.DECheckpoint.read
 
-    def wrap(method):
-        return lambda self, path: fault(self, lambda path: method(self, path), path)
+    def read_wrongly(checkpoint, *arguments, **more):
+        statuses = []
+        fault(checkpoint, lambda: statuses.append(read(checkpoint, *arguments, **more)))
+        return statuses[0]
 
-    checkpoint.restore, checkpoint.read = wrap(checkpoint.restore), wrap(checkpoint.read)
+    de.train.DECheckpoint.read = read_wrongly
 
 
 def around_write(de, fault):

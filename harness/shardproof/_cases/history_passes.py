@@ -83,6 +83,21 @@ def retold(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit
             yield edits.set_fields([], steps=[step.model_dump() for step in steps])
 
 
+def as_round_trip(case: Case, difference: Difference) -> Case | None:
+    """A history's training and rank counts, with one plain save and restore."""
+    setting = difference.setting
+    if not setting.past or setting.is_damaged:
+        return None
+    work = [step for step in case.steps[: setting.step_number] if step.do in ("plant", "train")]
+    restoring = Start(ranks=setting.restored_ranks or setting.saved_ranks)
+    steps: list[Step] = [Start(ranks=setting.saved_ranks), *work, Save(), restoring, Restore()]
+    options = dict(case.model.options)
+    if "save_path" in options:
+        options["save_path"] = setting.past.save_path
+    model = case.model.model_copy(update={"options": options})
+    return Case(system=case.system, suite="round-trip", model=model, steps=steps)
+
+
 class _Event(NamedTuple):
     start: Start
     work: list[Step]  # Since the save before.

@@ -41,7 +41,7 @@ def all_at_once(case: Case, _: Difference, offers: Capabilities) -> Iterator[Edi
     dtype = next(iter(offers.row_dtypes.values()))[0]
     tables = [
         edits.together(
-            edits.set_fields(["model", "tables", index], dim=1, dtype=dtype),
+            edits.set_fields(["model", "tables", index], dim=offers.dim_step, dtype=dtype),
             edits.rename(table.name, name),
         )
         for index, (table, name) in enumerate(zip(case.model.tables, PLAIN_NAMES, strict=False))
@@ -137,9 +137,10 @@ def plainer_model(case: Case, _: Difference, offers: Capabilities) -> Iterator[E
                 edits.set_fields(place, key_dtype=key_dtype),
                 edits.replace_keys(table.name, numbers),
             )
-        for dim in sorted({1, 2, table.dim // 2, table.dim * 7 // 8, table.dim - 1}):
-            if 0 < dim < table.dim:
-                yield edits.set_fields(place, dim=dim)
+        steps = table.dim // offers.dim_step
+        for fewer in sorted({1, 2, steps // 2, steps * 7 // 8, steps - 1}):
+            if 0 < fewer < steps:
+                yield edits.set_fields(place, dim=fewer * offers.dim_step)
 
 
 def plainer_keys(case: Case, *_: object) -> Iterator[Edit]:

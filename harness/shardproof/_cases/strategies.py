@@ -169,10 +169,14 @@ def probes(plan: Plan) -> st.SearchStrategy[list[Train]]:
     return st.lists(st.builds(Train, keys=st.fixed_dictionaries(one_key)), min_size=2, max_size=4)
 
 
-def restores(plan: Plan) -> st.SearchStrategy[Restore]:
-    """Slots are built before the restore or, where the system allows it, after."""
+def restores(plan: Plan, trains_on: bool = False) -> st.SearchStrategy[Restore]:
+    """Slots are built before the restore or, where the system allows it, after.
+
+    Slots that come after are seen only by training on, so such cases take that order more often.
+    """
     only_before = plan.space.offers.excludes({**plan.model.options, "slots": "after"})
-    return st.sampled_from([Restore(), Restore(slots="after")][: 1 if only_before else 2])
+    late = 0 if only_before else 6 if trains_on else 1
+    return st.sampled_from([Restore()] * 3 + [Restore(slots="after")] * late)
 
 
 def feeds() -> st.SearchStrategy[Feed]:
@@ -200,7 +204,8 @@ def _names(
             first = names[0]
             flattened = "".join(letter if letter.isalnum() else "_" for letter in first)
             twins = [pattern.format(first) for pattern in _LOOKALIKES]
-            choices.append(st.sampled_from([*twins, first.swapcase(), flattened]))
+            twins += [first.swapcase(), flattened]
+            choices.append(st.sampled_from([x for x in twins if offers.accepts_name(x, options)]))
         names.append(draw(st.one_of(choices).filter(lambda name: name not in names)))
     return names
 
@@ -234,7 +239,7 @@ def _tables(
 ) -> Table:
     offers = space.offers
     row_bytes = next(limit for choices, limit in offers.widest_rows if fits(choices, chosen))
-    narrowest = 101 if wide else 1
+    narrowest = 100 + offers.dim_step if wide else 1
     # Only floats have slots to check.
     dtypes = {
         (key_dtype, dtype): 12 if dtype == offers.usual_dtype else 3 if is_float(dtype) else 1
@@ -250,6 +255,7 @@ def _tables(
     if space.long or (ordinary and not space.is_opening):
         small = st.sampled_from([1, 2, 3])
     dim = draw(st.sampled_from(range(narrowest, widest + 1)) if wide else small)
+    dim = dim - dim % offers.dim_step if wide else dim * offers.dim_step
     fields = {"name": name, "key_dtype": key_dtype, "dtype": dtype, "dim": dim}
     if offers.fixed_size:
         rows = _ORDINARY_ROWS if ordinary else draw(row_counts())

@@ -82,6 +82,8 @@ def _wrong_size(case: Case, offers: Capabilities) -> str | None:
         return f"not applicable: {case.system} takes at most {offers.most_tables} table(s)"
     if max(case.rank_counts) > offers.most_ranks:
         return f"not applicable: {case.system} takes at most {offers.most_ranks} rank(s)"
+    if any(table.dim % offers.dim_step for table in case.model.tables):
+        return f"a table of {case.system} needs a dim that is a multiple of {offers.dim_step}"
     if any(bool(table.rows) != offers.fixed_size for table in case.model.tables):
         return f'a table of {case.system} {"needs" if offers.fixed_size else "takes no"} "rows"'
     return None

@@ -17,7 +17,13 @@ def sweep_case(space: Space, interrupt: Interruption) -> Case:
     key_dtype, dtypes = next(iter(offers.row_dtypes.items()))
     rows = _KEYS if offers.fixed_size else None
     table = Table.model_validate(
-        {"name": "a", "key_dtype": key_dtype, "dtype": dtypes[0], "dim": 1, "rows": rows}
+        {
+            "name": "a",
+            "key_dtype": key_dtype,
+            "dtype": dtypes[0],
+            "dim": offers.dim_step,
+            "rows": rows,
+        }
     )
     tables = [Table.model_validate(each) for each in offers.own_tables or ()] or [table]
     most_slots = max(offers.optimizers, key=offers.optimizers.__getitem__)

@@ -7,6 +7,7 @@ from functools import partial
 
 from shardproof._cases import edits
 from shardproof._cases.case import Case
+from shardproof._cases.history_passes import as_round_trip
 from shardproof._cases.shrink import shrink
 from shardproof._engine.backlog import Failure
 from shardproof._engine.exhibits import Sighting
@@ -51,8 +52,9 @@ class Outcome:
 
 
 class Judge:
-    def __init__(self, run: Run, check: Check) -> None:
+    def __init__(self, run: Run, check: Check, of_round_trips: "Judge | None" = None) -> None:
         self._run = run
+        self._of_round_trips = of_round_trips
         self._check = check
 
     def examine(self, case: Case, plain: bool) -> Outcome:
@@ -100,6 +102,8 @@ class Judge:
     def _investigate(self, first: Outcome, may_shrink: bool) -> None:
         if self._run.stopped or self._count_repeat(first):
             return
+        if may_shrink and self._needs_no_history(first):
+            return
         self._run.say(f"{first.case.suite}: looking into {first.new[0].title}")
         twin = self._run.catalogue.twin(first.case, first.new[0])
         is_explained = twin and not twin.releases  # A hint says all that shrinking would.
@@ -115,6 +119,16 @@ class Judge:
                     return
         why = f"{_PLAIN_TRIES} plainly launched runs did not repeat it"
         self._report_unconfirmed(first, _PLAIN_TRIES, why)
+
+    def _needs_no_history(self, first: Outcome) -> bool:
+        """A fault that a round trip shows too is reported as a round trip's."""
+        judge, case = self._of_round_trips, as_round_trip(first.case, first.new[0])
+        if not judge or not case:
+            return False
+        outcome = judge.examine(case, plain=False)
+        if alike := any(_harm(each) == _harm(first.new[0]) for each in outcome.new):
+            judge.record(outcome, may_shrink=True)
+        return alike
 
     def _likest(self, parts: list[Outcome], seen: Outcome) -> Outcome | None:
         """The part that repeats what was seen: at the same step, if perhaps in another way."""
@@ -197,3 +211,7 @@ class Judge:
 
 def _look_alike(one: Outcome, other: Outcome) -> bool:
     return symptom_of(one.new[0]) == symptom_of(other.new[0])
+
+
+def _harm(difference: Difference) -> tuple[object, ...]:
+    return difference.kind, difference.part, symptom_of(difference).get("error")

@@ -21,7 +21,7 @@ from shardproof._state.blend import closest_blend
 from shardproof._state.difference import Difference, Past, Setting
 from shardproof._state.index import check_index
 from shardproof._state.snapshot import Contents, Snapshot
-from shardproof._systems.definition import Capabilities
+from shardproof._systems.definition import Capabilities, fits
 
 
 class _NoLatest(Exception):
@@ -200,7 +200,8 @@ class Player:
             self._trace.pruned += len(pruned)
             self._trace.leaks += self._archive.leaks(pruned, setting, self._saves)
             self._trace.saves.append(Saved(setting, before, self._snapshot(job)))
-            new.trained_on = self._trace.saves[-1].after if step.while_training else None
+            if step.while_training and not self._offers.saves_a_snapshot:
+                new.trained_on = self._trace.saves[-1].after
             if self._offers.storage and self._offers.storage.has_index:
                 index = self._call(job, "read_index", checkpoint=name, save_path=save_path)[0]
                 self._trace.indexed += len(index["listed"])
@@ -234,7 +235,8 @@ class Player:
         self._journal.append(Listed(disk.sizes()))
         arguments = {"checkpoint": disk.spell(stored.name), "save_path": stored.past.save_path}
         call = self._note("restore", [arguments])
-        call.may_refuse, call.displaced = stored.may_refuse, stored.displaced
+        call.may_refuse = stored.may_refuse or fits(self._offers.may_refuse, self._options)
+        call.displaced = stored.displaced
         if asks:
             call.latest_in = disk.spell(stored.prefix.parent)
             arguments["checkpoint"] = job.call("latest", folder=call.latest_in)[0]

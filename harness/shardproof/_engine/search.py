@@ -32,7 +32,8 @@ class Search:
         self._run = run
         self._settings = run.settings
         self._suites = suites
-        self._judges = {name: Judge(run, suite.check) for name, suite in suites.items()}
+        plainest = Judge(run, suites["round-trip"].check) if "round-trip" in suites else None
+        self._judges = {name: Judge(run, suite.check, plainest) for name, suite in suites.items()}
         self._budget_left = run.settings.budget
         self._undecided_in_a_row = 0
 

@@ -69,7 +69,13 @@ def check_it_can_fail(
 def _round_trip(system: System, offers: Capabilities) -> Case:
     key_dtype, dtypes = next(iter(offers.row_dtypes.items()))
     rows = _KEYS if offers.fixed_size else None
-    plain = {"name": "user", "key_dtype": key_dtype, "dtype": dtypes[0], "dim": 4, "rows": rows}
+    plain = {
+        "name": "user",
+        "key_dtype": key_dtype,
+        "dtype": dtypes[0],
+        "dim": 4 * offers.dim_step,
+        "rows": rows,
+    }
     tables = [Table.model_validate(each) for each in offers.own_tables or [plain]]
     keys: dict[str, list[Key]] = {
         table.name: [str(key) if table.key_dtype == "string" else key for key in range(_KEYS)]

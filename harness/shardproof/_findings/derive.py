@@ -63,7 +63,7 @@ def derive_pattern(
             "table.dtype": dtypes[0],
             "table.lookalike": None,
         }
-        largest_plain |= {"table.dim": 1, "table.largest_key": _PLAIN_KEY_SIZE}
+        largest_plain |= {"table.dim": offers.dim_step, "table.largest_key": _PLAIN_KEY_SIZE}
         if facts["table.name"] not in PLAIN_NAMES:
             trigger["table.name"] = facts["table.name"]
     trigger |= {name: facts[name] for name in plainest if facts[name] not in (None, plainest[name])}

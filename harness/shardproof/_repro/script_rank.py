@@ -24,7 +24,7 @@ def serve(adapter: Any, holds_system: bool) -> None:
             continue
         try:
             driver.send((None, getattr(adapter, method)(**arguments)))
-        except Exception as error:
+        except BaseException as error:
             here = traceback.extract_tb(error.__traceback__)[-1].filename == __file__
             ours = here and not holds_system and type(error).__name__ != "Refusal"
             driver.send(("script" if ours else "system", traceback.format_exc()))

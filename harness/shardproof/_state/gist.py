@@ -2,7 +2,7 @@
 
 import re
 
-# What TensorFlow wraps around the cause of an error in an op.
+# What TensorFlow wraps around the cause of an error in an op, and PyTorch around a rank's.
 _WRAPPING = re.compile(
     r"""(?:\[\[)?\{\{.*?\}\}(?:\]\])?
     | Restoring\ from\ checkpoint\ failed\.(?s:.*?)Original\ error:
@@ -10,6 +10,8 @@ _WRAPPING = re.compile(
     | Graph\ execution\ error:
     | Detected\ at\ node\ .*
     | ^\ *(?:File\ "|Node:|From\ /job).*
+    | CheckpointException\ ranks:.*
+    | Traceback\ \(most\ recent\ call\ last\):.*(?:\n\ .*)*
     | Original\ stack\ trace\ for(?s:.*)""",
     re.VERBOSE | re.MULTILINE,
 )

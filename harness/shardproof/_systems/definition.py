@@ -87,12 +87,15 @@ class Capabilities:
     buffer_option: str | None = None  # The option that sets how many rows a restore moves at once.
     usual_dtype: str | None = None  # Rows have it in most cases.
     lacks: tuple[str, ...] = ()  # What it does not offer by design, for reports.
+    dim_step: int = 1  # A table's dim is a multiple of it.
     fixed_size: bool = False  # A table has all its rows from the start, under the keys 0, 1, ...
     most_tables: int = 64
     most_ranks: int = MAX_RANKS
     dense_roles: tuple[str, ...] = ("weight", "counter", "dense-slot")  # A job must have these.
     one_process: Choices | None = None  # With these options, one process holds all the ranks.
     saves_while_training: Choices | None = None  # With these options, it can.
+    saves_a_snapshot: bool = False  # Such a save holds nothing of the step that overlaps it.
+    may_refuse: Choices | None = None  # With these options, a restore may raise.
     removes_rows: bool = True
     restores_live: bool = True  # Whether a job that has trained can roll back.
     storage: Storage | None = None  # Without it, histories and faults are not applicable.

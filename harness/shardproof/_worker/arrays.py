@@ -45,3 +45,9 @@ def table_shard(table: str, slot: str | None, keys: Sequence[int], rows: Any) ->
 def replica(name: str, role: str, value: Any) -> Replica:
     value = np.asarray(value)
     return {"name": name, "role": role, "dtype": value.dtype.name, "value": value.tobytes()}
+
+
+def widened(rows: Any) -> Any:
+    """As float64, with one pattern for every NaN, so that floats of two dtypes can be compared."""
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isnan(rows), np.nan, rows.astype("float64"))

@@ -47,7 +47,9 @@ def serve(adapter_name: str, folder: str) -> None:
                 else:
                     result = checked(method, getattr(adapter, method)(**arguments))
                 reply = wire.encode({"result": result})
-            except Exception as error:
+            except SystemExit:
+                raise
+            except BaseException as error:  # PyTorch's CheckpointException is no Exception.
                 reply = wire.encode({"error": _describe(error)})
             driver.sendall(reply)
             if method == "leave":
@@ -69,7 +71,7 @@ def _log_to(path: str) -> None:
     os.close(log)
 
 
-def _describe(error: Exception) -> dict[str, Any]:
+def _describe(error: BaseException) -> dict[str, Any]:
     raised_in = traceback.extract_tb(error.__traceback__)[-1].filename
     return {
         "type": type(error).__name__,

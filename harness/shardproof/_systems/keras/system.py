@@ -1,0 +1,51 @@
+from pathlib import Path
+
+from shardproof._systems.tf_common.releases import OPTIMIZERS, VARIABLES
+from shardproof.system import Capabilities, Environment, Exclusion, Option, Storage, System
+
+_SAVE_PATHS = {"sharded": 5, "weights": 1, "archive": 1, "load-model": 2}
+
+SYSTEM = System(
+    name="keras",
+    summary="Keras 3's sharded weights and .keras files, with optimizer state",
+    adapter="shardproof._systems.keras.adapter",
+    package="keras",
+    capabilities=Capabilities(
+        row_dtypes={"int64": ("float32", "float16", "bfloat16", "float64")},
+        optimizers={**OPTIMIZERS, "adamw": 2, "nadam": 2, "lion": 1},
+        options={
+            "save_path": Option(_SAVE_PATHS),
+            "shard_size": Option(
+                {"largest-weight": 4, "half": 3, "above-model": 2, "below-a-weight": 1},
+                {"save_path": ("sharded",)},
+            ),
+            "structure": Option({"flat": 2, "nested": 1, "shared": 1, "shared-and-nested": 1}),
+        },
+        exclusions=(
+            Exclusion(
+                {"save_path": ("load-model",), "slots": ("after",)},
+                "load_model builds the optimizer itself",
+            ),
+        ),
+        lacks=("more than one rank",),
+        name_rules=(({}, r"[A-Za-z0-9.][A-Za-z0-9_.>-]*"),),  # A layer's name is a scope's.
+        fixed_size=True,
+        most_ranks=1,
+        removes_rows=False,
+        storage=Storage(
+            {"shard": r"\.h5$", "map": r"\.json$", "archive": r"\.keras$"},
+            points_per_part=12,
+            points_of_chief=60,
+        ),
+    ),
+    environments=(
+        Environment(
+            name="keras-3.16",
+            release="3.16.0",
+            summary="Keras 3.16.0 on TensorFlow 2.22.0 (CPU build)",
+            python="3.11",
+            lock=Path(__file__).parent / "locks" / "keras-3.16.lock",
+        ),
+    ),
+    variables=VARIABLES | {"KERAS_BACKEND": "tensorflow", "TF_USE_LEGACY_KERAS": None},
+)

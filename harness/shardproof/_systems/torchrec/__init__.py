@@ -1,0 +1,1 @@
+"""TorchRec, saved with torch.distributed.checkpoint."""

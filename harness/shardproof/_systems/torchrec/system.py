@@ -1,0 +1,75 @@
+from pathlib import Path
+
+from shardproof.system import Capabilities, Environment, Exclusion, Option, Storage, System
+
+_PLANS = {
+    "row-wise": 4,
+    "table-wise": 3,
+    "column-wise": 3,
+    "uneven-columns": 1,
+    "data-parallel": 2,
+    "mixed": 3,
+}
+_ONLY_BAGS = ("uneven-columns", "data-parallel")
+_CANNOT_TRAIN = "on the CPU, an EmbeddingCollection cannot train under this plan"
+
+SYSTEM = System(
+    name="torchrec",
+    summary="TorchRec's DistributedModelParallel, saved with torch.distributed.checkpoint",
+    adapter="shardproof._systems.torchrec.adapter",
+    package="torchrec",
+    capabilities=Capabilities(
+        row_dtypes={"int64": ("float32", "float16")},
+        # Fused Adam has no CPU kernel.
+        optimizers={"sgd": 0, "adagrad": 1, "rowwise-adagrad": 1},
+        options={
+            "save_path": Option({"save": 7, "async-save": 7, "async-by-id": 1}),
+            "module": Option({"bags": 1, "sequences": 1}),
+            "plan": Option(_PLANS),
+            "restored_plan": Option({"same": 16, **_PLANS}),
+            "restored_dtype": Option({"same": 7, "other": 1}),
+        },
+        exclusions=(
+            Exclusion({"slots": ("after",)}, "a checkpoint loads only into state that exists"),
+            Exclusion({"module": ("sequences",), "plan": _ONLY_BAGS}, _CANNOT_TRAIN),
+            Exclusion({"module": ("sequences",), "restored_plan": _ONLY_BAGS}, _CANNOT_TRAIN),
+            Exclusion(
+                {"suite": ("resume",), "restored_plan": tuple(_PLANS)},
+                "each plan rounds in its own way",
+            ),
+            Exclusion(
+                {
+                    "suite": ("resume", "chain", "history", "damage", "interruption"),
+                    "restored_dtype": ("other",),
+                },
+                "a job of another dtype trains to other values",
+            ),
+        ),
+        name_rules=(({}, r"(?!(keys|values|items)$)[^.]+"),),  # It is a key of a ModuleDict.
+        dim_step=4,
+        fixed_size=True,
+        most_ranks=8,
+        removes_rows=False,
+        saves_while_training={"save_path": ("async-save",)},
+        saves_a_snapshot=True,
+        may_refuse={"restored_dtype": ("other",)},
+        storage=Storage(
+            {"shard": r"\.distcp$", "metadata": r"\.metadata$"},
+            interchangeable=("save", "async-save"),
+            points_per_part=2,
+            points_per_rank=14,
+            points_of_chief=6,
+        ),
+    ),
+    environments=(
+        Environment(
+            name="torchrec-1.8",
+            release="1.8.0",
+            summary="TorchRec 1.8.0, PyTorch 2.13.0 (CPU build)",
+            python="3.11",
+            lock=Path(__file__).parent / "locks" / "torchrec-1.8.lock",
+            find_links="https://download.pytorch.org/whl/cpu/torch/",
+        ),
+    ),
+    variables={"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "-1", "MKL_NUM_THREADS": "1"},
+)
