@@ -19,6 +19,8 @@ def shell(tmp_path):
         ("tf-2.15", "tf-saver", "saver.slot_starts_afresh", "changed-bits", "slot '"),
         ("tf-2.22", "tf-ps", "ps.boundary_row_repeats", "changed-bits", "1 of "),
         ("transformers-4.54", "transformers", "transformers.lost_weight", "changed-bits", "weight"),
+        ("torchrec-1.8", "torchrec", "torchrec.flipped_slot", "changed-bits", "slot '"),
+        ("keras-3.16", "keras", "keras.wrong_slot", "changed-bits", "slot '"),
     ],
 )
 def test_the_search_catches_the_fault(shell, environment, system, fault, kind, words):
@@ -53,3 +55,25 @@ def test_a_save_during_training_holds_only_rows_that_existed(shell, environment)
     assert shell.replay(case, *flags, PYTHONPATH="").status == 0
     (finding,) = shell.replay(case, *flags, PLANTED_FAULT="elasticdl.halved_rows").findings()
     assert "30 of 30 rows changed" in finding["title"]
+
+
+@pytest.mark.parametrize(
+    ("environment", "fault", "ranks"),
+    [("torchrec-1.8", "torchrec.flipped_row", [3, 2]), ("keras-3.16", "keras.wrong_row", [1, 1])],
+)
+def test_one_wrong_row_is_caught(shell, environment, fault, ranks):
+    tables = [Table(name="user", dim=8, rows=5)]
+    system = fault.partition(".")[0]
+    case = make_case(ranks=ranks, system=system, tables=tables, optimizer="adagrad")
+    (finding,) = shell.replay(case, "--launch", "fork", PLANTED_FAULT=fault).findings()
+    assert "table 'user': 1 of 5 rows changed" in finding["title"]
+
+
+@pytest.mark.parametrize("environment", ["torchrec-1.8"])
+def test_an_asynchronous_save_holds_nothing_of_the_next_step(shell, environment):
+    steps = [1, [1, 2], Save(while_training=True), 1, Restore()]
+    case = make_history("round-trip", *steps, system="torchrec", save_path="async-save")
+    model = case.model.model_copy(update={"tables": [Table(name="user", dim=4, rows=5)]})
+    case = case.model_copy(update={"model": model})
+    result = shell.replay(case, "--launch", "fork", PLANTED_FAULT="torchrec.nothing_staged")
+    assert "2 of 5 rows changed" in result.findings()[0]["title"]

@@ -46,6 +46,16 @@ def test_a_changed_lock_gives_another_environment_and_a_bad_one_a_message(empty)
     assert not is_ready(empty)
 
 
+def test_the_users_own_links_replace_those_of_the_environment(empty, monkeypatch):
+    monkeypatch.delenv("UV_FIND_LINKS", raising=False)
+    monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
+    linked = replace(empty, find_links="upstream")
+    assert environments._links(linked) == ["--find-links=upstream"]
+    monkeypatch.setenv("PIP_FIND_LINKS", "one two")
+    assert environments._links(linked) == ["--find-links=one", "--find-links=two"]
+    assert environments._links(empty) == []
+
+
 def test_a_missing_build_tool_is_named(empty):
     build = SourceBuild(empty.lock, "it", ("no-such-compiler",), "its-package", {})
     with pytest.raises(UsageError, match=r"needs no-such-compiler.*install its-package"):

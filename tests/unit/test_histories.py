@@ -95,6 +95,13 @@ def test_a_wrong_restore_does_not_hide_a_later_one(store):
     assert {finding["kind"] for finding in result.findings()} == {"extra-rows", "missing-rows"}
 
 
+def test_a_fault_that_needs_no_history_is_reported_as_a_round_trips(store):
+    flags = ["--suite", "round-trip", "--suite", "history", "--max-ranks", 1, "--examples", 2]
+    result = store.run("run", *flags, "--seed", 1, TOY_FAULT="loses-negative")
+    assert "history: " in [line[9:18] for line in result.stderr.splitlines() if "BROKEN" in line]
+    assert [finding["suite"] for finding in result.findings()] == ["round-trip"]
+
+
 def test_a_history_that_checks_nothing_is_undecided(store):
     result = store.replay(make_history("history", 1, [1], FIRST, SECOND))
     assert (result.status, "must restore or prune" in result.stdout) == (2, True)

@@ -17,7 +17,7 @@ _CANDIDATES = 3
 _OPENING_RANKS = 3
 _OPENING_SHARE = 6
 # Round trips are the cheapest cases, and find the most. Any other suite has a share of 1.
-_SHARES = {"round-trip": 8, "upgrade": 8, "history": 9, "interruption": 5, "resume": 3, "damage": 2}
+_SHARES = {"round-trip": 8, "upgrade": 8, "history": 9, "interruption": 5, "resume": 3, "damage": 4}
 
 
 @dataclass

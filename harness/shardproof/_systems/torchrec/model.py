@@ -50,10 +50,10 @@ class Recommender(torch.nn.Module):  # type: ignore[misc]
         groups: dict[tuple[int, str], list[dict[str, Any]]] = {}
         for table in tables:
             groups.setdefault((0 if pools else table["dim"], table["dtype"]), []).append(table)
-        for (_, dtype), group in groups.items():
+        for index, ((_, dtype), group) in enumerate(groups.items()):
             # On the CPU, a backward pass reads out of bounds if a rank's last shard is empty.
             for dim in {table["dim"]: None for table in group}:
-                group.append({"name": f"{_BALLAST}{dim}{dtype}", "rows": 64, "dim": dim})
+                group.append({"name": f"{_BALLAST}{index}-{dim}", "rows": 64, "dim": dim})
             configs = [
                 config(
                     name=table["name"],

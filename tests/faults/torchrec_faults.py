@@ -1,0 +1,37 @@
+"""Faults in what torch.distributed.checkpoint loads and stages."""
+
+TARGET = "torch.distributed.checkpoint"
+
+
+def after_load(module, part):
+    """The last bit of the last cell of each of rank 1's shards is lost."""
+    import torch
+
+    load = module.load
+
+    def load_wrongly(state, **more):
+        load(state, **more)
+        for value in state[part].values():
+            for tensor in value.values() if isinstance(value, dict) else [value]:
+                for shard in getattr(tensor, "local_shards", list)():
+                    if torch.distributed.get_rank() == 1 and shard.tensor.numel():
+                        shard.tensor.numpy().view("u1").flat[-shard.tensor.element_size()] ^= 1
+
+    module.load = load_wrongly
+
+
+def flipped_row(module):
+    after_load(module, "model")
+
+
+def flipped_slot(module):
+    after_load(module, "optimizer")
+
+
+def nothing_staged(module):
+    """The writer then reads the live tensors, which training changes."""
+    module.FileSystemWriter.stage = lambda writer, state: state
+
+
+def plant(module, fault):
+    fault(module)

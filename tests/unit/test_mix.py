@@ -1,0 +1,39 @@
+"""How a search spends its time."""
+
+import runpy
+from collections import Counter
+from itertools import islice, repeat
+
+from shardproof._cases.drawing import draw_case
+from shardproof._cases.mix import Source, Stream, in_turns
+from shardproof._cases.novelty import Novelty, cost
+from shardproof._cases.strategies import Space
+from shardproof._shipped import SUITES_FOLDER
+from shardproof._systems.registry import all_systems
+from support import make_case
+
+
+def test_streams_share_every_stretch_by_cost_and_get_what_they_are_owed():
+    cheap, dear = make_case(ranks=[1, 1]), make_case(ranks=[4, 4])
+
+    def streams():
+        return [Stream(repeat(cheap), share=1, owed=2), Stream(repeat(dear), share=1, owed=1)]
+
+    costs = Counter(map(cost, islice(in_turns(streams(), lambda: True), 9)))
+    assert costs == {6: 6, 12: 3}
+    assert sorted(map(cost, in_turns(streams(), lambda: False))) == [6, 6, 12]
+
+
+def test_chosen_cases_cover_more_pairs_than_plain_draws():
+    offers = all_systems()["tfra-horovod"].capabilities
+    space = Space("tfra-horovod", offers, "round-trip", 4)
+    cases = runpy.run_path(str(SUITES_FOLDER / "test_round_trip.py"))["cases"]
+
+    def pairs(drawn):
+        novelty = Novelty(offers)
+        for case in drawn:
+            novelty.choose([case])
+        return len(novelty.covered)
+
+    chosen = pairs(Source(space, cases, seed=1).at_random(30).cases)
+    assert chosen > 1.1 * pairs(draw_case(cases(space), str(seed)) for seed in range(30))
