@@ -1,6 +1,5 @@
 from pathlib import Path
 
-from shardproof._systems.tf_common.releases import OPTIMIZERS, VARIABLES
 from shardproof.system import Capabilities, Environment, Exclusion, Option, Storage, System
 
 _SAVE_PATHS = {"sharded": 5, "weights": 1, "archive": 1, "load-model": 2}
@@ -12,7 +11,8 @@ SYSTEM = System(
     package="keras",
     capabilities=Capabilities(
         row_dtypes={"int64": ("float32", "float16", "bfloat16", "float64")},
-        optimizers={**OPTIMIZERS, "adamw": 2, "nadam": 2, "lion": 1},
+        optimizers={"sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 1, "adam": 2, "ftrl": 2}
+        | {"adamw": 2, "nadam": 2, "lion": 1},
         options={
             "save_path": Option(_SAVE_PATHS),
             "shard_size": Option(
@@ -47,5 +47,13 @@ SYSTEM = System(
             lock=Path(__file__).parent / "locks" / "keras-3.16.lock",
         ),
     ),
-    variables=VARIABLES | {"KERAS_BACKEND": "tensorflow", "TF_USE_LEGACY_KERAS": None},
+    variables={
+        "KERAS_BACKEND": "tensorflow",
+        "TF_CPP_MIN_LOG_LEVEL": "2",
+        "CUDA_VISIBLE_DEVICES": "-1",
+        # These make float sums repeatable.
+        "TF_NUM_INTRAOP_THREADS": "1",
+        "TF_NUM_INTEROP_THREADS": "1",
+        "TF_ENABLE_ONEDNN_OPTS": "0",
+    },
 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from functools import cached_property
 from typing import Any
@@ -12,6 +11,7 @@ import tensorflow as tf
 
 from shardproof._systems.tf_common import training
 from shardproof._systems.tf_common.cluster import Cluster
+from shardproof._systems.tf_common.managers import Managers
 from shardproof._worker import arrays
 from shardproof._worker.adapter import Shard
 
@@ -32,7 +32,7 @@ class Job:
         self._salt = salt
         self._ranks = ranks
         self._key_dtypes = {table["name"]: table["key_dtype"] for table in model["tables"]}
-        self._managers: dict[tuple[str, int], Any] = {}
+        self._managers = Managers()
         self._strategy = tf.distribute.ParameterServerStrategy(
             tf.distribute.cluster_resolver.SimpleClusterResolver(cluster.spec, rpc_layer="grpc"),
             _PARTITIONERS[self._options["partitioner"]](ranks),
@@ -81,7 +81,7 @@ class Job:
             return prefix
         options = tf.train.CheckpointOptions(**policy)
         if save_path == "manager":
-            return str(self._manager(prefix, keep).save(options=options))
+            return str(self._managers.get(self._checkpoint, prefix, keep).save(options=options))
         write = self._checkpoint.write if save_path == "write" else self._checkpoint.save
         return str(write(prefix, options))
 
@@ -89,7 +89,9 @@ class Job:
         if save_path in ("write", "saved-model"):
             return prefix
         if save_path == "manager":
-            self._manager(prefix, keep)  # Users make theirs long before they save.
+            self._managers.get(
+                self._checkpoint, prefix, keep
+            )  # Users make theirs long before they save.
         return f"{prefix}-{self._checkpoint.save_counter.numpy() + 1}"
 
     def latest(self, folder: str) -> Any:
@@ -173,14 +175,6 @@ class Job:
             else policies.MaxShardSizePolicy(_SMALL_FILE_BYTES)
         )
         return {"experimental_sharding_callback": policy}
-
-    def _manager(self, prefix: str, keep: int) -> Any:
-        if (prefix, keep) not in self._managers:
-            folder, name = os.path.split(prefix)
-            self._managers[prefix, keep] = tf.train.CheckpointManager(
-                self._checkpoint, folder, keep, checkpoint_name=name
-            )
-        return self._managers[prefix, keep]
 
 
 def _name(variable: Any) -> str:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
+
+from shardproof._systems.tf_common.managers import Managers
 
 if TYPE_CHECKING:
     from shardproof._systems.tfra.keras_job import KerasJob
@@ -69,21 +70,14 @@ class Write(Checkpoint):
 class Manager(Checkpoint):
     def __init__(self, job: KerasJob) -> None:
         super().__init__(job)
-        self._managers: dict[str, tuple[int, Any]] = {}
+        self._managers = Managers()
 
     def save(self, prefix: str, keep: int) -> str:
-        return str(self._manager(prefix, keep).save())
+        return str(self._managers.get(self.checkpoint, prefix, keep).save())
 
     def next_checkpoint(self, prefix: str, keep: int) -> str:
-        self._manager(prefix, keep)  # Users make theirs long before they save.
+        self._managers.get(self.checkpoint, prefix, keep)  # Users make theirs well before.
         return super().next_checkpoint(prefix, keep)
-
-    def _manager(self, prefix: str, keep: int) -> Any:
-        if prefix not in self._managers or self._managers[prefix][0] != keep:
-            folder, name = os.path.split(prefix)
-            made = tf.train.CheckpointManager(self.checkpoint, folder, keep, checkpoint_name=name)
-            self._managers[prefix] = keep, made
-        return self._managers[prefix][1]
 
 
 class Files(SavePath):
