@@ -1,9 +1,11 @@
+import gc
 import runpy
 import subprocess
 import sys
 from itertools import islice
 
 import pytest
+from hypothesis import strategies as st
 
 from shardproof._cases.drawing import draw_case
 from shardproof._cases.steps import Restore, Save, Train
@@ -93,3 +95,15 @@ print([draw_case(st.lists(st.integers(), min_size=30), str(seed)) for seed in ra
     }
     assert len(outputs) == 1
     assert not (tmp_path / ".hypothesis").exists()
+
+
+def test_drawing_keeps_nothing_of_earlier_draws():
+    def objects_after(seeds):
+        for seed in seeds:
+            draw_case(strategy, str(seed))
+        gc.collect()
+        return len(gc.get_objects())
+
+    strategy = st.booleans()
+    before = objects_after(range(20))
+    assert objects_after(range(20, 220)) < before + 200

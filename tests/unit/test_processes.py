@@ -103,3 +103,8 @@ def test_under_an_outer_mpirun_the_right_command_is_printed_once(shell):
     shell.command[:0] = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "3"]
     result = shell.run("run", "--python", sys.executable)
     assert_refused(result, f"shardproof run --python {sys.executable} --max-ranks 3")
+
+
+def test_a_job_does_not_leave_its_temporary_files_to_the_next(toy):
+    result = toy.replay(make_case(ranks=[1, 1]), "--launch", "fork", TOY_FAULT="litters")
+    assert result.status == 0, result

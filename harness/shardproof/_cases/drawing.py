@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import hypothesis
-from hypothesis.internal.conjecture import providers
+from hypothesis.internal.conjecture import data, providers
 from hypothesis.internal.constants_ast import Constants
 from hypothesis.strategies import SearchStrategy
 
@@ -40,6 +40,8 @@ def draw_case(strategy: SearchStrategy[Case], seed: str) -> Case:
 
     with _without_local_constants():
         keep()
+    # The values of this weak cache hold their keys, so it would keep a part of every run for ever.
+    getattr(data, "_DRAW_CHOICE_DATA", {}).clear()
     return drawn[-1]
 
 

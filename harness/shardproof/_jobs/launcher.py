@@ -63,7 +63,6 @@ class Launcher:
         with ExitStack() as cleanup:
             self._folder = Path(tempfile.mkdtemp(prefix="shardproof", dir=_temporary_parent()))
             cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
-            # Ranks end without running their exit handlers, so their temporary files go here.
             self._own_variables = _worker_variables(self._system, self._import_paths)
             variables = {**os.environ, **self._own_variables, "TMPDIR": str(self._folder)}
             self._variables = {k: v for k, v in variables.items() if v is not None}
@@ -116,7 +115,9 @@ class Launcher:
             if self._is_closed:
                 raise Undecided("the run is over")
             door = NetworkDoor(folder, self._own_variables) if self._shared else LocalDoor(folder)
-            variables = dict(os.environ) if self._shared else self._variables
+            # Ranks end without running their exit handlers, so their files go with the job's.
+            local = {**self._variables, "TMPDIR": str(folder)}
+            variables = dict(os.environ) if self._shared else local
             self._working.add(job := Job(command, variables, folder, self.limits, door))
         done: Job | None = job
         try:

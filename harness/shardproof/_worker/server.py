@@ -12,6 +12,7 @@ import platform
 import signal
 import socket
 import sys
+import tempfile
 import traceback
 
 from shardproof._worker import rank, wire
@@ -65,6 +66,7 @@ def _become_rank(adapter_name: str, stub: socket.socket) -> None:
     for setting in settings:
         name, _, value = setting.partition(b"=")
         os.environb[name] = value
+    tempfile.tempdir = None  # The job has its own.
     numpy.random.seed()  # Python reseeds its own generator after a fork; NumPy does not.
     rank.serve(adapter_name, os.fsdecode(folder))
     stub.sendall(b"0")

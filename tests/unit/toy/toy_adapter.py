@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -14,6 +15,8 @@ import numpy as np
 FAULTS = os.environ.get("TOY_FAULT", "").split()
 SLOTS = {"sgd": [], "adam": ["m", "v"]}
 
+if "litters" in FAULTS:
+    tempfile.gettempdir()  # Python remembers it, in the fork server too.
 if "threads" in FAULTS:
     threading.Thread(target=time.sleep, args=[600], daemon=True).start()
 
@@ -30,6 +33,8 @@ class Adapter:
         self.exchanges = 0
 
     def build(self, model, salt, ranks):
+        if "litters" in FAULTS:
+            Path(tempfile.gettempdir(), "litter").touch(exist_ok=False)
         self.salt = salt
         self.dims = {table["name"]: table["dim"] for table in model["tables"]}
         self.slots = SLOTS[model["optimizer"]]
