@@ -6,10 +6,21 @@ import time
 TARGET = "tensorflow_recommenders_addons"
 
 
+def model_of(checkpoint):
+    """However it was handed to the checkpoint."""
+    if hasattr(checkpoint, "models"):
+        return checkpoint.models[0]
+    return checkpoint.model if hasattr(checkpoint, "model") else checkpoint.root
+
+
+def optimizer_of(checkpoint):
+    if hasattr(checkpoint, "optimizers"):
+        return checkpoint.optimizers[0]
+    return getattr(checkpoint, "optimizer", None) or model_of(checkpoint).optimizer
+
+
 def tables_of(checkpoint):
-    return [
-        variable.params for variable in checkpoint.model.variables if hasattr(variable, "params")
-    ]
+    return [each.params for each in model_of(checkpoint).variables if hasattr(each, "params")]
 
 
 def lost_row(checkpoint, restore):
@@ -29,7 +40,9 @@ def flipped_bit(checkpoint, restore):
 
 def swapped_slots(checkpoint, restore):
     restore()
-    slots = [each.params for each in checkpoint.optimizer.variables() if hasattr(each, "params")]
+    slots = [
+        each.params for each in optimizer_of(checkpoint).variables() if hasattr(each, "params")
+    ]
     if len(slots) == 2:
         first, second = (slot.export() for slot in slots)
         slots[0].upsert(*second)
@@ -38,7 +51,7 @@ def swapped_slots(checkpoint, restore):
 
 def wrong_rank(checkpoint, restore):
     """Each rank loads its neighbour's rows and slots, so every byte is there, and owned once."""
-    for variable in [*checkpoint.model.variables, *checkpoint.optimizer.variables()]:
+    for variable in [*model_of(checkpoint).variables, *optimizer_of(checkpoint).variables()]:
         if hasattr(variable, "params"):
             saveable = variable.params.saveable
             saveable.proc_rank = (saveable.proc_rank + 1) % saveable.proc_size
@@ -50,8 +63,8 @@ def no_restore(checkpoint, restore):
 
 
 def tables_only(checkpoint, restore):
-    variables = [*checkpoint.model.variables, *checkpoint.optimizer.variables()]
-    variables.append(checkpoint.optimizer.learning_rate)
+    variables = [*model_of(checkpoint).variables, *optimizer_of(checkpoint).variables()]
+    variables.append(optimizer_of(checkpoint).learning_rate)
     before = [(each, each.numpy()) for each in variables if not hasattr(each, "params")]
     restore()
     for variable, value in before:
@@ -61,7 +74,7 @@ def tables_only(checkpoint, restore):
 def late_slots_lost(checkpoint, restore):
     """What is deferred until the first step never arrives."""
     restore()
-    checkpoint.optimizer._deferred_dependencies.clear()
+    optimizer_of(checkpoint)._deferred_dependencies.clear()
 
 
 def hang(checkpoint, restore):
