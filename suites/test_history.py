@@ -34,7 +34,7 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
             history.train()
             history.roll_back(history.any_save())
         history.train()
-        if draw(weighted({False: 3, True: space.offers.removes_rows})):
+        if draw(weighted({False: 1, True: space.offers.removes_rows})):
             history.remove()
         changes = {"none": 12 if history.prunes else 4, "prefix": 3, "save path": 1, "folder": 1}
         change = draw(weighted(changes))

@@ -15,9 +15,9 @@ Cases = Callable[[Space], SearchStrategy[Case]]
 
 _CANDIDATES = 3
 _OPENING_RANKS = 3
-_OPENING_SHARE = 6
+_OPENING_SHARE = 12  # These run in any case, so running them early costs no coverage.
 # Round trips are the cheapest cases, and find the most. Any other suite has a share of 1.
-_SHARES = {"round-trip": 8, "upgrade": 8, "history": 9, "interruption": 5, "resume": 3, "damage": 4}
+_SHARES = {"round-trip": 8, "upgrade": 8, "history": 9, "interruption": 5, "resume": 5, "damage": 4}
 
 
 @dataclass

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import combinations, pairwise
 
 from shardproof._cases.case import Case
-from shardproof._cases.steps import Remove, Restore, Save
+from shardproof._cases.steps import Restore, Save
 from shardproof._systems.definition import Capabilities
 
 Pair = tuple[str, str]
@@ -56,13 +56,14 @@ def _tables(case: Case) -> Iterator[str]:
 
 def _events(case: Case) -> Iterator[str]:
     yield from (f"ranks {pair}" for pair in pairwise(case.rank_counts[:3]))
-    saves = [step for step in case.steps if isinstance(step, Save)]
-    yield from (f"same prefix {old.to == new.to}" for old, new in pairwise(saves))
+    saves = [(at, step) for at, step in enumerate(case.steps) if isinstance(step, Save)]
+    # What a save does to an earlier one's files depends on what happened between the two.
+    for (start, old), (end, new) in pairwise(saves):
+        for between in case.steps[start + 1 : end]:
+            yield f"{between.do}, then same prefix {old.to == new.to} {new.keep is None}"
     for before, step in pairwise(case.steps):
         if isinstance(step, Save):
             plan = step.interrupt
             yield f"save {step.save_path} {step.keep} {plan and (plan.fault, plan.rank > 0)}"
         elif isinstance(step, Restore):
             yield f"restore {step.slots} {before.do == 'start'}"
-        elif isinstance(step, Remove):
-            yield "remove"
