@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
+import gc
 import importlib
 import os
 import signal
 import socket
 import sys
 import traceback
+from types import ModuleType
 from typing import Any
 
 from shardproof._worker import bulk, wire
@@ -19,6 +21,19 @@ from shardproof._worker.lifeline import kill_on_close
 from shardproof._worker.shape import checked
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+
+
+def load_adapter(name: str) -> ModuleType:
+    """Keeps the collector off what is imported.
+
+    It would take a sixth of TensorFlow's import, and in a fork it would touch, and so copy, it all.
+    """
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def serve(adapter_name: str, folder: str) -> None:
@@ -38,7 +53,7 @@ def serve(adapter_name: str, folder: str) -> None:
             try:
                 if method == "join":
                     os.chdir(arguments["workdir"])
-                    adapter = importlib.import_module(adapter_name).Adapter()
+                    adapter = load_adapter(adapter_name).Adapter()
                     result = [int(adapter.rank), int(adapter.size)]
                 elif method == "gate":
                     result = _gate_file_operations(connect(folder, arguments["name"]))

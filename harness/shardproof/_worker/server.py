@@ -5,8 +5,6 @@ It never runs a case, so no fork inherits a table, a context or an MPI session.
 
 from __future__ import annotations
 
-import gc
-import importlib
 import os
 import platform
 import signal
@@ -20,7 +18,7 @@ from shardproof._worker.shape import parameters_of
 
 
 def serve(adapter_name: str, folder: str) -> None:
-    adapter = importlib.import_module(adapter_name)
+    adapter = rank.load_adapter(adapter_name)
     for name in ("Adapter", "versions"):
         if not callable(getattr(adapter, name, None)):
             raise SystemExit(f"the adapter's module {adapter_name} lacks {name}()")
@@ -30,8 +28,6 @@ def serve(adapter_name: str, folder: str) -> None:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(os.path.join(folder, "server"))
     listener.listen(socket.SOMAXCONN)
-    # A fork's collector would otherwise touch, and so copy, every imported object.
-    gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     threads = len(os.listdir("/proc/self/task"))
     description = {
