@@ -1,11 +1,12 @@
-.PHONY: check test bench docs lock setup
+.PHONY: check test test-all bench docs lock setup
 
 check: setup
 	.venv/bin/shardproof run --budget 220 $(ARGS)
 
-test:
+test: ONLY = --skip-env 'tfra-0\.[67]' -- -m 'not extended'
+test test-all:
 	@scripts/setup --for-tests
-	UV_SYSTEM_CERTS=1 .venv/bin/tox run-parallel --parallel 2 --parallel-no-spinner
+	UV_SYSTEM_CERTS=1 .venv/bin/tox run-parallel --parallel 2 --parallel-no-spinner $(ONLY)
 
 bench: setup
 	for name in launch diff scale detection soak; do .venv/bin/python benchmarks/$$name.py || exit; done

@@ -40,10 +40,11 @@ def flipped_bit(checkpoint, restore):
 
 def swapped_slots(checkpoint, restore):
     restore()
-    slots = [
-        each.params for each in optimizer_of(checkpoint).variables() if hasattr(each, "params")
-    ]
-    if len(slots) == 2:
+    by_table = {}
+    for each in optimizer_of(checkpoint).variables():
+        if hasattr(each, "params"):
+            by_table.setdefault(each.params.name.partition("-shadow/")[0], []).append(each.params)
+    for slots in (each for each in by_table.values() if len(each) == 2):
         first, second = (slot.export() for slot in slots)
         slots[0].upsert(*second)
         slots[1].upsert(*first)

@@ -15,7 +15,11 @@ SHORT = ["--seed", 1, "--max-ranks", 2, "--budget", 0]
 
 @pytest.mark.parametrize(
     ("system", "environment"),
-    [(system.name, each.name) for system in all_systems().values() for each in system.environments],
+    [
+        pytest.param(system.name, each.name, marks=[pytest.mark.extended] if number else [])
+        for system in all_systems().values()
+        for number, each in enumerate(system.environments)
+    ],
 )
 def test_a_short_run_meets_just_the_findings_listed_for_its_release(tmp_path, system, environment):
     shell = Shell(tmp_path)

@@ -13,6 +13,7 @@ from shardproof._settings import make_settings
 from support import Shell, make_case
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("environment", ["tf-2.15"])
 def test_the_saver_with_div_lookups_raises_no_alarm(tmp_path, environment):
     """It is the control: exact at any rank count, and every damaged file is noticed."""
@@ -49,6 +50,7 @@ def test_each_server_is_a_process_that_listens_on_loopback_only(
             assert all(ipaddress.ip_address(x.removeprefix("::ffff:")).is_loopback for x in hosts)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("environment", ["transformers-4.54"])
 def test_the_real_distilgpt2_survives_sharding(tmp_path, environment):
     shell = Shell(tmp_path)

@@ -15,9 +15,10 @@ from shardproof._repro.journal import Called
 from shardproof._settings import make_settings
 from shardproof._shipped import SUITES_FOLDER
 
-CASES = int(os.environ.get("SHARDPROOF_HEALTHY_CASES", 4))
+CASES = int(os.environ.get("SHARDPROOF_HEALTHY_CASES", 20))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("system", ["tfra-horovod", "tfra"])
 def test_inspect_raises_no_false_alarm(tmp_path, system):
     cases = runpy.run_path(str(SUITES_FOLDER / "test_round_trip.py"))["cases"]

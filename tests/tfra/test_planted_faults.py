@@ -23,7 +23,7 @@ def shell(tmp_path):
     ],
 )
 def test_the_fault_is_caught_and_shrunk(shell, fault, kind, words):
-    limit = ["--hang-limit", 10] if fault == "hang" else []
+    limit = ["--hang-limit", 5] if fault == "hang" else []
     result = shell.run("run", "--seed", 1, "--fail-fast", *limit, PLANTED_FAULT=f"tfra.{fault}")
     assert result.status == 1, result
     (finding,) = result.findings()

@@ -51,7 +51,7 @@ def test_the_correct_store_passes_all_three_suites(store):
     ],
 )
 def test_the_search_finds_what_was_taken_out_and_shrinks_it(store, suite, fault, kind, most_steps):
-    flags = ["--suite", suite, "--seed", 1, "--max-ranks", 2, "--fail-fast", "--budget", 600]
+    flags = ["--suite", suite, "--seed", 3, "--max-ranks", 2, "--fail-fast", "--budget", 600]
     result = store.run("run", *flags, TOY_FAULT=fault)
     (finding,) = result.findings()
     assert (result.status, finding["kind"]) == (1, kind), result
