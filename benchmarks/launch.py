@@ -10,6 +10,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import psutil
@@ -20,6 +21,7 @@ from shardproof._cases.steps import Restore, Save, Start, Train
 from shardproof._cases.support import options_of
 from shardproof._engine.checks import restore_differences
 from shardproof._engine.run import Run, open_run
+from shardproof._jobs.job import Job
 from shardproof._settings import make_settings
 
 ROUNDS = 3
@@ -44,6 +46,23 @@ def seconds_for_the_case(run: Run, plain: bool) -> float:
     if trace.failures or restore_differences(trace):
         raise SystemExit("the reference case does not hold")
     return time.perf_counter() - started
+
+
+def seconds_in_the_systems_calls(run: Run) -> float:
+    """What the case would take if jobs started and ended in no time."""
+    spent: list[float] = []
+    call_each = Job.call_each
+
+    def timed(job: Job, method: str, arguments: Any) -> list[Any]:
+        started = time.perf_counter()
+        results = call_each(job, method, arguments)
+        if method != "leave":
+            spent.append(time.perf_counter() - started)
+        return results
+
+    with mock.patch.object(Job, "call_each", timed):
+        seconds_for_the_case(run, plain=False)
+    return sum(spent)
 
 
 def megabytes_at_rest(run: Run, plain: bool, workdir: Path) -> float:
@@ -73,7 +92,9 @@ def main() -> None:
             "plain, no bytecode": (uncompiled, True),
         }
         times: dict[str, list[float]] = {name: [] for name in ways}
+        floors = []
         for _ in range(ROUNDS):
+            floors += [seconds_in_the_systems_calls(usual) for _ in range(FORKED_PER_ROUND)]
             for name, (run, plain) in ways.items():
                 for _ in range(1 if plain else FORKED_PER_ROUND):
                     times[name].append(seconds_for_the_case(run, plain))
@@ -85,6 +106,9 @@ def main() -> None:
             if plain:
                 target = 20 if run is usual else None
                 show(f"fork server against {name}: cases a minute", seconds / forked, least=target)
+        floor = statistics.median(floors)
+        show("the system's own calls: seconds a case", floor)
+        show("those alone against plain: cases a minute", statistics.median(times["plain"]) / floor)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,27 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
     history = History.begin(draw, space)
     history.train()
     history.save()
+    if space.is_opening:
+        stay_in_one_place(history)
+    else:
+        wander(history)
+    for save in [*history.saves[:-1], draw(st.sampled_from([None, history.saves[-1]]))]:
+        history.restart(save)
+    return history.case()
+
+
+def stay_in_one_place(history: History) -> None:
+    """What most jobs do, and what chance seldom draws: each save meets the files of the last."""
+    history.train()
+    history.save()
+    history.train()
+    if history.plan.space.offers.removes_rows:
+        history.remove()
+    history.save()
+
+
+def wander(history: History) -> None:
+    draw, space = history.draw, history.plan.space
     for _ in range(draw(st.sampled_from([1, 2, 2, 3])) + history.prunes):
         events = {"go on": 2, "restart": 3, "move": 1, "roll back": space.offers.restores_live}
         event = draw(weighted(events))
@@ -45,9 +66,6 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
         elif change == "folder":
             history.change_folder()
         history.save()
-    for save in [*history.saves[:-1], draw(st.sampled_from([None, history.saves[-1]]))]:
-        history.restart(save)
-    return history.case()
 
 
 def check(case: Case, lab: Lab) -> list[Difference]:

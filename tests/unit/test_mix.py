@@ -7,6 +7,7 @@ from itertools import islice, repeat
 from shardproof._cases.drawing import draw_case
 from shardproof._cases.mix import Source, Stream, in_turns
 from shardproof._cases.novelty import Novelty, cost
+from shardproof._cases.steps import Remove, Save
 from shardproof._cases.strategies import Space
 from shardproof._shipped import SUITES_FOLDER
 from shardproof._systems.registry import all_systems
@@ -37,3 +38,17 @@ def test_chosen_cases_cover_more_pairs_than_plain_draws():
 
     chosen = pairs(Source(space, cases, seed=1).at_random(30).cases)
     assert chosen > 1.1 * pairs(draw_case(cases(space), str(seed)) for seed in range(30))
+
+
+def test_each_save_path_gets_a_history_that_saves_again_in_one_place():
+    offers = all_systems()["tfra-horovod"].capabilities
+    cases = runpy.run_path(str(SUITES_FOLDER / "test_history.py"))["cases"]
+    source = Source(Space("tfra-horovod", offers, "history", 4), cases, seed=1)
+    paths = []
+    for case in source.opening_histories().cases:
+        ranks, steps = next(iter(case.jobs()))
+        saves = [step for step in steps if isinstance(step, Save)]
+        ((_, path),) = {(save.to, save.save_path) for save in saves}
+        paths.append(path)
+        assert (ranks, len(saves), type(steps[-2])) == (3, 3, Remove)
+    assert paths == ["checkpoint", "write", "manager"]

@@ -171,7 +171,10 @@ class History:
 
     def _save_paths(self) -> list[str | None]:
         own = self.plan.model.options.get("save_path")
-        return list(self.storage.interchangeable) if own in self.storage.interchangeable else [None]
+        if own not in self.storage.interchangeable:
+            return [None]
+        fixed = self.plan.space.save_path
+        return [fixed] if fixed else list(self.storage.interchangeable)
 
     def _sharing_paths(self) -> list[str | None]:
         return [each for each in self._save_paths() if each not in self.storage.prunes]

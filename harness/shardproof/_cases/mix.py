@@ -56,6 +56,17 @@ class Source:
         cases = [self._draw(space, f"opening {number}") for number, space in enumerate(spaces)]
         return Stream(iter(cases), _OPENING_SHARE, owed=len(cases))
 
+    def opening_histories(self) -> Stream:
+        """One for each save path that a history can choose."""
+        storage = self._space.offers.storage
+        assert storage
+        space = replace(self._space, first_ranks=(min(_OPENING_RANKS, self._space.max_ranks),))
+        cases = (
+            self._draw(replace(space, save_path=path), f"opening {path}")
+            for path in storage.interchangeable or [None]
+        )
+        return Stream(cases, _SHARES["history"], owed=0)
+
     def at_random(self, most: int | None) -> Stream:
         """It is owed one case, so that no suite passes on nothing."""
         cases = (self._draw(self._space, str(n)) for n in itertools.islice(itertools.count(), most))

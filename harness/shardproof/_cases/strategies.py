@@ -62,6 +62,7 @@ class Space:
     first_ranks: tuple[int, ...] = ()
     wide: bool = False
     long: bool = False
+    save_path: str | None = None  # Of a history.
     rows: int = 1  # Of the scale suite.
 
     @property
@@ -199,14 +200,17 @@ def _names(
     awkward = [name for name in _AWKWARD_NAMES if offers.accepts_name(name, options)]
     names: list[str] = []
     for ordinary in _ORDINARY_NAMES[:count]:
-        choices = [st.just(ordinary), st.sampled_from(awkward)]
+        unusual = [st.sampled_from(awkward)]
         if names:
             first = names[0]
             flattened = "".join(letter if letter.isalnum() else "_" for letter in first)
             twins = [pattern.format(first) for pattern in _LOOKALIKES]
             twins += [first.swapcase(), flattened]
-            choices.append(st.sampled_from([x for x in twins if offers.accepts_name(x, options)]))
-        names.append(draw(st.one_of(choices).filter(lambda name: name not in names)))
+            unusual.append(st.sampled_from([x for x in twins if offers.accepts_name(x, options)]))
+        # The opening cases and most histories have ordinary names already.
+        is_ordinary = draw(weighted({True: 1, False: 4}))
+        choices = st.just(ordinary) if is_ordinary else st.one_of(unusual)
+        names.append(draw(choices.filter(lambda name: name not in names)))
     return names
 
 

@@ -74,6 +74,7 @@ class Search:
         sources = {x: Source(self._space(x), self._suites[x].cases, settings.seed) for x in suites}
         opening = [sources[x] for x in suites[:1] if x not in (*HISTORY_SUITES, "scale")]
         streams = [source.opening() for source in opening]
+        streams += [sources[x].opening_histories() for x in suites if x == "history"]
         plain = [source.plain() for source in opening]
         streams += [sources[x].at_random(1 if x == "scale" else settings.examples) for x in suites]
         self._budget_left = settings.budget
