@@ -44,11 +44,12 @@ def test_each_save_path_gets_a_history_that_saves_again_in_one_place():
     offers = all_systems()["tfra-horovod"].capabilities
     cases = runpy.run_path(str(SUITES_FOLDER / "test_history.py"))["cases"]
     source = Source(Space("tfra-horovod", offers, "history", 4), cases, seed=1)
-    paths = []
+    places = []
     for case in source.opening_histories().cases:
         ranks, steps = next(iter(case.jobs()))
         saves = [step for step in steps if isinstance(step, Save)]
-        ((_, path),) = {(save.to, save.save_path) for save in saves}
-        paths.append(path)
+        (place,) = {(save.to, save.save_path, save.keep) for save in saves}
+        places.append(place)
         assert (ranks, len(saves), type(steps[-2])) == (3, 3, Remove)
-    assert paths == ["checkpoint", "write", "manager"]
+    to = "checkpoints/ckpt"
+    assert places == [(to, "checkpoint", None), (to, "write", None), (to, "manager", 2)]

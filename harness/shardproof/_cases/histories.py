@@ -50,6 +50,10 @@ class History:
         history = cls(draw, plan, space.offers.storage, [Start(ranks=ranks)])
         history.steps += plan.planting
         history.change_folder()
+        if space.is_opening:
+            # A known bug of awkward paths must not hide the rest. Keeping 1 would show no loss.
+            ordinary = {"to": Save().to, "keep": 2 if history.prunes else None}
+            history.place = history.place.model_copy(update=ordinary)
         return history
 
     def case(self) -> Case:
