@@ -53,3 +53,11 @@ def test_each_save_path_gets_a_history_that_saves_again_in_one_place():
         assert (ranks, len(saves), type(steps[-2])) == (3, 3, Remove)
     to = "checkpoints/ckpt"
     assert places == [(to, "checkpoint", None), (to, "write", None), (to, "manager", 2)]
+
+
+def test_an_opening_case_has_every_kind_of_lookalike_name():
+    offers = all_systems()["tfra-horovod"].capabilities
+    cases = runpy.run_path(str(SUITES_FOLDER / "test_round_trip.py"))["cases"]
+    source = Source(Space("tfra-horovod", offers, "round-trip", 2), cases, seed=1)
+    names = [{table.name for table in case.model.tables} for case in source.opening().cases]
+    assert {"user", "user_1", "user2", "user-v2", "user/m", "old_user", "USER"} in names

@@ -45,9 +45,9 @@ class Source:
         return self._draw(replace(self._space, first_ranks=self._plain_pair), "plain")
 
     def opening(self) -> Stream:
-        """With the plain case, each rank pair. One has a long table, and one more a wide one."""
+        """With the plain case, each rank pair. Long, wide and lookalike tables each come once."""
         spaces = [
-            replace(self._space, first_ranks=pair, long=number == 1)
+            replace(self._space, first_ranks=pair, long=number == 1, lookalikes=number == 2)
             for number, pair in enumerate(self._pairs)
         ]
         if not self._space.offers.own_tables:

@@ -62,6 +62,7 @@ class Space:
     first_ranks: tuple[int, ...] = ()
     wide: bool = False
     long: bool = False
+    lookalikes: bool = False
     save_path: str | None = None  # Of a history.
     rows: int = 1  # Of the scale suite.
 
@@ -114,6 +115,8 @@ def plans(draw: st.DrawFn, space: Space, jobs: int, mostly_ordinary: bool = Fals
     count = 1 if wide or space.long or (ordinary and mostly_ordinary) else several
     count = min(count, offers.most_tables)
     names = _ORDINARY_NAMES[:count] if ordinary else draw(_names(count, offers, options))
+    if space.lookalikes:
+        names = [names[0], *_lookalikes(names[0], offers, options)][: offers.most_tables]
     tables = [Table.model_validate(each) for each in offers.own_tables or ()]
     tables = tables or [draw(_tables(space, chosen, name, wide, ordinary)) for name in names]
     buffer = int(options.get(offers.buffer_option or "", MANY_KEYS))
@@ -202,16 +205,18 @@ def _names(
     for ordinary in _ORDINARY_NAMES[:count]:
         unusual = [st.sampled_from(awkward)]
         if names:
-            first = names[0]
-            flattened = "".join(letter if letter.isalnum() else "_" for letter in first)
-            twins = [pattern.format(first) for pattern in _LOOKALIKES]
-            twins += [first.swapcase(), flattened]
-            unusual.append(st.sampled_from([x for x in twins if offers.accepts_name(x, options)]))
+            unusual.append(st.sampled_from(_lookalikes(names[0], offers, options)))
         # The opening cases and most histories have ordinary names already.
         is_ordinary = draw(weighted({True: 1, False: 4}))
         choices = st.just(ordinary) if is_ordinary else st.one_of(unusual)
         names.append(draw(choices.filter(lambda name: name not in names)))
     return names
+
+
+def _lookalikes(name: str, offers: Capabilities, options: Mapping[str, OptionValue]) -> list[str]:
+    flattened = "".join(letter if letter.isalnum() else "_" for letter in name)
+    twins = [*(pattern.format(name) for pattern in _LOOKALIKES), name.swapcase(), flattened]
+    return [each for each in twins if each != name and offers.accepts_name(each, options)]
 
 
 @st.composite
