@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from shardproof._cases.steps import Restore, Save
 from shardproof._cases.support import options_of, unsupported
 from shardproof._errors import UsageError
 from shardproof._findings.facts import facts_of
@@ -10,7 +11,7 @@ from shardproof._shipped import LEDGER_FOLDER, SUITES
 from shardproof._state.difference import Difference, Setting
 from shardproof._state.snapshot import Part
 from shardproof._systems.registry import all_systems
-from support import assert_refused, make_case
+from support import assert_refused, make_case, make_history
 
 BOTH_TABLES = make_case(keys={"item": [1, 2], "user": [-1, 5]})
 ENTRY = {
@@ -48,6 +49,30 @@ def test_a_known_finding_hides_only_itself(toy, ledger):
     result = toy.replay(BOTH_TABLES, *ledger, TOY_FAULT="loses-item loses-negative")
     assert (result.status, statuses(result)) == (1, [("new", False), ("known", True)])
     assert "'user'" in result.findings()[0]["title"]
+
+
+@pytest.mark.parametrize(
+    ("listed", "status"), [(["older"], 1), (["negative"], 1), (["older", "negative"], 0)]
+)
+def test_two_bugs_in_one_table_are_known_only_if_both_are_listed(store, listed, status):
+    symptoms = {"older": {"stale": True}, "negative": {"smallest_key": 64}}
+    (store.folder / "ledger").mkdir()
+    for name in listed:
+        entry = ENTRY | {
+            "id": name,
+            "systems": ["store"],
+            "symptoms": [{"kind": ["missing-rows", "changed-bits"], **symptoms[name]}],
+            "trigger": {"table.name": "user"},
+        }
+        (store.folder / "ledger" / f"{name}.json").write_text(json.dumps(entry))
+    case = make_history(
+        "history",
+        *(1, [-1], Save(to="run/best"), [2], Save(to="run/last"), 1, Restore()),
+    )
+    result = store.replay(case, "--ledger", "ledger", TOY_FAULT="oldest-is-latest loses-negative")
+    assert result.status == status, result
+    missing = [each for each in result.report["findings"] if each["kind"] == "missing-rows"]
+    assert sorted(each["status"] for each in missing) == (["new"] if status else ["known"] * 2)
 
 
 def test_a_match_on_an_unlisted_release_is_new_and_names_its_twin(toy, ledger):

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from shardproof._state.blend import closest_blend
-from shardproof._state.compare import compare, is_stale
+from shardproof._state.compare import compare
 from shardproof._state.difference import Setting
 from shardproof._state.gist import gist
 from shardproof._state.index import check_index
 from shardproof._state.snapshot import Snapshot
+from shardproof._state.staleness import note_staleness
 from shardproof._worker.arrays import replica, table_shard
 
 SETTING = Setting(step="restore", saved_ranks=1)
@@ -39,7 +40,8 @@ def test_a_save_during_a_step_may_hold_each_row_from_before_or_after(rows, count
 def test_only_what_another_save_held_is_stale(rows, stale):
     saved, other, actual = state({1: [1], 2: [2]}), state({1: [5]}), state(rows)
     (difference,) = compare(saved, actual, SETTING)
-    assert is_stale(difference, actual, [other]) == stale
+    noted = note_staleness(difference, saved, actual, [other])
+    assert (noted.stale, noted.pieces) == (stale, [])
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,10 @@ from shardproof._cases.case import Case
 from shardproof._engine.lab import Lab
 from shardproof._engine.trace import Restored, Trace
 from shardproof._errors import Undecided
-from shardproof._state.compare import compare, compare_lookups, is_stale
+from shardproof._state.compare import compare, compare_lookups
 from shardproof._state.difference import Difference, Setting
 from shardproof._state.snapshot import Part
+from shardproof._state.staleness import note_staleness
 
 _LAZY_ROLES = ("slot", "dense-slot")
 
@@ -64,17 +65,15 @@ def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
     """Whether it is `exact`, wholly an `older` state that would do, or `wrong`, and how."""
     # An optimizer that has not stepped has no slots yet. The resume suite sees them arrive.
     lazy = _LAZY_ROLES if restore.setting.slots == "after" else ()
-    against = [
-        list(compare(state, restore.actual, restore.setting, lazy))
-        for state in (restore.saved, *restore.or_else)
-    ]
+    states = (restore.saved, *restore.or_else)
+    against = [list(compare(state, restore.actual, restore.setting, lazy)) for state in states]
     others = [restore.saved, *restore.other_states]
-    nearest = min(against, key=len)
-    expected = tuple(state.moments for state in (restore.saved, *restore.or_else))
+    nearest_state, nearest = min(zip(states, against, strict=True), key=lambda each: len(each[1]))
+    expected = tuple(state.moments for state in states)
     wrong = {each.part for each in nearest}
     beside = tuple(part for part in restore.actual.parts if restore.or_else and part not in wrong)
     differences = [
-        each.model_copy(update={"stale": is_stale(each, restore.actual, others)}).shown_by(
+        note_staleness(each, nearest_state, restore.actual, others).shown_by(
             expected=expected, beside=beside
         )
         for each in nearest

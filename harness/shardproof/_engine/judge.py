@@ -67,8 +67,8 @@ class Judge:
             trouble = f"shardproof failed: {error!r}\n{traceback.format_exc()}"
             return replace(outcome, undecided=trouble)
         for difference in differences:
-            if entry := self._run.catalogue.known(case, difference):
-                outcome.known.append((entry, difference))
+            if entries := self._run.catalogue.known(case, difference):
+                outcome.known += [(entry, difference) for entry in entries]
             else:
                 outcome.new.append(difference)
         return outcome

@@ -32,7 +32,14 @@ class Catalogue:
         self._changed = {name: each != versions[-1].get(name) for name, each in versions[0].items()}
         self._met: list[tuple[str, Pattern]] = []
 
-    def known(self, case: Case, difference: Difference) -> Entry | None:
+    def known(self, case: Case, difference: Difference) -> list[Entry]:
+        """The entry that fits it, or else those of its pieces, if every piece has one."""
+        if whole := self._listed(case, difference):
+            return [whole]
+        entries = [self._listed(case, piece) for piece in difference.pieces]
+        return list({x.id: x for x in entries if x}.values()) if all(entries) else []
+
+    def _listed(self, case: Case, difference: Difference) -> Entry | None:
         releases = self._releases if case.environments else self._releases[:1]
         fitting = self._fitting(case, difference)
         return next((entry for entry in fitting if set(releases) & set(entry.releases)), None)

@@ -55,23 +55,6 @@ def compare_lookups(
     yield from pair.report("misplaced-rows", list(wrong.copies), "looked up as something else")
 
 
-def is_stale(difference: Difference, actual: Snapshot, others: Sequence[Snapshot]) -> bool:
-    """Whether each row that differs is as one of `others` has it, or lacks it."""
-
-    def values(state: Snapshot, key: RowKey) -> set[bytes | None]:
-        contents = state.parts.get(difference.part) if difference.part else None
-        copies = contents.copies.get(key, []) if contents else []
-        return {copy.value for copy in copies} or {None}
-
-    def is_explained(key: RowKey) -> bool:
-        elsewhere = {value for other in others for value in values(other, key)}
-        if difference.kind == "extra-rows":  # Whatever its bits, it came from there.
-            return bool(elsewhere - {None})
-        return values(actual, key) <= elsewhere
-
-    return bool(difference.keys) and all(map(is_explained, difference.keys))
-
-
 class _Pair:
     def __init__(self, part: Part, expected: Contents, actual: Contents, setting: Setting) -> None:
         self.part, self.expected, self.actual, self.setting = part, expected, actual, setting
@@ -91,10 +74,7 @@ class _Pair:
             count=len(keys),
             total=total,
             keys=list(keys),
-            lowest_rank=min(
-                (copy.rank for key in keys for copy in self.expected.copies.get(key, [])),
-                default=None,
-            ),
+            lowest_rank=self.expected.lowest_rank(keys),
             examples=[self._example(key) for key in keys[:_EXAMPLES]],
             picture=Picture.of(self.expected, self.actual, keys) if self.part.is_sharded else None,
             evidence=Evidence(dtype=self.actual.dtype, is_misplaced=kind in _WRONG_RANKS),

@@ -157,6 +157,8 @@ class Difference(Record):
     keys: list[RowKey] = Field(default=[], exclude=True)  # All that differ: too many to store.
     lowest_rank: int | None = None  # Of the ranks that should hold them.
     stale: bool | None = None  # Whether each of them is as some other save, or the job, had it.
+    # If only some are, those and the rest. Two bugs may each have struck one of the pieces.
+    pieces: list["Difference"] = Field(default=[], exclude=True)
     examples: list[Example] = []
     picture: Picture | None = None
     error: str | None = None

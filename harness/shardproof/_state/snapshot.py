@@ -53,6 +53,9 @@ class Contents:
     def add(self, key: RowKey, copy: Copy) -> None:
         self.copies.setdefault(key, []).append(copy)
 
+    def lowest_rank(self, keys: Sequence[RowKey]) -> int | None:
+        return min((copy.rank for key in keys for copy in self.copies.get(key, [])), default=None)
+
 
 @dataclass
 class Snapshot:
