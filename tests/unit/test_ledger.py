@@ -52,10 +52,15 @@ def test_a_known_finding_hides_only_itself(toy, ledger):
 
 
 @pytest.mark.parametrize(
-    ("listed", "status"), [(["older"], 1), (["negative"], 1), (["older", "negative"], 0)]
+    ("listed", "status"),
+    [(["older"], 1), (["negative"], 1), (["partial"], 1), (["older", "negative"], 0)],
 )
 def test_two_bugs_in_one_table_are_known_only_if_both_are_listed(store, listed, status):
-    symptoms = {"older": {"stale": True}, "negative": {"smallest_key": 64}}
+    symptoms = {
+        "older": {"stale": True},
+        "negative": {"smallest_key": 64},
+        "partial": {"rows": "some"},  # Each bug loses some rows, but the table loses all.
+    }
     (store.folder / "ledger").mkdir()
     for name in listed:
         entry = ENTRY | {

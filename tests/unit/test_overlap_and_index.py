@@ -44,6 +44,17 @@ def test_only_what_another_save_held_is_stale(rows, stale):
     assert (noted.stale, noted.pieces) == (stale, [])
 
 
+def test_pieces_follow_a_difference_that_a_suite_gives_another_kind():
+    saved, other, actual = state({1: [1], 2: [2]}), state({1: [5]}), state({1: [5], 2: [6]})
+    (difference,) = compare(saved, actual, SETTING)
+    noted = note_staleness(difference, saved, actual, [other])
+    pieces = noted.model_copy(update={"kind": "silent-damage"}).pieces
+    assert [(each.kind, each.stale, each.keys) for each in pieces] == [
+        ("silent-damage", True, [1]),
+        ("silent-damage", False, [2]),
+    ]
+
+
 @pytest.mark.parametrize(
     ("listed", "problems"),
     [

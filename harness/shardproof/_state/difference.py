@@ -147,6 +147,14 @@ class Evidence(NamedTuple):
     is_misplaced: bool = False  # The bytes are right, and the ranks wrong.
 
 
+class RowGroup(NamedTuple):
+    """Some of the rows that differ, with the facts in which they are unlike the rest."""
+
+    keys: list[RowKey]
+    lowest_rank: int | None
+    stale: bool
+
+
 class Difference(Record):
     kind: Kind
     setting: Setting
@@ -157,8 +165,7 @@ class Difference(Record):
     keys: list[RowKey] = Field(default=[], exclude=True)  # All that differ: too many to store.
     lowest_rank: int | None = None  # Of the ranks that should hold them.
     stale: bool | None = None  # Whether each of them is as some other save, or the job, had it.
-    # If only some are, those and the rest. Two bugs may each have struck one of the pieces.
-    pieces: list["Difference"] = Field(default=[], exclude=True)
+    groups: list[RowGroup] = Field(default=[], exclude=True)  # If only some are: those, the rest.
     examples: list[Example] = []
     picture: Picture | None = None
     error: str | None = None
@@ -167,6 +174,14 @@ class Difference(Record):
 
     def shown_by(self, **evidence: Any) -> "Difference":
         return self.model_copy(update={"evidence": self.evidence._replace(**evidence)})
+
+    @property
+    def pieces(self) -> list["Difference"]:
+        """One for each group, since two bugs may each have struck one.
+
+        They keep the count of the whole, so that a total loss never passes for two partial ones.
+        """
+        return [self.model_copy(update={**each._asdict(), "groups": []}) for each in self.groups]
 
     @property
     def title(self) -> str:

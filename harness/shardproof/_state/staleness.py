@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shardproof._state.difference import Difference
+from shardproof._state.difference import Difference, RowGroup
 from shardproof._state.snapshot import RowKey, Snapshot
 
 
@@ -22,21 +22,14 @@ def note_staleness(
             return bool(elsewhere - {None})
         return values(actual, key) <= elsewhere
 
-    groups: dict[bool, list[RowKey]] = {}
+    by_staleness: dict[bool, list[RowKey]] = {}
     for key in difference.keys:
-        groups.setdefault(is_stale(key), []).append(key)
-    if len(groups) < 2:
-        return difference.model_copy(update={"stale": True in groups})
+        by_staleness.setdefault(is_stale(key), []).append(key)
+    if len(by_staleness) < 2:
+        return difference.model_copy(update={"stale": True in by_staleness})
     wanted = expected.parts.get(difference.part) if difference.part else None
-    pieces = [
-        difference.model_copy(
-            update={
-                "stale": stale,
-                "keys": keys,
-                "count": len(keys),
-                "lowest_rank": wanted.lowest_rank(keys) if wanted else None,
-            }
-        )
-        for stale, keys in groups.items()
+    groups = [
+        RowGroup(keys, wanted.lowest_rank(keys) if wanted else None, stale)
+        for stale, keys in by_staleness.items()
     ]
-    return difference.model_copy(update={"stale": False, "pieces": pieces})
+    return difference.model_copy(update={"stale": False, "groups": groups})
