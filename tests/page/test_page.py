@@ -2,7 +2,7 @@
 
 import os
 import re
-import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,8 +15,9 @@ SCREENS = {"wide": (1200, "light"), "narrow": (360, "dark")}
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "these tests need Chromium on PATH"
+    """The one on PATH, or else Playwright's own, which scripts/setup installs."""
+    finder = Path(__file__).parents[2] / "scripts" / "find-browser"
+    program = subprocess.run([finder], capture_output=True, text=True).stdout.strip() or None
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
 
