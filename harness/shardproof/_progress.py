@@ -1,14 +1,21 @@
 """Progress goes to standard error, a line at a time, so that it reads well in a CI log."""
 
+import io
 import re
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+QUIET_SECONDS = 10.0
+
 _CONTROL = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_last_said = time.monotonic()
+_activities: dict[int, list[tuple[str, float]]] = {}  # By thread, each with its starting time.
 
 
 def printable(text: str) -> str:
@@ -17,8 +24,59 @@ def printable(text: str) -> str:
 
 
 def say(news: str) -> None:
-    with suppress(BrokenPipeError):  # A reader that has gone is no reason to lose the report.
-        print(news, file=sys.stderr, flush=True)
+    global _last_said
+    _last_said = time.monotonic()
+    _ErrorStream().write(f"{news}\n")
+
+
+def conclude(result: str, status: int) -> int:
+    """Prints a command's result. Returns its status, but never 0 if it could not be printed."""
+    try:
+        if sys.stdout is None:
+            raise OSError("it is closed")
+        print(result, flush=True)
+    except OSError as error:
+        say(f"shardproof: cannot write to standard output: {error.strerror or error}")
+        return status or 2
+    return status
+
+
+@contextmanager
+def activity(doing: str) -> Iterator[None]:
+    """Names what this thread is doing, for `reporting_activity` to show if it takes long."""
+    thread = threading.get_ident()
+    outer = _activities.get(thread, [])
+    _activities[thread] = [*outer, (doing, time.monotonic())]
+    try:
+        yield
+    finally:
+        if outer:
+            _activities[thread] = outer
+        else:
+            del _activities[thread]
+
+
+@contextmanager
+def reporting_activity() -> Iterator[None]:
+    """Says what is going on whenever nothing has been said for a while."""
+    ended = threading.Event()
+
+    def report() -> None:
+        while not ended.wait(QUIET_SECONDS / 20):
+            if (now := time.monotonic()) - _last_said >= QUIET_SECONDS:
+                doing = [
+                    f"{': '.join(text for text, _ in each)} ({now - each[-1][1]:.0f} s)"
+                    for each in list(_activities.values())
+                ]
+                say(printable(f"  ... {'; '.join(doing) or 'still working'}"))
+
+    reporter = threading.Thread(target=report, daemon=True)
+    reporter.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        reporter.join()
 
 
 @contextmanager
@@ -29,7 +87,19 @@ def progress_bar(total_bytes: int) -> Iterator[Callable[[int], object]]:
     lines: dict[str, Any] = {
         "mininterval": 5,
         "bar_format": "{percentage:3.0f}% of {total_fmt}B in {elapsed}\n",
+        "file": _ErrorStream(),
     }
-    style = {"leave": False} if sys.stderr.isatty() else lines
+    style = {"leave": False} if sys.stderr and sys.stderr.isatty() else lines
     with tqdm(total=total_bytes, unit="B", unit_scale=True, delay=1, **style) as bar:
         yield bar.update
+
+
+class _ErrorStream(io.StringIO):
+    """Standard error. If it is closed or full, that is no reason to lose the result."""
+
+    def write(self, text: str) -> int:
+        with suppress(OSError, ValueError):
+            if sys.stderr:
+                sys.stderr.write(text)
+                sys.stderr.flush()
+        return len(text)

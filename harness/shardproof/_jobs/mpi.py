@@ -5,20 +5,17 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from shardproof._distributions import how_to_install
 from shardproof._errors import UsageError
 
-# Shared memory and loopback only, with ranks that share the cores politely.
-_OPEN_MPI_SETTINGS = {
-    "pml": "ob1",
-    "btl": "self,vader",
-    "oob_tcp_if_include": "lo",
-    "mpi_yield_when_idle": "1",
-    "odls_base_sigkill_timeout": "0",
-}
+# Shared memory only, with ranks that share the cores politely.
+_ON_ONE_HOST = {"pml": "ob1", "btl": "self,vader", "mpi_yield_when_idle": "1"}
+# Open MPI 5 finds "no network interfaces" if it is given loopback alone.
+_BEFORE_VERSION_5 = {"oob_tcp_if_include": "lo", "odls_base_sigkill_timeout": "0"}
 # The network is the user's to choose. A daemon that is cut off must end before its ranks do, or it
 # goes on for a quarter of an hour trying to report their end.
 _ACROSS_HOSTS = {
@@ -28,17 +25,22 @@ _ACROSS_HOSTS = {
     "oob_tcp_keepalive_probes": "4",
 }
 
-# For a standalone script, which calls a bare `mpirun`. Other launchers ignore these.
+# For a standalone script, which calls a bare `mpirun`. Open MPI 5 reads those that start with PRTE.
 STANDALONE_VARIABLES = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
     "OMPI_MCA_orte_execute_quiet": "1",
-    **{f"OMPI_MCA_{name}": value for name, value in _OPEN_MPI_SETTINGS.items()},
+    "PRTE_MCA_prte_execute_quiet": "1",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    **{f"OMPI_MCA_{name}": value for name, value in _ON_ONE_HOST.items()},
 }
 
 _HOST_FLAGS = re.compile(r"(-H|-f|--?(hosts?|hostfile|machinefile))(=.*)?")
+_BINDING_FLAG = re.compile(r"--?bind-to(-\w+|=.*)?")
 
 
 @dataclass(frozen=True)
@@ -50,20 +52,33 @@ class Mpi:
     def is_open_mpi(self) -> bool:
         return "Open MPI" in self.version or "OpenRTE" in self.version
 
-    def command(self, ranks: int, folder: Path) -> list[str]:
+    @property
+    def is_local_open_mpi(self) -> bool:
+        return self.is_open_mpi and not names_hosts(self.launcher)
+
+    def command(self, ranks: int, folder: Path, exported: Mapping[str, str]) -> list[str]:
+        """The ranks get the `exported` variables in place of the launcher's own values."""
         flags = []
         if self.is_open_mpi:
-            flags = ["--oversubscribe", "--bind-to", "none"]
-            if os.geteuid() == 0:
-                flags.append("--allow-run-as-root")
-            # A killed mpirun leaves files, so keep them where the job's clean-up finds them.
-            leftovers = {"btl_vader_backing_directory": folder, "orte_tmpdir_base": folder}
-            local = {**_OPEN_MPI_SETTINGS, **leftovers}
-            settings = _ACROSS_HOSTS if names_hosts(self.launcher) else local
-            for name, value in settings.items():
-                if name not in self.launcher:  # Open MPI refuses a setting given twice.
-                    flags += ["--mca", name, str(value)]
+            flags = ["--oversubscribe", *["--allow-run-as-root"] * (os.geteuid() == 0)]
+            # Open MPI refuses a flag or a setting that is given twice.
+            if not any(map(_BINDING_FLAG.fullmatch, self.launcher)):
+                flags += ["--bind-to", "none"]
+            for name, value in self._settings(folder).items():
+                if name not in self.launcher:
+                    flags += ["--mca", name, value]
+            for name, value in exported.items():
+                flags += ["-x", f"{name}={value}"]
         return [*self.launcher, *flags, "-n", str(ranks)]
+
+    def _settings(self, folder: Path) -> dict[str, str]:
+        if names_hosts(self.launcher):
+            return _ACROSS_HOSTS
+        # A killed mpirun leaves files. These, like TMPDIR, go where the job's clean-up finds them.
+        settings = {**_ON_ONE_HOST, "btl_vader_backing_directory": str(folder)}
+        if re.search(r"\) [1-4]\.", self.version):
+            settings |= {**_BEFORE_VERSION_5, "orte_tmpdir_base": str(folder)}
+        return settings
 
 
 def names_hosts(launcher: Sequence[str]) -> bool:
@@ -81,12 +96,16 @@ def find_mpi(launcher: str | None, python: Path | None) -> Mpi:
     found = beside or shutil.which(program)
     if found is None:
         raise UsageError(
-            f"{program} was not found. Install Open MPI (on Debian or Ubuntu: apt-get install "
-            "openmpi-bin libopenmpi-dev), or name your MPI's launcher with --launcher."
+            f"{program} was not found. Name your MPI's launcher with --launcher. "
+            f"To install Open MPI, {how_to_install(['mpi'])}."
         )
+    return Mpi((os.path.abspath(found), *arguments), version_of(found))
+
+
+def version_of(launcher: str) -> str:
     try:
         answer = subprocess.run(
-            [found, "--version"],
+            [launcher, "--version"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -94,6 +113,5 @@ def find_mpi(launcher: str | None, python: Path | None) -> Mpi:
             timeout=60,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise UsageError(f"{found} does not run: {error}") from None
-    version = " ".join(" ".join(answer.stdout.splitlines()[:2]).split())
-    return Mpi((os.path.abspath(found), *arguments), version or "unknown")
+        raise UsageError(f"{launcher} does not run: {error}") from None
+    return " ".join(" ".join(answer.stdout.splitlines()[:2]).split()) or "unknown"

@@ -36,7 +36,7 @@ class Process:
         finally:
             os.close(held)
 
-    def status(self, patience: float = 0) -> int | None:
+    def status(self, patience: float | None = 0) -> int | None:
         """The exit status, or None if the process still runs after `patience` seconds."""
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(patience)

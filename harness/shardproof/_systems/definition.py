@@ -19,7 +19,6 @@ class SourceBuild:
     lock: Path
     description: str
     programs: tuple[str, ...]
-    debian_packages: str
     variables: Mapping[str, str]
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-import time
+import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -14,16 +14,18 @@ from uv import find_uv_bin
 
 from shardproof._errors import UsageError
 from shardproof._jobs.process import Process, tail
-from shardproof._progress import say
+from shardproof._progress import activity, say
 from shardproof._systems.definition import Environment
+from shardproof._systems.toolchain import conda_prefix, mpi_identity, require_programs
 
-_HEARTBEAT_SECONDS = 30
+_CONDA_PYTHON = Path(__file__).parent / "conda_python"
 
 
 def folder_of(environment: Environment) -> Path:
-    """The name changes with the locks, so that a stale environment is never used."""
+    """The name changes with the locks and the MPI, so that a stale environment is never used."""
     locks = [environment.lock, *([environment.build.lock] if environment.build else [])]
     pins = environment.python.encode() + b"".join(lock.read_bytes() for lock in locks)
+    pins += os.fsencode(mpi_identity()) if environment.build else b""
     cache = Path(os.environ.get("SHARDPROOF_CACHE") or user_cache_path("shardproof"))
     return cache.absolute() / f"{environment.name}-{hashlib.sha256(pins).hexdigest()[:12]}"
 
@@ -52,25 +54,18 @@ def _acquire(lock: FileLock, environment: Environment) -> AbstractContextManager
         return lock.acquire(blocking=False)
     except Timeout:
         say(f"Waiting for another process to create {environment.name}")
-        return lock.acquire()
+        with activity(f"waiting for {environment.name}"):
+            return lock.acquire()
 
 
 def _create(environment: Environment, folder: Path) -> None:
     build = environment.build
-    if build and (missing := [name for name in build.programs if not shutil.which(name)]):
-        raise UsageError(
-            f"creating {environment.name} needs {', '.join(missing)}. "
-            f"On Debian or Ubuntu: apt-get install {build.debian_packages}"
-        )
+    if build:
+        require_programs(build.programs, f"creating {environment.name}")
     say(f"Creating {environment.name} in {folder}")
     shutil.rmtree(folder, ignore_errors=True)  # What an interrupted creation left.
     Path(f"{folder}.log").unlink(missing_ok=True)
-    python = f"Python {environment.python}"
-    _uv(
-        f"finding {python}",
-        folder,
-        ["venv", "--no-project", "--python", environment.python, folder],
-    )
+    _make_virtual_environment(environment, folder)
     # Without bytecode, every plainly launched rank would compile TensorFlow's sources again.
     install: list[str | Path] = ["pip", "install", "--python", folder, "--compile-bytecode"]
     install += ["--no-deps", "--require-hashes", "--requirements"]
@@ -82,8 +77,33 @@ def _create(environment: Environment, folder: Path) -> None:
         arguments = [*install, build.lock, "--no-build-isolation", "--no-cache"]
         jobs = {"MAKEFLAGS": f"-j{min(8, len(os.sched_getaffinity(0)))}"}
         _uv(f"building {build.description}", folder, arguments, {**build.variables, **jobs})
+        _use_condas_cxx_library(folder)
     os.sync()  # The mark must not reach the disk before the files do.
     (folder / "ready").touch()
+
+
+def _make_virtual_environment(environment: Environment, folder: Path) -> None:
+    """On an interpreter that uv finds or downloads, or else on conda-forge's."""
+    version = environment.python
+    venv: list[str | Path] = ["venv", "--no-project", "--allow-existing", folder, "--python"]
+    try:
+        return _uv(f"finding Python {version}", folder, [*venv, version])
+    except UsageError:
+        say(f"  there is no Python {version} here, and uv cannot download one")
+    home = folder / "conda"
+    run: list[str | Path] = ["run", "--isolated", "--no-project", "--python", sys.executable]
+    run += ["--with-requirements", _CONDA_PYTHON / "rattler.lock", _CONDA_PYTHON / "install.py"]
+    _uv(f"installing Python {version} from conda-forge", folder, [*run, version, home])
+    shutil.rmtree(home / "downloads")
+    return _uv("making the virtual environment", folder, [*venv, home / "bin" / "python"])
+
+
+def _use_condas_cxx_library(folder: Path) -> None:
+    """What conda's compilers build needs it, but TensorFlow would load the system's older one."""
+    if (prefix := conda_prefix()) and (library := prefix / "lib" / "libstdc++.so.6").exists():
+        for packages in folder.glob("lib/python*/site-packages"):
+            line = f"import ctypes; ctypes.CDLL({str(library)!a})\n"
+            (packages / "conda_cxx_library.pth").write_text(line)
 
 
 def _links(environment: Environment) -> list[str]:
@@ -107,10 +127,9 @@ def _uv(
     variables["PATH"] = os.pathsep.join([variables.get("PATH", os.defpath), *others])
     command = [find_uv_bin(), "--directory", folder.parent, *arguments]
     process = Process(command, variables, Path(f"{folder}.log"))
-    started = time.monotonic()
     try:
-        while (status := process.status(_HEARTBEAT_SECONDS)) is None:
-            say(f"  ... {time.monotonic() - started:.0f} s")
+        with activity(doing):
+            status = process.status(patience=None)
     finally:
         process.kill()
     if status:

@@ -11,7 +11,6 @@ _HOROVOD = SourceBuild(
     lock=_LOCKS / "horovod.lock",
     description="Horovod (about 2 minutes)",
     programs=("mpicxx", "cmake", "g++", "make"),
-    debian_packages="openmpi-bin libopenmpi-dev cmake g++ make",
     variables={
         "HOROVOD_WITH_TENSORFLOW": "1",
         "HOROVOD_WITH_MPI": "1",
@@ -21,6 +20,7 @@ _HOROVOD = SourceBuild(
         # Horovod predates CMake 4, and relies on includes that GCC 13 no longer implies.
         "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
         "CXXFLAGS": "-include stdexcept -include string -include cstdint",
+        "CMAKE_TOOLCHAIN_FILE": str(Path(__file__).with_name("horovod.cmake")),
     },
 )
 
