@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shardproof._options import COMMON, MAX_RANKS, as_argument, number
+from shardproof._progress import conclude, printable
 
 _KEY_DTYPES = ("int64", "int32", "string")
 _DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "int32", "int64", "bool")
@@ -21,8 +22,8 @@ _VERIFY_FLAGS = (
     "hang-limit",
     "memory-cap",
 )
-# A real checkpoint takes longer and more memory than a drawn one.
-_VERIFY_DEFAULTS = {"hang-limit": 3600, "memory-cap": 1 << 30}
+# A real checkpoint takes longer than a drawn one.
+_VERIFY_DEFAULTS = {"hang-limit": 3600}
 
 
 def add_commands(commands: Any) -> None:
@@ -61,8 +62,10 @@ def add_commands(commands: Any) -> None:
     verify.add_argument("checkpoint", metavar="CHECKPOINT", type=Path)
     verify.add_argument("--ranks", metavar="M", type=number(int, 1, MAX_RANKS), required=True)
     for name in _VERIFY_FLAGS:
-        default = {"default": _VERIFY_DEFAULTS[name]} if name in _VERIFY_DEFAULTS else {}
-        verify.add_argument(f"--{name}", dest=name, **as_argument(COMMON[name] | default))
+        details = COMMON[name]
+        if name == "hang-limit":
+            details = details | {"help": "a step that takes this long has hung (default: an hour)"}
+        verify.add_argument(f"--{name}", dest=name, **as_argument(details))
 
     for command in inspect, diff, verify:
         command.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -131,7 +134,5 @@ def _verify(flags: argparse.Namespace) -> int:
 
 
 def _show(result: dict[str, Any], lines: Iterable[str], flags: argparse.Namespace) -> int:
-    from shardproof._progress import printable
-
-    print(json.dumps(result, indent=2) if flags.json else printable("\n".join(lines)))
-    return 0 if result["verdict"] in ("equal", "no-problems") else 1
+    text = json.dumps(result, indent=2) if flags.json else printable("\n".join(lines))
+    return conclude(text, 0 if result["verdict"] in ("equal", "no-problems") else 1)

@@ -4,20 +4,22 @@ import argparse
 import io
 import os
 import shlex
-import signal
 import sys
+import time
+import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
-from unittest import mock
 
+from shardproof._budget import Budget
 from shardproof._checkpoint_commands import add_commands
 from shardproof._errors import UsageError
-from shardproof._jobs.outer import refuse_outer_launcher
+from shardproof._jobs.outer import outer_rank, refuse_outer_launcher
 from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER, SEARCH, as_argument
-from shardproof._progress import printable, say
-from shardproof._shipped import SUITES, SUITES_FOLDER
+from shardproof._progress import conclude, printable, reporting_activity, say
+from shardproof._shipped import SUITES
+from shardproof._signals import ending_on_signals
 from shardproof._systems.environments import folder_of, interpreter, is_ready
 from shardproof._systems.registry import (
     all_environments,
@@ -34,25 +36,43 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Status 1 is for findings, so no error may escape: Python would exit with 1 too."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if outer_rank() not in (None, "0"):
+            time.sleep(
+                3
+            )  # The launcher ends every rank when one exits, and rank 0 has yet to speak.
+            return 2
         is_run = "run" in arguments[:1]
         refuse_outer_launcher(
             shlex.join(["shardproof", *arguments]), "--max-ranks" if is_run else None
         )
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        flags = _parser().parse_args(arguments)
-        return int(flags.command(flags))
-    except UsageError as error:
-        if str(error):
-            say(printable(f"shardproof: {error}"))
+        with ending_on_signals():
+            flags = _parser().parse_args(arguments)
+            return int(flags.command(flags))
+    except (UsageError, OSError) as error:
+        say(printable(f"shardproof: {error}"))
     except KeyboardInterrupt:
         say("shardproof: interrupted")
-    except OSError as error:
-        say(printable(f"shardproof: {error}"))
+    except MemoryError:
+        say("shardproof: out of memory")
+    except Exception:
+        say(printable(f"shardproof: this is a bug in shardproof\n{traceback.format_exc()}"))
+    finally:
+        _drop_unwritten_output()
     return 2
+
+
+def _drop_unwritten_output() -> None:
+    """Python would try again as it exits, complain, and change the status to 120."""
+    for stream in filter(None, [sys.stdout, sys.stderr]):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -103,43 +123,44 @@ def _parser() -> argparse.ArgumentParser:
     env = commands.add_parser("env", help="manage the pinned environments")
     actions = env.add_subparsers(required=True, metavar="ACTION")
     actions.add_parser("list", help="list them").set_defaults(command=_list_environments)
-    for name, text in [("create", "create one"), ("path", "print its interpreter, creating it")]:
+    for name, text, function in [
+        ("create", "create one", _create_environment),
+        ("path", "print its interpreter, creating it", _create_environment),
+        ("key", "print a key under which CI can cache it", _environment_key),
+    ]:
         action = actions.add_parser(name, help=text)
         action.add_argument("name", metavar="NAME")
-        action.set_defaults(command=_create_environment, print_path=name == "path")
+        action.set_defaults(command=function, print_path=name == "path")
     return parser
 
 
 def _run(flags: argparse.Namespace) -> int:
-    # These take a second to import, which the other commands need not pay.
-    import pytest
-
+    started = time.monotonic()
+    # The imports take a second, which the other commands need not pay.
+    from shardproof._claim import claimed_folder
+    from shardproof._reports.folder import withdraw_pass
     from shardproof._reports.text import describe_report
-    from shardproof._session import Session
-    from shardproof._settings import make_settings
+    from shardproof._settings import make_settings, report_folder
 
-    settings = make_settings(vars(flags), flags.case)
-    session = Session(settings, narrow=False)
-    # Nothing of the user's own pytest set-up may change what runs.
-    isolation = [
-        "-c",
-        os.devnull,
-        "--rootdir",
-        str(SUITES_FOLDER),
-        "--noconftest",
-        "--assert=plain",
-    ]
-    for plugin in ("terminal", "cacheprovider", "faulthandler", "shardproof._plugin"):
-        isolation += ["-p", plugin if "." in plugin else f"no:{plugin}"]
-    variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
-    with mock.patch.dict(os.environ, variables):
-        pytest.main([*isolation, "-s", str(SUITES_FOLDER)], plugins=[session])
-    if session.report is None:
-        raise session.refusal or UsageError("stopped before any case ran")
-    print(f"\n{describe_report(session.report)}")
+    try:
+        settings = make_settings(vars(flags), flags.case)
+    except UsageError as error:
+        if flags.out or not flags.case:
+            withdraw_pass(report_folder(vars(flags), Path.cwd()), str(error))
+        raise
+    with claimed_folder(settings) as folder:
+        from shardproof._engine.execute import execute
+        from shardproof._engine.search import shipped_suite
+
+        suites = {name: shipped_suite(name) for name in settings.suites}
+        report = execute(settings, suites, folder, Budget(settings.budget, started)).report
+    lines = ["", describe_report(report)]
     if settings.out:
-        print(f"Report: {settings.out / 'report.json'}\nPage: {settings.out / 'report.html'}")
-    return session.report.exit_status
+        lines += [
+            f"Report: {settings.out / 'report.json'}",
+            f"Page: {settings.out / 'report.html'}",
+        ]
+    return conclude("\n".join(lines), report.exit_status)
 
 
 def _accept(flags: argparse.Namespace) -> int:
@@ -150,22 +171,21 @@ def _accept(flags: argparse.Namespace) -> int:
     ledgers = [each for each in project.get("ledger", []) if each != "shipped"]
     out, ledger = project.get("out", REPORT_FOLDER), ledgers[-1] if ledgers else OWN_LEDGER
     path, entry = accept(flags.finding, flags.out or Path(out), flags.ledger or Path(ledger))
-    print(f"Accepted {entry.id} into {path}")
     trigger = entry.model_dump_json(include={"trigger"}, exclude_none=True)
-    print(f"It excuses these symptoms in any case that fits {trigger}")
-    return 0
+    excuses = f"It excuses these symptoms in any case that fits {trigger}"
+    return conclude(f"Accepted {entry.id} into {path}\n{excuses}", 0)
 
 
 def _report(flags: argparse.Namespace) -> int:
-    from shardproof._reports.outputs import write_outputs
+    from shardproof._reports.folder import locked_folder
     from shardproof._reports.report import read_report
     from shardproof._reports.text import describe_report
 
     report = read_report(flags.folder)
     folder = flags.folder.parent if flags.folder.is_file() else flags.folder
-    write_outputs(report, folder)
-    print(f"{describe_report(report)}\nPage: {folder / 'report.html'}")
-    return 0
+    with locked_folder(folder) as locked:
+        locked.write_again(report)
+    return conclude(f"{describe_report(report)}\nPage: {folder / 'report.html'}", 0)
 
 
 def _compare(flags: argparse.Namespace) -> int:
@@ -173,13 +193,13 @@ def _compare(flags: argparse.Namespace) -> int:
     from shardproof._reports.report import read_report
 
     changes = Changes(read_report(flags.old), read_report(flags.new))
-    print(changes)
-    return changes.exit_status
+    return conclude(str(changes), changes.exit_status)
 
 
 def _systems(_: argparse.Namespace) -> int:
     from shardproof._settings import obstacle
 
+    lines = []
     for system in [*all_systems().values(), *map(find_system, registered_systems())]:
         offers = system.capabilities
         obstacles = {suite: why for suite in SUITES if (why := obstacle(suite, system))}
@@ -190,28 +210,35 @@ def _systems(_: argparse.Namespace) -> int:
             "optimizers": offers.optimizers,
             **{name: option.weights for name, option in offers.options.items()},
         }
-        print(f"{system.name}: {system.summary}")
+        lines.append(f"{system.name}: {system.summary}")
         for topic, values in lists.items():
-            print(f"  {topic}: {', '.join(map(str, values))}")
+            lines.append(f"  {topic}: {', '.join(map(str, values))}")
         for suite, why in obstacles.items():
-            print(f"  not applicable: the {suite} suite, since {why}")
+            lines.append(f"  not applicable: the {suite} suite, since {why}")
         for lack in offers.not_offered():
-            print(f"  not applicable: {lack}")
+            lines.append(f"  not applicable: {lack}")
         for exclusion in offers.exclusions:
             if exclusion.releases:
-                print(f"  not applicable in {' and '.join(exclusion.releases)}: {exclusion.reason}")
-    return 0
+                lines.append(
+                    f"  not applicable in {' and '.join(exclusion.releases)}: {exclusion.reason}"
+                )
+    return conclude("\n".join(lines), 0)
 
 
 def _list_environments(_: argparse.Namespace) -> int:
+    lines = []
     for environment in all_environments().values():
         state = folder_of(environment) if is_ready(environment) else "not created"
-        print(f"{environment.name}: {environment.summary} ({state})")
-    return 0
+        lines.append(f"{environment.name}: {environment.summary} ({state})")
+    return conclude("\n".join(lines), 0)
 
 
 def _create_environment(flags: argparse.Namespace) -> int:
     environment = pick("environment", flags.name, all_environments())
-    python = interpreter(environment)
-    print(python if flags.print_path else f"{environment.name} is ready")
-    return 0
+    with reporting_activity():
+        python = interpreter(environment)
+    return conclude(str(python) if flags.print_path else f"{environment.name} is ready", 0)
+
+
+def _environment_key(flags: argparse.Namespace) -> int:
+    return conclude(folder_of(pick("environment", flags.name, all_environments())).name, 0)

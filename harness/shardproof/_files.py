@@ -4,15 +4,28 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from shardproof._errors import UsageError
 
 FORMAT = 1
 MAX_BYTES = 32 << 20
+_LONGEST_PROBLEM = 1000
+
+# A list of numbers reads best on one line. A string holds no raw line break, so none is hit.
+_NUMBERS = re.compile(r"\[\n((?: *-?\d+,?\n)+) *\]")
 
 
 def _fold(value: Any) -> Any:
@@ -21,6 +34,12 @@ def _fold(value: Any) -> Any:
 
 Folded = BeforeValidator(_fold)
 Word = Annotated[str, Folded]
+
+K = TypeVar("K")
+V = TypeVar("V")
+# A stored collection is refused at its first wrong item. To list a million would take gigabytes.
+ListOf = Annotated[list[V], Field(fail_fast=True)]
+DictOf = Annotated[dict[K, V], Field(fail_fast=True)]
 
 
 class Record(BaseModel):
@@ -31,7 +50,13 @@ class Record(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _fold_field_names(cls, fields: Any) -> Any:
-        return fold_names(fields)
+        fields = fold_names(fields)
+        for name in fields if isinstance(fields, dict) else ():
+            if name not in cls.model_fields:
+                raise ValueError(
+                    f"unknown field {name!r}; choose from {', '.join(cls.model_fields)}"
+                )
+        return fields
 
 
 R = TypeVar("R", bound=Record)
@@ -61,25 +86,37 @@ def read(path: Path, shape: type[R], what: str, limit: int = MAX_BYTES) -> R:
     except RecursionError:
         problem = "it is nested too deeply"
     except ValueError as error:
-        problem = str(error)
+        problem = str(error).partition("; use sys.set_int_max")[0]
+    if len(problem) > _LONGEST_PROBLEM:  # It may quote any amount of the file.
+        problem = f"{problem[: _LONGEST_PROBLEM // 2]} ... {problem[-_LONGEST_PROBLEM // 2 :]}"
     raise UsageError(f"cannot read the {what} {path}: {problem}")
 
 
 def write(path: Path, record: Record) -> None:
-    text = json.dumps(
-        record.model_dump(mode="json", exclude_none=True), indent=2, ensure_ascii=False
-    )
-    # A list of numbers reads best on one line. A string holds no raw line break, so none is hit.
-    numbers = re.compile(r"\[\n((?: *-?\d+,?\n)+) *\]")
-    write_text(path, numbers.sub(lambda match: f"[{' '.join(match[1].split())}]", text) + "\n")
+    replace_all({path: encoded(record)})
 
 
-def write_text(path: Path, text: str) -> None:
-    """Replace the file in one step, so that an interruption never leaves half of it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_text(text, encoding="utf-8", errors="backslashreplace")
-    partial.replace(path)
+def encoded(content: Record | str) -> bytes:
+    if isinstance(content, Record):
+        fields = content.model_dump(mode="json", exclude_none=True)
+        text = json.dumps(fields, indent=2, ensure_ascii=False)
+        content = _NUMBERS.sub(lambda match: f"[{' '.join(match[1].split())}]", text) + "\n"
+    return content.encode(errors="backslashreplace")
+
+
+def replace_all(files: Mapping[Path, bytes]) -> None:
+    """No file changes until all are written, so that a full disk leaves them as they were."""
+    partials = {path: path.with_name(f".{path.name}.{os.getpid()}") for path in files}
+    try:
+        for path, partial in partials.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(files[path])
+        for path, partial in partials.items():
+            partial.replace(path)
+    finally:
+        for partial in partials.values():
+            with suppress(OSError):
+                partial.unlink()
 
 
 def digest(*words: str) -> str:

@@ -8,6 +8,7 @@ from argparse import ArgumentTypeError
 from collections.abc import Callable
 from typing import Any
 
+BUDGET = 200
 MAX_RANKS = 64
 MAX_FILLED_ROWS = 1_000_000_000
 OWN_LEDGER = "shardproof-ledger"
@@ -62,21 +63,37 @@ COMMON = {
     "strict": {"action": "store_true", "help": "fail on known findings too"},
     "out": _flag("DIR", f"where the report goes (default: {REPORT_FOLDER}; none for a replay)"),
     "hang-limit": _flag(
-        "SECONDS", "a step that takes this long has hung", type=number(float, 1), default=30
+        "SECONDS",
+        "a step that takes this long has hung (default: 30, or more if the model needs it)",
+        type=number(float, 1),
     ),
-    "memory-cap": _flag("MB", "the most memory a rank may use", type=number(int, 1), default=4096),
+    "memory-cap": _flag(
+        "MB",
+        "the most memory a rank may use (default: the ranks share what is available)",
+        type=number(int, 1),
+    ),
 }
 
 SEARCH = {
+    "quick": {"action": "store_true", "help": "play a few simple cases, to check the set-up"},
     "suite": _flag("NAME", "run only this suite; may repeat", action="append"),
     "max-ranks": _flag("N", "the most ranks in a job", type=number(int, 1, MAX_RANKS), default=4),
     "examples": _flag("N", "the most random cases for each suite", type=number(int, 1)),
-    "budget": _flag("SECONDS", "time for all suites together", type=number(float, 0), default=200),
+    "budget": _flag(
+        "SECONDS",
+        f"time for the run; 0 plays just the fixed cases, however long (default: {BUDGET})",
+        type=number(float, 0),
+    ),
+    "whole-ledger": {"action": "store_true", "help": "replay all the ledger, on top of the budget"},
     "shrink-budget": _flag(
         "SECONDS", "time to shrink a finding", type=number(float, 0), default=60
     ),
     "seed": _flag("N", "the same seed draws the same cases (default: random)", type=int),
-    "jobs": _flag("N", "how many cases run at once", type=number(int, 1, 256), default=1),
+    "jobs": _flag(
+        "N",
+        "how many cases run at once (default: what the cores and memory allow)",
+        type=number(int, 1, 256),
+    ),
     "rows": _flag(
         "N", "of the scale suite", type=number(int, 1, MAX_FILLED_ROWS), default=10_000_000
     ),

@@ -1,12 +1,12 @@
 """The shipped suites as one test in a user's own test file."""
 
-import runpy
 from collections.abc import Callable
 from typing import Any
 
 import pytest
 
-from shardproof._shipped import SUITES, SUITES_FOLDER
+from shardproof._engine.search import shipped_suite
+from shardproof._shipped import SUITES
 
 
 def make_test(settings: dict[str, Any]) -> Callable[..., None]:
@@ -19,5 +19,4 @@ def make_test(settings: dict[str, Any]) -> Callable[..., None]:
 
 
 def _mark(name: str, settings: dict[str, Any]) -> pytest.MarkDecorator:
-    suite = runpy.run_path(str(SUITES_FOLDER / f"test_{name.replace('-', '_')}.py"))
-    return pytest.mark.shardproof_suite(name, suite["cases"], suite["check"], settings=settings)
+    return pytest.mark.shardproof_suite(name, *shipped_suite(name), settings=settings)

@@ -1,4 +1,7 @@
-"""Joins a run to a pytest session in which suites were collected."""
+"""Joins a run to a pytest session in which suites were collected.
+
+Whatever goes wrong with the run affects its own tests alone: the session is the user's.
+"""
 
 import re
 import shlex
@@ -11,97 +14,162 @@ from typing import Any
 
 import pytest
 
+from shardproof._budget import Budget
+from shardproof._claim import claimed_folder
 from shardproof._config import checked
-from shardproof._engine.run import Run, open_run
-from shardproof._engine.search import Search, Suite
+from shardproof._engine.execute import execute
+from shardproof._engine.search import Suite
 from shardproof._errors import UsageError
-from shardproof._jobs.outer import refuse_outer_launcher
+from shardproof._jobs.outer import outer_rank, refuse_outer_launcher
 from shardproof._options import COMMON, SEARCH
+from shardproof._progress import printable
+from shardproof._reports.folder import ReportFolder, withdraw_pass
 from shardproof._reports.report import Report, fails_run
 from shardproof._reports.text import describe_doubt, describe_finding, describe_report
-from shardproof._settings import Settings, make_settings
+from shardproof._settings import Settings, make_settings, report_folder
+from shardproof._shipped import SUITES
 
 _SHIPPED = "shardproof-session"
 
 
 class Session:
-    def __init__(self, settings: Settings, narrow: bool, name: str = _SHIPPED) -> None:
-        """With `narrow`, the run is of those suites only that pytest was asked to collect."""
+    def __init__(self, name: str, item: pytest.Item) -> None:
         self.__name__ = name  # What pytest registers it as.
-        self.report: Report | None = None
-        self.refusal: UsageError | None = None
-        self._settings = settings
-        self._narrow = narrow
+        self._item = item
+        self._settings: Settings | None = None
+        self._refusal: str | None = None  # Why none of its tests can run.
+        self._bad_marks: dict[pytest.Item, str] = {}
         self._suites: dict[str, Suite] = {}
-        self._run: Run | None = None
-        self._cleanup = ExitStack()
+        self._folder: ReportFolder | None = None
+        self._report: Report | None = None
+        self._has_refused = False
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> None:
-        own = [item for item in items if _session_name(item) == self.__name__]
-        suites = {_suite_of(item): item for item in own}
-        chosen = [name for name in self._settings.suites if name in suites]
-        config.hook.pytest_deselected(items=[suites[name] for name in suites if name not in chosen])
-        items[:] = [item for item in items if item not in own] + [suites[name] for name in chosen]
-        self._suites = {name: Suite(*_marks(suites[name])[1:]) for name in chosen}
-        if self._narrow:
-            self._settings = replace(self._settings, suites=chosen)
+        by_suite: dict[str, pytest.Item] = {}
+        for item in (item for item in items if _session_name(item) == self.__name__):
+            if problem := _problem_with_mark(item, by_suite):
+                self._bad_marks[item] = problem
+            else:
+                by_suite[_suite_of(item)] = item
+        if not by_suite:
+            return
+        try:
+            settings = _apart_from_others(_settings_for(self._item), self._item)
+        except UsageError as error:
+            self._refusal = str(error)
+            return
+        chosen = [name for name in settings.suites if name in by_suite]
+        others = [item for name, item in by_suite.items() if name not in chosen]
+        config.hook.pytest_deselected(items=others)
+        items[:] = [item for item in items if item not in others]
+        self._suites = {name: Suite(*_marker(by_suite[name]).args[1:]) for name in chosen}
+        self._settings = replace(settings, suites=chosen) if chosen else None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        """The folder is claimed at once, since the session may end in a test that comes first."""
+        with ExitStack() as cleanup:
+            if self._settings and not session.config.option.collectonly:
+                try:
+                    self._folder = cleanup.enter_context(claimed_folder(self._settings))
+                except (UsageError, OSError) as error:
+                    self._refusal = str(error)
+            return (yield)
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if _session_name(item) == self.__name__:
+            if self._refusal and not (self._settings or self._has_refused or outer_rank()):
+                withdraw_pass(_folder_for(self._item), self._refusal)
+            self._fail_on(self._bad_marks.get(item) or self._refusal)
 
     def search(self, item: pytest.Item) -> None:
         """The suites take turns, so the first test does the work of all."""
-        suite, run = _suite_of(item), self._run
-        if run is None:
-            capture = item.config.pluginmanager.getplugin("capturemanager")
-            with capture.global_and_fixture_disabled() if capture else ExitStack():
-                run = self._open_run()
-                Search(run, self._suites).run()
-        findings = [each for each in run.results.findings if fails_run(each, run.settings.strict)]
-        problems = [describe_finding(each) for each in findings if each.suite == suite]
-        problems += [describe_doubt(each) for each in run.results.doubts if each.suite == suite]
-        problems += [
-            f"yet to be shrunk and confirmed: {each.difference.title}"
-            for each in run.backlog.waiting
-            if each.case.suite == suite
-        ]
+        if self._report is None:
+            self._execute(item.config)
+        self._fail_on(self._refusal)
+        report, suite = self._report, _suite_of(item)
+        assert report
+        failing = [each for each in report.findings if fails_run(each, report.strict)]
+        problems = [describe_finding(each) for each in failing if each.suite == suite]
+        problems += [describe_doubt(x) for x in report.undecided if x.suite in (suite, None)]
         if problems:
             pytest.fail("\n\n".join(problems), pytrace=False)
-        if not (run.finished and run.suites[suite].cases):
-            pytest.skip("the run had stopped")
+        if suite in report.not_reached.get("suites", ()):
+            pytest.skip("the run ended before a case of this suite")
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, object, object]:
-        with self._cleanup:
-            if self._run:
-                self.report = self._run.conclude()
-                # A failed suite is pytest's 1, but an undecided one is no finding.
-                session.exitstatus = self.report.exit_status or session.exitstatus
-        return (yield)
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # A failed suite is pytest's 1, but an undecided one is no finding.
+        statuses = {each._status for each in _sessions(session.config)} - {0}
+        session.exitstatus = min(statuses, default=session.exitstatus)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self.report:
+        if self._report and self._settings:
             terminalreporter.section("shardproof")
-            terminalreporter.line(describe_report(self.report))
+            terminalreporter.line(describe_report(self._report))
             terminalreporter.line(f"Page: {Path(self._settings.out or '', 'report.html')}")
 
-    def _open_run(self) -> Run:
+    @property
+    def _status(self) -> int:
+        return (self._report.exit_status if self._report else 0) or 2 * self._has_refused
+
+    def _execute(self, config: pytest.Config) -> None:
+        settings, capture = self._settings, config.pluginmanager.getplugin("capturemanager")
+        assert settings
         try:
-            self._run = self._cleanup.enter_context(open_run(self._settings))
-        except UsageError as error:
-            self.refusal = error
-            pytest.exit(str(error), returncode=2)
-        return self._run
+            with capture.global_and_fixture_disabled() if capture else ExitStack():
+                ending = execute(settings, self._suites, self._folder, Budget(settings.budget))
+        except (UsageError, OSError) as error:
+            self._refusal = str(error)
+            return
+        self._report = ending.report
+        if ending.was_interrupted:
+            raise KeyboardInterrupt
+
+    def _fail_on(self, problem: str | None) -> None:
+        if problem:
+            self._has_refused = True
+            pytest.fail(printable(f"shardproof: {problem}"), pytrace=False)
 
 
-def _marks(item: pytest.Item) -> tuple[Any, ...]:
+def search_for(item: pytest.Item) -> Callable[[], None]:
+    session = item.config.pluginmanager.get_plugin(_session_name(item) or "")
+    assert isinstance(session, Session)
+    return partial(session.search, item)
+
+
+def join_session(item: pytest.Item) -> None:
+    plugins, name = item.config.pluginmanager, _session_name(item) or ""
+    if not plugins.has_plugin(name):
+        plugins.register(Session(name, item))
+
+
+def _sessions(config: pytest.Config) -> list[Session]:
+    return [each for each in config.pluginmanager.get_plugins() if isinstance(each, Session)]
+
+
+def _marker(item: pytest.Item) -> pytest.Mark:
     marker = item.get_closest_marker("shardproof_suite")
     assert marker
-    return marker.args
+    return marker
 
 
 def _suite_of(item: pytest.Item) -> str:
-    return str(_marks(item)[0])
+    return str(_marker(item).args[0]).lower()
+
+
+def _problem_with_mark(item: pytest.Item, taken: dict[str, pytest.Item]) -> str | None:
+    arguments = _marker(item).args
+    if arguments and _suite_of(item) not in SUITES:
+        return f"unknown suite {arguments[0]!r}; choose from {', '.join(SUITES)}"
+    if len(arguments) != 3:
+        return "the marker shardproof_suite takes a name, a strategy and a check"
+    if other := taken.get(_suite_of(item)):
+        return f"{other.nodeid} is the {_suite_of(item)} suite already"
+    return None
 
 
 def _session_name(item: pytest.Item) -> str | None:
@@ -114,35 +182,30 @@ def _session_name(item: pytest.Item) -> str | None:
     )
 
 
-def search_for(item: pytest.Item) -> Callable[[], None]:
-    session = item.config.pluginmanager.get_plugin(_session_name(item) or "")
-    assert isinstance(session, Session)
-    return partial(session.search, item)
-
-
-def join_session(item: pytest.Item) -> None:
-    plugins, name = item.config.pluginmanager, _session_name(item) or ""
-    if plugins.has_plugin(name):
-        return
-    try:
-        settings = _settings_for(item)
-    except UsageError as error:
-        pytest.exit(str(error) or "not rank 0", returncode=2)
-    others = [each._settings.out for each in plugins.get_plugins() if isinstance(each, Session)]
-    if settings.out and settings.out in others:
-        own = re.sub(r"\W+", "-", item.nodeid.partition("[")[0])
-        settings = replace(settings, out=settings.out / own)
-    plugins.register(Session(settings, narrow=True, name=name))
+def _given(config: pytest.Config) -> dict[str, Any]:
+    return {name: config.getoption(f"shardproof-{name}") for name in COMMON | SEARCH}
 
 
 def _settings_for(item: pytest.Item) -> Settings:
-    config, marker = item.config, item.get_closest_marker("shardproof_suite")
+    config, marker = item.config, _marker(item)
     command = shlex.join(["pytest", *config.invocation_params.args])
     refuse_outer_launcher(command, "--shardproof-max-ranks")
     if hasattr(config, "workerinput"):
         raise UsageError("the suites share one run, so they cannot be spread with xdist")
-    given = {name: config.getoption(f"shardproof-{name}") for name in COMMON | SEARCH}
-    if not marker or "settings" not in marker.kwargs:
-        return make_settings(given)
+    if "settings" not in marker.kwargs:
+        return make_settings(_given(config))
     in_test = checked(marker.kwargs["settings"], "shardproof.suites()", Path.cwd())
-    return make_settings(given, in_test=in_test, folders=[item.path.parent])
+    return make_settings(_given(config), in_test=in_test, folders=[item.path.parent])
+
+
+def _folder_for(item: pytest.Item) -> Path:
+    in_test = _marker(item).kwargs.get("settings")
+    out = _given(item.config)["out"] or (in_test or {}).get("out")
+    return report_folder({"out": out and str(out)}, Path.cwd() if in_test is None else item.path)
+
+
+def _apart_from_others(settings: Settings, item: pytest.Item) -> Settings:
+    others = [each._settings.out for each in _sessions(item.config) if each._settings]
+    if settings.out is None or settings.out not in others:
+        return settings
+    return replace(settings, out=settings.out / re.sub(r"\W+", "-", item.nodeid.partition("[")[0]))

@@ -5,6 +5,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,8 +19,7 @@ from shardproof._config import find_project, layered, project_settings
 from shardproof._errors import UsageError
 from shardproof._jobs.mpi import names_hosts
 from shardproof._jobs.preload import NEEDS_COMPILER, find_compiler
-from shardproof._jobs.watch import Limits
-from shardproof._options import COMMON, OWN_LEDGER, REPORT_FOLDER
+from shardproof._options import BUDGET, COMMON, OWN_LEDGER, REPORT_FOLDER
 from shardproof._reports.report import Finding, read_report
 from shardproof._shipped import LEDGER_FOLDER, SUITES
 from shardproof._systems.definition import Environment, System
@@ -32,7 +32,7 @@ from shardproof._systems.registry import (
 )
 from shardproof._systems.tfra.own_system import with_own_model
 
-_AT_SCALE = {"hang-limit": 3600, "memory-cap": 16384}  # In place of the usual defaults.
+_HANG_LIMIT_AT_SCALE = 3600
 
 
 @dataclass(frozen=True)
@@ -44,19 +44,24 @@ class Settings:
     fork: bool
     launcher: str | None
     spans_hosts: bool
-    limits: Limits
+    hang_limit: float | None  # Without these, the run works them out.
+    memory_cap: int | None
     scratch: Path | None
     ledgers: list[Path]
     strict: bool
     out: Path | None
     suites: list[str]
+    names_suites: bool  # Whether the user chose them.
     left_out: list[str]  # Suites that would run by default but cannot, and why.
+    quick: bool
     every_point: bool
+    whole_ledger: bool
     max_ranks: int
     examples: int | None
-    jobs: int
+    jobs: int | None
     rows: int
-    budget: float
+    budget: float | None  # None is no limit.
+    searches: bool  # Otherwise it plays only the cases that every run has.
     shrink_budget: float
     seed: int
     fail_fast: bool
@@ -64,6 +69,10 @@ class Settings:
     replay_flags: list[str]
     case: Case | None  # The one case of a replay.
     case_path: Path | None
+
+    @property
+    def environment_names(self) -> list[str]:
+        return [str(each) if isinstance(each, Path) else each.name for each in self.environments]
 
 
 def make_settings(
@@ -79,7 +88,10 @@ def make_settings(
     The user's modules are in `folders`, the working folder or the project's.
     """
     project = find_project(folders[0] if folders else Path.cwd())
-    flags = layered(defaults or {}, project_settings(project), in_test or {}, given)
+    stored = [defaults or {}, project_settings(project), in_test or {}]
+    if given.get("quick"):  # What the project says about its full runs would defeat it.
+        stored.append({"suite": [], "budget": 0, "whole-ledger": False, "every-point": False})
+    flags = layered(*stored, given)
     import_paths = list(
         dict.fromkeys([*folders, Path.cwd(), *([project.parent] if project else [])])
     )
@@ -96,14 +108,15 @@ def make_settings(
     if flags["every-point"] and not case:
         asked = [*(asked or []), "interruption"]
     suites = _suites(asked, restoring is not None)
+    quick = bool(flags["quick"]) and not case
+    suites = suites[:1] if quick and not asked else suites
+    budget = BUDGET if flags["budget"] is None and not quick else flags["budget"]
     spans_hosts = system.uses_mpi and names_hosts((flags["launcher"] or "").split())
     obstacles = {name: why for name in suites if (why := obstacle(name, system, spans_hosts))}
     left_out = [f"the {name} suite, since {why}" for name, why in obstacles.items()]
     if asked and left_out:
         raise UsageError(f"cannot run {left_out[0]}")
     out = given.get("out") if case else flags["out"] or REPORT_FOLDER
-    usual = layered()
-    roomy = {name: _AT_SCALE[name] if "scale" in suites else usual[name] for name in _AT_SCALE}
     own_ledger = [OWN_LEDGER] if os.path.isdir(OWN_LEDGER) else []
     return Settings(
         system=system,
@@ -112,9 +125,8 @@ def make_settings(
         fork=(flags["launch"] or ("plain" if case else "fork")) == "fork",
         launcher=flags["launcher"],
         spans_hosts=spans_hosts,
-        limits=Limits(
-            *(roomy[name] if flags[name] == usual[name] else flags[name] for name in roomy)
-        ),
+        hang_limit=flags["hang-limit"] or (_HANG_LIMIT_AT_SCALE if "scale" in suites else None),
+        memory_cap=flags["memory-cap"],
         scratch=_path(flags["scratch"]) if flags["scratch"] else None,
         ledgers=[
             LEDGER_FOLDER if name == "shipped" else _path(name)
@@ -123,21 +135,33 @@ def make_settings(
         strict=bool(flags["strict"]),
         out=_path(out) if out else None,
         suites=[name for name in suites if name not in obstacles],
+        names_suites=bool(asked),
         left_out=left_out,
+        quick=quick,
         every_point=bool(flags["every-point"]),
+        whole_ledger=bool(flags["whole-ledger"]) or (budget == 0 and not quick),
         max_ranks=min(flags["max-ranks"], system.capabilities.most_ranks),
         examples=flags["examples"],
         jobs=flags["jobs"],
         rows=flags["rows"],
-        budget=flags["budget"],
+        budget=None if case else budget or None,
+        searches=bool(budget) and not quick,
         shrink_budget=flags["shrink-budget"],
         seed=secrets.randbelow(10**6) if flags["seed"] is None else flags["seed"],
         fail_fast=bool(flags["fail-fast"]),
         recheck=_earlier_findings(None if case else flags["recheck"], system),
-        replay_flags=_replay_flags(flags, usual, system),
+        replay_flags=_replay_flags(flags, layered(), system),
         case=case,
         case_path=case_path,
     )
+
+
+def report_folder(given: Mapping[str, Any], start: Path) -> Path:
+    """Where a run would have reported, had its settings been right."""
+    stored: Mapping[str, Any] = {}
+    with suppress(UsageError, OSError):
+        stored = project_settings(find_project(start))
+    return _path(given.get("out") or stored.get("out") or REPORT_FOLDER)
 
 
 def _system(flags: Mapping[str, Any], case: Case | None, import_paths: list[Path]) -> System:

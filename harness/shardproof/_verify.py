@@ -8,15 +8,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from shardproof._budget import Budget
 from shardproof._checkpoints.contents import Assumptions, Checkpoint
 from shardproof._checkpoints.diff import compare_all
 from shardproof._checkpoints.inspection import describe, total_bytes
 from shardproof._checkpoints.tfra import read_tfra
 from shardproof._checkpoints.tfra_folders import TABLES, is_tfra, locate
-from shardproof._engine.launchers import open_launcher, temporary_folder
+from shardproof._engine.launchers import limits_of, open_launcher, temporary_folder
 from shardproof._errors import Undecided, UsageError
 from shardproof._jobs.job import Job, RankFailure
-from shardproof._progress import progress_bar, say
+from shardproof._progress import progress_bar, reporting_activity, say
 from shardproof._settings import Settings
 from shardproof._state.gist import gist
 from shardproof._state.snapshot import Part
@@ -32,11 +33,14 @@ def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
         raise UsageError("without Horovod a job has one rank")
     locate(path)  # A bad checkpoint is refused before the wait for TensorFlow.
     with ExitStack() as cleanup:
+        waiting = cleanup.enter_context(ExitStack())
+        waiting.enter_context(reporting_activity())
         scratch = Path(
             cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
         ).resolve()
         (scratch / "live").mkdir()
-        launcher = open_launcher(settings, settings.environments[0], cleanup)
+        limits = limits_of(settings, Budget(None))
+        launcher = open_launcher(settings, settings.environments[0], limits, cleanup)
         tables, faults, is_dumped = None, [], False
         try:
             with launcher.job(ranks, Path.cwd(), plain=not settings.fork) as job:
@@ -51,6 +55,7 @@ def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
             faults = [f"rank {failure.rank} failed as it restored: {gist(failure.error)}"]
         except Undecided as reason:
             raise UsageError(f"undecided: {reason}") from None
+        waiting.close()  # The comparison shows its own progress.
         given = Assumptions(*({each[0]: each[at] for each in tables or []} for at in (1, 2, 3)))
         files = read_tfra(path, given)
         live = read_tfra(scratch / "live", given) if is_dumped else Checkpoint("nothing")

@@ -75,7 +75,7 @@ def test_the_example_holds(project):
 
 def test_a_bug_in_the_save_routine_is_caught(project):
     plant(project, ", optimizer=model.optimizer)", ")")
-    flags = ["--shardproof-fail-fast", "--shardproof-shrink-budget=0"]
+    flags = ["--shardproof-quick", "--shardproof-fail-fast", "--shardproof-shrink-budget=0"]
     result = Shell(project.folder, PYTEST).run(*flags)
     assert result.status == 1, result
     assert "slot 'm' of table" in result.findings()[0]["title"]

@@ -1,10 +1,13 @@
 import json
 
 import pytest
+from pydantic import ValidationError
 
 from shardproof import _files
 from shardproof._cases.case import Case
 from shardproof._errors import UsageError
+from shardproof._findings.ledger import Entry
+from shardproof._reports.report import Report
 from support import make_case
 
 CASE = make_case(keys={"user [1,  2]": [-(2**63), 2**63 - 1]})
@@ -70,3 +73,49 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, raw):
 def test_a_malformed_case_is_refused_with_its_cause(tmp_path, raw, cause):
     with pytest.raises(UsageError, match=cause):
         read(tmp_path, raw)
+
+
+@pytest.mark.parametrize(
+    ("key", "cause"),
+    [
+        ("k" * 1001, "1,001 characters, past the limit of 1000"),
+        (1.5, "a whole number or a string, not 1.5"),
+        (True, "not True"),
+    ],
+    ids=["long", "float", "bool"],
+)
+def test_a_bad_key_is_explained(tmp_path, key, cause):
+    with pytest.raises(UsageError, match=cause):
+        read(tmp_path, changed(steps=[START, TRAIN | {"keys": {"user": [key]}}, SAVE]))
+
+
+MANY = range(1000)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"steps": [TRAIN | {"keys": {"user": [0.5 for _ in MANY]}}]},
+        {"steps": [TRAIN | {"keys": {str(number): 0 for number in MANY}}]},
+        {"steps": [0 for _ in MANY]},
+        {str(number): 0 for number in MANY},
+    ],
+)
+def test_a_file_with_many_errors_is_refused_at_the_first(fields):
+    with pytest.raises(ValidationError) as caught:
+        Case.model_validate(CASE.model_dump() | fields)
+    assert caught.value.error_count() == 1
+
+
+@pytest.mark.parametrize("shape", [Case, Entry, Report])
+def test_every_stored_collection_stops_at_its_first_error(shape):
+    def collections(schema):
+        if isinstance(schema, dict) and schema.get("type") in ("list", "dict"):
+            yield schema
+        if isinstance(schema, dict | list | tuple):
+            for inner in schema.values() if isinstance(schema, dict) else schema:
+                yield from collections(inner)
+
+    found = list(collections(shape.__pydantic_core_schema__))
+    assert found
+    assert [each for each in found if not each.get("fail_fast")] == []

@@ -147,6 +147,13 @@ def test_symptom_and_trigger_must_fit_the_same_table(trigger, difference, expect
     assert fits(entry, BOTH_TABLES, difference) == expected
 
 
+def test_an_entrys_words_may_be_in_any_case_and_its_names_are_exact():
+    symptoms = [{"Kind": ["Missing-Rows"], "step": " Restore", "rows": "ALL", "optimizer": "Adam"}]
+    assert fits(Entry.model_validate(ENTRY | {"symptoms": symptoms}), BOTH_TABLES, lost("item"))
+    entry = Entry.model_validate(ENTRY | {"trigger": {"table.name": "Item"}})
+    assert not fits(entry, BOTH_TABLES, lost("item"))
+
+
 def test_one_lookalike_does_not_mask_another():
     entry = Entry.model_validate(ENTRY | {"trigger": {"table.lookalike": "/_"}})
     case = make_case(keys={"a/b": [], "A/B": [], "a_b": []})
@@ -162,6 +169,17 @@ def test_one_lookalike_does_not_mask_another():
         ({"trigger": {"table.name": {"matches": "("}}}, "regular expression"),
         ({"symptoms": [{}]}, "kind"),
         ({"id": "../outside"}, "id"),
+        (
+            {"symptoms": [{"kind": ["crash", "missing-row"]}]},
+            "'missing-row'; choose from missing-rows",
+        ),
+        ({"trigger": {"step": "restoring"}}, "unknown step 'restoring'; choose from save"),
+        ({"trigger": {"resharded": "yes"}}, "resharded is true or false, not 'yes'"),
+        ({"trigger": {"saved_ranks": "2"}}, "saved_ranks is a whole number"),
+        ({"trigger": {"table.name": {"min": 2}}}, 'cannot be tested with "min"'),
+        ({"systems": ["tfra"], "trigger": {"optimizer": "adan"}}, "optimizer 'adan'; choose from"),
+        ({"systems": ["tfra"], "trigger": {"options.sav_path": "x"}}, "fact 'options.sav_path'"),
+        ({"systems": ["tfra"], "trigger": {"options.save_path": "x"}}, "choose from .*checkpoint"),
     ],
 )
 def test_an_entry_that_is_malformed_or_would_match_anything_is_refused(tmp_path, change, cause):

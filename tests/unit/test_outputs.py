@@ -7,6 +7,8 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from shardproof._reports.junit import junit_xml
+from shardproof._reports.report import read_report
 from support import HOSTILE, assert_refused, hostile_report, make_case, rebuild, with_findings
 
 
@@ -36,6 +38,20 @@ def test_every_output_is_made_again_from_report_json_alone(toy, shell):
         {"saved": 2, "restored": 3, "cases": 1, "new": 1, "known": 0}
     ]
     assert result.report["not_covered"] == {"optimizers": ["sgd"]}
+
+
+def test_junit_files_of_several_environments_can_be_merged():
+    report = read_report(Path(__file__).parent / "format1" / "report")
+    names = {
+        ElementTree.fromstring(junit_xml(report.model_copy(update=change)))
+        .find(".//testcase")
+        .get("classname")
+        for change in [
+            {"system": "tfra", "environment": "tfra-0.8"},
+            {"system": "tfra", "environment": "tfra-0.8", "restore_environment": "tfra-0.7"},
+        ]
+    }
+    assert names == {"shardproof.tfra.tfra-0.8", "shardproof.tfra.tfra-0.8-to-tfra-0.7"}
 
 
 def test_users_text_stays_text(toy, shell):

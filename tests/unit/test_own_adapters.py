@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import Shell, assert_refused
+from support import Shell, assert_refused, wait_until
 
 BRIEF = ["--suite", "round-trip", "--max-ranks", 1, "--examples", 1, "--seed", 1]
 SYSTEM = ["--system", "row_store_system:SYSTEM"]
@@ -68,6 +68,26 @@ def test_a_malformed_or_blind_adapter_is_refused(project, old, new, cause):
     change(project, "row_store_adapter", old, new)
     result = project.run("run", *SYSTEM, *BRIEF)
     assert (result.status, cause in result.stderr) == (2, True), result
+
+
+def test_the_self_check_is_the_first_case(project):
+    change(project, "row_store_adapter", "import numpy as np", "import numpy as np\nimport os")
+    built = "        open(os.environ['NOTE'], 'a').write('.')\n"
+    change(project, "row_store_adapter", "ranks: int) -> None:\n", f"ranks: int) -> None:\n{built}")
+    note = project.folder / "note"
+    result = project.run("run", *SYSTEM, "--quick", "--max-ranks", 1, NOTE=str(note))
+    assert (result.status, result.report["cases"], note.read_text()) == (0, 1, ".."), result
+
+
+def test_a_signal_during_the_self_check_leaves_a_report(project):
+    waits = "        open(os.environ['NOTE'], 'w'), time.sleep(600)\n"
+    change(project, "row_store_adapter", "import numpy as np", "import numpy as np, os, time")
+    change(project, "row_store_adapter", "ranks: int) -> None:\n", f"ranks: int) -> None:\n{waits}")
+    driver = project.start("run", *SYSTEM, NOTE=str(project.folder / "note"))
+    wait_until((project.folder / "note").exists, "a rank builds")
+    driver.terminate()
+    result = project.finish(driver)
+    assert (result.status, result.report["verdict"]) == (2, "undecided"), result
 
 
 def test_settings_come_from_pyproject_unless_a_flag_overrules_them(project):

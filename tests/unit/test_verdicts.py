@@ -33,7 +33,7 @@ def test_a_correct_system_holds_and_the_run_says_what_it_covered(toy):
     assert not list((toy.folder / "scratch").iterdir())
 
 
-def test_a_spent_budget_still_gives_each_suite_a_case(toy):
+def test_a_budget_of_0_plays_the_fixed_cases(toy):
     result = toy.run("run", "--budget", 0, "--max-ranks", 1)
     assert [suite["cases"] for suite in result.report["suites"]] == [3, 1, 1, 1]
 

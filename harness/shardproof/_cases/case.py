@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
 from shardproof._cases.order import HISTORY_SUITES, check_order
 from shardproof._cases.steps import Fill, Key, Name, Plant, Remove, Start, Step, Train, fault_of
-from shardproof._files import Folded, Record, Word, fold_names
+from shardproof._files import DictOf, Folded, ListOf, Record, Word, fold_names
 from shardproof._state.dtypes import is_float
 
 MAX_KEYS = 1_000_000
@@ -27,9 +27,9 @@ class Table(Record):
 
 
 class Model(Record):
-    tables: list[Table] = Field(min_length=1, max_length=64)
+    tables: ListOf[Table] = Field(min_length=1, max_length=64)
     optimizer: Word
-    options: Annotated[dict[str, StrictInt | Word], BeforeValidator(fold_names)] = {}
+    options: Annotated[DictOf[str, StrictInt | Word], BeforeValidator(fold_names)] = {}
 
 
 def _fold_action(step: Any) -> Any:
@@ -48,8 +48,8 @@ class Case(Record):
     # How the system is told its paths, if not as they are written.
     spelling: Annotated[Spelling | None, Folded] = None
     model: Model
-    steps: list[Annotated[Step, Field(discriminator="do"), BeforeValidator(_fold_action)]] = Field(
-        min_length=1, max_length=1000
+    steps: ListOf[Annotated[Step, Field(discriminator="do"), BeforeValidator(_fold_action)]] = (
+        Field(min_length=1, max_length=1000)
     )
 
     @property

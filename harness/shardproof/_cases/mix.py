@@ -15,7 +15,8 @@ Cases = Callable[[Space], SearchStrategy[Case]]
 
 _CANDIDATES = 3
 _OPENING_RANKS = 3
-_OPENING_SHARE = 12  # These run in any case, so running them early costs no coverage.
+OPENING_SHARE = 18
+_FIRST_SHARE = 30  # Of any stream's first case, so that even a short run tries every suite.
 # Round trips are the cheapest cases, and find the most. Any other suite has a share of 1.
 _SHARES = {"round-trip": 8, "upgrade": 8, "history": 9, "interruption": 5, "resume": 5, "damage": 4}
 
@@ -24,7 +25,7 @@ _SHARES = {"round-trip": 8, "upgrade": 8, "history": 9, "interruption": 5, "resu
 class Stream:
     cases: Iterator[Case]
     share: int
-    owed: int  # How many run even when the time is up.
+    owed: int  # How many are played even by a run that does not search.
 
 
 class Source:
@@ -44,6 +45,12 @@ class Source:
         """To show that the system also works with no fork server."""
         return self._draw(replace(self._space, first_ranks=self._plain_pair), "plain")
 
+    def simplest(self) -> list[Case]:
+        """Ordinary cases that reshard. Most bugs need several saving ranks, so those lead."""
+        most = self._space.max_ranks
+        pairs = dict.fromkeys((min(n, most), min(m, most)) for n, m in [(2, 1), (2, 3), (1, 2)])
+        return [self._draw(replace(self._space, first_ranks=x), f"simplest {x}") for x in pairs]
+
     def opening(self) -> Stream:
         """With the plain case, each rank pair. Long, wide and lookalike tables each come once."""
         spaces = [
@@ -54,7 +61,7 @@ class Source:
             ranks = min(2, self._space.max_ranks)
             spaces.insert(3, replace(self._space, first_ranks=(ranks,), wide=True))
         cases = [self._draw(space, f"opening {number}") for number, space in enumerate(spaces)]
-        return Stream(iter(cases), _OPENING_SHARE, owed=len(cases))
+        return Stream(iter(cases), OPENING_SHARE, owed=len(cases))
 
     def opening_histories(self) -> Stream:
         """One for each save path that a history can choose."""
@@ -68,7 +75,7 @@ class Source:
         return Stream(cases, _SHARES["history"], owed=0)
 
     def at_random(self, most: int | None) -> Stream:
-        """It is owed one case, so that no suite passes on nothing."""
+        """It is owed one case, so that every suite is tried."""
         cases = (self._draw(self._space, str(n)) for n in itertools.islice(itertools.count(), most))
         return Stream(cases, _SHARES.get(self._space.suite, 1), owed=1)
 
@@ -77,12 +84,17 @@ class Source:
         return self._novelty.choose(draw_case(self._cases(space), seed) for seed in seeds)
 
 
-def in_turns(streams: Sequence[Stream], has_time: Callable[[], bool]) -> Iterator[Case]:
+def in_turns(streams: Sequence[Stream], searches: Callable[[], bool]) -> Iterator[Case]:
     """Each stream gets its share of any stretch of the search, so no kind of fault comes last."""
     heads = {at: case for at, each in enumerate(streams) if (case := next(each.cases, None))}
     spent = dict.fromkeys(heads, 0)
-    while due := [at for at in heads if streams[at].owed > 0 or has_time()]:
-        at = min(due, key=lambda at: (spent[at] + cost(heads[at])) / streams[at].share)
+
+    def place(at: int) -> float:
+        share = streams[at].share if spent[at] else max(streams[at].share, _FIRST_SHARE)
+        return (spent[at] + cost(heads[at])) / share
+
+    while due := [at for at in heads if streams[at].owed > 0 or searches()]:
+        at = min(due, key=place)
         spent[at] += cost(heads[at])
         streams[at].owed -= 1
         yield heads[at]

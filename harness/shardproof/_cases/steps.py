@@ -1,15 +1,30 @@
 """The steps that a case is made of."""
 
+import reprlib
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, StrictInt, StrictStr
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StrictStr
 
-from shardproof._files import Folded, Record, Word
+from shardproof._files import DictOf, Folded, ListOf, Record, Word
 from shardproof._options import MAX_FILLED_ROWS, MAX_RANKS
 
-Key = StrictInt | Annotated[StrictStr, Field(max_length=1000)]
-KeysByTable = dict[str, list[Key]]
+MAX_KEY_CHARACTERS = 1000
+
+Key = int | str
+
+
+def _is_key(value: object) -> object:
+    if isinstance(value, bool) or not isinstance(value, Key):
+        raise ValueError(f"a key is a whole number or a string, not {reprlib.repr(value)}")
+    if isinstance(value, str) and len(value) > MAX_KEY_CHARACTERS:
+        raise ValueError(
+            f"a key has {len(value):,} characters, past the limit of {MAX_KEY_CHARACTERS}"
+        )
+    return value
+
+
+KeysByTable = DictOf[str, ListOf[Annotated[StrictInt | StrictStr, BeforeValidator(_is_key)]]]
 
 Fault = Literal["kill", "disk-full", "hold"]
 Harm = Literal[

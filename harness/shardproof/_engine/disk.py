@@ -17,7 +17,7 @@ _LEADS = {None: "", "dotted": "./", "absolute": "/proc/self/cwd/", "link": "link
 class Disk:
     def __init__(self, workdir: Path, spelling: Spelling | None) -> None:
         self.root = workdir / "target" if spelling == "link" else workdir
-        self.root.mkdir(parents=True)
+        self.root.mkdir(parents=True, exist_ok=True)
         if spelling == "link":
             (workdir / "link").symlink_to("target")
         self._lead = _LEADS[spelling]

@@ -5,6 +5,7 @@ import traceback
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from shardproof._budget import OutOfTime
 from shardproof._cases import edits
 from shardproof._cases.case import Case
 from shardproof._cases.history_passes import as_round_trip
@@ -16,12 +17,11 @@ from shardproof._engine.run import Run
 from shardproof._errors import Undecided
 from shardproof._findings.derive import symptom_of
 from shardproof._findings.ledger import Entry
+from shardproof._progress import activity
 from shardproof._reports.report import Repeats
 from shardproof._state.difference import Difference
 
 _PLAIN_TRIES = 3
-# Once a hang is established, waiting out the full limit again and again would tell nothing new.
-_IMPATIENT_SECONDS = 5
 
 
 @dataclass
@@ -31,6 +31,8 @@ class Outcome:
     known: list[tuple[Entry, Difference]] = field(default_factory=list)
     new: list[Difference] = field(default_factory=list)
     undecided: str | None = None
+    cut_short: str | None = None  # What was going on when the budget ended.
+    seconds: float = 0
     fails_unresharded: bool = False
 
     def by_step(self) -> list["Outcome"]:
@@ -44,6 +46,8 @@ class Outcome:
         return [replace(self, new=group) for group in groups.values()]
 
     def __str__(self) -> str:
+        if self.cut_short:
+            return f"cut short by the budget ({self.cut_short})"
         if self.undecided:
             return "undecided"
         if self.new:
@@ -57,11 +61,22 @@ class Judge:
         self._of_round_trips = of_round_trips
         self._check = check
 
-    def examine(self, case: Case, plain: bool) -> Outcome:
-        outcome = Outcome(case, self._run.lab(case.suite, plain))
+    def examine(self, case: Case, lab: Lab) -> Outcome:
+        started = time.monotonic()
+        with activity(f"{case.suite}, {case.summary()}"):
+            outcome = self._examine(case, lab)
+        return replace(outcome, seconds=time.monotonic() - started)
+
+    def _again(self, case: Case, plain: bool = False) -> Outcome:
+        return self.examine(case, self._run.lab(case.suite, plain))
+
+    def _examine(self, case: Case, lab: Lab) -> Outcome:
+        outcome = Outcome(case, lab)
         try:
-            differences = outcome.lab.examine(case, self._check)
-        except Undecided as reason:
+            differences = lab.examine(case, self._check)
+        except OutOfTime as stage:
+            return replace(outcome, cut_short=str(stage))
+        except (Undecided, OSError) as reason:
             return replace(outcome, undecided=str(reason))
         except Exception as error:
             trouble = f"shardproof failed: {error!r}\n{traceback.format_exc()}"
@@ -102,6 +117,10 @@ class Judge:
     def _investigate(self, first: Outcome, may_shrink: bool) -> None:
         if self._run.stopped or self._count_repeat(first):
             return
+        with self._run.budget.paused("shrinking and confirming findings"):
+            self._shrink_and_confirm(first, may_shrink)
+
+    def _shrink_and_confirm(self, first: Outcome, may_shrink: bool) -> None:
         if may_shrink and self._needs_no_history(first):
             return
         self._run.say(f"{first.case.suite}: looking into {first.new[0].title}")
@@ -112,7 +131,7 @@ class Judge:
         for seen in [smallest] if smallest is first else [smallest, first]:
             for runs in range(1, _PLAIN_TRIES + 1):
                 self._run.say(f"  confirming with plainly launched ranks: {seen.case.summary()}")
-                parts = self.examine(seen.case, plain=True).by_step()
+                parts = self._again(seen.case, plain=True).by_step()
                 if outcome := self._likest(parts, seen):
                     earlier = int(seen.lab.plain)
                     self._report(outcome, seen, Repeats(runs=runs + earlier, failed=1 + earlier))
@@ -125,7 +144,7 @@ class Judge:
         judge, case = self._of_round_trips, as_round_trip(first.case, first.new[0])
         if not judge or not case:
             return False
-        outcome = judge.examine(case, plain=False)
+        outcome = judge._again(case)
         if alike := any(_harm(each) == _harm(first.new[0]) for each in outcome.new):
             judge.record(outcome, may_shrink=True)
         return alike
@@ -155,8 +174,7 @@ class Judge:
         sighting = Sighting(plain.case, plain.new, plain.lab.journal)
         run.results.add_new(name, sighting, twin, repeats=repeats, pattern=pattern, facts=facts)
         run.stopped |= run.settings.fail_fast
-        if plain.new[0].kind == "hang":
-            self._set_hang_limit(_IMPATIENT_SECONDS)
+        run.limits.is_impatient |= plain.new[0].kind == "hang"
 
     def _shrink(self, first: Outcome) -> Outcome:
         deadline = time.monotonic() + self._run.settings.shrink_budget
@@ -164,7 +182,7 @@ class Judge:
 
         def fails_alike(case: Case) -> Difference | None:
             nonlocal smallest
-            parts = self.examine(case, plain=False).by_step()
+            parts = self._again(case).by_step()
             # One that was met before has slipped to another fault with this symptom.
             alike = (each for each in parts if _look_alike(each, first))
             outcome = next((each for each in alike if not self._met_before(each)), None)
@@ -174,9 +192,9 @@ class Judge:
             smallest = outcome
             return outcome.new[0]
 
-        limit = self._run.launchers[0].limits.hang_seconds
-        if first.new[0].kind == "hang":
-            self._set_hang_limit(_IMPATIENT_SECONDS)
+        limits = self._run.limits
+        was_impatient = limits.is_impatient
+        limits.is_impatient |= first.new[0].kind == "hang"
         try:
             shrink(
                 first.case,
@@ -187,7 +205,7 @@ class Judge:
             )
             smallest.fails_unresharded = self._fails_unresharded(smallest)
         finally:
-            self._set_hang_limit(limit)
+            limits.is_impatient = was_impatient
         return smallest
 
     def _fails_unresharded(self, smallest: Outcome) -> bool:
@@ -197,13 +215,8 @@ class Judge:
         if setting.restored_ranks in (None, setting.saved_ranks) or setting.leftovers:
             return False
         level = edits.edited(smallest.case, edits.set_in_steps("start", ranks=max(counts)))
-        parts = self.examine(level, plain=False).by_step() if level else []
+        parts = self._again(level).by_step() if level else []
         return any(_look_alike(part, smallest) for part in parts)
-
-    def _set_hang_limit(self, seconds: float) -> None:
-        for launcher in self._run.launchers:
-            shorter = min(seconds, self._run.settings.limits.hang_seconds)
-            launcher.limits = replace(launcher.limits, hang_seconds=shorter)
 
     def _met_before(self, outcome: Outcome) -> str:
         return self._run.catalogue.met_before(outcome.case, outcome.new[0])

@@ -1,5 +1,6 @@
 """Where a suite's check plays its cases."""
 
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from shardproof._cases.case import Case
 from shardproof._engine.play import Player
 from shardproof._engine.scale import play_at_scale
 from shardproof._engine.trace import Trace
+from shardproof._errors import Undecided
 from shardproof._jobs.launcher import Launcher
 from shardproof._repro.journal import Journal
 from shardproof._state.difference import Difference
@@ -15,13 +17,23 @@ from shardproof._systems.definition import Capabilities
 
 Check = Callable[[Case, "Lab"], Iterable[Difference]]
 
+_LEAST_FREE_BYTES = 1 << 20
+
 
 class Lab:
     """Serves one examination of one case."""
 
     def __init__(
-        self, launchers: Sequence[Launcher], offers: Capabilities, scratch: Path, plain: bool
+        self,
+        launchers: Sequence[Launcher],
+        offers: Capabilities,
+        scratch: Path,
+        plain: bool,
+        self_check_in: Path | None = None,
     ) -> None:
+        """For the self-check, `self_check_in` is the folder in which its one case is played."""
+        self._self_check_in = self_check_in
+        self._full_disk: Path | None = None
         self.plain = plain or not any(launcher.forks for launcher in launchers)
         self.traces: list[Trace] = []
         self.journal: Journal = []
@@ -31,16 +43,24 @@ class Lab:
 
     def play(self, case: Case) -> Trace:
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
-            workdir = Path(folder, "job")
+            workdir = self._self_check_in or Path(folder, "job")
             if case.suite == "scale":
                 trace = play_at_scale(case, self._offers, self._launchers[0], workdir, self.plain)
             else:
-                player = Player(case, self._offers, workdir, self.journal)
+                player = Player(
+                    case, self._offers, workdir, self.journal, bool(self._self_check_in)
+                )
                 trace = player.play(self._launchers, self.plain)
+            for place in self._scratch, self._launchers[0].folder:
+                if shutil.disk_usage(place).free < _LEAST_FREE_BYTES:
+                    self._full_disk = place.parent
         self.traces.append(trace)
         return trace
 
     def examine(self, case: Case, check: Check) -> list[Difference]:
         """What the check finds, and then any crash or hang, which no check can overlook."""
         found = list(check(case, self))
-        return found + [failure for trace in self.traces for failure in trace.failures]
+        found += [failure for trace in self.traces for failure in trace.failures]
+        if found and self._full_disk:  # A system need not raise an error when a write fails.
+            raise Undecided(f"the case failed, but the disk of {self._full_disk} was full")
+        return found

@@ -7,25 +7,32 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from shardproof._budget import Budget
 from shardproof._cases.case import Model
-from shardproof._engine.self_check import check_methods
+from shardproof._engine.self_check import check_methods, saving_ranks
 from shardproof._errors import Undecided, UsageError
 from shardproof._jobs.job import RankFailure
 from shardproof._jobs.launcher import Launcher
+from shardproof._jobs.limits import Limits
 from shardproof._jobs.mpi import find_mpi
-from shardproof._progress import say
+from shardproof._progress import activity, say
 from shardproof._settings import Settings
 from shardproof._systems.definition import Capabilities, Environment
 from shardproof._systems.environments import interpreter
 
 
+def limits_of(settings: Settings, budget: Budget) -> Limits:
+    return Limits(settings.hang_limit, settings.memory_cap, bool(settings.import_paths), budget)
+
+
 def open_launcher(
-    settings: Settings, environment: Environment | Path, cleanup: ExitStack
+    settings: Settings, environment: Environment | Path, limits: Limits, cleanup: ExitStack
 ) -> Launcher:
     system = settings.system
     own = environment if isinstance(environment, Path) else None
     mpi = find_mpi(settings.launcher, own) if system.uses_mpi else None
-    python = environment if isinstance(environment, Path) else interpreter(environment)
+    with limits.budget.paused("creating an environment"):
+        python = environment if isinstance(environment, Path) else interpreter(environment)
     say(f"Loading {system.name} in {python}")
     shared = None
     if settings.spans_hosts:
@@ -34,9 +41,10 @@ def open_launcher(
         ).resolve()
     gates = "interruption" in settings.suites
     launcher = Launcher(
-        system, python, mpi, settings.limits, settings.fork, gates, settings.import_paths, shared
+        system, python, mpi, limits, settings.fork, gates, settings.import_paths, shared
     )
-    cleanup.enter_context(launcher)
+    with activity(f"loading {system.name}"):
+        cleanup.enter_context(launcher)
     if launcher.methods is not None:
         check_methods(system, launcher.methods)
     if system.package not in launcher.versions:
@@ -46,11 +54,15 @@ def open_launcher(
     return launcher
 
 
-def with_own_tables(offers: Capabilities, launcher: Launcher, scratch: Path) -> Capabilities:
-    """Only a job can say which tables a user's model has."""
+def with_own_tables(
+    offers: Capabilities, launcher: Launcher, workdir: Path, max_ranks: int
+) -> Capabilities:
+    """Only a job can say which tables a user's model has. It stays, to serve the first case."""
+    say("Building the model")
+    workdir.mkdir(parents=True)
     try:
-        with launcher.job(1, scratch, plain=False) as job:
-            job.call("build", model={}, salt=0, ranks=1)
+        with launcher.job(saving_ranks(max_ranks), workdir, plain=False, keep=True) as job:
+            job.call("build", model={}, salt=0, ranks=job.size)
             fields = ("name", "key_dtype", "dtype", "dim")
             tables = [dict(zip(fields, each, strict=True)) for each in job.call("describe")[0]]
         if not tables:

@@ -35,10 +35,10 @@ class Player:
         offers: Capabilities,
         workdir: Path,
         journal: Journal,
-        restores: bool = True,
+        lists_first: bool = False,
     ) -> None:
-        """Without `restores` they are left out, to show that their absence would be noticed."""
-        self._really_restores = restores
+        """With `lists_first`, a job's state is also recorded just before it restores."""
+        self._lists_first = lists_first
         self._journal = journal
         journal.append(Began(case.spelling))
         self._case = case
@@ -230,6 +230,8 @@ class Player:
         self._rewound |= saved is not shelf.saves[-1].state
         others = [each.state for each in shelf.saves if each.state is not saved]
         others += [self._snapshot(job)] if live else []
+        if self._lists_first:
+            self._trace.unrestored = Restored(setting, saved, self._snapshot(job), [], [], [])
         self._restoring = stored
         self._due = [saved, *stored.or_else]
         self._journal.append(Listed(disk.sizes()))
@@ -242,8 +244,7 @@ class Player:
             arguments["checkpoint"] = job.call("latest", folder=call.latest_in)[0]
             if arguments["checkpoint"] is None:
                 raise _NoLatest
-        if self._really_restores:
-            job.call("restore", **arguments)
+        job.call("restore", **arguments)
         self._restoring = None
         inherits_from = [*stored.after_restores, *self._restores, *(self._whole_restores or ())]
         actual = self._snapshot(job)

@@ -87,10 +87,16 @@ class Results:
                 entry, "fixed", case, str(kinds[0] if isinstance(kinds, list) else kinds), 0
             )
 
-    def add_doubt(self, reason: str, case: Case | None = None, name: str | None = None) -> None:
+    def add_doubt(
+        self,
+        reason: str,
+        case: Case | None = None,
+        name: str | None = None,
+        suite: str | None = None,
+    ) -> None:
         name = name or _files.digest(reason.partition("\n")[0])
         if not self.count_repeat(name):
-            kept = self._keep(f"undecided-{name}", case) if case else {}
+            kept = self._keep(f"undecided-{name}", case) if case else {"suite": suite}
             self._doubts[name] = Doubt(reason=reason, **kept)
 
     def _add_entry(
@@ -110,10 +116,7 @@ class Results:
         self._findings[name] = self._findings[name].model_copy(update=fields)
 
     def _keep(self, name: str, case: Case) -> dict[str, Any]:
-        """Writes the case at once, so that it outlasts a run that is killed."""
         relative = f"cases/{name}.json"
-        if self._out:
-            _files.write(self._out / relative, case)
         path = self._out / relative if self._out else self._replayed
         replay = shlex.join(["shardproof", "replay", str(path), *self._replay_flags])
         return {"suite": case.suite, "case": relative, "replay": replay, "case_data": case}

@@ -1,30 +1,38 @@
-"""The course of a run: the search of all its suites in turn, then the ledger's cases."""
+"""The course of a run: it plays the cases of its agenda for as long as the budget lasts."""
 
 import itertools
-import time
-import traceback
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+import math
+import runpy
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, get_args
 
-from shardproof._cases.case import Case
-from shardproof._cases.mix import Cases, Source, in_turns
-from shardproof._cases.order import HISTORY_SUITES
+from shardproof._cases.mix import Cases
 from shardproof._cases.steps import Fault, Interruption
-from shardproof._cases.strategies import Space
-from shardproof._cases.support import applicable_options, unsupported
+from shardproof._cases.support import applicable_options
 from shardproof._cases.sweep import sweep_case, sweep_ranks
+from shardproof._engine.agenda import Agenda, Planned
 from shardproof._engine.ahead import in_order
 from shardproof._engine.judge import Judge, Outcome
 from shardproof._engine.lab import Check
+from shardproof._engine.pace import Pace
 from shardproof._engine.run import Run
+from shardproof._engine.self_check import require_it_can_fail, simplest_round_trip
+from shardproof._errors import UsageError
+from shardproof._shipped import SUITES_FOLDER
 
 _MOST_UNDECIDED_IN_A_ROW = 3
+_MOST_TOO_LONG_IN_A_ROW = 12
+_QUICK_SECONDS = 120
 
 
 class Suite(NamedTuple):
     cases: Cases
     check: Check
+
+
+def shipped_suite(name: str) -> Suite:
+    module = runpy.run_path(str(SUITES_FOLDER / f"test_{name.replace('-', '_')}.py"))
+    return Suite(module["cases"], module["check"])
 
 
 class Search:
@@ -34,99 +42,78 @@ class Search:
         self._suites = suites
         plainest = Judge(run, suites["round-trip"].check) if "round-trip" in suites else None
         self._judges = {name: Judge(run, suite.check, plainest) for name, suite in suites.items()}
-        self._budget_left = run.settings.budget
+        self._pace = Pace()
         self._undecided_in_a_row = 0
+        self._too_long_in_a_row = 0
+        self._needs: dict[str, float] = {}  # By suite, the estimate of its shortest skipped case.
 
     def run(self) -> None:
-        try:
-            if self._settings.case:
-                self._try_each([self._settings.case], may_shrink=False)
-            else:
-                sweeps = ["interruption"] if self._settings.every_point else []
-                searched = [name for name in self._suites if name not in sweeps]
-                self._recheck(searched)
-                self._search(searched)
-                self._replay_ledger(searched)
-                if self._suites.keys() & sweeps:
-                    self._sweep()
-            self._clear_backlog()
-        except Exception:
-            self._run.results.add_doubt(f"shardproof failed\n{traceback.format_exc()}")
-            raise
+        if self._settings.import_paths:
+            self._check_own_code()
+        if self._settings.case:
+            self._play([Planned(self._settings.case, may_shrink=False)])
+        else:
+            self._follow_agenda()
+            self._doubt_unreached_suites()
+        self._clear_backlog()
         self._run.finished = True
 
-    def _space(self, suite: str) -> Space:
+    def _check_own_code(self) -> None:
+        """One round trip shows that it can fail, measures it, and counts as the first case."""
+        run = self._run
+        case = simplest_round_trip(self._settings.system, run.offers, run.max_ranks)
+        counts = case.suite in self._judges and not self._settings.case
+        judge = self._judges[case.suite] if counts else Judge(run, shipped_suite(case.suite).check)
+        run.say(f"Checking {self._settings.system.name} on its simplest case: {case.summary()}")
+        outcome = judge.examine(case, run.first_lab())
+        if any(x.saves and x.failures and not x.unrestored for x in outcome.lab.traces):
+            # A job that cannot even be listed until it has restored will not pass on nothing.
+            outcome = judge.examine(case, run.lab(case.suite, plain=False))
+        if outcome.undecided:
+            name = self._settings.system.name
+            raise UsageError(f"{name} fails its self-check: {outcome.undecided}")
+        for trace in outcome.lab.traces:
+            require_it_can_fail(self._settings.system, trace)
+        run.fit_to_memory()
+        if counts or outcome.cut_short:
+            self._record(Planned(case), outcome)
+
+    def _follow_agenda(self) -> None:
         run, settings = self._run, self._settings
-        return Space(
-            settings.system.name,
-            run.offers,
-            suite,
-            settings.max_ranks,
-            run.environments(suite),
-            rows=settings.rows,
-        )
-
-    def _belongs(self, case: Case) -> bool:
-        return case.environments == self._run.environments(case.suite)
-
-    def _search(self, suites: list[str]) -> None:
-        settings = self._settings
-        sources = {x: Source(self._space(x), self._suites[x].cases, settings.seed) for x in suites}
-        opening = [sources[x] for x in suites[:1] if x not in (*HISTORY_SUITES, "scale")]
-        streams = [source.opening() for source in opening]
-        streams += [sources[x].opening_histories() for x in suites if x == "history"]
-        plain = [source.plain() for source in opening]
-        streams += [sources[x].at_random(1 if x == "scale" else settings.examples) for x in suites]
-        self._budget_left = settings.budget
-        self._try_each(in_turns(streams, lambda: self._budget_left > 0))
-        self._try_each(plain, plain=True)
-
-    def _replay_ledger(self, suites: list[str]) -> None:
-        run = self._run
-        entries, cases = [], []
-        for entry in {entry.id: entry for entry in run.ledger}.values():
-            case = self._on_this_system(entry.case)
-            if case.suite not in suites or not self._belongs(case):
-                continue
-            if max(case.rank_counts) > self._settings.max_ranks or unsupported(case, run.offers):
-                run.not_applicable.append(f"the case of {entry.id}")
-                continue
-            entries.append(entry)
-            cases.append(case)
-        for entry, outcome in zip(entries, self._outcomes(cases, may_shrink=False), strict=False):
-            if not (outcome.undecided or outcome.new or outcome.known):
-                if entry.control:
-                    run.results.add_doubt(
-                        f"the control {entry.id} should have failed", outcome.case
-                    )
-                else:
-                    run.results.add_fixed(entry, outcome.case)
-
-    def _on_this_system(self, case: Case) -> Case:
-        """An entry may serve several systems. Its case runs on each that has its choices."""
-        return case.model_copy(update={"system": self._settings.system.name})
-
-    def _recheck(self, suites: list[str]) -> None:
-        run = self._run
-        in_ledger = {self._on_this_system(entry.case).digest() for entry in run.ledger}
-        for finding in self._settings.recheck:
-            case = finding.case_data
-            if finding.suite not in suites or (case and case.digest() in in_ledger):
-                continue
-            if case and self._belongs(case) and not unsupported(case, run.offers):
-                self._try_each([case], may_shrink=False)
-            else:
-                run.not_applicable.append(f"the earlier case of {finding.id}")
+        # The user asked for a fixed amount of work with these.
+        apart = {"scale", *["interruption"] * settings.every_point} & self._suites.keys()
+        agenda = Agenda(run, {k: v.cases for k, v in self._suites.items() if k not in apart})
+        if not run.stopped:
+            run.say(run.describe_plan())
+        self._play(agenda.earlier, agenda)
+        if settings.quick:
+            needed, optional = agenda.quick()
+            self._play([each for each in needed if not run.suites[each.case.suite].cases])
+            for each in optional:
+                if run.budget.spent + self._pace.estimate(each.case) < _QUICK_SECONDS:
+                    self._play([each])
+        else:
+            self._play(agenda.in_turns(), agenda)
+        if settings.whole_ledger:
+            with run.budget.paused("the whole ledger"):
+                self._play(agenda.ledger, agenda)
+        if "scale" in apart:
+            large = Agenda(run, {"scale": self._suites["scale"].cases})
+            with run.budget.paused("the scale suite"):
+                self._play([*large.earlier, *large.quick()[0], *large.ledger], large)
+        if "interruption" in apart:
+            with run.budget.paused("the sweep of every point"):
+                self._sweep()
 
     def _sweep(self) -> None:
-        trials, space = self._run.coverage.interruptions, self._space("interruption")
+        trials, space = self._run.coverage.interruptions, self._run.space("interruption")
         offers = self._run.offers
         processes = offers.processes(sweep_ranks(space), applicable_options({}, offers))
         for fault, rank in itertools.product(get_args(Fault), range(processes)):
             for point in itertools.count(1):
                 recorded = len(trials)
                 plan = Interruption(fault=fault, rank=rank, point=point)
-                self._try_each([sweep_case(space, plan)])
+                self._play([Planned(sweep_case(space, plan))])
                 if len(trials) == recorded and not self._run.stopped:
                     self._run.results.add_doubt("the sweep's case did not get as far as its fault")
                     return
@@ -134,43 +121,81 @@ class Search:
                     break
 
     def _clear_backlog(self) -> None:
-        run = self._run
-        for failure in run.backlog.in_turn():
-            if run.stopped:
+        for failure in self._run.backlog.in_turn():
+            if self._run.stopped:
                 return
-            started = time.monotonic()
-            run.backlog.investigate(failure)
-            run.suites[failure.case.suite].seconds += time.monotonic() - started
+            self._run.backlog.investigate(failure)
+            self._run.save_progress()
 
-    def _try_each(
-        self, cases: Iterable[Case], plain: bool = False, may_shrink: bool = True
-    ) -> None:
-        deque(self._outcomes(cases, plain, may_shrink), maxlen=0)
-
-    def _outcomes(
-        self, cases: Iterable[Case], plain: bool = False, may_shrink: bool = True
-    ) -> Iterator[Outcome]:
+    def _play(self, plans: Iterable[Planned], agenda: Agenda | None = None) -> None:
         """They are recorded in order, so that --jobs changes no verdict."""
         run = self._run
+        self._too_long_in_a_row = 0
 
-        def examine(case: Case) -> Outcome:
-            return self._judges[case.suite].examine(case, plain)
+        def goes_on(_: Planned) -> bool:
+            is_futile = self._too_long_in_a_row >= _MOST_TOO_LONG_IN_A_ROW
+            return not (run.budget.is_over or run.stopped or is_futile)
 
-        wanted = itertools.takewhile(lambda _: not run.stopped, cases)
-        started = time.monotonic()
-        # Looking into a new failure changes the hang limit.
-        for outcome in in_order(examine, wanted, self._settings.jobs, lambda each: each.new):
+        def examine(planned: Planned) -> tuple[Planned, Outcome | None]:
+            case = planned.case
+            grace = run.budget.grace if self._is_needed(case.suite) else 0
+            if self._pace.estimate(case) > run.budget.left + grace:
+                return planned, None
+            lab = run.lab(case.suite, planned.plain)
+            return planned, self._judges[case.suite].examine(case, lab)
+
+        # Looking into a new failure stops the budget's clock and changes the hang limit.
+        for planned, outcome in in_order(
+            examine, itertools.takewhile(goes_on, plans), run.jobs, lambda x: x[1] and x[1].new
+        ):
             if run.stopped:
                 return
-            suite = outcome.case.suite
-            self._budget_left -= time.monotonic() - started
-            run.suites[suite].cases += 1
-            run.say(f"{suite}: {outcome.case.summary()}{', plain' * plain}: {outcome}")
-            self._judges[suite].record(outcome, may_shrink)
-            run.suites[suite].seconds += time.monotonic() - started
+            self._too_long_in_a_row = 0 if outcome else self._too_long_in_a_row + 1
+            if outcome:
+                self._record(planned, outcome)
+            if outcome and not outcome.cut_short:
+                if agenda:
+                    agenda.tick_off(planned)
+            else:
+                suite, estimate = planned.case.suite, self._pace.estimate(planned.case)
+                estimate = max(estimate, 2 * outcome.seconds if outcome else 0)
+                self._needs[suite] = min(estimate, self._needs.get(suite, math.inf))
+
+    def _is_needed(self, suite: str) -> bool:
+        """Whether the run would be undecided if it ended with no further case of the suite."""
+        is_owed = self._settings.names_suites and not self._run.suites[suite].cases
+        return is_owed or not self._run.case_count
+
+    def _record(self, planned: Planned, outcome: Outcome) -> None:
+        run, case = self._run, planned.case
+        run.say(f"{case.suite}: {case.summary()}{', plain' * planned.plain}: {outcome}")
+        is_too_short = not run.budget.has_finished_a_case and run.budget.left < 0
+        if is_too_short:
+            needed = run.budget.too_short(run.budget.spent, is_measured=not outcome.cut_short)
+            run.results.add_doubt(needed)
+        if outcome.cut_short:
+            run.unreached["cases cut short"].append(f"{case.suite}: {case.summary()}")
+        else:
+            run.budget.has_finished_a_case = True
+            run.suites[case.suite].cases += 1
+            run.suites[case.suite].seconds += outcome.seconds
+            if not any(map(self._is_needed, run.suites)):
+                run.budget.grace = 0
+            if not planned.plain:
+                self._pace.note(case, outcome.seconds)
+            self._judges[case.suite].record(outcome, planned.may_shrink)
+            self._note_a_pass_of_the_ledger(planned, outcome)
             self._count_undecided(outcome)
-            yield outcome
-            started = time.monotonic()
+        run.stopped |= is_too_short and bool(outcome.cut_short)
+        run.save_progress()
+
+    def _note_a_pass_of_the_ledger(self, planned: Planned, outcome: Outcome) -> None:
+        if (entry := planned.entry) and not (outcome.undecided or outcome.new or outcome.known):
+            if entry.control:
+                reason = f"the control {entry.id} should have failed"
+                self._run.results.add_doubt(reason, outcome.case)
+            else:
+                self._run.results.add_fixed(entry, outcome.case)
 
     def _count_undecided(self, outcome: Outcome) -> None:
         self._undecided_in_a_row = self._undecided_in_a_row + 1 if outcome.undecided else 0
@@ -178,3 +203,19 @@ class Search:
             reason = f"stopped after {self._undecided_in_a_row} undecided cases in a row"
             self._run.results.add_doubt(reason)
             self._run.stopped = True
+
+    def _doubt_unreached_suites(self) -> None:
+        """A suite that the user asked for by name must not pass on nothing."""
+        run = self._run
+        if run.stopped:
+            return
+        if not run.case_count and run.budget.seconds:
+            run.results.add_doubt(run.budget.too_short(run.budget.spent, is_measured=False))
+            return
+        for suite in filter(self._is_needed, run.suites):
+            need = self._needs.get(suite)
+            advice = f"about {math.ceil(need)} s more" if need else "more"
+            run.results.add_doubt(
+                f"the budget ended before a case of the {suite} suite: it needs {advice}",
+                suite=suite,
+            )

@@ -1,14 +1,11 @@
 """Refuses an adapter that is malformed, or that would pass on nothing."""
 
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 
 from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Key, Restore, Save, Start, Train
-from shardproof._engine.play import Player
-from shardproof._errors import Undecided, UsageError
-from shardproof._jobs.launcher import Launcher
+from shardproof._engine.trace import Trace
+from shardproof._errors import UsageError
 from shardproof._state.compare import compare
 from shardproof._systems.definition import Capabilities, System
 from shardproof._worker.adapter import Adapter
@@ -38,20 +35,9 @@ def check_methods(system: System, methods: Mapping[str, list[str] | None]) -> No
             raise UsageError(f"in the adapter {system.adapter}, {name} should be {signature}")
 
 
-def check_it_can_fail(
-    system: System, offers: Capabilities, launcher: Launcher, scratch: Path
-) -> None:
-    """With the restore left out of a round trip, every kind of state must differ."""
-    with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
-        player = Player(
-            _round_trip(system, offers), offers, Path(folder, "job"), [], restores=False
-        )
-        try:
-            trace = player.play([launcher], plain=False)
-        except Undecided as reason:
-            raise UsageError(f"{system.name} fails its self-check: {reason}") from None
-    # A job that cannot even be listed until it has restored will not pass on nothing.
-    for restore in trace.restores:
+def require_it_can_fail(system: System, trace: Trace) -> None:
+    """Just before a job restores, every kind of its state must differ from what was saved."""
+    if restore := trace.unrestored:
         differing = {each.part for each in compare(restore.saved, restore.actual, restore.setting)}
         for part, contents in restore.saved.parts.items():
             rows = {copies[0].value for copies in contents.copies.values()}
@@ -66,7 +52,12 @@ def check_it_can_fail(
             raise UsageError(f"{system.name} would pass on nothing: {problem}; {hint}")
 
 
-def _round_trip(system: System, offers: Capabilities) -> Case:
+def saving_ranks(max_ranks: int) -> int:
+    """A save routine's commonest bug is to save only rank 0's part."""
+    return min(2, max_ranks)
+
+
+def simplest_round_trip(system: System, offers: Capabilities, max_ranks: int) -> Case:
     key_dtype, dtypes = next(iter(offers.row_dtypes.items()))
     rows = _KEYS if offers.fixed_size else None
     plain = {
@@ -82,11 +73,16 @@ def _round_trip(system: System, offers: Capabilities) -> Case:
         for table in tables
         if "float" in table.dtype
     }
-    start = Start(ranks=min(2, offers.most_ranks))
     model = Model(
         tables=tables, optimizer=max(offers.optimizers, key=offers.optimizers.__getitem__)
     )
-    steps = [start, Train(keys=keys), Save(), start, Restore()]
+    steps = [
+        Start(ranks=saving_ranks(max_ranks)),
+        Train(keys=keys),
+        Save(),
+        Start(ranks=1),
+        Restore(),
+    ]
     return Case.model_validate(
         {"system": system.name, "suite": "round-trip", "model": model, "steps": steps}
     )

@@ -45,6 +45,7 @@ class Refused:
 class Trace:
     saves: list[Saved] = field(default_factory=list)
     restores: list[Restored] = field(default_factory=list)
+    unrestored: Restored | None = None  # Of a self-check: the job just before it restored.
     refusals: list[Refused] = field(default_factory=list)
     digested: int = 0  # Rows that were compared by their digests.
     pruned: int = 0

@@ -1,6 +1,6 @@
 """The ledger of known findings: folders of JSON files, one an entry."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,8 +9,12 @@ from pydantic import Field, model_serializer
 from shardproof import _files
 from shardproof._cases.case import Case
 from shardproof._errors import UsageError
-from shardproof._files import Folded, Word
+from shardproof._files import Folded, ListOf, Word
+from shardproof._findings.facts import OPTION_PREFIX
 from shardproof._findings.pattern import Pattern
+from shardproof._findings.vocabulary import require_word, words_of_systems
+from shardproof._systems.definition import System
+from shardproof._systems.registry import all_systems
 
 Severity = Annotated[Literal["silent", "crash", "waste"], Folded]
 FindingId = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,99}$"), Folded]
@@ -20,8 +24,8 @@ class Entry(Pattern):
     format: Literal[1] = 1
     id: FindingId
     title: str
-    systems: list[Word] = Field(min_length=1)
-    releases: list[str] = Field(min_length=1)
+    systems: ListOf[Word] = Field(min_length=1)
+    releases: ListOf[str] = Field(min_length=1)
     severity: Severity
     cause: str | None = None
     workaround: str | None = None
@@ -37,11 +41,28 @@ class Entry(Pattern):
         return {name: fields[name] for name in sorted(fields, key=lambda name: name in last)}
 
 
-def load_ledger(folders: Iterable[Path]) -> list[Entry]:
+def load_ledger(folders: Iterable[Path], tested: System | None = None) -> list[Entry]:
+    """An entry's words are checked if its systems are shipped ones, or the one being `tested`."""
+    systems = all_systems() | ({tested.name: tested} if tested else {})
+    words = words_of_systems(systems.values())
     entries: list[Entry] = []
     for folder in dict.fromkeys(folder.resolve() for folder in folders):
         if not folder.is_dir():
             raise UsageError(f"the ledger {folder} is not a folder")
-        paths = sorted(folder.glob("[!.]*.[jJ][sS][oO][nN]"))
-        entries += [_files.read(path, Entry, "ledger entry") for path in paths]
+        for path in sorted(folder.glob("[!.]*.[jJ][sS][oO][nN]")):
+            entries.append(entry := _files.read(path, Entry, "ledger entry"))
+            try:
+                if systems.keys() >= set(entry.systems):
+                    _check_words(entry, words)
+            except ValueError as error:
+                raise UsageError(f"cannot read the ledger entry {path}: {error}") from None
     return entries
+
+
+def _check_words(entry: Entry, words: Mapping[str, Collection[str]]) -> None:
+    options = [fact for fact in words if fact.startswith(OPTION_PREFIX)]
+    for conditions in entry.trigger, *entry.symptoms:
+        for fact, condition in conditions.items():
+            require_word("fact", fact, options if fact.startswith(OPTION_PREFIX) else None)
+            for value in condition if isinstance(condition, list) else [condition]:
+                require_word(fact, value, words.get(fact))

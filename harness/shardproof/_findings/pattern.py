@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from shardproof._files import Record, fold_names
+from shardproof._files import DictOf, ListOf, Record, fold_names
 from shardproof._findings.facts import CHANGED_PREFIX, FACTS, OPTION_PREFIX, Fact
+from shardproof._findings.vocabulary import checked_value, describe_types, types_of
 
 
 class Bounds(Record):
@@ -33,23 +34,33 @@ class Bounds(Record):
         )
 
 
-Condition = Bounds | list[Fact] | Fact
+Condition = Bounds | ListOf[Fact] | Fact
 
 
-def _known_facts(conditions: dict[str, Condition]) -> dict[str, Condition]:
-    for name in conditions:
-        if name not in FACTS and not name.startswith((OPTION_PREFIX, CHANGED_PREFIX)):
-            raise ValueError(f"unknown fact {name!r}; choose from {', '.join(FACTS)}")
-    return conditions
+def _checked(name: str, given: Any) -> Condition:
+    if name not in FACTS and not name.startswith((OPTION_PREFIX, CHANGED_PREFIX)):
+        raise ValueError(f"unknown fact {name!r}; choose from {', '.join(FACTS)}")
+    if isinstance(given, list):
+        return [checked_value(name, each) for each in given]
+    if not isinstance(given, dict | Bounds):
+        return checked_value(name, given)
+    bounds = Bounds.model_validate(given)
+    if not issubclass(str if bounds.matches else bool, types_of(name)):
+        test = '"matches"' if bounds.matches else '"min" or "max"'
+        raise ValueError(f"{name} is {describe_types(name)}, so it cannot be tested with {test}")
+    return bounds
 
 
-Conditions = Annotated[
-    dict[str, Condition], BeforeValidator(fold_names), AfterValidator(_known_facts)
-]
+def _checked_conditions(given: Any) -> Any:
+    given = fold_names(given)
+    return {k: _checked(k, v) for k, v in given.items()} if isinstance(given, dict) else given
+
+
+Conditions = Annotated[DictOf[str, Condition], BeforeValidator(_checked_conditions)]
 
 
 class Pattern(Record):
-    symptoms: list[Conditions] = Field(min_length=1)
+    symptoms: ListOf[Conditions] = Field(min_length=1)
     trigger: Conditions = Field(min_length=1)
 
     @model_validator(mode="after")

@@ -73,7 +73,7 @@ class GatedSave:
 
     def finish(self, last: int) -> None:
         """Run on until every rank has returned, or one has raised and the rest wait for it."""
-        watch = Watch(self._job.pids, self._job.limits)
+        watch = Watch(self._job.pids, self._job.limits, "save")
         while True:
             self._is_still = False
             self.advance([None] * len(self.ranks), last)
@@ -81,7 +81,7 @@ class GatedSave:
             if not stuck or any("error" in (rank.reply or {}) for rank in self.ranks):
                 return
             if watch.has_hung():
-                raise self._job.hang(stuck)
+                raise self._job.hang(stuck, watch)
 
     def _let_through(self, rank: GatedRank) -> None:
         rank.operation, self._is_still = None, False
@@ -91,7 +91,7 @@ class GatedSave:
 
     def _arrives(self, rank: GatedRank) -> bool:
         """Waits until the rank is at its gate. False if it has returned, or waits for another."""
-        watch = Watch(self._job.pids, self._job.limits)
+        watch = Watch(self._job.pids, self._job.limits, "save")
         still_looks = 0
         while not (rank.operation or rank.reply or self._is_still):
             if events := self._events.select(_LOOK_SECONDS):

@@ -13,14 +13,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from shardproof._budget import OutOfTime
 from shardproof._errors import Undecided
 from shardproof._jobs.doors import LocalDoor, NetworkDoor
+from shardproof._jobs.limits import START_SECONDS, Limits
 from shardproof._jobs.process import Process, tail
-from shardproof._jobs.watch import Limits, Watch
+from shardproof._jobs.watch import Watch
+from shardproof._progress import activity
 from shardproof._worker import wire
 
 _LOOK_SECONDS = 0.1
-_START_SECONDS = 120
 _OUT_OF_RESOURCES = re.compile(
     r"MemoryError|ResourceExhausted|bad_alloc|No space left|Too many open files|quota exceeded"
 )
@@ -71,11 +73,13 @@ class Job:
 
     def join(self, size: int, workdir: Path) -> None:
         """Wait for the ranks, and learn which is which."""
-        deadline = time.monotonic() + _START_SECONDS
+        deadline = time.monotonic() + START_SECONDS
         while self.size < size:
             if connection := self._door.admit(_LOOK_SECONDS):
                 self._ranks.append(_Rank(connection))
                 continue
+            if self.limits.budget.is_over:
+                raise OutOfTime("the ranks were starting")
             if self._mpirun.status() is not None or time.monotonic() > deadline:
                 raise Undecided(
                     f"the launcher started {self.size} of {size} ranks:\n" + tail(self._mpirun.log)
@@ -86,9 +90,7 @@ class Job:
                 rank.name = greeting.readline().decode().strip()
             if not rank.name:
                 raise Undecided(f"a rank ended as it started:\n{tail(self._mpirun.log)}")
-        # A plain rank imports the system here, which may take longer than a short hang limit.
-        patient = Limits(_START_SECONDS, self.limits.memory_megabytes)
-        places = self._exchange("join", [{"workdir": str(workdir)}] * size, patient)
+        places = self._exchange("join", [{"workdir": str(workdir)}] * size)
         if sorted(places) != [[rank, size] for rank in range(size)]:
             raise Undecided(
                 f"the {size} ranks did not form one job: they report (rank, size) as {places}. "
@@ -101,8 +103,10 @@ class Job:
 
     def call_each(self, method: str, arguments: Sequence[Mapping[str, Any]]) -> list[Any]:
         """Call the adapter on every rank and wait for them all: this is the only barrier."""
+        if self.limits.budget.is_over and method != "leave":
+            raise OutOfTime(f"{method} was next")
         try:
-            return self._exchange(method, arguments, self.limits)
+            return self._exchange(method, arguments)
         except (RankFailure, Undecided):
             # To the other ranks, the loss of a host looks like a crash or a hang.
             if host := self._door.lost_host():
@@ -136,17 +140,19 @@ class Job:
             return reply["result"]
         error = reply["error"]
         summary = f"{error['type']}: {error['message']}"
-        if error["ours"] or _OUT_OF_RESOURCES.search(summary):
+        if _OUT_OF_RESOURCES.search(summary):
+            raise Undecided(f"rank {number} ran out of memory, disk or open files:\n{summary}")
+        if error["ours"]:
             raise Undecided(f"rank {number} could not go on:\n{error['traceback']}")
         raise RankFailure("crash", number, summary, error["traceback"], raised=True)
 
-    def hang(self, stuck: list[int]) -> RankFailure:
+    def hang(self, stuck: list[int], watch: Watch) -> RankFailure:
         for number in stuck if self.pids else ():
             with suppress(ProcessLookupError):
                 os.kill(self.pids[number], signal.SIGUSR2)
         time.sleep(0.3)  # For the stacks to reach the logs.
         logs = "\n".join(f"--- rank {number} ---\n{tail(self._log(number))}" for number in stuck)
-        error = f"no answer in {self.limits.hang_seconds:g} s from ranks {stuck}"
+        error = f"no answer in {watch.hang_seconds:.4g} s from ranks {stuck}"
         return RankFailure("hang", stuck[0], error, logs)
 
     def logs(self) -> list[str]:
@@ -168,12 +174,11 @@ class Job:
             self._mpirun.kill()
             shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _exchange(
-        self, method: str, arguments: Sequence[Mapping[str, Any]], limits: Limits
-    ) -> list[Any]:
+    def _exchange(self, method: str, arguments: Sequence[Mapping[str, Any]]) -> list[Any]:
         results: dict[int, Any] = {}
-        watch = Watch(self.pids, limits)
-        with selectors.DefaultSelector() as waiting:
+        watch, started = Watch(self.pids, self.limits, method), time.monotonic()
+        doing = f"{method} on {self.size} rank{'s' * (self.size != 1)}"
+        with selectors.DefaultSelector() as waiting, activity(doing):
             for number in range(self.size):
                 waiting.register(
                     self.send(number, method, arguments[number]), selectors.EVENT_READ, number
@@ -186,7 +191,8 @@ class Job:
                         results[number] = self.result(number, reply)
                         waiting.unregister(self._ranks[number].connection)
                 if not ready and watch.has_hung():
-                    raise self.hang(sorted(key.data for key in waiting.get_map().values()))
+                    raise self.hang(sorted(set(range(self.size)) - set(results)), watch)
+        self.limits.note_call(method, time.monotonic() - started)
         return [results[number] for number in sorted(results)]
 
     def _death(self, first_seen: int) -> Exception:

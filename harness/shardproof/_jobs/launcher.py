@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from shardproof import _worker
+from shardproof._budget import OutOfTime
 from shardproof._errors import Undecided, UsageError
 from shardproof._jobs.doors import LocalDoor, NetworkDoor
 from shardproof._jobs.job import Job, RankFailure
+from shardproof._jobs.limits import Limits
 from shardproof._jobs.mpi import Mpi
-from shardproof._jobs.preload import compile_library
+from shardproof._jobs.outer import outer_variables
+from shardproof._jobs.preload import compile_library, find_compiler
 from shardproof._jobs.process import Process, tail
-from shardproof._jobs.watch import Limits
 from shardproof._systems.definition import System
 from shardproof._worker import wire
 
@@ -58,18 +60,14 @@ class Launcher:
         self._is_closed = False
         self._working: set[Job] = set()
         self._ending: Job | None = None
+        self._kept: dict[tuple[int, Path], Job] = {}
 
     def __enter__(self) -> "Launcher":
         with ExitStack() as cleanup:
-            self._folder = Path(tempfile.mkdtemp(prefix="shardproof", dir=_temporary_parent()))
-            cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
+            self.folder = Path(tempfile.mkdtemp(prefix="shardproof", dir=_temporary_parent()))
+            cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
             self._own_variables = _worker_variables(self._system, self._import_paths)
-            variables = {**os.environ, **self._own_variables, "TMPDIR": str(self._folder)}
-            self._variables = {k: v for k, v in variables.items() if v is not None}
-            wanted = {"gate": self._gates, "loopback": self._system.listens_everywhere}
-            if libraries := [compile_library(x, self._folder) for x in wanted if wanted[x]]:
-                preloaded = [self._variables.get("LD_PRELOAD"), *map(str, libraries)]
-                self._variables["LD_PRELOAD"] = ":".join(filter(None, preloaded))
+            self._set_variables()
             server = self._start_server()
             cleanup.callback(server.kill)
             cleanup.callback(self._end_jobs)
@@ -94,35 +92,17 @@ class Launcher:
         self._cleanup.close()
 
     @contextmanager
-    def job(self, processes: int, workdir: Path, plain: bool) -> Iterator[Job]:
-        folder = Path(tempfile.mkdtemp(dir=self._shared or self._folder))
-        if plain or not self.forks:
-            program = [
-                _WORKER / "main.py",
-                "remote" if self._shared else "rank",
-                self._system.adapter,
-                folder,
-            ]
-        else:
-            program = ["-S", "-E", _WORKER / "stub.py", self._folder / "server", folder]
-        command = [str(self._python), *map(str, program)]
-        if self._mpi:
-            command[:0] = self._mpi.command(processes, folder)
-        elif processes > 1:
-            spawn = [self._python, "-S", "-E", _WORKER / "spawn.py", processes, folder]
-            command[:0] = map(str, spawn)
-        with self._lock:
-            if self._is_closed:
-                raise Undecided("the run is over")
-            door = NetworkDoor(folder, self._own_variables) if self._shared else LocalDoor(folder)
-            # Ranks end without running their exit handlers, so their files go with the job's.
-            local = {**self._variables, "TMPDIR": str(folder)}
-            variables = dict(os.environ) if self._shared else local
-            self._working.add(job := Job(command, variables, folder, self.limits, door))
+    def job(self, processes: int, workdir: Path, plain: bool, keep: bool = False) -> Iterator[Job]:
+        """With `keep` it lives on, for whoever next asks for such a job in the same folder."""
+        job = self._kept.pop((processes, workdir), None) or self._start(processes, plain)
         done: Job | None = job
         try:
-            job.join(processes, workdir)
+            if not job.size:
+                job.join(processes, workdir)
             yield job
+            if keep:
+                done, self._kept[processes, workdir] = None, job
+                return
             if not job.is_killed:
                 job.call("leave")
             # Its ranks are done. mpirun takes a while to notice, so the next job need not wait.
@@ -133,26 +113,74 @@ class Launcher:
             if done:
                 done.close()
 
+    def _set_variables(self) -> None:
+        is_local_open_mpi = bool(self._mpi and self._mpi.is_local_open_mpi)
+        outer = dict.fromkeys(outer_variables(with_allocation=is_local_open_mpi))
+        variables = {**os.environ, **outer, **self._own_variables, "TMPDIR": str(self.folder)}
+        self._variables = {k: v for k, v in variables.items() if v is not None}
+        wanted = {"gate": self._gates, "loopback": self._system.listens_everywhere}
+        self._variables |= self._preloading([name for name in wanted if wanted[name]])
+        # mpirun listens on every address even for a job on one host, whatever it is told.
+        confines = is_local_open_mpi and find_compiler() and not wanted["loopback"]
+        self._mpirun_only = self._preloading(["loopback"] if confines else [])
+
+    def _preloading(self, names: list[str]) -> dict[str, str]:
+        libraries = [str(compile_library(name, self.folder)) for name in names]
+        preloaded = ":".join(filter(None, [self._variables.get("LD_PRELOAD"), *libraries]))
+        return {"LD_PRELOAD": preloaded} if libraries else {}
+
+    def _start(self, processes: int, plain: bool) -> Job:
+        folder = Path(tempfile.mkdtemp(dir=self._shared or self.folder))
+        if plain or not self.forks:
+            program = [
+                _WORKER / "main.py",
+                "remote" if self._shared else "rank",
+                self._system.adapter,
+                folder,
+            ]
+        else:
+            program = ["-S", "-E", _WORKER / "stub.py", self.folder / "server", folder]
+        command = [str(self._python), *map(str, program)]
+        if self._mpi:
+            for_ranks = {name: self._variables.get(name, "") for name in self._mpirun_only}
+            command[:0] = self._mpi.command(processes, folder, for_ranks)
+        elif processes > 1:
+            spawn = [self._python, "-S", "-E", _WORKER / "spawn.py", processes, folder]
+            command[:0] = map(str, spawn)
+        with self._lock:
+            if self._is_closed:
+                raise Undecided("the run is over")
+            door = NetworkDoor(folder, self._own_variables) if self._shared else LocalDoor(folder)
+            # Ranks end without running their exit handlers, so their files go with the job's.
+            local = {**self._variables, **self._mpirun_only, "TMPDIR": str(folder)}
+            outer = outer_variables(with_allocation=False)
+            remote = {name: value for name, value in os.environ.items() if name not in outer}
+            variables = remote if self._shared else local
+            self._working.add(job := Job(command, variables, folder, self.limits, door))
+        return job
+
     def _end_jobs(self) -> None:
         with self._lock:
             self._is_closed = True
         for job in list(self._working):
             job.kill()
-        if self._ending:
-            self._ending.close()
+        for job in filter(None, [self._ending, *self._kept.values()]):
+            job.close()
 
     def _start_server(self) -> Process:
-        command = [self._python, _WORKER / "main.py", "server", self._system.adapter, self._folder]
+        command = [self._python, _WORKER / "main.py", "server", self._system.adapter, self.folder]
         try:
-            return Process(list(map(str, command)), self._variables, self._folder / "server.log")
+            return Process(list(map(str, command)), self._variables, self.folder / "server.log")
         except OSError as error:
             raise UsageError(f"{self._python} does not run: {error.strerror}") from None
 
     def _await_server(self, server: Process) -> Any:
-        ready = self._folder / "ready"
+        ready = self.folder / "ready"
         deadline = time.monotonic() + _IMPORT_SECONDS
         while not ready.exists():
             status = server.status(patience=0.05)
+            if self.limits.budget.is_over:
+                raise OutOfTime(f"{self._system.name} was being imported")
             if status is not None or time.monotonic() > deadline:
                 silence = "the import hangs" if status is None else f"it ended with status {status}"
                 cause = tail(server.log).rpartition("\n")[2] if status == 1 else ""
@@ -174,7 +202,7 @@ class Launcher:
 
     def _try_job(self, plain: bool) -> str | None:
         try:
-            with self.job(2 if self._mpi else 1, self._folder, plain):
+            with self.job(2 if self._mpi else 1, self.folder, plain):
                 return None
         except Undecided as failure:
             return str(failure)

@@ -3,22 +3,17 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
+from shardproof._budget import OutOfTime
 from shardproof._errors import Undecided
+from shardproof._jobs.limits import Limits
 
 # A job that is starved for this many hang limits is given up, without blame.
 _STARVED_LIMITS = 20
 _HELD_UP = (psutil.STATUS_DISK_SLEEP, psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-
-
-@dataclass(frozen=True)
-class Limits:
-    hang_seconds: float
-    memory_megabytes: int
 
 
 class Watch:
@@ -27,7 +22,9 @@ class Watch:
     CPU use is no sign of progress, because ranks that wait in a collective spin.
     """
 
-    def __init__(self, pids: Sequence[int], limits: Limits) -> None:
+    def __init__(self, pids: Sequence[int], limits: Limits, method: str) -> None:
+        self.hang_seconds = limits.hang_seconds(method)
+        self._method = method
         self._pids = pids
         self._limits = limits
         self._started = self._looked = time.monotonic()
@@ -46,16 +43,18 @@ class Watch:
                 excused = self._memory_grew(rank, process) or process.status() in _HELD_UP
                 lost = max(lost, self._queue(pid), interval if excused else 0)
         self._spent += interval - min(lost, interval)
-        if now - self._started > _STARVED_LIMITS * self._limits.hang_seconds:
+        if self._limits.must_stop(self._method, self._spent):
+            raise OutOfTime(f"{self._method} had run for {now - self._started:.0f} s")
+        if now - self._started > _STARVED_LIMITS * self.hang_seconds:
             raise Undecided(f"a step was still held up after {now - self._started:.0f} s")
-        return self._spent > self._limits.hang_seconds
+        return self._spent > self.hang_seconds
 
     def _memory_grew(self, rank: int, process: psutil.Process) -> bool:
-        used, cap = process.memory_info().rss >> 20, self._limits.memory_megabytes
-        if used > cap:
-            raise Undecided(f"rank {rank} used {used} MB, past the cap of {cap} MB (--memory-cap)")
-        before, self._megabytes[rank] = self._megabytes.get(rank, used), used
-        return used > before
+        used = process.memory_info().rss >> 20
+        before, self._megabytes[rank] = self._megabytes.get(rank), used
+        if before is None or used > before:
+            self._limits.check_memory(rank, used)
+        return before is not None and used > before
 
     def _queue(self, pid: int) -> float:
         """The longest that any thread has waited for a core since the last look."""

@@ -32,7 +32,7 @@ class Changes:
             self.unchanged.append((finding, "" if same_id else f"it was {earlier[0].id}"))
         elif _passed(finding, self._old):
             self.regressions.append((finding, "its case passed in the old run"))
-        elif set(self._old.releases) <= set(finding.listed_for):
+        elif self._old.releases and set(self._old.releases) <= set(finding.listed_for):
             self.unchanged.append((finding, "not met in the old run, but listed for its release"))
         else:
             self.regressions.append((finding, "not met in the old run"))

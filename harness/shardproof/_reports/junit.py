@@ -11,8 +11,12 @@ def junit_xml(report: Report) -> str:
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name="shardproof", time=str(report.seconds))
 
+    # It is unique to the job, so that the files of a matrix of jobs can be merged.
+    environments = "-to-".join(filter(None, [report.environment, report.restore_environment]))
+    classname = printable(f"shardproof.{report.system}.{environments}")
+
     def add_case(name: str, seconds: float = 0) -> Element:
-        classname, name = printable(f"shardproof.{report.system}"), printable(name)
+        name = printable(name)
         return SubElement(suite, "testcase", classname=classname, name=name, time=str(seconds))
 
     def add_outcome(case: Element, tag: str, texts: list[str]) -> None:

@@ -7,11 +7,13 @@ from shardproof._progress import printable
 from shardproof._reports.grid import grid
 from shardproof._reports.report import Finding, Report
 from shardproof._reports.text import (
+    describe_added_time,
     describe_coverage,
     describe_differences,
     describe_doubt,
     describe_finding,
     describe_gaps,
+    describe_unreached,
     describe_verdict,
     describe_versions,
     script_command,
@@ -77,6 +79,10 @@ def code(source: str, language: str = "text") -> str:
 def _summary_blocks(report: Report) -> Iterator[str]:
     yield f"## shardproof: {text(report.system)} in {text(report.environment)}\n"
     yield f"**{describe_verdict(report)}**\n"
+    if added := describe_added_time(report):
+        yield f"{text(added)}\n"
+    for unreached in describe_unreached(report):
+        yield f"Not reached, {text(unreached)}.\n"
     if report.findings:
         yield "| Status | Severity | Finding | What happens |\n|---|---|---|---|"
     for each in report.findings:

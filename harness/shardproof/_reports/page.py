@@ -1,6 +1,8 @@
 """A report as one HTML page, which has no script and loads nothing."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from shardproof._progress import printable
 from shardproof._reports import text, timeline
@@ -11,6 +13,13 @@ _OPEN_FINDINGS = 3  # Any more are easier to survey as a list.
 
 
 def page(report: Report) -> str:
+    new = [finding.id for finding in report.findings if finding.status == "new"]
+    opened = new if len(new) <= _OPEN_FINDINGS else []
+    return printable(_template().render(report=report, grid=grid(report), opened=opened))
+
+
+@cache
+def _template() -> Template:
     templates = Environment(
         loader=PackageLoader("shardproof._reports"),
         autoescape=True,
@@ -19,8 +28,4 @@ def page(report: Report) -> str:
         lstrip_blocks=True,
     )
     templates.globals |= {"text": text, "timeline": timeline}
-    new = [finding.id for finding in report.findings if finding.status == "new"]
-    html = templates.get_template("page.html").render(
-        report=report, grid=grid(report), opened=new if len(new) <= _OPEN_FINDINGS else []
-    )
-    return printable(html)
+    return templates.get_template("page.html")

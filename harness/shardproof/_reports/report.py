@@ -5,7 +5,7 @@ from typing import Literal
 
 from shardproof import _files
 from shardproof._cases.case import Case
-from shardproof._files import Record
+from shardproof._files import DictOf, ListOf, Record
 from shardproof._findings.facts import Fact
 from shardproof._findings.ledger import FindingId, Severity
 from shardproof._findings.pattern import Pattern
@@ -33,9 +33,9 @@ class Exhibits(Record):
     """What helps to understand a finding and to repeat it."""
 
     step: int | None = None  # Of its case, counted from 1: where it showed.
-    files: dict[str, int] = {}  # The sizes of the files in the case's folder at that time.
+    files: DictOf[str, int] = {}  # The sizes of the files in the case's folder at that time.
     more_files: int = 0
-    logs: list[RankLog] = []
+    logs: ListOf[RankLog] = []
     script: str | None = None
     why_no_script: str | None = None
 
@@ -50,16 +50,16 @@ class Finding(Record):
     replay: str
     severity: Severity
     seen: int
-    differences: list[Difference] = []
+    differences: ListOf[Difference] = []
     repeats: Repeats | None = None
     twin: str | None = None  # A ledger entry that fits, but for its releases.
     workaround: str | None = None
     pattern: Pattern | None = None  # What `accept` puts in the ledger.
-    facts: list[dict[str, Fact]] = []  # Of a new finding, for another run's patterns to test.
+    facts: ListOf[DictOf[str, Fact]] = []  # Of a new finding, for another run's patterns to test.
     cause: str | None = None
     upstream: str | None = None
     intended: bool = False
-    listed_for: list[str] = []  # The releases of its ledger entry.
+    listed_for: ListOf[str] = []  # The releases of its ledger entry.
     case_data: Case | None = None
     exhibits: Exhibits = Exhibits()
 
@@ -100,7 +100,7 @@ class Trial(Record):
     others: int | None = None
     operation: str | None = None  # None if the rank had fewer points, or was kept from this one.
     acknowledged: bool
-    restores: dict[str, str]  # By label, or "latest".
+    restores: DictOf[str, str]  # By label, or "latest".
 
 
 class Report(Record):
@@ -108,26 +108,30 @@ class Report(Record):
     verdict: Verdict
     system: str
     environment: str
-    releases: list[str]
-    versions: dict[str, str]
+    releases: ListOf[str]
+    versions: DictOf[str, str]
     restore_environment: str | None = None
-    restore_versions: dict[str, str] | None = None
-    shims: list[str] = []
+    restore_versions: DictOf[str, str] | None = None
+    shims: ListOf[str] = []
     launch: str
     seed: int
     strict: bool
     cases: int
     seconds: float
-    suites: list[SuiteResult]
-    coverage: dict[str, dict[str, int]]
-    not_covered: dict[str, list[str]] = {}
+    budget: float | None = None
+    added_seconds: DictOf[str, float] = {}  # Those that came on top of the budget, by purpose.
+    jobs: int = 1
+    suites: ListOf[SuiteResult]
+    not_reached: DictOf[str, ListOf[str]] = {}  # By topic, what the run planned and did not play.
+    coverage: DictOf[str, DictOf[str, int]]
+    not_covered: DictOf[str, ListOf[str]] = {}
     max_ranks: int | None = None
-    rank_pairs: list[RankPair] = []
-    held: list[str] = []  # The digest of each case that had no difference at all.
-    not_applicable: list[str]
-    interruptions: list[Trial] = []
-    findings: list[Finding]
-    undecided: list[Doubt]
+    rank_pairs: ListOf[RankPair] = []
+    held: ListOf[str] = []  # The digest of each case that had no difference at all.
+    not_applicable: ListOf[str]
+    interruptions: ListOf[Trial] = []
+    findings: ListOf[Finding]
+    undecided: ListOf[Doubt]
 
     @property
     def exit_status(self) -> int:

@@ -47,7 +47,7 @@ def describe_coverage(report: Report) -> str:
         versions = describe_versions(report.restore_versions)
         lines.append(f"restored in {report.restore_environment}: {versions}")
     lines += [f"compatibility shim: {shim}" for shim in report.shims]
-    lines += [f"seed: {report.seed}", f"launch: {report.launch}"]
+    lines += [f"seed: {report.seed}", f"launch: {report.launch}", f"jobs: {report.jobs}"]
     counts = {"suites": {suite.name: suite.cases for suite in report.suites}, **report.coverage}
     for topic, values in counts.items():
         listed = ", ".join(f"{value} ({count:,})" for value, count in values.items())
@@ -60,6 +60,18 @@ def describe_coverage(report: Report) -> str:
 def describe_gaps(report: Report) -> list[str]:
     gaps = report.not_covered.items()
     return [f"{topic.replace('_', ' ')} {', '.join(values)}" for topic, values in gaps]
+
+
+def describe_unreached(report: Report) -> list[str]:
+    return [f"{topic}: {'; '.join(items)}" for topic, items in report.not_reached.items()]
+
+
+def describe_added_time(report: Report) -> str:
+    """Empty if nothing came on top of a budget."""
+    added = [f"{seconds:.0f} s for {purpose}" for purpose, seconds in report.added_seconds.items()]
+    if not added or report.budget is None:
+        return ""
+    return f"On top of the budget of {report.budget:g} s came {', and '.join(added)}."
 
 
 def describe_verdict(report: Report) -> str:
@@ -75,7 +87,10 @@ def describe_report(report: Report) -> str:
     # The most urgent comes last, where the eye lands in a terminal.
     findings = [describe_finding(finding) for finding in reversed(report.findings)]
     doubts = [describe_doubt(doubt) for doubt in report.undecided]
-    return "\n\n".join([describe_coverage(report), *findings, *doubts, describe_verdict(report)])
+    unreached = describe_unreached(report)
+    blocks = [describe_coverage(report), *findings, *doubts]
+    blocks += [_block("Not reached:", unreached) if unreached else "", describe_added_time(report)]
+    return "\n\n".join([*filter(None, blocks), describe_verdict(report)])
 
 
 def describe_versions(versions: dict[str, str]) -> str:

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from shardproof._files import Record
+from shardproof._files import ListOf, Record
 from shardproof._state.dtypes import cell_size, show_cells
 from shardproof._state.picture import Picture
 from shardproof._state.snapshot import Copy, Part, RowKey
@@ -29,8 +29,8 @@ class Value(Record):
     """A few columns of one rank's row, as numbers and as bits."""
 
     rank: int
-    numbers: list[str]
-    bits: list[str]
+    numbers: ListOf[str]
+    bits: ListOf[str]
 
     def __str__(self) -> str:
         return f"[{', '.join(self.numbers)}] (bits {' '.join(self.bits)}) on rank {self.rank}"
@@ -40,7 +40,7 @@ class Example(Record):
     key: RowKey = None
     first_column: int
     expected: Value | None = None
-    actual: list[Value]
+    actual: ListOf[Value]
 
     @classmethod
     def of(cls, key: RowKey, dtype: str, expected: Copy | None, actual: list[Copy]) -> "Example":
@@ -150,7 +150,7 @@ class Evidence(NamedTuple):
 class RowGroup(NamedTuple):
     """Some of the rows that differ, with the facts in which they are unlike the rest."""
 
-    keys: list[RowKey]
+    keys: ListOf[RowKey]
     lowest_rank: int | None
     stale: bool
 
@@ -162,11 +162,11 @@ class Difference(Record):
     part: Part | None = None
     count: int = 0  # Rows that differ,
     total: int = 0  # out of so many expected.
-    keys: list[RowKey] = Field(default=[], exclude=True)  # All that differ: too many to store.
+    keys: ListOf[RowKey] = Field(default=[], exclude=True)  # All that differ: too many to store.
     lowest_rank: int | None = None  # Of the ranks that should hold them.
     stale: bool | None = None  # Whether each of them is as some other save, or the job, had it.
-    groups: list[RowGroup] = Field(default=[], exclude=True)  # If only some are: those, the rest.
-    examples: list[Example] = []
+    groups: ListOf[RowGroup] = Field(default=[], exclude=True)  # If only some are: those, the rest.
+    examples: ListOf[Example] = []
     picture: Picture | None = None
     error: str | None = None
     log: str | None = None

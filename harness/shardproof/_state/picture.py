@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from shardproof._files import Record
+from shardproof._files import ListOf, Record
 from shardproof._state.dtypes import cell_size
 from shardproof._state.snapshot import Contents, RowKey
 
@@ -19,7 +19,7 @@ class PictureRow(Record):
     key: RowKey = None
     differs: bool
     saved_on: int | None = None
-    found_on: list[int]
+    found_on: ListOf[int]
     cells: str  # For each run of columns: "=" equal, "x" changed, "-" missing or "+" extra.
 
 
@@ -31,8 +31,8 @@ class RankCount(Record):
 
 class Picture(Record):
     columns: int
-    rows: list[PictureRow]
-    ranks: list[RankCount]  # A row counts where it is found, or if it is missing, where it was.
+    rows: ListOf[PictureRow]
+    ranks: ListOf[RankCount]  # A row counts where it is found, or if it is missing, where it was.
 
     @classmethod
     def of(cls, expected: Contents, actual: Contents, wrong: Sequence[RowKey]) -> "Picture":

@@ -52,6 +52,7 @@ class Adapter:
     def train(self, batch):
         if "untrainable" in FAULTS:
             raise RuntimeError("this model cannot train")
+        time.sleep(float(os.environ.get("TOY_STEP_SECONDS", 0)))
         batches = self.gather(batch)
         self.unlisted += 1
         self.dense = {role: value + 1 for role, value in self.dense.items()}

@@ -41,6 +41,8 @@ class Adapter:
         self.rank, self.size = (hvd.rank(), hvd.size()) if hvd else (0, 1)
 
     def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
+        if hasattr(self, "_model"):  # The job that listed the tables goes on to the first case.
+            return
         tf.keras.utils.set_random_seed(0)
         self._model = OWN["build"]()
         self._optimizer: Any = getattr(self._model, "optimizer", None)
