@@ -1,7 +1,7 @@
 .PHONY: check test test-all bench docs lock setup
 
 check: setup
-	.venv/bin/shardproof run --budget 220 $(ARGS)
+	.venv/bin/shardproof run --budget 270 $(ARGS)
 
 test: ONLY = --skip-env 'tfra-0\.[67]' -- -m 'not extended'
 test test-all:
@@ -9,7 +9,7 @@ test test-all:
 	UV_SYSTEM_CERTS=1 .venv/bin/tox run-parallel --parallel 2 --parallel-no-spinner $(ONLY)
 
 bench: setup
-	for name in launch diff scale detection soak; do .venv/bin/python benchmarks/$$name.py || exit; done
+	for name in launch budget heavy diff scale detection soak; do .venv/bin/python benchmarks/$$name.py || exit; done
 
 docs: setup
 	.venv/bin/python scripts/write_findings_page.py

@@ -46,14 +46,16 @@ def try_fault(name: str, seed: int) -> Trial:
             text=True,
         ) as driver:
             assert driver.stderr
-            failed_at = 0.0
+            failed_at = warm_up = 0.0
             for line in driver.stderr:
-                if not failed_at and (failure := re.match(r"\[ *(\d+) s\] (.*): BROKEN", line)):
+                if ready := re.match(r"\[ *(\d+) s\] Playing cases", line):
+                    warm_up = float(ready[1])
+                elif not failed_at and (failure := re.match(r"\[ *(\d+) s\] (.*): BROKEN", line)):
                     if not note.exists():
                         driver.terminate()
                         raise SystemExit(f"seed {seed} fails before {name} strikes: {line}")
                     failed_at = time.monotonic()
-                    trial["found"], trial["case"] = float(failure[1]), failure[2]
+                    trial["found"], trial["case"] = float(failure[1]) - warm_up, failure[2]
                     if seed != SHRINKING_SEED:
                         break
                 elif failed_at and (small := re.search("confirming.* ranks: (.*)", line)):

@@ -11,4 +11,4 @@ def show(name: str, value: float, least: float | None = None, most: float | None
         else ""
     )
     verdict = "" if not target else "met" if met else "MISSED"
-    print(f"{name:76}{value:9.2f}  {target:14}{verdict}", flush=True)
+    print(f"{name:84}{value:9.2f}  {target:14}{verdict}", flush=True)
