@@ -17,7 +17,7 @@ exec "$@"
 # In place of ssh, which would not pass the environment on either.
 AGENT = """#!/bin/sh
 host=$1; shift
-exec ip netns exec "$host" unshare --uts env -i PATH="$PATH" \\
+exec ip netns exec "$host" unshare --uts env -i PATH="$PATH" HOME="$HOME" \\
     SHARDPROOF_TEST_MARK="$SHARDPROOF_TEST_MARK" TOY_FAULT="$TOY_FAULT" TOY_NOTE="$TOY_NOTE" \\
     sh -c "hostname second; ${ON_SECOND_HOST:-true}; $*"
 """

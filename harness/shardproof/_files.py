@@ -13,7 +13,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
-    Field,
+    GetPydanticSchema,
     ValidationError,
     model_validator,
 )
@@ -38,8 +38,10 @@ Word = Annotated[str, Folded]
 K = TypeVar("K")
 V = TypeVar("V")
 # A stored collection is refused at its first wrong item. To list a million would take gigabytes.
-ListOf = Annotated[list[V], Field(fail_fast=True)]
-DictOf = Annotated[dict[K, V], Field(fail_fast=True)]
+# The setting goes straight into the schema, since pydantic 2.12 has no annotation for a dict's.
+_FAIL_FAST = GetPydanticSchema(lambda kind, schema_of: {**schema_of(kind), "fail_fast": True})
+ListOf = Annotated[list[V], _FAIL_FAST]
+DictOf = Annotated[dict[K, V], _FAIL_FAST]
 
 
 class Record(BaseModel):

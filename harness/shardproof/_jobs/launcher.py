@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -121,8 +121,10 @@ class Launcher:
         wanted = {"gate": self._gates, "loopback": self._system.listens_everywhere}
         self._variables |= self._preloading([name for name in wanted if wanted[name]])
         # mpirun listens on every address even for a job on one host, whatever it is told.
-        confines = is_local_open_mpi and find_compiler() and not wanted["loopback"]
-        self._mpirun_only = self._preloading(["loopback"] if confines else [])
+        self._mpirun_only = {}
+        if is_local_open_mpi and find_compiler() and not wanted["loopback"]:
+            with suppress(UsageError):  # No traffic uses that port, so a job can do without.
+                self._mpirun_only = self._preloading(["loopback"])
 
     def _preloading(self, names: list[str]) -> dict[str, str]:
         libraries = [str(compile_library(name, self.folder)) for name in names]
