@@ -1,6 +1,7 @@
 """A chain of N, M and K ranks loses nothing: what a job restored, it can save again."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import pytest
 from hypothesis import strategies as st
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Plant, Restore, Start, Train
 from shardproof._cases.strategies import Space, filling, plans, saves, training
-from shardproof._engine.checks import require, restore_differences
+from shardproof._engine.checks import misplaced_rows, require, restore_differences
 from shardproof._engine.lab import Lab
 from shardproof._state.compare import compare
 from shardproof._state.difference import Difference
@@ -32,10 +33,12 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     later_steps = [step for _, steps in list(case.jobs())[1:] for step in steps]
     untouched = not any(isinstance(step, Plant | Train) for step in later_steps)
     differences = restore_differences(trace)
-    if not differences and untouched and len(trace.restores) > 1:
-        # Each link holds, but a job may still have lost something between restoring and saving.
-        first, last = trace.restores[0], trace.restores[-1]
-        return list(compare(first.saved, last.saved, last.setting.at("chain")))
+    # A job may also lose something between restoring and saving.
+    for restored, next_one in pairwise(trace.restores) if untouched else ():
+        left_out = misplaced_rows(differences, next_one.saved)
+        held, saved = restored.actual.without(left_out), next_one.saved.without(left_out)
+        differences += compare(held, saved, next_one.setting.at("chain"))
+        lab.comparisons.made["what a job saves with what it restored"] += 1
     return differences
 
 

@@ -39,6 +39,10 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     before, after = case.steps[: places[0]], case.steps[places[0] :]
     jobs = dict.fromkeys(pair for pair in pairwise(after) if isinstance(pair[0], Start))
     trace = lab.play(case.model_copy(update={"steps": [*before, *chain(*jobs), *after]}))
+    settings = [each.setting for each in trace.restores]
+    settings += [each.difference.setting for each in trace.refusals]
+    if not any(each.is_damaged for each in settings):
+        lab.comparisons.missed_because = "no restore from damaged files returned or was refused"
     return [
         each.model_copy(update={"kind": "silent-damage"}) if each.setting.is_damaged else each
         for each in restore_differences(trace)

@@ -44,6 +44,13 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
 def check(case: Case, lab: Lab) -> list[Difference]:
     require(any(map(fault_of, case.steps)), "a save must be interrupted")
     trace = lab.play(case)
+    what = "what an interrupted save left with the old and the new state"
+    if trace.strike is None:
+        lab.comparisons.miss(what, "a rank failed")
+    elif trace.strike.operation is None and trace.strike.is_finished:
+        lab.comparisons.miss(what, "the save ended before the point of its fault")
+    else:
+        lab.comparisons.made[what] += 1
     # A save that was due to be pruned may be gone, but not before its successor can be restored.
     no_successor = any(not each.displaced for each in trace.refusals)
     lost = [each.difference for each in trace.refusals if each.displaced and no_successor]

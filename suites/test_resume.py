@@ -9,11 +9,13 @@ import pytest
 from hypothesis import strategies as st
 
 from shardproof._cases.case import Case
-from shardproof._cases.steps import Start, Train
+from shardproof._cases.steps import Restore, Start, Train
 from shardproof._cases.strategies import Space, filling, plans, probes, restores, training
-from shardproof._engine.checks import divergence, require, restore_differences
+from shardproof._engine.checks import TRAINING, divergence, require, restore_differences, rows_of
 from shardproof._engine.lab import Lab
-from shardproof._state.difference import Difference
+from shardproof._engine.trace import Trace
+from shardproof._state.difference import Difference, Setting
+from shardproof._state.snapshot import Rows
 
 
 @st.composite
@@ -37,10 +39,38 @@ def check(case: Case, lab: Lab) -> list[Difference]:
         'at another rank count, each step must have the feed "first" and one key a table at most',
     )
     trace = lab.play(case)
-    # Training diverges from a restore that is already wrong, which would be the same news twice.
-    if (differences := restore_differences(trace)) or not trace.restores:
+    differences = restore_differences(trace)
+    if not trace.restores:
+        lab.comparisons.miss(TRAINING, "the restore failed")
         return differences
-    return divergence(case, trace, lab, trace.restores[0].setting.at("resume"))
+    setting = trace.restores[0].setting.at("resume")
+    if not differences:
+        diverged = divergence(case, trace, lab, setting)
+        # Later steps spread a wrong slot to every row. The first shows which were lost.
+        return (diverged and after_one_step(case, trace, lab, setting, set())) or diverged
+    if not all(map(lab.is_known, differences)):  # Diverging would be the same news twice.
+        lab.comparisons.miss(TRAINING, "the restore was wrong")
+    elif not all(each.part and each.part.role == "slot" and each.keys for each in differences):
+        lab.comparisons.miss(TRAINING, "a known finding changed what every step depends on")
+    elif trace.failures:
+        lab.comparisons.miss(TRAINING, "a rank failed")
+    else:
+        # A wrong slot changes no gradient of the next step, so the other keys must still agree.
+        differences += after_one_step(case, trace, lab, setting, rows_of(differences))
+    return differences
+
+
+def after_one_step(
+    case: Case, trace: Trace, lab: Lab, setting: Setting, leaving_out: Rows
+) -> list[Difference]:
+    restore = next(at for at, step in enumerate(case.steps) if isinstance(step, Restore))
+    end = next(at for at, step in enumerate(case.steps) if at > restore and isinstance(step, Train))
+    shorter = case.model_copy(update={"steps": case.steps[: end + 1]})
+    if shorter != case:
+        trace = lab.play(shorter, counts=False)
+    elif not leaving_out:
+        return []  # It has been compared already.
+    return divergence(shorter, trace, lab, setting, leaving_out)
 
 
 @pytest.mark.shardproof_suite("resume", cases, check)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Start
 from shardproof._cases.strategies import Space, filling, plans, training
-from shardproof._engine.checks import divergence, require
+from shardproof._engine.checks import TRAINING, divergence, require
 from shardproof._engine.lab import Lab
 from shardproof._state.compare import compare
 from shardproof._state.difference import Difference
@@ -29,7 +29,9 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     changes = [
         each for save in trace.saves for each in compare(save.before, save.after, save.setting)
     ]
+    lab.comparisons.made["a job after a save with the job before it"] += len(trace.saves)
     if changes or not trace.saves:
+        lab.comparisons.miss(TRAINING, "a save changed the job" if changes else "the save failed")
         return changes
     return divergence(case, trace, lab, trace.saves[0].setting.at("train"))
 

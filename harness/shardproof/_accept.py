@@ -1,11 +1,13 @@
 """Accepts a finding of a report into the user's own ledger."""
 
+import re
 from pathlib import Path
 
 from shardproof import _files
 from shardproof._cases.case import Case
 from shardproof._errors import UsageError
 from shardproof._findings.ledger import Entry
+from shardproof._findings.narrow import Harm, narrowed
 from shardproof._reports.report import read_report
 
 
@@ -20,11 +22,15 @@ def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, Entry]:
     finding = new.get(name)
     if finding is None or finding.pattern is None:
         raise UsageError(f"{out} has no new finding {name!r}; it has {', '.join(new) or 'none'}")
+    # A report of an earlier release has only the differences of one case to go by.
+    pattern = finding.narrow_pattern or narrowed(
+        finding.pattern, set(map(Harm.of, finding.differences))
+    )
     path = ledger / f"{finding.id}.json"
     if path.exists():
         # The user may have edited the entry since, so it is only added to.
         entry = _files.read(path, Entry, "ledger entry")
-        unlisted = [each for each in finding.pattern.symptoms if each not in entry.symptoms]
+        unlisted = [each for each in pattern.symptoms if each not in entry.symptoms]
         releases = list(dict.fromkeys([*entry.releases, *report.releases]))
         entry = entry.model_copy(
             update={"releases": releases, "symptoms": entry.symptoms + unlisted}
@@ -32,13 +38,13 @@ def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, Entry]:
     else:
         entry = Entry(
             id=finding.id,
-            title=finding.title,
+            title=re.sub(r": \d+( of \d+)? rows", ": rows", finding.title),  # Counts will differ.
             systems=[report.system],
             releases=report.releases,
             severity=finding.severity,
             workaround=finding.workaround,
-            symptoms=finding.pattern.symptoms,
-            trigger=finding.pattern.trigger,
+            symptoms=pattern.symptoms,
+            trigger=pattern.trigger,
             case=finding.case_data or _files.read(out / finding.case, Case, "case"),
         )
     _files.write(path, entry)

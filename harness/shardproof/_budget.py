@@ -19,8 +19,7 @@ class Budget:
         self.seconds = seconds
         self.added: defaultdict[str, float] = defaultdict(float)  # By what it went to.
         self.has_finished_a_case = False
-        # For the cases without which the run would be undecided. It is 0 once they are played.
-        self.grace: float = _GRACE_SECONDS
+        self.has_grace = True  # While the run lacks a case without which it would be undecided.
         self._started = started or time.monotonic()
         self._is_paused = False
 
@@ -35,6 +34,10 @@ class Budget:
     @property
     def left(self) -> float:
         return math.inf if self.seconds is None or self._is_paused else self.seconds - self.spent
+
+    @property
+    def grace(self) -> float:
+        return _GRACE_SECONDS if self.has_grace else 0
 
     @property
     def is_over(self) -> bool:

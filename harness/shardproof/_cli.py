@@ -171,8 +171,8 @@ def _accept(flags: argparse.Namespace) -> int:
     ledgers = [each for each in project.get("ledger", []) if each != "shipped"]
     out, ledger = project.get("out", REPORT_FOLDER), ledgers[-1] if ledgers else OWN_LEDGER
     path, entry = accept(flags.finding, flags.out or Path(out), flags.ledger or Path(ledger))
-    trigger = entry.model_dump_json(include={"trigger"}, exclude_none=True)
-    excuses = f"It excuses these symptoms in any case that fits {trigger}"
+    trigger = entry.model_dump_json(include={"symptoms", "trigger"}, exclude_none=True)
+    excuses = f"It excuses only these symptoms, in a case that fits the trigger: {trigger}"
     return conclude(f"Accepted {entry.id} into {path}\n{excuses}", 0)
 
 

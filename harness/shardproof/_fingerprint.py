@@ -10,7 +10,7 @@ from typing import Any
 from shardproof._systems.tfra import live
 from shardproof._worker.digests import row_digests
 
-FORMAT = 1
+FORMAT = 2  # Format 1 has no hyperparameters.
 _MISPLACED = "rows on the wrong rank"
 
 
@@ -41,6 +41,8 @@ def check(expected: str, model: Any, optimizer: Any) -> None:
     if is_later:
         raise ValueError(f"a fingerprint of format {stored['format']} needs a later shardproof")
     actual = json.loads(take(model, optimizer))["parts"]
+    if stored["format"] < 2:
+        actual = {k: v for k, v in actual.items() if not k.startswith("hyperparameter ")}
     lines = [
         f"{name} is {actual.get(name, 'absent')}, but should be {wanted.get(name, 'absent')}"
         for name in {**wanted, **actual}
@@ -72,4 +74,6 @@ def _of_this_rank(model: Any, optimizer: Any, rank: int, size: int) -> dict[str,
         is_local = rank and role == "weight" and not variable.trainable
         value = hashlib.sha256(variable.numpy().tobytes()).hexdigest()[:16]
         parts[f"{role} {name}"] = "" if is_local else int(variable) if role == "counter" else value
+    for name, number in live.hyperparameters(optimizer).items():
+        parts[f"hyperparameter {name}"] = f"{number:.9g}"
     return parts

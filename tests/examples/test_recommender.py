@@ -17,7 +17,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "recommender"
 PYTEST = [sys.executable, "-m", "pytest", "--shardproof-seed=1", "--shardproof-budget=0"]
 MODEL = ["--model", "recommender:build"]
 FINGERPRINTS = """
-import sys
+import json, sys
 from pathlib import Path
 import numpy as np, shardproof, recommender
 
@@ -34,6 +34,10 @@ else:
         getattr(window, "params", set()).clear()
     recommender.restore(model, "saved")
     shardproof.assert_fingerprint(Path("fingerprint").read_text(), model)
+    parts = json.loads(Path("fingerprint").read_text())["parts"]
+    older = {name: value for name, value in parts.items() if "hyperparameter" not in name}
+    model.optimizer.learning_rate = 123.0
+    shardproof.assert_fingerprint(json.dumps({"format": 1, "parts": older}), model)
     table = next(each.params for each in model.variables if hasattr(each, "params"))
     keys, rows = table.export()
     table.upsert(keys[:1], (rows[:1].numpy().view("u4") ^ 1).view("f4"))
@@ -81,6 +85,15 @@ def test_a_bug_in_the_save_routine_is_caught(project):
     assert "slot 'm' of table" in result.findings()[0]["title"]
 
 
+def test_a_restore_that_changes_the_learning_rate_is_caught(project):
+    plant(
+        project, ".restore(latest)", ".restore(latest)\n    model.optimizer.learning_rate = 123.0"
+    )
+    flags = ["--quick", "--max-ranks", 1, "--shrink-budget", 0, "--fail-fast"]
+    (finding,) = project.run("run", *MODEL, *flags).findings()
+    assert "hyperparameter 'learning_rate'" in finding["title"]
+
+
 def test_a_shipped_finding_gives_its_workaround_and_fails_until_it_is_accepted(project):
     tables = [{"name": "user", "dim": 8}, {"name": "item", "dim": 4}]
     train = {"do": "train", "keys": {}}
@@ -113,10 +126,10 @@ def test_verify_passes_a_good_restore_and_catches_the_bug_between_builds(project
     assert (result.status, "wrong rank" in problems, "looked up" in problems) == (1, True, True)
 
 
-def test_a_fingerprint_survives_resharding_and_not_one_flipped_bit(project):
+def test_a_fingerprint_survives_resharding_and_no_other_change(project):
     (project.folder / "job.py").write_text(FINGERPRINTS)
     on_horovod(project, 2, "job.py", "save")
     complaints = [
         x for x in on_horovod(project, 1, "job.py", "restore").splitlines() if "should" in x
     ]
-    assert [line.split()[0] for line in complaints] == ["table"]
+    assert [line.split()[0] for line in complaints] == ["hyperparameter", "table"]

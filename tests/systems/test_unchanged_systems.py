@@ -23,7 +23,10 @@ def test_the_saver_with_div_lookups_raises_no_alarm(tmp_path, environment):
     )
     assert result.status == 0, result
     known = {finding["id"] for finding in result.findings("known")}
-    assert known == {"tf-mod-lookup-cannot-reshard", "tf-float16-cannot-reshard"}
+    assert known == {
+        *("tf-mod-lookup-cannot-reshard", "tf-float16-cannot-reshard"),
+        *("tf-latest-is-silently-none", "tf-letter-case-renames-variable"),
+    }
     assert result.report["coverage"]["lookup"]["div"]
     outcomes = {each.rpartition(": ")[2] for each in result.report["coverage"]["damage"]}
     assert "refused" in outcomes

@@ -24,7 +24,8 @@ def shell(tmp_path):
 )
 def test_the_fault_is_caught_and_shrunk(shell, fault, kind, words):
     limit = ["--hang-limit", 5] if fault == "hang" else []
-    result = shell.run("run", "--seed", 1, "--fail-fast", *limit, PLANTED_FAULT=f"tfra.{fault}")
+    flags = ["--seed", 1, "--fail-fast", "--jobs", 1]  # Cases that ran ahead would be wasted.
+    result = shell.run("run", *flags, *limit, PLANTED_FAULT=f"tfra.{fault}")
     assert result.status == 1, result
     (finding,) = result.findings()
     assert finding["kind"] == kind

@@ -100,7 +100,7 @@ def test_the_end_of_the_budget_does_not_hide_a_hang():
     limits = Limits(None, None, False, Budget(1, started=time.monotonic() - 5))
     limits.note_call("restore", 1)
     assert not limits.must_stop("restore", 1), "the first case may go on for a while"
-    limits.budget.has_finished_a_case, limits.budget.grace = True, 0
+    limits.budget.has_finished_a_case, limits.budget.has_grace = True, False
     assert limits.must_stop("restore", 1)
     assert not limits.must_stop("restore", 10)
 

@@ -38,6 +38,13 @@ def test_rows_may_move_and_change_order():
     assert list(compare(state(), state(moved), SETTING)) == []
 
 
+@pytest.mark.parametrize(("bits", "kinds"), [(TWO, []), (0, ["changed-bits"])])
+def test_a_key_that_had_two_owners_comes_back_as_one_of_them_had_it(bits, kinds):
+    saved = state({TABLE: contents((1, 0, ONE), (1, 1, TWO), (2, 1, NAN))})
+    actual = state({TABLE: contents((1, 0, bits), (2, 1, NAN))})
+    assert [each.kind for each in compare(saved, actual, SETTING)] == kinds
+
+
 @pytest.mark.parametrize(
     ("part", "actual", "kind"),
     [

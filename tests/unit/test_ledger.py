@@ -173,7 +173,7 @@ def test_one_lookalike_does_not_mask_another():
             {"symptoms": [{"kind": ["crash", "missing-row"]}]},
             "'missing-row'; choose from missing-rows",
         ),
-        ({"trigger": {"step": "restoring"}}, "unknown step 'restoring'; choose from save"),
+        ({"trigger": {"step": "restoring"}}, "unknown step 'restoring'; choose from plant"),
         ({"trigger": {"resharded": "yes"}}, "resharded is true or false, not 'yes'"),
         ({"trigger": {"saved_ranks": "2"}}, "saved_ranks is a whole number"),
         ({"trigger": {"table.name": {"min": 2}}}, 'cannot be tested with "min"'),

@@ -14,6 +14,7 @@ from shardproof._cases.strategies import Space
 Cases = Callable[[Space], SearchStrategy[Case]]
 
 _CANDIDATES = 3
+_SPARE_CASES = 40
 _OPENING_RANKS = 3
 OPENING_SHARE = 18
 _FIRST_SHARE = 30  # Of any stream's first case, so that even a short run tries every suite.
@@ -78,6 +79,9 @@ class Source:
         """It is owed one case, so that every suite is tried."""
         cases = (self._draw(self._space, str(n)) for n in itertools.islice(itertools.count(), most))
         return Stream(cases, _SHARES.get(self._space.suite, 1), owed=1)
+
+    def spare(self) -> Iterator[Case]:
+        return (self._draw(self._space, f"spare {number}") for number in range(_SPARE_CASES))
 
     def _draw(self, space: Space, label: str) -> Case:
         seeds = (f"{self._seed} {space.suite} {label} {n}" for n in range(_CANDIDATES))

@@ -34,6 +34,7 @@ class Agenda:
             suite: Source(run.space(suite), cases, run.settings.seed)
             for suite, cases in strategies.items()
         }
+        self._spares = {suite: source.spare() for suite, source in self._sources.items()}
         first = next(iter(strategies), "scale")
         self._opener = None if first in (*HISTORY_SUITES, "scale") else self._sources[first]
         self.ledger = self._ledger_cases()
@@ -67,6 +68,10 @@ class Agenda:
         yield from first
         for case in in_turns([*streams, *random.values()], lambda: settings.searches):
             yield by_case.get(id(case)) or Planned(case)
+
+    def spare(self, suite: str) -> list[Planned]:
+        """The next of the suite's spare cases, unless it has none left."""
+        return list(map(Planned, islice(self._spares.get(suite, ()), 1)))
 
     def tick_off(self, planned: Planned) -> None:
         if planned.topic:

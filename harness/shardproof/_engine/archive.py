@@ -10,6 +10,7 @@ from shardproof._engine.disk import Disk
 from shardproof._engine.interrupt import Strike
 from shardproof._engine.shelf import Shelf, Stored
 from shardproof._repro.journal import Damaged, Journal, Listed
+from shardproof._state.damaged_bytes import DamagedBytes
 from shardproof._state.difference import Difference, Evidence, Setting
 from shardproof._systems.definition import Capabilities, Storage
 
@@ -26,6 +27,7 @@ class Archive:
         self.disk = Disk(workdir, case.spelling)
         self._written: list[Written] = []
         self._pruned: list[Stored] = []
+        self.damaged: DamagedBytes | None = None
 
     def add(self, step: Save, new: Stored, strike: Strike | None) -> list[Stored]:
         """Returns the saves that this one prunes."""
@@ -85,6 +87,11 @@ class Archive:
         undo_damage(self.disk, self._written[-1])
         path, rewrites = damage(step, self.disk, self._storage, self._written)
         self._journal.append(Damaged(rewrites))
+        files = [self.disk.inside(each.path) for each in rewrites]
+        contents = [self._written[-1].get(each.path, b"") for each in rewrites]
+        contents += [each.read_bytes() for each in files if each.exists()]
+        narrow = (table.name for table in self._case.model.tables if table.key_dtype == "int32")
+        self.damaged = DamagedBytes(b"".join(contents), frozenset(narrow))
         file = self._storage.kind_of(str(path))
         last = self.shelf.saves[-1]
         # The file may serve the whole folder.

@@ -40,8 +40,8 @@ class Coverage:
                 self._count_buffer(restore, int(buffer))
         if trace.digested:
             self._counts["compared"]["rows and slot rows by digest"] += trace.digested
-        if trace.indexed:
-            self._counts["compared"]["index entries"] += trace.indexed
+        if any(trace.indexes):
+            self._counts["compared"]["index entries"] += sum(trace.indexes)
         if case.is_history:
             self._count_history(case, trace)
         elif trace.final is None:

@@ -14,6 +14,7 @@ class Strike:
     plan: Interruption
     operation: str | None  # What the rank was about to do. None if it never came to the point.
     acknowledged: bool  # Whether the chief's save returned without an error.
+    is_finished: bool  # Whether every rank's did. If not, ending the job cut it short after all.
 
 
 def interrupt_save(job: Job, event: Interrupted, plan: Interruption) -> Strike:
@@ -33,7 +34,8 @@ def interrupt_save(job: Job, event: Interrupted, plan: Interruption) -> Strike:
         if not any(rank.done or rank.operation for rank in save.ranks) and chief.reply:
             raise Undecided("the save did no file operation that could be seen")
         event.acknowledged = "result" in (chief.reply or {})
-        return Strike(plan, operation, event.acknowledged)
+        is_finished = all("result" in (rank.reply or {}) for rank in save.ranks)
+        return Strike(plan, operation, event.acknowledged, is_finished)
 
 
 def _raise_errors(job: Job, save: GatedSave, expected: bool = False) -> None:

@@ -52,7 +52,15 @@ class Outcome:
             return "undecided"
         if self.new:
             return f"BROKEN ({self.new[0].kind})"
-        return f"known ({self.known[0][0].id})" if self.known else "holds"
+        if self.known:
+            return f"known ({self.known[0][0].id})"
+        why = self.lab.comparisons.why_inconclusive
+        return f"skipped ({why})" if why else "holds"
+
+    @property
+    def holds(self) -> bool:
+        is_conclusive = not (self.cut_short or self.lab.comparisons.why_inconclusive)
+        return is_conclusive and not (self.undecided or self.new or self.known)
 
 
 class Judge:
@@ -73,7 +81,7 @@ class Judge:
     def _examine(self, case: Case, lab: Lab) -> Outcome:
         outcome = Outcome(case, lab)
         try:
-            differences = lab.examine(case, self._check)
+            differences = lab.examine(case, self._check, partial(self._run.catalogue.known, case))
         except OutOfTime as stage:
             return replace(outcome, cut_short=str(stage))
         except (Undecided, OSError) as reason:
@@ -95,7 +103,9 @@ class Judge:
             return
         known = [difference for _, difference in outcome.known]
         self._run.coverage.add(outcome.case, outcome.lab, outcome.new, known)
-        if not (known or outcome.new):
+        self._run.comparisons.add(outcome.lab.comparisons)
+        self._run.has_failed |= bool(outcome.new)
+        if outcome.holds:
             results.held[outcome.case.digest()] = None
         for entry in {entry.id: entry for entry, _ in outcome.known}.values():
             differences = [each for owner, each in outcome.known if owner is entry]
@@ -108,7 +118,9 @@ class Judge:
                 self._run.backlog.add(Failure(part.case, part.new[0], investigate, abandon))
 
     def _count_repeat(self, outcome: Outcome) -> bool:
-        return self._run.results.count_repeat(self._met_before(outcome))
+        if name := self._met_before(outcome):
+            self._run.results.note_harms(name, outcome.new)
+        return self._run.results.count_repeat(name)
 
     def _abandon(self, outcome: Outcome) -> None:
         if not self._count_repeat(outcome):
@@ -134,7 +146,8 @@ class Judge:
                 parts = self._again(seen.case, plain=True).by_step()
                 if outcome := self._likest(parts, seen):
                     earlier = int(seen.lab.plain)
-                    self._report(outcome, seen, Repeats(runs=runs + earlier, failed=1 + earlier))
+                    repeats = Repeats(runs=runs + earlier, failed=1 + earlier)
+                    self._run.results.note_harms(self._report(outcome, seen, repeats), first.new)
                     return
         why = f"{_PLAIN_TRIES} plainly launched runs did not repeat it"
         self._report_unconfirmed(first, _PLAIN_TRIES, why)
@@ -164,8 +177,8 @@ class Judge:
             reason = f"a case failed under the fork server, but {why}\n{details}"
             self._run.results.add_doubt(reason, first.case, name)
 
-    def _report(self, plain: Outcome, seen: Outcome, repeats: Repeats) -> None:
-        """A fault may show otherwise when forked, so what was first `seen` counts as it too."""
+    def _report(self, plain: Outcome, seen: Outcome, repeats: Repeats) -> str:
+        """Returns its id. A fault may show otherwise when forked, so what was `seen` counts too."""
         run = self._run
         differences = plain.new + seen.new
         name, pattern = run.catalogue.add(plain.case, differences, seen.fails_unresharded)
@@ -173,8 +186,10 @@ class Judge:
         facts = run.catalogue.facts(plain.case, plain.new[0])
         sighting = Sighting(plain.case, plain.new, plain.lab.journal)
         run.results.add_new(name, sighting, twin, repeats=repeats, pattern=pattern, facts=facts)
+        run.results.note_harms(name, differences)
         run.stopped |= run.settings.fail_fast
         run.limits.is_impatient |= plain.new[0].kind == "hang"
+        return name
 
     def _shrink(self, first: Outcome) -> Outcome:
         deadline = time.monotonic() + self._run.settings.shrink_budget

@@ -20,7 +20,8 @@ from shardproof._repro.journal import Began, Called, Interrupted, Journal, Liste
 from shardproof._state.blend import closest_blend
 from shardproof._state.difference import Difference, Past, Setting
 from shardproof._state.index import check_index
-from shardproof._state.snapshot import Contents, Snapshot
+from shardproof._state.planted import check_planted
+from shardproof._state.snapshot import Contents, RowKey, Snapshot, split_rows
 from shardproof._systems.definition import Capabilities, fits
 
 
@@ -57,6 +58,9 @@ class Player:
         self._saves = 0
         self._restores: list[int] = []
         self._restoring: Stored | None = None
+        self._ancestors: list[Stored] = []
+        self._steps = 0
+        self._planted: dict[str, dict[RowKey, bytes]] = {}  # Rows that must still be as they came.
         self._due: list[Snapshot] = []  # Straight after a restore, the states that would do.
         # None until the job saves or restores: before that, a failure is no checkpoint's fault.
         self._setting: Setting | None = None
@@ -67,7 +71,9 @@ class Player:
             numbered = list(enumerate(steps, start + 1))
             start += 1 + len(steps)
             between = steps[-1] if steps and isinstance(steps[-1], Move | Damage) else None
-            if not self._is_pointless(steps):
+            if self._is_pointless(steps):
+                self._trace.superseded += 1
+            else:
                 self._ranks, self._saves, self._restores = ranks, 0, []
                 self._setting = self._restoring = None
                 self._due = []
@@ -141,7 +147,13 @@ class Player:
                 for name, keys in step.keys.items():
                     rows = awkward_rows(self._tables[name], keys)
                     self._call(job, "insert", table=name, keys=keys, rows=rows)
+                    if not self._archive.shelf.saves:
+                        planted = zip(keys, split_rows(rows, len(keys)), strict=True)
+                        self._planted.setdefault(name, {}).update(planted)
             case Train():
+                self._steps += 1
+                if self._offers.fixed_size:  # An optimizer may rewrite every row of such a table.
+                    self._planted.clear()
                 self._train(step, job)
             case Remove():
                 self._now("train")
@@ -173,6 +185,7 @@ class Player:
     def _save(self, step: Save, job: Job) -> None:
         disk = self._archive.disk
         before = self._snapshot(job)
+        self._check_planted(before)
         save_path = save_path_of(step, self._case, self._offers)
         past = Past(
             path=step.to, save_path=save_path, earlier_saves=self._saves, rewound=self._rewound
@@ -191,6 +204,9 @@ class Player:
         else:
             name = self._call(job, "next_checkpoint" if step.interrupt else "save", **arguments)[0]
         new = Stored(disk.unspell(name), PurePosixPath(step.to), before, past, list(self._restores))
+        new.steps = self._steps
+        if self._is_numbered(new):
+            new.ancestors, self._ancestors = self._ancestors, [*self._ancestors, new]
         if step.interrupt:
             self._journal.append(event := Interrupted(arguments))
             self._trace.strike = interrupt_save(job, event, step.interrupt)
@@ -204,7 +220,7 @@ class Player:
                 new.trained_on = self._trace.saves[-1].after
             if self._offers.storage and self._offers.storage.has_index:
                 index = self._call(job, "read_index", checkpoint=name, save_path=save_path)[0]
-                self._trace.indexed += len(index["listed"])
+                self._trace.indexes.append(len(index["listed"]))
                 self._trace.index_errors += [
                     x.shown_by(moment=self._moment) for x in check_index(index, setting.at("index"))
                 ]
@@ -243,17 +259,35 @@ class Player:
             call.latest_in = disk.spell(stored.prefix.parent)
             arguments["checkpoint"] = job.call("latest", folder=call.latest_in)[0]
             if arguments["checkpoint"] is None:
+                # This is no error that a job would see: it would start again from nothing.
+                call.may_refuse &= not shelf.has_fallback(stored)
                 raise _NoLatest
         job.call("restore", **arguments)
         self._restoring = None
-        inherits_from = [*stored.after_restores, *self._restores, *(self._whole_restores or ())]
+        inherits_from = [*stored.after_restores, *self._restores]
         actual = self._snapshot(job)
         if stored.trained_on:
             saved = closest_blend(saved, stored.trained_on, actual)
         restored = Restored(setting, saved, actual, stored.or_else, inherits_from, others)
+        restored.undamaged, restored.damaged = self._whole_restores or (), self._archive.damaged
+        # A job that has lost count may take any name. That loss is reported as it is.
+        knows_count = self._is_numbered(stored) and saved.counters() == actual.counters()
+        self._ancestors = [*stored.ancestors, stored] if knows_count else []
+        self._steps = stored.steps
         self._restores = sorted({*inherits_from, len(self._trace.restores)})
         self._trace.restores.append(restored)
         self._look_up(restored, job)
+
+    def _is_numbered(self, stored: Stored) -> bool:
+        storage = self._offers.storage
+        return bool(storage and stored.past.save_path in (*storage.numbered, *storage.prunes))
+
+    def _check_planted(self, listed: Snapshot) -> None:
+        setting = Setting(step="plant", saved_ranks=self._ranks)
+        while self._planted:
+            name, rows = self._planted.popitem()
+            dtype = self._tables[name].dtype
+            self._trace.altered += check_planted(name, dtype, rows, listed, setting)
 
     def _look_up(self, restored: Restored, job: Job) -> None:
         self._now("lookup")

@@ -1,7 +1,8 @@
 """Collects a run's findings and doubts, each once."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +10,9 @@ from shardproof import _files
 from shardproof._cases.case import Case
 from shardproof._engine.exhibits import Sighting
 from shardproof._findings.ledger import Entry, Severity
+from shardproof._findings.narrow import Harm, narrowed
 from shardproof._reports.report import Doubt, Exhibits, Finding, urgency
+from shardproof._state.difference import Difference
 
 _SEVERITY_OF: dict[str, Severity] = {"crash": "crash", "hang": "crash", "leaked-files": "waste"}
 
@@ -24,11 +27,12 @@ class Results:
         self._replayed = replayed
         self._findings: dict[str, Finding] = {}
         self._sightings: dict[str, Sighting] = {}
+        self._harms: defaultdict[str, set[Harm]] = defaultdict(set)
         self._doubts: dict[str, Doubt] = {}
 
     @property
     def findings(self) -> list[Finding]:
-        return sorted(self._findings.values(), key=urgency)
+        return sorted(map(self._with_narrow_pattern, self._findings.values()), key=urgency)
 
     @property
     def doubts(self) -> list[Doubt]:
@@ -37,6 +41,9 @@ class Results:
     def add_exhibits(self, gather: Callable[[Sighting], Exhibits]) -> None:
         for name, sighting in self._sightings.items():
             self._update(name, exhibits=gather(sighting))
+
+    def note_harms(self, name: str, differences: Iterable[Difference]) -> None:
+        self._harms[name].update(map(Harm.of, differences))
 
     def count_repeat(self, name: str) -> bool:
         """Count one more case for a finding or doubt, if the run has it already."""
@@ -111,6 +118,12 @@ class Results:
             **entry.model_dump(include=told),
             **self._keep(entry.id, case),
         )
+
+    def _with_narrow_pattern(self, finding: Finding) -> Finding:
+        if finding.pattern is None:
+            return finding
+        narrow = narrowed(finding.pattern, self._harms[finding.id])
+        return finding.model_copy(update={"narrow_pattern": narrow})
 
     def _update(self, name: str, **fields: Any) -> None:
         self._findings[name] = self._findings[name].model_copy(update=fields)

@@ -13,6 +13,7 @@ from shardproof._cases.strategies import Space
 from shardproof._cases.support import unsupported
 from shardproof._claim import UNFINISHED
 from shardproof._engine.backlog import Backlog
+from shardproof._engine.comparisons import Comparisons
 from shardproof._engine.coverage import Coverage
 from shardproof._engine.exhibits import exhibits_of
 from shardproof._engine.lab import Lab
@@ -45,6 +46,8 @@ _MEMORY_MARGIN = 1.1  # A later case may take a little more than the first.
 class Tally:
     cases: int = 0
     seconds: float = 0
+    conclusive: int = 0  # The cases that made the suite's comparison, or had a new finding.
+    why_not: str | None = None  # Of the last that did neither.
 
 
 class Run:
@@ -82,6 +85,8 @@ class Run:
         )
         self.results = Results(settings.out, settings.replay_flags, settings.case_path)
         self.coverage = Coverage(self.offers)
+        self.comparisons = Comparisons()
+        self.has_failed = False
         self.backlog = Backlog(self.offers)
         self.suites = {name: Tally() for name in settings.suites}
         self.unreached: defaultdict[str, list[str]] = defaultdict(list)
@@ -162,6 +167,9 @@ class Run:
             self.results.add_doubt(f"the run ended before finishing {', '.join(self.suites)}")
         if not self.case_count and not self.results.doubts:
             self.results.add_doubt("no case ran")
+        is_told = self.results.doubts or any(x.status == "new" for x in self.results.findings)
+        if self.has_failed and not is_told:
+            self.results.add_doubt("a case failed, and shardproof lost track of its finding")
         adapter = self.launchers[0].adapter_file
         self.results.add_exhibits(
             partial(exhibits_of, system=self.settings.system, adapter=adapter)
@@ -176,7 +184,8 @@ class Run:
         first, *others = self.launchers
         names, doubts = self.settings.environment_names, self.results.doubts + more_doubts
         is_broken = any(fails_run(each, self.settings.strict) for each in self.results.findings)
-        unreached = {"suites": [name for name, tally in self.suites.items() if not tally.cases]}
+        untested = [name for name, tally in self.suites.items() if not tally.cases]
+        unreached = {"suites": untested}
         why_plain = f" ({first.why_plain})" if first.why_plain else ""
         return Report(
             verdict="broken" if is_broken else "undecided" if doubts else "holds",
@@ -201,6 +210,7 @@ class Run:
                 for name, tally in self.suites.items()
             ],
             coverage=self.coverage.counts(),
+            comparisons=self.comparisons.counts(),
             not_covered=self.coverage.gaps(),
             max_ranks=None if self.settings.case else self.max_ranks,
             rank_pairs=self.coverage.rank_pairs(),

@@ -1,9 +1,8 @@
 """The course of a run: it plays the cases of its agenda for as long as the budget lasts."""
 
 import itertools
-import math
 import runpy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, get_args
 
 from shardproof._cases.mix import Cases
@@ -17,6 +16,7 @@ from shardproof._engine.lab import Check
 from shardproof._engine.pace import Pace
 from shardproof._engine.run import Run
 from shardproof._engine.self_check import require_it_can_fail, simplest_round_trip
+from shardproof._engine.sufficiency import Sufficiency
 from shardproof._errors import UsageError
 from shardproof._shipped import SUITES_FOLDER
 
@@ -43,18 +43,19 @@ class Search:
         plainest = Judge(run, suites["round-trip"].check) if "round-trip" in suites else None
         self._judges = {name: Judge(run, suite.check, plainest) for name, suite in suites.items()}
         self._pace = Pace()
+        self._sufficiency = Sufficiency(run)
         self._undecided_in_a_row = 0
         self._too_long_in_a_row = 0
-        self._needs: dict[str, float] = {}  # By suite, the estimate of its shortest skipped case.
 
     def run(self) -> None:
         if self._settings.import_paths:
             self._check_own_code()
         if self._settings.case:
             self._play([Planned(self._settings.case, may_shrink=False)])
+            self._sufficiency.doubt_a_replay()
         else:
             self._follow_agenda()
-            self._doubt_unreached_suites()
+            self._sufficiency.doubt_a_search()
         self._clear_backlog()
         self._run.finished = True
 
@@ -93,7 +94,9 @@ class Search:
                 if run.budget.spent + self._pace.estimate(each.case) < _QUICK_SECONDS:
                     self._play([each])
         else:
-            self._play(agenda.in_turns(), agenda)
+            self._play(self._with_spares(agenda), agenda)
+        while not (run.stopped or run.budget.is_over) and (spares := self._spares(agenda)):
+            self._play(spares)
         if settings.whole_ledger:
             with run.budget.paused("the whole ledger"):
                 self._play(agenda.ledger, agenda)
@@ -104,6 +107,17 @@ class Search:
         if "interruption" in apart:
             with run.budget.paused("the sweep of every point"):
                 self._sweep()
+
+    def _with_spares(self, agenda: Agenda) -> Iterator[Planned]:
+        for planned in agenda.in_turns():
+            yield planned
+            yield from self._spares(agenda)
+
+    def _spares(self, agenda: Agenda) -> list[Planned]:
+        """One more for each suite that has yet to compare anything, as after a known crash."""
+        suites = self._run.suites
+        stuck = [name for name, tally in suites.items() if tally.why_not and not tally.conclusive]
+        return [planned for suite in stuck for planned in agenda.spare(suite)]
 
     def _sweep(self) -> None:
         trials, space = self._run.coverage.interruptions, self._run.space("interruption")
@@ -138,7 +152,7 @@ class Search:
 
         def examine(planned: Planned) -> tuple[Planned, Outcome | None]:
             case = planned.case
-            grace = run.budget.grace if self._is_needed(case.suite) else 0
+            grace = run.budget.grace if self._sufficiency.needs(case.suite) else 0
             if self._pace.estimate(case) > run.budget.left + grace:
                 return planned, None
             lab = run.lab(case.suite, planned.plain)
@@ -157,14 +171,9 @@ class Search:
                 if agenda:
                     agenda.tick_off(planned)
             else:
-                suite, estimate = planned.case.suite, self._pace.estimate(planned.case)
+                estimate = self._pace.estimate(planned.case)
                 estimate = max(estimate, 2 * outcome.seconds if outcome else 0)
-                self._needs[suite] = min(estimate, self._needs.get(suite, math.inf))
-
-    def _is_needed(self, suite: str) -> bool:
-        """Whether the run would be undecided if it ended with no further case of the suite."""
-        is_owed = self._settings.names_suites and not self._run.suites[suite].cases
-        return is_owed or not self._run.case_count
+                self._sufficiency.note_too_long(planned.case.suite, estimate)
 
     def _record(self, planned: Planned, outcome: Outcome) -> None:
         run, case = self._run, planned.case
@@ -176,11 +185,7 @@ class Search:
         if outcome.cut_short:
             run.unreached["cases cut short"].append(f"{case.suite}: {case.summary()}")
         else:
-            run.budget.has_finished_a_case = True
-            run.suites[case.suite].cases += 1
-            run.suites[case.suite].seconds += outcome.seconds
-            if not any(map(self._is_needed, run.suites)):
-                run.budget.grace = 0
+            self._sufficiency.note_played(outcome)
             if not planned.plain:
                 self._pace.note(case, outcome.seconds)
             self._judges[case.suite].record(outcome, planned.may_shrink)
@@ -190,12 +195,11 @@ class Search:
         run.save_progress()
 
     def _note_a_pass_of_the_ledger(self, planned: Planned, outcome: Outcome) -> None:
-        if (entry := planned.entry) and not (outcome.undecided or outcome.new or outcome.known):
-            if entry.control:
-                reason = f"the control {entry.id} should have failed"
-                self._run.results.add_doubt(reason, outcome.case)
-            else:
-                self._run.results.add_fixed(entry, outcome.case)
+        entry = planned.entry
+        if entry and entry.control and not (outcome.undecided or outcome.new or outcome.known):
+            self._run.results.add_doubt(f"the control {entry.id} should have failed", outcome.case)
+        elif entry and outcome.holds:
+            self._run.results.add_fixed(entry, outcome.case)
 
     def _count_undecided(self, outcome: Outcome) -> None:
         self._undecided_in_a_row = self._undecided_in_a_row + 1 if outcome.undecided else 0
@@ -203,19 +207,3 @@ class Search:
             reason = f"stopped after {self._undecided_in_a_row} undecided cases in a row"
             self._run.results.add_doubt(reason)
             self._run.stopped = True
-
-    def _doubt_unreached_suites(self) -> None:
-        """A suite that the user asked for by name must not pass on nothing."""
-        run = self._run
-        if run.stopped:
-            return
-        if not run.case_count and run.budget.seconds:
-            run.results.add_doubt(run.budget.too_short(run.budget.spent, is_measured=False))
-            return
-        for suite in filter(self._is_needed, run.suites):
-            need = self._needs.get(suite)
-            advice = f"about {math.ceil(need)} s more" if need else "more"
-            run.results.add_doubt(
-                f"the budget ended before a case of the {suite} suite: it needs {advice}",
-                suite=suite,
-            )

@@ -18,6 +18,11 @@ class Stored:
     state: Snapshot
     past: Past
     after_restores: list[int]  # The restores that its job had made, by their place in the trace.
+    # The numbered saves that its job had gone on from, and how many steps it had taken since the
+    # first job began. These come from the case, so they say which names it must not take.
+    ancestors: list["Stored"] = field(default_factory=list)
+    steps: int = 0
+    key: str = ""  # In its folder. Saves have the same one if the later rightly replaces the other.
     trained_on: Snapshot | None = None  # The state after a step that overlapped the save.
     # After a fault: other states that would do, and whether an error would.
     or_else: list[Snapshot] = field(default_factory=list)
@@ -30,7 +35,7 @@ class Stored:
 
 @dataclass
 class Folder:
-    kept: dict[str, Stored] = field(default_factory=dict)  # By name, oldest first.
+    kept: dict[str, Stored] = field(default_factory=dict)  # By key, oldest first.
     saves: list[Stored] = field(default_factory=list)  # All that were ever made here.
 
 
@@ -44,20 +49,23 @@ class Shelf:
     def add(self, new: Stored, label: str | None, keep: int | None, whole: bool) -> list[Stored]:
         """Returns the saves that this one prunes. Unless it is `whole`, it may not have landed."""
         folder = self._folders.setdefault(new.prefix.parent, Folder())
-        new.note(overwrites=any(each.name == new.name for each in folder.saves))
+        namesake = next((each for each in reversed(folder.saves) if each.name == new.name), None)
+        replaces = namesake is not None and _may_replace(new, namesake)
+        new.key = namesake.key if namesake and replaces else str(len(self.saves))
+        new.note(overwrites=replaces)
         for earlier in folder.kept.values():
             earlier.note(followed=True)
             if earlier.prefix != new.prefix:
                 earlier.note(overtaken=True)
-        old = folder.kept.pop(new.name.name, None)
-        folder.kept[new.name.name] = new
+        old = folder.kept.pop(new.key, None)
+        folder.kept[new.key] = new
         folder.saves.append(new)
         self.saves.append(new)
         if label:
             self._labels[label] = new
         surplus = list(folder.kept.values())[:-keep] if keep else []
         if whole:
-            return [folder.kept.pop(each.name.name) for each in surplus]
+            return [folder.kept.pop(each.key) for each in surplus]
         new.or_else, new.may_refuse = [old.state] if old else [], True
         for each in surplus:
             each.may_refuse = each.displaced = True
@@ -66,7 +74,7 @@ class Shelf:
     def find(self, label: str) -> Stored | None:
         """What lies where the labelled save went, which may be a later save. None if pruned."""
         saved = self._labels[label]
-        return self._folders[saved.prefix.parent].kept.get(saved.name.name)
+        return self._folders[saved.prefix.parent].kept.get(saved.key)
 
     def is_intact(self, label: str) -> bool:
         return self.find(label) is self._labels[label]
@@ -85,6 +93,13 @@ class Shelf:
             earlier = [each for each in earlier if each.name in names][-1:]
         return replace(last, or_else=[*last.or_else, *(each.state for each in earlier)])
 
+    def has_fallback(self, stored: Stored) -> bool:
+        """Whether its folder had a whole checkpoint before it, to be called the latest."""
+        last = self.saves[-1]
+        kept = self._folders[stored.prefix.parent].kept.values()
+        was_saved_over = last.past.interrupted and last.or_else
+        return bool(was_saved_over) or any(x is not last and self.asks_system(x) for x in kept)
+
     def beside(self, stored: Stored) -> list[Stored]:
         """Every save that was made in its folder."""
         return self._folders[stored.prefix.parent].saves
@@ -100,3 +115,12 @@ class Shelf:
                 for each in folder.saves:
                     each.name, each.prefix = to / each.name.name, to / each.prefix.name
                     each.note(moved=True, path=str(each.prefix))
+
+
+def _may_replace(new: Stored, old: Stored) -> bool:
+    """The system gave both one name. If it should not have, both must still restore."""
+    if old in new.ancestors and old.steps < new.steps:
+        return False
+    # The prefix "step", numbered 5, meets the prefix "step-5".
+    prefixes = (old.prefix.name, new.prefix.name)
+    return old.prefix == new.prefix or all(map(new.name.name.startswith, prefixes))

@@ -1,9 +1,10 @@
 """What was seen while a case was played."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from shardproof._engine.interrupt import Strike
+from shardproof._state.damaged_bytes import DamagedBytes
 from shardproof._state.difference import Difference, Setting
 from shardproof._state.snapshot import Contents, Part, RowKey, Snapshot
 
@@ -23,6 +24,8 @@ class Restored:
     or_else: list[Snapshot]  # After a fault, older states that would do as well.
     inherits_from: list[int]  # The restores that led to it, by their place in the trace.
     other_states: list[Snapshot]  # Of every other save, and of a live job before it restored.
+    undamaged: Sequence[int] = ()  # After damage, the same restores from the whole files.
+    damaged: DamagedBytes | None = None
     lookups: dict[Part, tuple[int, Contents]] = field(default_factory=dict)  # With their moments.
 
     def keys_to_look_up(self) -> Iterator[tuple[Part, list[RowKey]]]:
@@ -49,7 +52,9 @@ class Trace:
     refusals: list[Refused] = field(default_factory=list)
     digested: int = 0  # Rows that were compared by their digests.
     pruned: int = 0
-    indexed: int = 0  # The weights that indexes listed.
+    superseded: int = 0  # Restores that were left out, since their checkpoint should be gone.
+    indexes: list[int] = field(default_factory=list)  # How many weights each listed.
+    altered: list[Difference] = field(default_factory=list)  # Planted rows, before any save.
     leaks: list[Difference] = field(default_factory=list)
     index_errors: list[Difference] = field(default_factory=list)
     strike: Strike | None = None

@@ -1,6 +1,7 @@
 """Recognises a difference: as a ledger entry, or as something that this run has met before."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain, count
 
 from shardproof._cases.case import Case
 from shardproof._files import digest
@@ -72,6 +73,7 @@ class Catalogue:
             symptom = pattern.symptoms[0]
             kind = "wrong-rows" if isinstance(symptom["kind"], list) else symptom["kind"]
             name = f"{kind}-{digest(case.system, str(symptom), *essence)}"
+        name = self._unused(name, twin)
         # A shrunk case has a small buffer only so that few keys can overflow it.
         trigger = {
             fact: test
@@ -80,6 +82,12 @@ class Catalogue:
         }
         self._met.append((name, pattern.model_copy(update={"trigger": trigger})))
         return name, pattern
+
+    def _unused(self, name: str, twin: Entry | None) -> str:
+        """Under an entry's id, a new finding would be taken for it. A twin's id is shared."""
+        taken = {each.id for each in self._ledger if each.releases and each is not twin}
+        names = chain([name], (f"{name[:90]}-{number}" for number in count(2)))
+        return next(each for each in names if each not in taken)
 
     def _fitting(self, case: Case, difference: Difference) -> list[Entry]:
         facts = self.facts(case, difference)

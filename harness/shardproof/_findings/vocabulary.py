@@ -12,7 +12,7 @@ from shardproof._state.difference import Kind
 from shardproof._state.snapshot import ROLES
 from shardproof._systems.definition import System
 
-_STEPS = "save index restore lookup train resume chain prune next-save exit"
+_STEPS = "plant save index restore lookup train resume chain prune next-save exit"
 WORDS: dict[str, Collection[str]] = {
     "kind": get_args(Kind),
     "suite": SUITES,
@@ -28,8 +28,15 @@ WORDS: dict[str, Collection[str]] = {
 _WORDS_OF_SYSTEMS = ("optimizer", "file", "table.dtype")
 _TEXTS = ("name", "slot", "error", "path", "table.name", "table.lookalike")
 _NUMBERS = (
-    *("saved_ranks", "restored_ranks", "lowest_rank", "fault_rank", "earlier_saves"),
-    *("smallest_key", "table.dim", "table.rows", "table.largest_key"),
+    *(
+        "saved_ranks",
+        "restored_ranks",
+        "lowest_rank",
+        "highest_rank",
+        "fault_rank",
+        "earlier_saves",
+    ),
+    *("rows_hit", "parts_hit", "smallest_key", "table.dim", "table.rows", "table.largest_key"),
 )
 _IN_WORDS = {str: "text", int: "a whole number", bool: "true or false"}
 

@@ -8,6 +8,7 @@ from shardproof._reports.grid import grid
 from shardproof._reports.report import Finding, Report
 from shardproof._reports.text import (
     describe_added_time,
+    describe_comparisons,
     describe_coverage,
     describe_differences,
     describe_doubt,
@@ -96,6 +97,8 @@ def _summary_blocks(report: Report) -> Iterator[str]:
         lines = [["Saved by \\ restored by", *map(str, rows)], ["---"] * (1 + len(rows))]
         lines += [[str(saved), *(x.words for x in cells)] for saved, cells in rows.items()]
         yield "\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    for line in describe_comparisons(report):
+        yield f"\nComparisons of {text(line)}."
     if gaps := describe_gaps(report):
         yield f"\nNot covered: {text('; '.join(gaps))}."
     covered = code(describe_coverage(report))

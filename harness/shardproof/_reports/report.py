@@ -54,7 +54,8 @@ class Finding(Record):
     repeats: Repeats | None = None
     twin: str | None = None  # A ledger entry that fits, but for its releases.
     workaround: str | None = None
-    pattern: Pattern | None = None  # What `accept` puts in the ledger.
+    pattern: Pattern | None = None  # By which another run's finding is taken for the same.
+    narrow_pattern: Pattern | None = None  # What `accept` puts in the ledger.
     facts: ListOf[DictOf[str, Fact]] = []  # Of a new finding, for another run's patterns to test.
     cause: str | None = None
     upstream: str | None = None
@@ -91,6 +92,12 @@ class SuiteResult(Record):
     seconds: float
 
 
+class ComparisonCount(Record):
+    planned: int
+    made: int
+    skipped: DictOf[str, int]  # By reason.
+
+
 class Trial(Record):
     """What came of one interrupted save."""
 
@@ -124,6 +131,7 @@ class Report(Record):
     suites: ListOf[SuiteResult]
     not_reached: DictOf[str, ListOf[str]] = {}  # By topic, what the run planned and did not play.
     coverage: DictOf[str, DictOf[str, int]]
+    comparisons: DictOf[str, ComparisonCount] = {}  # By what was compared.
     not_covered: DictOf[str, ListOf[str]] = {}
     max_ranks: int | None = None
     rank_pairs: ListOf[RankPair] = []

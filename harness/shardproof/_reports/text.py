@@ -62,6 +62,16 @@ def describe_gaps(report: Report) -> list[str]:
     return [f"{topic.replace('_', ' ')} {', '.join(values)}" for topic, values in gaps]
 
 
+def describe_comparisons(report: Report) -> list[str]:
+    lines = []
+    for what, count in report.comparisons.items():
+        skipped = [f"{number:,} skipped because {why}" for why, number in count.skipped.items()]
+        lines.append(
+            ", ".join([f"{what}: {count.planned:,} planned", f"{count.made:,} made", *skipped])
+        )
+    return lines
+
+
 def describe_unreached(report: Report) -> list[str]:
     return [f"{topic}: {'; '.join(items)}" for topic, items in report.not_reached.items()]
 
@@ -89,6 +99,7 @@ def describe_report(report: Report) -> str:
     doubts = [describe_doubt(doubt) for doubt in report.undecided]
     unreached = describe_unreached(report)
     blocks = [describe_coverage(report), *findings, *doubts]
+    blocks += [_block("Comparisons:", describe_comparisons(report))] * bool(report.comparisons)
     blocks += [_block("Not reached:", unreached) if unreached else "", describe_added_time(report)]
     return "\n\n".join([*filter(None, blocks), describe_verdict(report)])
 

@@ -167,6 +167,9 @@ class Plan:
         one_of = ", ".join(f"either({each})" if "," in each else each for each in states)
         if self._refusals:
             yield "expect(len(refusals) < 2, '\\n'.join(map(str, refusals)))"
+        elif self._evidence.rows and first.part:
+            rows = {key: row.hex() for key, row in self._evidence.rows}
+            yield f"expect_rows(actual, {first.part.name!r}, {rows!r})"
         elif first.kind == "leaked-files":
             yield f"expect_gone({[self._path(each) for each in str(first.log).splitlines()]})"
         elif self._failed and one_of:

@@ -189,6 +189,12 @@ def expect_state(actual: State, one_of: list[State], parts: list[Any] | None = N
     expect(not problems, "\n".join(problems[:10]))
 
 
+def expect_rows(actual: State, table: str, rows: dict[Any, str]) -> None:
+    for key, row in rows.items():
+        held = actual[table, None][key][0][1].hex()
+        expect(held == row, f"key {key!r} of {table!r} was given {row}, but is listed as {held}")
+
+
 def either(one: State, other: State) -> State:
     return {p: {k: v + other[p].get(k, []) for k, v in rows.items()} for p, rows in one.items()}
 

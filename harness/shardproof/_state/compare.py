@@ -75,10 +75,16 @@ class _Pair:
             total=total,
             keys=list(keys),
             lowest_rank=self.expected.lowest_rank(keys),
+            highest_rank=self.expected.highest_rank(keys),
+            zeros=all(map(self._is_zero, keys)),
             examples=[self._example(key) for key in keys[:_EXAMPLES]],
             picture=Picture.of(self.expected, self.actual, keys) if self.part.is_sharded else None,
             evidence=Evidence(dtype=self.actual.dtype, is_misplaced=kind in _WRONG_RANKS),
         )
+
+    def _is_zero(self, key: RowKey) -> bool:
+        copies = self.actual.copies.get(key, [])
+        return bool(copies) and not any(any(copy.value) for copy in copies)
 
     def _example(self, key: RowKey) -> Example:
         expected = next(iter(self.expected.copies.get(key, [])), None)
@@ -91,7 +97,8 @@ class _Pair:
 
 def _compare_rows(pair: _Pair) -> Iterator[Difference]:
     expected, actual = pair.expected.copies, pair.actual.copies
-    changed = [key for key in expected if _any_differs(expected[key], actual.get(key, []))]
+    # A key that had two owners may come back as either had it. Its owners are checked apart.
+    changed = [key for key in expected if _values(actual.get(key, [])) - _values(expected[key])]
     yield from pair.report(
         "missing-rows", [key for key in expected if key not in actual], "missing"
     )
@@ -120,6 +127,10 @@ def _compare_replicas(pair: _Pair, ranks: int) -> Iterator[Difference]:
         yield from pair.report("extra-rows", [None], "it should not exist")
     elif _any_differs(expected, actual):
         yield from pair.report("changed-bits", [None], "its value changed")
+
+
+def _values(copies: list[Copy]) -> set[bytes]:
+    return {copy.value for copy in copies}
 
 
 def _any_differs(expected: list[Copy], actual: list[Copy]) -> bool:

@@ -142,6 +142,7 @@ class Evidence(NamedTuple):
     moment: int = 0
     expected: tuple[tuple[int, ...], ...] = ()  # The moments of each state that would have done.
     beside: tuple[Part, ...] = ()  # If there are several, the parts that are as in the nearest.
+    rows: tuple[tuple[RowKey, bytes], ...] = ()  # Or else the bytes that these keys should have.
     dtype: str | None = None
     is_failure: bool = False  # The call did not return.
     is_misplaced: bool = False  # The bytes are right, and the ranks wrong.
@@ -153,6 +154,7 @@ class RowGroup(NamedTuple):
     keys: ListOf[RowKey]
     lowest_rank: int | None
     stale: bool
+    whole_shards: bool | None = None
 
 
 class Difference(Record):
@@ -164,6 +166,11 @@ class Difference(Record):
     total: int = 0  # out of so many expected.
     keys: ListOf[RowKey] = Field(default=[], exclude=True)  # All that differ: too many to store.
     lowest_rank: int | None = None  # Of the ranks that should hold them.
+    highest_rank: int | None = None
+    whole_shards: bool | None = None  # Whether the part has the keys of whole shards of some saves.
+    in_damaged_file: bool | None = None  # Whether the harmed files account for each of them.
+    parts_hit: int | None = None  # In how many parts its restore has wrong contents.
+    zeros: bool | None = None  # Whether each of them is there, with no bit set.
     stale: bool | None = None  # Whether each of them is as some other save, or the job, had it.
     groups: ListOf[RowGroup] = Field(default=[], exclude=True)  # If only some are: those, the rest.
     examples: ListOf[Example] = []

@@ -1,6 +1,6 @@
 """A snapshot: all state of a job, as bytes."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,6 +29,9 @@ class Part(NamedTuple):
         return f"{self.role.replace('-', ' ')} {self.name!r}"
 
 
+Rows = Set[tuple[Part, RowKey]]  # The key None stands for a whole part.
+
+
 class Copy(NamedTuple):
     rank: int
     value: bytes
@@ -52,6 +55,9 @@ class Contents:
 
     def add(self, key: RowKey, copy: Copy) -> None:
         self.copies.setdefault(key, []).append(copy)
+
+    def highest_rank(self, keys: Sequence[RowKey]) -> int | None:
+        return max((copy.rank for key in keys for copy in self.copies.get(key, [])), default=None)
 
     def lowest_rank(self, keys: Sequence[RowKey]) -> int | None:
         return min((copy.rank for key in keys for copy in self.copies.get(key, [])), default=None)
@@ -79,6 +85,18 @@ class Snapshot:
                 contents.add(None, Copy(rank, replica["value"]))
         in_order = sorted(parts, key=lambda part: ROLES.index(part.role))
         return cls(len(shards), {part: parts[part] for part in in_order}, (moment,))
+
+    def counters(self) -> dict[Part, set[bytes]]:
+        own = ((part, x) for part, x in self.parts.items() if part.role == "counter")
+        return {part: {copy.value for copy in x.copies[None]} for part, x in own}
+
+    def without(self, rows: Rows) -> "Snapshot":
+        parts = {
+            part: Contents(x.dtype, {k: v for k, v in x.copies.items() if (part, k) not in rows})
+            for part, x in self.parts.items()
+            if (part, None) not in rows
+        }
+        return Snapshot(self.ranks, parts, self.moments)
 
 
 def split_rows(rows: bytes, count: int) -> list[bytes]:

@@ -66,6 +66,8 @@ class Storage:
     points_per_part: int = 10
     points_per_rank: int = 0
     points_of_chief: int = 30
+    # Those that give a save a new name if the job has trained since the last. All that prune do.
+    numbered: tuple[str, ...] = ()
 
     def kind_of(self, path: str) -> str:
         kinds = (kind for kind, rule in self.file_kinds.items() if re.search(rule, path))

@@ -41,7 +41,16 @@ def write_catalogue(folder, catalogue):
 
 
 class Adapter(toy_adapter.Adapter):
+    has_rolled_back = False
+
+    def own_rows(self):
+        rows = super().own_rows()
+        is_wiped = self.has_rolled_back and "saves-zeros-after-rollback" in FAULTS
+        return [[*row[:3], "0" * len(row[3])] for row in rows] if is_wiped else rows
+
     def next_checkpoint(self, prefix, save_path, keep):
+        if "one-name" in FAULTS:
+            return f"{Path(prefix).parent}/checkpoint"
         return f"{prefix}-{self.dense['counter']}" if save_path == "numbered" else prefix
 
     def save(self, prefix, save_path, keep):
@@ -51,6 +60,8 @@ class Adapter(toy_adapter.Adapter):
         keep = keep if save_path == "numbered" else None
         if self.rank == 0 and keep == 1 and "prunes-first" in FAULTS:
             write_catalogue(folder, {})
+        if self.rank == 0 and "forgets-first" in FAULTS:
+            (folder / "catalogue").unlink(missing_ok=True)
         text = json.dumps([self.own_rows(), self.dense, self.unlisted])
         unused = name if "in-place" in FAULTS else f"{self.salt}.{self.exchanges}"
         shard = folder / f"{unused}.{self.rank}.shard"
@@ -84,12 +95,16 @@ class Adapter(toy_adapter.Adapter):
 
     def latest(self, folder):
         names = list(read_catalogue(Path(folder)))
+        if not names and any(Path(folder).glob("*.shard")) and "finds-nothing" not in FAULTS:
+            raise FileNotFoundError("there are shards, but no catalogue lists them")
         return f"{folder}/{names[0 if 'oldest-is-latest' in FAULTS else -1]}" if names else None
 
     def restore(self, checkpoint, save_path):
+        self.misbehave()
         folder = Path(checkpoint).parent
         shards = read_catalogue(folder)[Path(checkpoint).name]
         contents = [verified((folder / file).read_text(), expected) for file, expected in shards]
+        self.has_rolled_back = any(self.rows.values())
         if "merges" not in FAULTS:
             self.rows = {part: {} for part in self.rows}
         for content in contents:

@@ -47,6 +47,8 @@ class Adapter:
 
     def insert(self, table, keys, rows):
         values = np.frombuffer(rows, "float32").reshape(-1, self.dims[table])
+        if "narrows" in FAULTS:
+            values = (values.view("uint32") & 0xFFFF0000).view("float32")
         self.rows[table, None] |= {k: v for k, v in zip(keys, values, strict=True) if self.owns(k)}
 
     def train(self, batch):
@@ -97,8 +99,10 @@ class Adapter:
         if "forgets-unlisted" not in FAULTS:
             self.unlisted = unlisted
         for name, slot, key, row in rows:
-            if (self.owns(key) or "everyone-owns" in FAULTS) and not self.loses(name, key):
+            if (self.owns(key) or "everyone-owns" in FAULTS) and not self.loses(name, slot, key):
                 self.rows[name, slot][key] = np.frombuffer(bytes.fromhex(row), "float32")
+                if self.dims[name] >= int(os.environ.get("TOY_ZEROS_FROM_DIM", 10_000)):
+                    self.rows[name, slot][key] = np.zeros(self.dims[name], "float32")
         if "flips-one-bit" in FAULTS and self.rank == self.size - 1:
             shard = self.rows["user", self.slots[-1] if self.slots else None]
             shard[max(shard)] = (
@@ -106,12 +110,13 @@ class Adapter:
             ).view("float32")
             Path(os.environ["TOY_NOTE"]).write_text(str(max(shard)))
 
-    def loses(self, name, key):
+    def loses(self, name, slot, key):
         if "once" in FAULTS and not Path(os.environ["TOY_NOTE"]).exists():
             Path(os.environ["TOY_NOTE"]).touch()
             return True
         return (
             ("loses-item" in FAULTS and name == "item")
+            or (slot and f"loses-slots-of-{self.rank}" in FAULTS)
             or ("loses-wide" in FAULTS and self.dims[name] > 3)
             or ("loses-negative" in FAULTS and key < 0)
             or ("loses-when-forked" in FAULTS and self.forked)
@@ -120,6 +125,8 @@ class Adapter:
     def misbehave(self):
         if "raises" in FAULTS:
             raise ValueError("the toy \x1b[31m<broke>")
+        if "raises-on-one-rank" in FAULTS and self.size == 1:
+            raise ValueError("the toy cannot restore into one rank")
         if "disk-full" in FAULTS:
             raise OSError(28, os.strerror(28))
         if "segfaults" in FAULTS:

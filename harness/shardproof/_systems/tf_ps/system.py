@@ -30,6 +30,7 @@ SYSTEM = System(
             releases.FILE_KINDS,
             interchangeable=tuple(_CHECKPOINT_PATHS),
             tracks_latest=("checkpoint", "manager"),
+            numbered=("checkpoint",),
             prunes=("manager",),
             points_per_part=3,
         ),

@@ -33,6 +33,7 @@ SYSTEM = System(
             releases.FILE_KINDS,
             interchangeable=tuple(_SAVE_PATHS),
             tracks_latest=tuple(_SAVE_PATHS),
+            numbered=tuple(path for path in _SAVE_PATHS if path != "overwrite"),
             prunes=("pruning",),
             points_per_part=3,
         ),

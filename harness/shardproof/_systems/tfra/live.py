@@ -1,9 +1,12 @@
-"""Finds the tables, slots and variables of anyone's TFRA Keras model. It imports no library."""
+"""Finds the tables, slots and variables of anyone's TFRA Keras model. It imports only NumPy."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from numbers import Real
 from typing import Any, NamedTuple
+
+import numpy as np
 
 
 class LiveTable(NamedTuple):
@@ -66,6 +69,17 @@ def dense_variables(model: Any, optimizer: Any) -> Iterator[tuple[str, str, Any]
         others = (x for x in _variables(optimizer) if x is not optimizer.iterations)
         for place, variable in enumerate(x for x in others if not _is_window(x)):
             yield "dense-slot", str(place), variable
+
+
+def hyperparameters(optimizer: Any) -> dict[str, float]:
+    """The numbers of its configuration. A schedule is code, and depends on the step count alone."""
+    try:
+        config = optimizer.get_config()
+    except (AttributeError, NotImplementedError):
+        return {}
+    numbers = {k: v for k, v in config.items() if isinstance(v, Real) and not isinstance(v, bool)}
+    # Keras holds one as a Python float until it makes a float32 variable of it.
+    return {name: float(np.float32(float(value))) for name, value in numbers.items()}
 
 
 def shards_of(table: LiveTable) -> Iterator[tuple[Any, Any]]:

@@ -51,10 +51,15 @@ class Adapter:
         # A traced step draws other random rows in a resumed job than in one that never stopped.
         self._model.run_eagerly = True
         self._optimizer.iterations.assign(1000 * salt)
+        if rate := live.hyperparameters(self._optimizer).get("learning_rate"):
+            self._optimizer.learning_rate.assign(rate / (1 + salt))
+        self._has_trained = False  # Since it was built or restored.
         self._model(tf.nest.map_structure(tf.convert_to_tensor, self._batch()[0]))
         for role, _, variable in self._dense():
             if role == "weight" and variable.dtype.is_floating:
                 variable.assign_add(tf.ones_like(variable) * salt / 8)
+            elif role == "weight" and variable.dtype.is_integer and not variable.shape.rank:
+                variable.assign(variable + 100 * salt)  # A counter. An array may hold indices.
 
     def describe(self) -> list[list[Any]]:
         return [
@@ -76,6 +81,7 @@ class Adapter:
         own.params.upsert(tf.constant(ids[mine], own.params.key_dtype), values[mine])
 
     def train(self, batch: dict[str, list[Any]]) -> None:
+        self._has_trained = True
         tf.random.set_seed(int(self._optimizer.iterations))
         self._model.train_on_batch(*self._batch())
 
@@ -95,6 +101,7 @@ class Adapter:
         return prefix
 
     def restore(self, checkpoint: str, save_path: str) -> None:
+        self._has_trained = False
         if OWN["restore"]:
             OWN["restore"](self._model, checkpoint)
             return
@@ -110,10 +117,11 @@ class Adapter:
             if each.is_sharded or self.rank == 0  # Lookups see the other ranks' copies.
             for keys, rows in live.shards_of(each)
         ]
-        replicas = []
+        numbers = live.hyperparameters(self._optimizer).items()
+        replicas = [replica(name, "hyperparameter", np.float32(x)) for name, x in numbers]
         for role, name, variable in self._dense():
-            # Ranks may each keep their own moving averages, of which a checkpoint holds rank 0's.
-            is_local = hvd and role == "weight" and not variable.trainable
+            # Training gives each rank its own moving averages. A checkpoint holds rank 0's.
+            is_local = hvd and self._has_trained and role == "weight" and not variable.trainable
             value = hvd.broadcast_object(variable.numpy()) if is_local else variable.numpy()
             replicas.append(replica(name, role, value))
         return [{"tables": listed, "replicas": replicas}]

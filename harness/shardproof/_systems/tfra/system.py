@@ -40,7 +40,11 @@ SYSTEM = System(
         name_rules=releases.name_rules(_GRAPH_PATHS),
         buffer_option="buffer_size",
         one_process={},
-        storage=Storage(releases.FILE_KINDS, tracks_latest=("checkpoint", *_GRAPH_PATHS)),
+        storage=Storage(
+            releases.FILE_KINDS,
+            tracks_latest=("checkpoint", *_GRAPH_PATHS),
+            numbered=("checkpoint", *_GRAPH_PATHS),
+        ),
     ),
     environments=(releases.TFRA_08, releases.TFRA_07, releases.TFRA_06),
     variables=releases.VARIABLES,

@@ -39,6 +39,7 @@ SYSTEM = System(
             releases.FILE_KINDS,
             interchangeable=tuple(_CHECKPOINT_PATHS),
             tracks_latest=("checkpoint", "manager", "hvd-saver"),
+            numbered=("checkpoint", "hvd-saver"),
             prunes=("manager",),
         ),
     ),

@@ -1,0 +1,32 @@
+"""Compares the rows that a job lists with the bytes that were put into it.
+
+A job's own listing cannot vouch for itself: a system may alter rows on the way in or out.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from shardproof._state.compare import compare
+from shardproof._state.difference import Difference, Setting
+from shardproof._state.dtypes import is_float, numpy_dtype
+from shardproof._state.snapshot import Contents, Copy, Part, RowKey, Snapshot
+from shardproof._worker.arrays import widened
+
+
+def check_planted(
+    table: str, dtype: str, rows: Mapping[RowKey, bytes], listed: Snapshot, setting: Setting
+) -> Iterator[Difference]:
+    part = Part("table", table)
+    held = listed.parts[part]
+    if is_float(dtype) and held.dtype == "float64" != dtype:  # An adapter may list them widened.
+        rows = {k: widened(np.frombuffer(v, numpy_dtype(dtype))).tobytes() for k, v in rows.items()}
+        dtype = held.dtype
+    found = {key: held.copies[key][:1] for key in rows if key in held.copies}
+    wanted = {key: [Copy(copies[0].rank, rows[key])] for key, copies in found.items()}
+    expected = Snapshot(listed.ranks, {part: Contents(dtype, wanted)})
+    actual = Snapshot(listed.ranks, {part: Contents(held.dtype, found)}, listed.moments)
+    for each in compare(expected, actual, setting):
+        wrong = tuple((key, rows[key]) for key in each.keys or rows)
+        problem = f"{each.problem} since they were put in, with no save or restore"
+        yield each.model_copy(update={"problem": problem}).shown_by(expected=(), rows=wrong)
