@@ -9,7 +9,7 @@ test test-all:
 	UV_SYSTEM_CERTS=1 .venv/bin/tox run-parallel --parallel 2 --parallel-no-spinner $(ONLY)
 
 bench: setup
-	for name in launch budget heavy diff scale detection soak; do .venv/bin/python benchmarks/$$name.py || exit; done
+	for name in launch budget heavy blind_spots diff scale detection soak; do .venv/bin/python benchmarks/$$name.py || exit; done
 
 docs: setup
 	.venv/bin/python scripts/write_findings_page.py

@@ -1,0 +1,15 @@
+"""The checker and the shipped ledger, on drawn cases with drawn known bugs, in this process."""
+
+import pytest
+
+from simulation.trials import SUITES, try_case
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_known_bugs_raise_no_alarm_and_hide_no_other_fault(suite):
+    trials = [try_case(suite, seed) for seed in range(25)]
+    assert [title for each in trials for title in each.false_alarms] == []
+    struck = [each for each in trials if each.struck]
+    assert len(struck) > 15
+    # docs/performance.md gives the share of faults that these kinds of known damage still hide.
+    assert [x for x in struck if not (x.seen or x.on_known_damage or x.mimics_a_known_bug)] == []
