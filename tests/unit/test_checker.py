@@ -5,6 +5,12 @@ import pytest
 from simulation.trials import SUITES, try_case
 
 
+@pytest.mark.parametrize("seed", [1000046, 1000480])
+def test_a_save_that_returns_early_is_known_whichever_rank_the_fault_names(seed):
+    """The chief has returned before its point, and the job ends with other ranks still writing."""
+    assert try_case("interruption", seed).false_alarms == []
+
+
 @pytest.mark.parametrize("suite", SUITES)
 def test_known_bugs_raise_no_alarm_and_hide_no_other_fault(suite):
     trials = [try_case(suite, seed) for seed in range(25)]
