@@ -7,7 +7,7 @@ from shardproof import _files
 from shardproof._cases.case import Case
 from shardproof._errors import UsageError
 from shardproof._findings.ledger import Entry
-from shardproof._findings.narrow import Harm, narrowed
+from shardproof._findings.narrow import Reach, narrowed
 from shardproof._reports.report import read_report
 
 
@@ -24,7 +24,7 @@ def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, Entry]:
         raise UsageError(f"{out} has no new finding {name!r}; it has {', '.join(new) or 'none'}")
     # A report of an earlier release has only the differences of one case to go by.
     pattern = finding.narrow_pattern or narrowed(
-        finding.pattern, set(map(Harm.of, finding.differences))
+        finding.pattern, set(map(Reach.of, finding.differences))
     )
     path = ledger / f"{finding.id}.json"
     if path.exists():

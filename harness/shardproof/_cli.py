@@ -42,9 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if outer_rank() not in (None, "0"):
-            time.sleep(
-                3
-            )  # The launcher ends every rank when one exits, and rank 0 has yet to speak.
+            # The launcher ends every rank when one exits, and rank 0 has yet to speak.
+            time.sleep(3)
             return 2
         is_run = "run" in arguments[:1]
         refuse_outer_launcher(

@@ -119,7 +119,7 @@ class Judge:
 
     def _count_repeat(self, outcome: Outcome) -> bool:
         if name := self._met_before(outcome):
-            self._run.results.note_harms(name, outcome.new)
+            self._run.results.note_reach(name, outcome.new)
         return self._run.results.count_repeat(name)
 
     def _abandon(self, outcome: Outcome) -> None:
@@ -147,7 +147,7 @@ class Judge:
                 if outcome := self._likest(parts, seen):
                     earlier = int(seen.lab.plain)
                     repeats = Repeats(runs=runs + earlier, failed=1 + earlier)
-                    self._run.results.note_harms(self._report(outcome, seen, repeats), first.new)
+                    self._run.results.note_reach(self._report(outcome, seen, repeats), first.new)
                     return
         why = f"{_PLAIN_TRIES} plainly launched runs did not repeat it"
         self._report_unconfirmed(first, _PLAIN_TRIES, why)
@@ -186,7 +186,7 @@ class Judge:
         facts = run.catalogue.facts(plain.case, plain.new[0])
         sighting = Sighting(plain.case, plain.new, plain.lab.journal)
         run.results.add_new(name, sighting, twin, repeats=repeats, pattern=pattern, facts=facts)
-        run.results.note_harms(name, differences)
+        run.results.note_reach(name, differences)
         run.stopped |= run.settings.fail_fast
         run.limits.is_impatient |= plain.new[0].kind == "hang"
         return name

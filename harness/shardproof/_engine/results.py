@@ -10,7 +10,7 @@ from shardproof import _files
 from shardproof._cases.case import Case
 from shardproof._engine.exhibits import Sighting
 from shardproof._findings.ledger import Entry, Severity
-from shardproof._findings.narrow import Harm, narrowed
+from shardproof._findings.narrow import Reach, narrowed
 from shardproof._reports.report import Doubt, Exhibits, Finding, urgency
 from shardproof._state.difference import Difference
 
@@ -27,12 +27,12 @@ class Results:
         self._replayed = replayed
         self._findings: dict[str, Finding] = {}
         self._sightings: dict[str, Sighting] = {}
-        self._harms: defaultdict[str, set[Harm]] = defaultdict(set)
+        self._reaches: defaultdict[str, set[Reach]] = defaultdict(set)
         self._doubts: dict[str, Doubt] = {}
 
     @property
     def findings(self) -> list[Finding]:
-        return sorted(map(self._with_narrow_pattern, self._findings.values()), key=urgency)
+        return sorted(self._findings.values(), key=urgency)
 
     @property
     def doubts(self) -> list[Doubt]:
@@ -42,8 +42,10 @@ class Results:
         for name, sighting in self._sightings.items():
             self._update(name, exhibits=gather(sighting))
 
-    def note_harms(self, name: str, differences: Iterable[Difference]) -> None:
-        self._harms[name].update(map(Harm.of, differences))
+    def note_reach(self, name: str, differences: Iterable[Difference]) -> None:
+        self._reaches[name].update(map(Reach.of, differences))
+        if (finding := self._findings.get(name)) and finding.pattern:
+            self._update(name, narrow_pattern=narrowed(finding.pattern, self._reaches[name]))
 
     def count_repeat(self, name: str) -> bool:
         """Count one more case for a finding or doubt, if the run has it already."""
@@ -118,12 +120,6 @@ class Results:
             **entry.model_dump(include=told),
             **self._keep(entry.id, case),
         )
-
-    def _with_narrow_pattern(self, finding: Finding) -> Finding:
-        if finding.pattern is None:
-            return finding
-        narrow = narrowed(finding.pattern, self._harms[finding.id])
-        return finding.model_copy(update={"narrow_pattern": narrow})
 
     def _update(self, name: str, **fields: Any) -> None:
         self._findings[name] = self._findings[name].model_copy(update=fields)

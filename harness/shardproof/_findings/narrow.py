@@ -7,7 +7,7 @@ from shardproof._findings.pattern import Pattern, all_hold
 from shardproof._state.difference import Difference
 
 
-class Harm(NamedTuple):
+class Reach(NamedTuple):
     """What one difference shows about the reach of its bug."""
 
     kind: str
@@ -23,7 +23,7 @@ class Harm(NamedTuple):
     in_damaged_file: bool
 
     @classmethod
-    def of(cls, difference: Difference) -> "Harm":
+    def of(cls, difference: Difference) -> "Reach":
         highest, setting = difference.highest_rank, difference.setting
         is_partial = 0 < difference.count < difference.total
         return cls(
@@ -43,32 +43,34 @@ class Harm(NamedTuple):
         )
 
 
-def narrowed(pattern: Pattern, harms: Collection[Harm]) -> Pattern:
-    """`harms` are of every case that met the finding. A symptom that none of them shows stays."""
+def narrowed(pattern: Pattern, reaches: Collection[Reach]) -> Pattern:
+    """`reaches` are of every case that met the finding. A symptom that none of them shows stays."""
     symptoms = []
     for symptom in pattern.symptoms:
         tests = {name: x for name, x in symptom.items() if name in ("kind", "step", "part")}
-        shown = [each for each in harms if all_hold(tests, each._asdict())]
+        shown = [each for each in reaches if all_hold(tests, each._asdict())]
         symptoms.append({**symptom, **_in_common(shown)} if shown else symptom)
     return Pattern.model_validate({"symptoms": symptoms, "trigger": pattern.trigger})
 
 
-def _in_common(harms: list[Harm]) -> dict[str, Any]:
+def _in_common(reaches: list[Reach]) -> dict[str, Any]:
     conditions: dict[str, Any] = {}
-    if all(each.stale for each in harms):
+    if all(each.stale for each in reaches):
         conditions["stale"] = True
     else:  # Only another save's rows show as one kind or another by chance.
-        conditions["kind"] = sorted({each.kind for each in harms})
+        conditions["kind"] = sorted({each.kind for each in reaches})
     for fact in "zeros", "in_damaged_file":
-        if all(getattr(each, fact) for each in harms):
+        if all(getattr(each, fact) for each in reaches):
             conditions[fact] = True
-    if all(each.whole_shards and each.kind != "changed-bits" for each in harms):
+    if all(each.whole_shards and each.kind != "changed-bits" for each in reaches):
         conditions["whole_shards"] = True
-    if all(each.lowest_rank for each in harms):
+    if all(each.lowest_rank for each in reaches):
         conditions["lowest_rank"] = {"min": 1}
     # If a rank's rows are all that there are, "some" would not fit the same bug.
-    elif any(each.spares_last_rank for each in harms) and all(x.highest_rank == 0 for x in harms):
+    elif any(each.spares_last_rank for each in reaches) and all(
+        x.highest_rank == 0 for x in reaches
+    ):
         conditions["highest_rank"] = 0
-    elif all(each.is_partial for each in harms):
+    elif all(each.is_partial for each in reaches):
         conditions["rows"] = "some"
     return conditions
