@@ -43,10 +43,7 @@ def check(case: Case, lab: Lab) -> list[Difference]:
     settings += [each.difference.setting for each in trace.refusals]
     if not any(each.is_damaged for each in settings):
         lab.comparisons.missed_because = "no restore from damaged files returned or was refused"
-    return [
-        each.model_copy(update={"kind": "silent-damage"}) if each.setting.is_damaged else each
-        for each in restore_differences(trace)
-    ]
+    return restore_differences(trace)
 
 
 @pytest.mark.shardproof_suite("damage", cases, check)

@@ -51,10 +51,20 @@ def check(case: Case, lab: Lab) -> list[Difference]:
         lab.comparisons.miss(what, "the save ended before the point of its fault")
     else:
         lab.comparisons.made[what] += 1
+    if trace.refusals and not trace.restores and not restores_if_whole(case, lab):
+        lab.comparisons.missed_because = "the restore fails after a whole save too"
     # A save that was due to be pruned may be gone, but not before its successor can be restored.
     no_successor = any(not each.displaced for each in trace.refusals)
     lost = [each.difference for each in trace.refusals if each.displaced and no_successor]
     return restore_differences(trace) + lost
+
+
+def restores_if_whole(case: Case, lab: Lab) -> bool:
+    """An error is a refusal only if the fault caused it. The lab reports any other."""
+    at = next(at for at, step in enumerate(case.steps) if fault_of(step))
+    whole = case.steps[at].model_copy(update={"interrupt": None})
+    steps = [*case.steps[:at], whole, *case.steps[at + 1 : at + 3]]
+    return not lab.play(case.model_copy(update={"steps": steps}), counts=False).failures
 
 
 @pytest.mark.shardproof_suite("interruption", cases, check)

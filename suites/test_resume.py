@@ -50,7 +50,7 @@ def check(case: Case, lab: Lab) -> list[Difference]:
         return (diverged and after_one_step(case, trace, lab, setting, set())) or diverged
     if not all(map(lab.is_known, differences)):  # Diverging would be the same news twice.
         lab.comparisons.miss(TRAINING, "the restore was wrong")
-    elif not all(each.part and each.part.role == "slot" and each.keys for each in differences):
+    elif not all(map(is_of_slots, differences)):
         lab.comparisons.miss(TRAINING, "a known finding changed what every step depends on")
     elif trace.failures:
         lab.comparisons.miss(TRAINING, "a rank failed")
@@ -58,6 +58,11 @@ def check(case: Case, lab: Lab) -> list[Difference]:
         # A wrong slot changes no gradient of the next step, so the other keys must still agree.
         differences += after_one_step(case, trace, lab, setting, rows_of(differences))
     return differences
+
+
+def is_of_slots(difference: Difference) -> bool:
+    role = difference.part and difference.part.role
+    return role == "dense-slot" or (role == "slot" and bool(difference.keys))
 
 
 def after_one_step(

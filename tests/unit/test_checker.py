@@ -11,6 +11,10 @@ def test_a_save_that_returns_early_is_known_whichever_rank_the_fault_names(seed)
     assert try_case("interruption", seed).false_alarms == []
 
 
+def test_an_older_save_with_a_known_loss_is_not_compared_with_the_newer_one():
+    assert try_case("interruption", 1001276).false_alarms == []
+
+
 @pytest.mark.parametrize("suite", SUITES)
 def test_known_bugs_raise_no_alarm_and_hide_no_other_fault(suite):
     trials = [try_case(suite, seed) for seed in range(25)]

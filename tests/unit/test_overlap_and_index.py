@@ -7,7 +7,6 @@ from shardproof._state.difference import Setting
 from shardproof._state.gist import gist
 from shardproof._state.index import check_index
 from shardproof._state.snapshot import Snapshot
-from shardproof._state.staleness import note_staleness
 from shardproof._worker.arrays import replica, table_shard
 
 SETTING = Setting(step="restore", saved_ranks=1)
@@ -32,27 +31,6 @@ def test_a_save_during_a_step_may_hold_each_row_from_before_or_after(rows, count
     actual = state(rows, counter)
     differences = compare(closest_blend(before, after, actual), actual, SETTING)
     assert [each.keys for each in differences] == wrong
-
-
-@pytest.mark.parametrize(
-    ("rows", "stale"), [({1: [5], 2: [2]}, True), ({1: [1]}, True), ({1: [6], 2: [2]}, False)]
-)
-def test_only_what_another_save_held_is_stale(rows, stale):
-    saved, other, actual = state({1: [1], 2: [2]}), state({1: [5]}), state(rows)
-    (difference,) = compare(saved, actual, SETTING)
-    noted = note_staleness(difference, saved, actual, [other])
-    assert (noted.stale, noted.pieces) == (stale, [])
-
-
-def test_pieces_follow_a_difference_that_a_suite_gives_another_kind():
-    saved, other, actual = state({1: [1], 2: [2]}), state({1: [5]}), state({1: [5], 2: [6]})
-    (difference,) = compare(saved, actual, SETTING)
-    noted = note_staleness(difference, saved, actual, [other])
-    pieces = noted.model_copy(update={"kind": "silent-damage"}).pieces
-    assert [(each.kind, each.stale, each.keys) for each in pieces] == [
-        ("silent-damage", True, [1]),
-        ("silent-damage", False, [2]),
-    ]
 
 
 @pytest.mark.parametrize(

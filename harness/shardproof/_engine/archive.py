@@ -1,11 +1,12 @@
 """A case's checkpoints: keeps the reference model and the case's folder in step."""
 
+from collections import defaultdict
 from pathlib import Path
 
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Move, Save
 from shardproof._cases.support import save_path_of
-from shardproof._engine.damage import Written, damage, undo_damage
+from shardproof._engine.damage import Written, damage, shard_name, undo_damage
 from shardproof._engine.disk import Disk
 from shardproof._engine.interrupt import Strike
 from shardproof._engine.shelf import Shelf, Stored
@@ -49,6 +50,14 @@ class Archive:
         )
         return pruned
 
+    def interrupted_files(self) -> list[bytes]:
+        """What an interrupted save wrote, shard by shard. Temporary files have no known kind."""
+        shards: defaultdict[str, bytes] = defaultdict(bytes)
+        for path in self.disk.changed_files():
+            if self._storage.kind_of(str(path)) != "other":
+                shards[shard_name(path)] += self.disk.inside(path).read_bytes()
+        return list(shards.values())
+
     def leaks(self, pruned: list[Stored], setting: Setting, saves_of_job: int) -> list[Difference]:
         """What is left, after the last save, of the checkpoints that were pruned in its folder.
 
@@ -88,10 +97,10 @@ class Archive:
         path, rewrites = damage(step, self.disk, self._storage, self._written)
         self._journal.append(Damaged(rewrites))
         files = [self.disk.inside(each.path) for each in rewrites]
-        contents = [self._written[-1].get(each.path, b"") for each in rewrites]
-        contents += [each.read_bytes() for each in files if each.exists()]
+        before = b"".join(self._written[-1].get(each.path, b"") for each in rewrites)
+        after = b"".join(each.read_bytes() for each in files if each.exists())
         narrow = (table.name for table in self._case.model.tables if table.key_dtype == "int32")
-        self.damaged = DamagedBytes(b"".join(contents), frozenset(narrow))
+        self.damaged = DamagedBytes(before, after, frozenset(narrow))
         file = self._storage.kind_of(str(path))
         last = self.shelf.saves[-1]
         # The file may serve the whole folder.

@@ -5,14 +5,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from shardproof._cases.case import Case
+from shardproof._cases.steps import Train
 from shardproof._engine.lab import Lab
 from shardproof._engine.trace import Restored, Trace
 from shardproof._errors import Undecided
 from shardproof._state.compare import compare, compare_lookups
 from shardproof._state.difference import Difference, Setting
 from shardproof._state.shards import note_whole_shards
-from shardproof._state.snapshot import RowKey, Rows, Snapshot
-from shardproof._state.staleness import note_staleness
+from shardproof._state.snapshot import Part, RowKey, Rows, Snapshot
+from shardproof._state.written_rows import note_written
+from shardproof._state.wrong_rows import WrongRows
 
 TRAINING = "training with a job that never stopped"
 
@@ -49,7 +51,8 @@ def judge_restores(trace: Trace) -> list[tuple[str, list[Difference]]]:
             outcome = outcome if differences else "no-worse"
         # One row on the wrong rank strands those of its slots, so misplaced rows do not count.
         hit = {each.part for each in differences if each.kind != "misplaced-rows"}
-        counted = {"parts_hit": len(hit - {each.part for each in undamaged})}
+        counted: dict[str, object] = {"parts_hit": len(hit - {each.part for each in undamaged})}
+        counted |= {"kind": "silent-damage"} if restore.setting.is_damaged else {}
         judged.append((outcome, [each.model_copy(update=counted) for each in differences]))
     return judged
 
@@ -74,6 +77,19 @@ def with_slots(rows: Rows, state: Snapshot) -> Rows:
     return {(part, key) for part in state.parts if part.is_sharded for key in keys[part.name]}
 
 
+def updated_by(slots: Rows, state: Snapshot) -> Rows:
+    """What one step computes from these slots: their keys' rows, or all the dense weights."""
+    has_dense = any(part.role == "dense-slot" for part, _ in slots)
+    dense = [x for x in state.parts if has_dense and x.role in ("weight", "dense-slot")]
+    return with_slots(slots, state) | {(part, None) for part in dense}
+
+
+def _trains_another_row(case: Case, left_out: Rows) -> bool:
+    last = [step for step in case.steps if isinstance(step, Train)][-1]
+    rows = ((Part("table", name), key) for name, keys in last.keys.items() for key in keys)
+    return any(row not in left_out for row in rows)
+
+
 def divergence(
     case: Case, trace: Trace, lab: Lab, setting: Setting, leaving_out: Rows = frozenset()
 ) -> list[Difference]:
@@ -83,8 +99,11 @@ def divergence(
         return []
     reference = lab.play(case.uninterrupted(), counts=False).final
     assert reference is not None  # A failure with no checkpoint involved is undecided.
+    left_out = updated_by(leaving_out, reference)
+    if leaving_out and not _trains_another_row(case, left_out):
+        lab.comparisons.miss(TRAINING, "a known finding changed the slots of every trained row")
+        return []
     lab.comparisons.made[TRAINING] += 1
-    left_out = with_slots(leaving_out, reference)
     differences = list(compare(reference.without(left_out), trace.final.without(left_out), setting))
     if differences:
         again = lab.play(case.uninterrupted(), counts=False).final
@@ -116,20 +135,25 @@ def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
     states = (restore.saved, *restore.or_else)
     against = [list(compare(state, restore.actual, restore.setting, lazy)) for state in states]
     others = [restore.saved, *restore.other_states]
-    nearest_state, nearest = min(zip(states, against, strict=True), key=lambda each: len(each[1]))
+    nearest_state, nearest = min(zip(states, against, strict=True), key=lambda x: _distance(x[1]))
     expected = tuple(state.moments for state in states)
     wrong = {each.part for each in nearest}
     beside = tuple(part for part in restore.actual.parts if restore.or_else and part not in wrong)
-    differences = [
-        note_staleness(each, nearest_state, restore.actual, others).shown_by(
-            expected=expected, beside=beside
-        )
-        for each in nearest
-    ]
+    damaged = restore.damaged
+    rows = WrongRows(nearest_state, restore.actual, others, restore.before, damaged)
+    differences = [rows.describe(x).shown_by(expected=expected, beside=beside) for x in nearest]
     differences = note_whole_shards(differences, restore.actual, [*states, *others])
     for part, (moment, looked_up) in restore.lookups.items():
         found = compare_lookups(part, restore.actual.parts[part], looked_up, restore.setting)
         differences += [each.shown_by(moment=moment) for each in found]
-    if damaged := restore.damaged:
+    if restore.written:
+        differences = [note_written(x, nearest_state, restore.written) for x in differences]
+    if damaged:
         differences = [damaged.note(each, nearest_state, restore.actual) for each in differences]
     return "wrong" if differences else "older" if against[0] else "exact", differences
+
+
+def _distance(differences: list[Difference]) -> tuple[int, int]:
+    """Dense variables and counters say best which save a job came back to."""
+    dense = [each for each in differences if each.part and not each.part.is_sharded]
+    return len(dense), len(differences)

@@ -48,7 +48,7 @@ def _rewrites(
     if step.how == "remove":
         return [Rewrite(path)]
     if step.how == "remove-shard":
-        return [Rewrite(x) for x in files if _without_ending(x) == _without_ending(path)]
+        return [Rewrite(x) for x in files if shard_name(x) == shard_name(path)]
     if step.how == "duplicate":
         names = [name for name in _names_of_copies(path) if not (disk.root / name).exists()]
         return [Rewrite(names[step.other % len(names)], path)]
@@ -74,7 +74,8 @@ def undo_damage(disk: Disk, files: Written) -> None:
             _replace(file, content)
 
 
-def _without_ending(path: PurePosixPath) -> str:
+def shard_name(path: PurePosixPath) -> str:
+    """The files of one shard differ only in their ending, such as `-keys` and `-values`."""
     return re.sub(r"[-._][^-._/]*$", "", str(path))
 
 

@@ -47,6 +47,10 @@ class Disk:
         """Those that have appeared since the last save."""
         return [path for path in self._list() if path not in self._stamps]
 
+    def changed_files(self) -> list[PurePosixPath]:
+        """Those that are new or changed since the last whole save."""
+        return sorted(x for x, stamp in self._list().items() if self._stamps.get(x) != stamp)
+
     def move(self, step: Move) -> None:
         source, to = self.inside(step.folder), self.inside(step.to)
         if to.exists():

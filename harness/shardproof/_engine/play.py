@@ -14,6 +14,7 @@ from shardproof._engine.interrupt import interrupt_save
 from shardproof._engine.shelf import Stored
 from shardproof._engine.substance import require_substance
 from shardproof._engine.trace import Refused, Restored, Saved, Trace
+from shardproof._errors import Undecided
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.launcher import Launcher
 from shardproof._repro.journal import Began, Called, Interrupted, Journal, Listed, Started
@@ -245,9 +246,11 @@ class Player:
         setting = self._set(setting, stored.past.model_copy(update={"live": live, "latest": asks}))
         self._rewound |= saved is not shelf.saves[-1].state
         others = [each.state for each in shelf.saves if each.state is not saved]
-        others += [self._snapshot(job)] if live else []
-        if self._lists_first:
-            self._trace.unrestored = Restored(setting, saved, self._snapshot(job), [], [], [])
+        is_listed = live or self._lists_first or self._offers.lists_before_restoring
+        before = self._snapshot(job) if is_listed else None
+        others += [before] if before and live else []
+        if before and self._lists_first:
+            self._trace.unrestored = Restored(setting, saved, before, [], [], [])
         self._restoring = stored
         self._due = [saved, *stored.or_else]
         self._journal.append(Listed(disk.sizes()))
@@ -269,6 +272,8 @@ class Player:
         if stored.trained_on:
             saved = closest_blend(saved, stored.trained_on, actual)
         restored = Restored(setting, saved, actual, stored.or_else, inherits_from, others)
+        restored.before = before
+        restored.written = self._archive.interrupted_files() if stored.past.interrupted else []
         restored.undamaged, restored.damaged = self._whole_restores or (), self._archive.damaged
         # A job that has lost count may take any name. That loss is reported as it is.
         knows_count = self._is_numbered(stored) and saved.counters() == actual.counters()
@@ -327,6 +332,11 @@ class Player:
         difference = difference.shown_by(moment=self._moment, expected=due, is_failure=True)
         call = self._journal[-1]
         if is_error and self._restoring and isinstance(call, Called) and call.may_refuse:
+            if isinstance(failure, RankFailure) and not failure.could_be_a_refusal:
+                raise Undecided(
+                    "the adapter itself raised an error, which is no refusal by the system. "
+                    f"If it is meant as one, raise shardproof.adapter.Refusal.\n{failure.log}"
+                )
             call.refused = True
             self._trace.refusals.append(Refused(difference, self._restoring.displaced))
         else:

@@ -24,8 +24,10 @@ class Restored:
     or_else: list[Snapshot]  # After a fault, older states that would do as well.
     inherits_from: list[int]  # The restores that led to it, by their place in the trace.
     other_states: list[Snapshot]  # Of every other save, and of a live job before it restored.
+    before: Snapshot | None = None  # What the job held just before, if that was listed.
     undamaged: Sequence[int] = ()  # After damage, the same restores from the whole files.
     damaged: DamagedBytes | None = None
+    written: Sequence[bytes] = ()  # Of an interrupted save, the files of each shard.
     lookups: dict[Part, tuple[int, Contents]] = field(default_factory=dict)  # With their moments.
 
     def keys_to_look_up(self) -> Iterator[tuple[Part, list[RowKey]]]:

@@ -57,7 +57,8 @@ def derive_pattern(
     # One rank more than the other side has is all that resharding needs.
     most_ranks = 2 if facts["resharded"] else 1
     largest_plain = {"saved_ranks": most_ranks, "restored_ranks": most_ranks}
-    if len(of_each_table) == 1 and not offers.own_tables:
+    tables = {(each["table.name"], each["table.lookalike"]) for each in of_each_table}
+    if len(tables) == 1 and not offers.own_tables:
         plainest |= {
             "table.key_dtype": key_dtype,
             "table.dtype": dtypes[0],

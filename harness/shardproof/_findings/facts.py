@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import product
 
 from shardproof._cases.case import Case, Table
 from shardproof._cases.support import options_of
@@ -30,9 +31,10 @@ FACTS = (
     "smallest_key",
     "lowest_rank",
     "highest_rank",
-    "zeros",
+    "holds",
     "whole_shards",
     "in_damaged_file",
+    "was_written",
     "rows_hit",
     "parts_hit",
     "optimizer",
@@ -55,7 +57,8 @@ def facts_of(
 ) -> Iterator[dict[str, Fact]]:
     """One set of facts for the table that differed; for a crash, one for each table.
 
-    `changed` says, of an upgrade, which of the environments' versions differ.
+    A fact with several values, such as `holds`, gives one set for each of them. `changed` says,
+    of an upgrade, which of the environments' versions differ.
     """
     setting, part = difference.setting, difference.part
     shared: dict[str, Fact] = {
@@ -76,9 +79,9 @@ def facts_of(
         "smallest_key": min(map(_key_size, difference.keys), default=None),
         "lowest_rank": difference.lowest_rank,
         "highest_rank": difference.highest_rank,
-        "zeros": difference.zeros,
         "whole_shards": difference.whole_shards,
         "in_damaged_file": difference.in_damaged_file,
+        "was_written": difference.was_written,
         "rows_hit": difference.count,
         "parts_hit": difference.parts_hit,
         "suite": case.suite,
@@ -92,8 +95,10 @@ def facts_of(
     for table in case.model.tables:
         if part and part.is_sharded and part.name != table.name:
             continue
-        for lookalike in list(_lookalikes(table, case)) or [None]:
+        lookalikes = list(_lookalikes(table, case)) or [None]
+        for lookalike, holds in product(lookalikes, difference.holds or [None]):
             yield shared | {
+                "holds": holds,
                 "table.name": table.name,
                 "table.dim": table.dim,
                 "table.rows": table.rows,

@@ -18,7 +18,7 @@ class Reach(NamedTuple):
     highest_rank: int | None
     spares_last_rank: bool
     stale: bool
-    zeros: bool
+    holds: frozenset[str | None]  # Of each group of rows, the most specific description.
     whole_shards: bool
     in_damaged_file: bool
 
@@ -37,7 +37,7 @@ class Reach(NamedTuple):
             and highest is not None
             and highest < setting.saved_ranks - 1,
             stale=bool(difference.stale),
-            zeros=bool(difference.zeros),
+            holds=frozenset(next(iter(x.holds), None) for x in difference.pieces or [difference]),
             whole_shards=bool(difference.whole_shards),
             in_damaged_file=bool(difference.in_damaged_file),
         )
@@ -59,9 +59,11 @@ def _in_common(reaches: list[Reach]) -> dict[str, Any]:
         conditions["stale"] = True
     else:  # Only another save's rows show as one kind or another by chance.
         conditions["kind"] = sorted({each.kind for each in reaches})
-    for fact in "zeros", "in_damaged_file":
-        if all(getattr(each, fact) for each in reaches):
-            conditions[fact] = True
+    holds = frozenset().union(*(each.holds for each in reaches))
+    if not holds & {None, "other"}:
+        conditions["holds"] = sorted(map(str, holds))
+    if all(each.in_damaged_file for each in reaches):
+        conditions["in_damaged_file"] = True
     if all(each.whole_shards and each.kind != "changed-bits" for each in reaches):
         conditions["whole_shards"] = True
     if all(each.lowest_rank for each in reaches):

@@ -8,7 +8,7 @@ from shardproof._cases.case import Spelling
 from shardproof._cases.steps import Fault, Harm
 from shardproof._findings.facts import OPTION_PREFIX, Fact
 from shardproof._shipped import SUITES
-from shardproof._state.difference import Kind
+from shardproof._state.difference import HOLDINGS, Kind
 from shardproof._state.snapshot import ROLES
 from shardproof._systems.definition import System
 
@@ -19,6 +19,7 @@ WORDS: dict[str, Collection[str]] = {
     "step": _STEPS.split(),
     "part": ROLES,
     "rows": ("all", "some"),
+    "holds": HOLDINGS,
     "slots": ("before", "after"),
     "spelling": get_args(Spelling),
     "damage": get_args(Harm),

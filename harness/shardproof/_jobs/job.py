@@ -37,6 +37,7 @@ class RankFailure(Exception):
     error: str
     log: str
     raised: bool = False  # An exception that a caller could catch, not the end of the process.
+    could_be_a_refusal: bool = True  # If not, the adapter raised it, and not about the data.
 
 
 @dataclass
@@ -144,7 +145,9 @@ class Job:
             raise Undecided(f"rank {number} ran out of memory, disk or open files:\n{summary}")
         if error["ours"]:
             raise Undecided(f"rank {number} could not go on:\n{error['traceback']}")
-        raise RankFailure("crash", number, summary, error["traceback"], raised=True)
+        raise RankFailure(
+            "crash", number, summary, error["traceback"], True, error["could_be_a_refusal"]
+        )
 
     def hang(self, stuck: list[int], watch: Watch) -> RankFailure:
         for number in stuck if self.pids else ():

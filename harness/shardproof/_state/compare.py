@@ -76,15 +76,10 @@ class _Pair:
             keys=list(keys),
             lowest_rank=self.expected.lowest_rank(keys),
             highest_rank=self.expected.highest_rank(keys),
-            zeros=all(map(self._is_zero, keys)),
             examples=[self._example(key) for key in keys[:_EXAMPLES]],
             picture=Picture.of(self.expected, self.actual, keys) if self.part.is_sharded else None,
             evidence=Evidence(dtype=self.actual.dtype, is_misplaced=kind in _WRONG_RANKS),
         )
-
-    def _is_zero(self, key: RowKey) -> bool:
-        copies = self.actual.copies.get(key, [])
-        return bool(copies) and not any(any(copy.value) for copy in copies)
 
     def _example(self, key: RowKey) -> Example:
         expected = next(iter(self.expected.copies.get(key, [])), None)

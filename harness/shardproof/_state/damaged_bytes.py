@@ -7,8 +7,20 @@ from shardproof._state.snapshot import RowKey, Snapshot
 
 
 class DamagedBytes(NamedTuple):
-    contents: bytes  # Of the harmed files, before and after.
+    before: bytes  # The contents of the harmed files.
+    after: bytes
     narrow_tables: frozenset[str]  # Those with 32-bit keys.
+
+    def has_flipped(self, saved: bytes, found: bytes, cell_size: int) -> bool:
+        """Whether the cell in which two rows differ is the one that changed in the files."""
+        in_row, in_files = _first_change(saved, found), _first_change(self.before, self.after)
+        if in_row is None or in_files is None:
+            return False
+        offset = in_row % cell_size
+        return all(
+            files[in_files - offset :][:cell_size] == row[in_row - offset :][:cell_size]
+            for files, row in [(self.before, saved), (self.after, found)]
+        )
 
     def note(self, difference: Difference, expected: Snapshot, actual: Snapshot) -> Difference:
         """A row is in the files if its key or its value is there as raw bytes."""
@@ -16,14 +28,20 @@ class DamagedBytes(NamedTuple):
         if not (part and part.is_sharded and difference.keys):
             return difference
         rows = (expected if difference.kind == "missing-rows" else actual).parts[part]
+        contents = self.before + self.after
         key_size = 4 if part.name in self.narrow_tables else 8
 
         def is_there(key: RowKey) -> bool:
             if not isinstance(key, int) or rows.dtype == "string":
                 return True  # Strings have no raw form to look for.
             raw_key = (key % 256**key_size).to_bytes(key_size, "little")
-            return any(x in self.contents for x in [raw_key, *(y.value for y in rows.copies[key])])
+            return any(x in contents for x in [raw_key, *(y.value for y in rows.copies[key])])
 
         return difference.model_copy(
             update={"in_damaged_file": all(map(is_there, difference.keys))}
         )
+
+
+def _first_change(before: bytes, after: bytes) -> int | None:
+    pairs = enumerate(zip(before, after, strict=False))
+    return next((at for at, (old, new) in pairs if old != new), None)

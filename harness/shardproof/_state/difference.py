@@ -1,6 +1,6 @@
 """What differed, as data and in words."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import Field
 
@@ -21,6 +21,25 @@ Kind = Literal[
     "crash",
     "hang",
 ]
+
+# What a wrong row may hold in place of its saved value. The more specific come first.
+Holding = Literal[
+    "nothing",
+    "saved-value",
+    "previous-value",
+    "another-save",
+    "zeros",
+    "first-column",
+    "float16",
+    "another-key",
+    "another-part",
+    "mixed-saves",
+    "flipped-bit",
+    "one-bit-off",
+    "damaged-bytes",
+    "other",
+]
+HOLDINGS: tuple[Holding, ...] = get_args(Holding)
 
 _SHOWN_COLUMNS = 4
 
@@ -154,6 +173,7 @@ class RowGroup(NamedTuple):
     keys: ListOf[RowKey]
     lowest_rank: int | None
     stale: bool
+    holds: tuple[Holding, ...]
     whole_shards: bool | None = None
 
 
@@ -169,10 +189,11 @@ class Difference(Record):
     highest_rank: int | None = None
     whole_shards: bool | None = None  # Whether the part has the keys of whole shards of some saves.
     in_damaged_file: bool | None = None  # Whether the harmed files account for each of them.
+    was_written: bool = False  # An interrupted save had finished a file with a missing row.
     parts_hit: int | None = None  # In how many parts its restore has wrong contents.
-    zeros: bool | None = None  # Whether each of them is there, with no bit set.
+    holds: tuple[Holding, ...] = ()  # Every description that fits each of them.
     stale: bool | None = None  # Whether each of them is as some other save, or the job, had it.
-    groups: ListOf[RowGroup] = Field(default=[], exclude=True)  # If only some are: those, the rest.
+    groups: ListOf[RowGroup] = Field(default=[], exclude=True)  # If the rows are not all alike.
     examples: ListOf[Example] = []
     picture: Picture | None = None
     error: str | None = None

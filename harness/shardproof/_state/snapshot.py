@@ -86,6 +86,11 @@ class Snapshot:
         in_order = sorted(parts, key=lambda part: ROLES.index(part.role))
         return cls(len(shards), {part: parts[part] for part in in_order}, (moment,))
 
+    def values(self, part: Part, key: RowKey) -> set[bytes]:
+        """Those of every copy of a row. It is empty if no rank has the row."""
+        copies = self.parts[part].copies.get(key, []) if part in self.parts else []
+        return {copy.value for copy in copies}
+
     def counters(self) -> dict[Part, set[bytes]]:
         own = ((part, x) for part, x in self.parts.items() if part.role == "counter")
         return {part: {copy.value for copy in x.copies[None]} for part, x in own}

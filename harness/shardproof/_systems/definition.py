@@ -99,6 +99,8 @@ class Capabilities:
     may_refuse: Choices | None = None  # With these options, a restore may raise.
     removes_rows: bool = True
     restores_live: bool = True  # Whether a job that has trained can roll back.
+    # Whether a fresh job can be listed before it restores, with no effect on the restore.
+    lists_before_restoring: bool = False
     storage: Storage | None = None  # Without it, histories and faults are not applicable.
     # Of a user's model, which trains on batches of its own. Empty until a job has listed them.
     own_tables: tuple[Mapping[str, Any], ...] | None = None

@@ -21,6 +21,9 @@ from shardproof._worker.lifeline import kill_on_close
 from shardproof._worker.shape import checked
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+# An adapter may hold the system's own code, so the type of an error that it raises must tell.
+_MISTAKES = (NameError, AttributeError, TypeError, ImportError, NotImplementedError)
+_ERRORS_ABOUT_DATA = (Refusal, OSError, ValueError, LookupError, EOFError)
 
 
 def load_adapter(name: str) -> ModuleType:
@@ -57,18 +60,22 @@ def serve(adapter_name: str, folder: str) -> None:
                     result = [int(adapter.rank), int(adapter.size)]
                 elif method == "gate":
                     result = _gate_file_operations(connect(folder, arguments["name"]))
-                elif method in ("fill", "digest"):
-                    result = getattr(bulk, method)(adapter, **arguments)
                 else:
-                    result = checked(method, getattr(adapter, method)(**arguments))
+                    result = call_adapter(adapter, method, arguments)
                 reply = wire.encode({"result": result})
             except SystemExit:
                 raise
             except BaseException as error:  # PyTorch's CheckpointException is no Exception.
-                reply = wire.encode({"error": _describe(error)})
+                reply = wire.encode({"error": describe_error(error, adapter)})
             driver.sendall(reply)
             if method == "leave":
                 return
+
+
+def call_adapter(adapter: object, method: str, arguments: dict[str, Any]) -> Any:
+    if method in ("fill", "digest"):
+        return getattr(bulk, method)(adapter, **arguments)
+    return checked(method, getattr(adapter, method)(**arguments))
 
 
 def _gate_file_operations(gate: socket.socket) -> bool:
@@ -86,11 +93,15 @@ def _log_to(path: str) -> None:
     os.close(log)
 
 
-def _describe(error: BaseException) -> dict[str, Any]:
-    raised_in = traceback.extract_tb(error.__traceback__)[-1].filename
+def describe_error(error: BaseException, adapter: object) -> dict[str, Any]:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    in_shardproof = frame.f_code.co_filename.startswith(_PACKAGE)
+    in_adapter = any(x.__module__ == frame.f_globals.get("__name__") for x in type(adapter).__mro__)
     return {
         "type": type(error).__name__,
         "message": str(error),
         "traceback": traceback.format_exc(),
-        "ours": raised_in.startswith(_PACKAGE) and not isinstance(error, Refusal),
+        "ours": (in_shardproof and not isinstance(error, Refusal))
+        or (in_adapter and isinstance(error, _MISTAKES)),
+        "could_be_a_refusal": not in_adapter or isinstance(error, _ERRORS_ABOUT_DATA),
     }

@@ -32,6 +32,7 @@ SYSTEM = System(
         fixed_size=True,
         most_ranks=1,
         removes_rows=False,
+        lists_before_restoring=True,
         storage=Storage(
             {"shard": r"\.h5$", "map": r"\.json$", "archive": r"\.keras$"},
             points_per_part=12,

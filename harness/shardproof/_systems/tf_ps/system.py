@@ -26,6 +26,7 @@ SYSTEM = System(
         usual_dtype="float32",
         fixed_size=True,
         removes_rows=False,
+        lists_before_restoring=True,
         storage=Storage(
             releases.FILE_KINDS,
             interchangeable=tuple(_CHECKPOINT_PATHS),

@@ -1,0 +1,93 @@
+"""The facts with which a ledger entry predicts its damage."""
+
+import numpy as np
+import pytest
+
+from shardproof._state.compare import compare
+from shardproof._state.damaged_bytes import DamagedBytes
+from shardproof._state.difference import Setting
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.written_rows import note_written
+from shardproof._state.wrong_rows import WrongRows
+from shardproof._worker.arrays import table_shard
+
+SETTING = Setting(step="restore", saved_ranks=1)
+SAVED = {1: [0.1, 0.2], 2: [0.3, 0.4]}
+
+
+def raw(values, dtype="float32"):
+    return np.array(values, dtype).tobytes()
+
+
+def state(user):
+    tables = {"user": user, "item": {1: [7, 8]}}
+    shards = [table_shard(k, None, list(v), np.float32([*v.values()])) for k, v in tables.items()]
+    return Snapshot.gather([{"tables": shards, "replicas": []}])
+
+
+def described(rows):
+    saved, actual = state(SAVED), state(rows)
+    (difference,) = compare(saved, actual, SETTING)
+    others, before = [state({1: [5, 6], 3: [3, 3]})], state({1: [9, 1]})
+    damaged = DamagedBytes(raw([0.1, 0.2, 11, 12]), raw([0.1, -0.2, 11, 12]), frozenset())
+    return WrongRows(saved, actual, others, before, damaged).describe(difference)
+
+
+@pytest.mark.parametrize(
+    ("row", "holds"),
+    [
+        ([9, 1], "previous-value"),
+        ([5, 6], "another-save"),
+        ([0, 0], "zeros"),
+        ([0.1, 0.1], "first-column"),
+        (np.float16(SAVED[1]), "float16"),
+        (SAVED[2], "another-key"),
+        ([7, 8], "another-part"),
+        ([0.1, 6], "mixed-saves"),
+        ([0.1, -0.2], "flipped-bit"),
+        ([-0.1, 0.2], "one-bit-off"),
+        ([11, 12], "damaged-bytes"),
+        ([13, 13], "other"),
+    ],
+)
+def test_what_a_changed_row_holds(row, holds):
+    assert described(SAVED | {1: row}).holds[0] == holds
+
+
+@pytest.mark.parametrize(
+    ("rows", "stale", "holds"),
+    [
+        (SAVED | {1: [5, 6]}, True, "another-save"),
+        ({1: SAVED[1]}, True, "nothing"),
+        ({2: SAVED[2]}, False, "nothing"),
+        (SAVED | {1: [6, 6]}, False, "other"),
+        (SAVED | {3: [3, 3]}, True, "another-save"),
+        (SAVED | {3: [3, 4]}, True, "other"),  # Only `holds` looks at the bits of an extra row.
+    ],
+)
+def test_only_what_another_save_held_is_stale(rows, stale, holds):
+    found = described(rows)
+    assert (found.stale, found.holds[0], found.pieces) == (stale, holds, [])
+
+
+def test_rows_that_hold_different_things_are_pieces_of_any_kind_that_the_whole_is_given():
+    whole = described({1: [5, 6], 2: [0, 0]}).model_copy(update={"kind": "silent-damage"})
+    assert (whole.stale, whole.holds) == (False, ())
+    assert [(each.kind, each.stale, each.holds[0], each.keys) for each in whole.pieces] == [
+        ("silent-damage", True, "another-save", [1]),
+        ("silent-damage", False, "zeros", [2]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("shards", "was_written"),
+    [
+        ([raw([2], "int64") + raw(SAVED[2])], True),
+        ([raw([2], "int32") + raw(SAVED[2])], True),
+        ([raw([2], "int64")], False),
+        ([raw([2], "int64"), raw(SAVED[2])], False),
+    ],
+)
+def test_a_missing_row_was_written_if_one_shard_has_its_key_and_value(shards, was_written):
+    (difference,) = compare(state(SAVED), state({1: SAVED[1]}), SETTING)
+    assert note_written(difference, state(SAVED), shards).was_written == was_written
