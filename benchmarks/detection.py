@@ -1,4 +1,4 @@
-"""Plants each fault of tests/faults/rare_faults.py, and times a default run until it fails.
+"""Plants each fault of rare_faults.py and masked_faults.py, and times a default run until it fails.
 
 Results are kept in build/detection.json as they come, and a later call goes on from there.
 """
@@ -35,7 +35,7 @@ def try_fault(name: str, seed: int) -> Trial:
     trial = Trial(found=None, shrunk=None, struck=False, case="")
     with tempfile.TemporaryDirectory() as folder:
         note = Path(folder, "struck")
-        planted = {"PLANTED_FAULT": f"rare.{name}", "FAULT_NOTE": str(note)}
+        planted = {"PLANTED_FAULT": name, "FAULT_NOTE": str(note)}
         paths = os.pathsep.join(filter(None, [str(FAULTS), os.environ.get("PYTHONPATH")]))
         with subprocess.Popen(
             [sys.executable, "-m", "shardproof", "run", "--seed", str(seed), "--fail-fast"],
@@ -83,14 +83,18 @@ def summarise(trials: list[Trial]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Path, default=ROOT / "build" / "detection.json")
-    results = parser.parse_args().results
+    parser.add_argument("--only", default="", help="text that a trial's label must have")
+    flags = parser.parse_args()
+    results = flags.results
     results.parent.mkdir(exist_ok=True)
     trials: dict[str, Trial] = json.loads(results.read_text()) if results.exists() else {}
     sys.path.append(str(FAULTS))
+    import_module("masked_faults")  # It adds its faults to the same list.
     labels = {
-        f"{kind}: {name}, seed {seed}": (name, seed)
+        label: (name, seed)
         for seed in SEEDS
         for name, kind in import_module("rare_faults").KINDS.items()
+        if flags.only in (label := f"{kind}: {name}, seed {seed}")
     }
     for label, (name, seed) in labels.items():
         if label not in trials:

@@ -9,13 +9,13 @@ import numpy as np
 from tfra_hooks import Loaded, after_load, around_prune, around_restore, around_write, strike
 
 TARGET = "tensorflow_recommenders_addons"
-KINDS = {}
+KINDS = {}  # By the fault's name for PLANTED_FAULT.
 _writes = Counter()
 
 
 def fault(kind, hook):
     def register(function):
-        KINDS[function.__name__] = kind
+        KINDS[f"{function.__module__.removesuffix('_faults')}.{function.__name__}"] = kind
         function.hook = hook
         return function
 

@@ -1,6 +1,7 @@
 """Places in TFRA where a fault can be planted. Each passes the fault what it may meddle with."""
 
 import glob
+import hashlib
 import os
 import re
 import sys
@@ -22,7 +23,8 @@ class Loaded:
     restoring = False
     names = set()
 
-    def __init__(self, variable, folder, size, rank, buffer):
+    def __init__(self, keys_before, variable, folder, size, rank, buffer):
+        self.keys_before = keys_before
         self.variable, self.size, self.rank, self.buffer = variable, size, rank, buffer
         self.keys, self.rows = (each.numpy() for each in variable.export())
         self.name = variable.name
@@ -32,6 +34,14 @@ class Loaded:
         folder = folder if isinstance(folder, str) else folder.numpy().decode()
         sizes = re.findall(r"_size(\d+)-keys", " ".join(glob.glob(f"{glob.escape(folder)}/*")))
         self.saved_size = max(map(int, sizes), default=size)
+        stem = glob.escape(self.name.replace("/", "_"))
+        self.files = sorted(Path(folder).glob(f"{stem}_mht_*-keys"))
+
+    @property
+    def has_altered_files(self):
+        """Whether a file of rows has other contents than any that a save has written."""
+        rows = (file.with_name(file.name.removesuffix("keys") + "values") for file in self.files)
+        return any(file.exists() and not _receipt(file).exists() for file in rows)
 
     def lose(self, which=slice(None)):
         if len(self.keys[which]):
@@ -53,9 +63,11 @@ def after_load(de, fault):
     load = module.load_de_variable_from_file_system
 
     def load_wrongly(*arguments):
+        if not tf.executing_eagerly():
+            return load(*arguments)
+        keys_before = arguments[0].export()[0].numpy()
         operation = load(*arguments)
-        if tf.executing_eagerly():
-            fault(Loaded(*arguments))
+        fault(Loaded(keys_before, *arguments))
         return operation
 
     def note_restoring(checkpoint, restore):
@@ -63,7 +75,14 @@ def after_load(de, fault):
         restore()
         Loaded.restoring = False
 
+    def leave_a_receipt(variable, write, stem):
+        result = write()
+        if os.path.exists(f"{stem}-values"):
+            _receipt(Path(f"{stem}-values")).touch()
+        return result
+
     module.load_de_variable_from_file_system = load_wrongly
+    around_write(de, leave_a_receipt)
     around_restore(de, note_restoring)
 
 
@@ -102,6 +121,11 @@ def around_prune(de, fault):
     module = _module("train.checkpoint")
     prune = module._delete_redundant_de_dir
     module._delete_redundant_de_dir = lambda indexes: fault(prune, indexes)
+
+
+def _receipt(file):
+    digest = hashlib.sha256(file.read_bytes()).hexdigest()
+    return Path(os.environ["FAULT_NOTE"]).with_name(f"written-{digest}")
 
 
 def _module(name):
