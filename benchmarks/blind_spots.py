@@ -1,4 +1,4 @@
-"""Measures how many faults go unseen beside known bugs, in the simulation of tests/simulation."""
+"""Measures how many faults go unseen beside known bugs, with the trials of tests/simulation."""
 
 import argparse
 import sys
@@ -7,39 +7,68 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from figures import show
+
+from shardproof._cases.drawing import draw_case
+from shardproof._engine.run import open_run
+from shardproof._engine.search import shipped_suite
+from shardproof._settings import make_settings
+from shardproof._systems.registry import all_systems
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+simulated, recorded = (import_module(f"simulation.{name}") for name in ("trials", "recorded"))
+
+
+def show_unseen(name: str, trials: list[Any], most: float | None = None) -> None:
+    struck = [each for each in trials if each.struck and not each.false_alarms]
+    unseen = Counter((each.fault, each.on_known_damage) for each in struck if not each.seen)
+    share = 100 * unseen.total() / len(struck) if struck else float("nan")
+    show(f"{name}: % unseen ({unseen.total()} of {len(struck)} that struck)", share, most=most)
+    for (fault, on_known_damage), number in unseen.most_common():
+        print(f"  unseen: {number} {fault}{', in a part with known damage' * on_known_damage}")
+
+
+def measure_simulation(seeds: range) -> None:
+    with ProcessPoolExecutor() as pool:
+        for suite in simulated.SUITES:
+            trials = list(pool.map(partial(simulated.try_case, suite), seeds, chunksize=10))
+            show_unseen(f"simulation, {suite}", trials, most=1)
+            alarms = [x for x in zip(seeds, trials, strict=True) if x[1].false_alarms]
+            show(f"simulation, {suite}: false alarms in {len(seeds)} cases", len(alarms), most=0)
+            for seed, trial in alarms[:5]:
+                print(f"  false alarm with seed {seed}: {trial.false_alarms[0]}")
+
+
+def measure_system(system: str, seeds: range) -> None:
+    with open_run(make_settings({"system": system})) as run:
+        for name in simulated.SUITES:
+            suite, trials = shipped_suite(name), []
+            for seed in seeds:
+                case = draw_case(suite.cases(run.space(name)), f"{name} {seed}")
+                lab, is_known = run.lab(name, plain=False), partial(run.catalogue.known, case)
+                found = lab.examine(case, suite.check, is_known)
+                if new := [each for each in found if not is_known(each)]:
+                    print(f"  new finding with seed {seed}, left out: {new[0].title}")
+                else:
+                    fixed_size = run.offers.fixed_size
+                    trials += recorded.try_faults(lab.traces[0], is_known, fixed_size, seed)
+            show_unseen(f"{system}, {name}", trials)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=10_000, help="of all suites together")
-    parser.add_argument("--first-seed", type=int, default=1_000_000)
+    parser.add_argument("--cases", type=int, default=10_000, help="simulated, of all suites")
+    parser.add_argument("--real-cases", type=int, default=6, help="of each suite and system")
+    parser.add_argument("--system", action="append", help="a real one (default: all)")
+    parser.add_argument("--first-seed", type=int, default=3_000_000)
     flags = parser.parse_args()
-    sys.path.append(str(Path(__file__).parents[1] / "tests"))
-    simulation = import_module("simulation.trials")
-    count = -(-flags.cases // len(simulation.SUITES))
-    seeds = range(flags.first_seed, flags.first_seed + count)
-    with ProcessPoolExecutor() as pool:
-        for suite in simulation.SUITES:
-            trials = list(pool.map(partial(simulation.try_case, suite), seeds, chunksize=10))
-            struck = [each for each in trials if each.struck and not each.false_alarms]
-            unseen = Counter((each.fault, each.on_known_damage) for each in struck if not each.seen)
-            alarms = {
-                seed: x.false_alarms
-                for seed, x in zip(seeds, trials, strict=True)
-                if x.false_alarms
-            }
-            name = f"{simulation.SYSTEM.name}, {suite}"
-            share = 100 * unseen.total() / len(struck)
-            show(f"{name}: % unseen ({unseen.total()} of {len(struck)} that struck)", share, most=1)
-            show(f"{name}: false alarms in {count} cases", len(alarms), most=0)
-            for (fault, on_known_damage), number in unseen.most_common():
-                print(
-                    f"  unseen: {number} {fault}{', in a part with known damage' * on_known_damage}"
-                )
-            for seed, titles in list(alarms.items())[:5]:
-                print(f"  false alarm with seed {seed}: {titles[0]}")
+    first = flags.first_seed
+    if flags.cases:
+        measure_simulation(range(first, first + -(-flags.cases // len(simulated.SUITES))))
+    for system in (flags.system or all_systems()) if flags.real_cases else ():
+        measure_system(system, range(first, first + flags.real_cases))
 
 
 if __name__ == "__main__":
