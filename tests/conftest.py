@@ -1,26 +1,13 @@
-import sys
-from pathlib import Path
-
 import pytest
 
-from support import Shell
-
-TOY = Path(__file__).parent / "unit" / "toy"
-
-
-class ToyShell(Shell):
-    """Runs the command with the toy system, in this interpreter."""
-
-    system = "toy"
-
-    def start(self, command, *arguments, **variables):
-        system = ["--system", self.system] if command == "run" else []
-        return super().start(command, *system, "--python", sys.executable, *arguments, **variables)
+from simulation.command import InProcessShell
+from support import TOY_FOLDER, Shell, ToyShell
 
 
 @pytest.fixture
-def toy(tmp_path):
-    return ToyShell(tmp_path, [sys.executable, TOY / "toy_system.py"], PYTHONPATH=str(TOY))
+def toy(tmp_path, request):
+    """The command runs in this process, unless the test has the marker `processes`."""
+    return (ToyShell if request.node.get_closest_marker("processes") else InProcessShell)(tmp_path)
 
 
 @pytest.fixture
@@ -31,4 +18,4 @@ def store(toy):
 
 @pytest.fixture
 def shell(tmp_path):
-    return Shell(tmp_path, PYTHONPATH=str(TOY), SHARDPROOF_CACHE=str(tmp_path / "cache"))
+    return Shell(tmp_path, PYTHONPATH=str(TOY_FOLDER), SHARDPROOF_CACHE=str(tmp_path / "cache"))

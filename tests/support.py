@@ -15,6 +15,7 @@ from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Restore, Save, Start, Train
 
 MARK = "SHARDPROOF_TEST_MARK"
+TOY_FOLDER = Path(__file__).parent / "unit" / "toy"
 
 
 def make_case(ranks=(2, 3), keys=None, suite="round-trip", system="toy", after=(), **model):
@@ -55,6 +56,7 @@ class Shell:
 
     def __init__(self, folder, command=(sys.executable, "-m", "shardproof"), **variables):
         self.folder = folder
+        self.out = folder / "shardproof-report"
         self.command = list(command)
         self.variables = {
             **os.environ,
@@ -79,7 +81,7 @@ class Shell:
         finally:
             process.kill()
         wait_until(lambda: not self.processes(), "every process has ended")
-        return Result(process.returncode, stdout, stderr, self.folder / "shardproof-report")
+        return Result(process.returncode, stdout, stderr, self.out)
 
     def run(self, *arguments, **variables):
         return self.finish(self.start(*arguments, **variables))
@@ -98,6 +100,24 @@ class Shell:
             for process in psutil.process_iter(["environ"])
             if (process.info["environ"] or {}).get(MARK) == self.variables[MARK]
         ]
+
+
+class ToyShell(Shell):
+    """Runs the command with the toy system, in this interpreter."""
+
+    system = "toy"
+
+    def __init__(self, folder):
+        command = [sys.executable, TOY_FOLDER / "toy_system.py"]
+        super().__init__(folder, command, PYTHONPATH=str(TOY_FOLDER))
+
+    def with_toy_flags(self, command, *arguments):
+        python = ["--python", sys.executable]
+        flags = {"run": ["--system", self.system, *python], "replay": python}
+        return [command, *flags.get(command, []), *arguments]
+
+    def start(self, *arguments, **variables):
+        return super().start(*self.with_toy_flags(*arguments), **variables)
 
 
 def shell_with_faults(folder):

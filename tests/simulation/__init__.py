@@ -1,1 +1,1 @@
-"""A model of `tfra-horovod` that runs in the test's own process, for testing the checker."""
+"""Stand-ins for real ranks, which run in the test's own process."""

@@ -12,6 +12,8 @@ import pytest
 from shardproof import _cli
 from support import assert_refused, make_case, wait_until
 
+pytestmark = pytest.mark.processes
+
 CASE = make_case(ranks=[1, 1], keys={"user": [-1, 2]})
 OUT = ["--out", "shardproof-report"]
 RELEASED = Path(__file__).parent / "format1"

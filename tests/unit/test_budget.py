@@ -14,6 +14,8 @@ from shardproof._jobs import machine
 from shardproof._jobs.limits import Limits
 from support import make_case, wait_until
 
+pytestmark = pytest.mark.processes
+
 SMALL = ["run", "--seed", 1, "--max-ranks", 1, "--ledger", "ledger"]
 
 

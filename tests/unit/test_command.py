@@ -49,6 +49,7 @@ def test_listing_creates_nothing(shell):
     assert not list(shell.folder.iterdir())
 
 
+@pytest.mark.processes
 def test_the_users_pytest_setup_does_not_change_a_run(toy):
     (toy.folder / "pytest.ini").write_text("[pytest]\naddopts = --nope")
     (toy.folder / "conftest.py").write_text("raise SystemExit(9)")

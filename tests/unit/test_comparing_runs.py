@@ -11,16 +11,16 @@ def changes(shell, old, new):
     return result.status, result.stdout.splitlines()[-1].partition(": ")[2]
 
 
-def test_fixed_is_said_only_of_a_case_that_ran_again_and_held(toy, shell):
+def test_fixed_is_said_only_of_a_case_that_ran_again_and_held(toy):
     toy.replay(NEGATIVE, "--out", "old", TOY_FAULT="loses-negative")
     toy.run("run", *BRIEF, "--out", "searched")
     toy.run("run", *BRIEF, "--out", "rechecked", "--recheck", "old")
-    assert changes(shell, "old", "searched") == (0, "0 new, 0 fixed, 1 not run again, 0 unchanged")
-    assert changes(shell, "old", "rechecked") == (0, "0 new, 1 fixed, 0 not run again, 0 unchanged")
-    assert changes(shell, "rechecked", "old") == (1, "1 new, 0 fixed, 0 not run again, 0 unchanged")
+    assert changes(toy, "old", "searched") == (0, "0 new, 0 fixed, 1 not run again, 0 unchanged")
+    assert changes(toy, "old", "rechecked") == (0, "0 new, 1 fixed, 0 not run again, 0 unchanged")
+    assert changes(toy, "rechecked", "old") == (1, "1 new, 0 fixed, 0 not run again, 0 unchanged")
 
 
-def test_a_finding_keeps_its_id_across_seeds_and_releases(toy, shell):
+def test_a_finding_keeps_its_id_across_seeds_and_releases(toy):
     ids = set()
     for seed in "123":
         flags = ["--suite", "round-trip", "--max-ranks", 2, "--seed", seed, "--fail-fast"]
@@ -29,17 +29,17 @@ def test_a_finding_keeps_its_id_across_seeds_and_releases(toy, shell):
     assert len(ids) == 1
 
 
-def test_a_larger_case_of_the_same_fault_is_unchanged_and_another_fault_is_new(toy, shell):
+def test_a_larger_case_of_the_same_fault_is_unchanged_and_another_fault_is_new(toy):
     toy.replay(NEGATIVE, "--out", "old", TOY_FAULT="loses-negative")
     larger = make_case(keys={"user": [-5, 3]})
     toy.replay(larger, "--out", "same", TOY_FAULT="loses-negative")
     toy.replay(make_case(keys={"item": [3]}), "--out", "other", TOY_FAULT="loses-item")
-    assert changes(shell, "old", "same") == (0, "0 new, 0 fixed, 0 not run again, 1 unchanged")
-    assert changes(shell, "old", "other")[0] == 1
+    assert changes(toy, "old", "same") == (0, "0 new, 0 fixed, 0 not run again, 1 unchanged")
+    assert changes(toy, "old", "other")[0] == 1
 
 
-def test_an_undecided_run_is_no_pass_and_another_system_is_refused(toy, shell):
+def test_an_undecided_run_is_no_pass_and_another_system_is_refused(toy):
     report = toy.replay(NEGATIVE, TOY_FAULT="untrainable").report
-    assert changes(shell, "shardproof-report", "shardproof-report")[0] == 2
-    (shell.folder / "other.json").write_text(json.dumps(report | {"system": "tfra"}))
-    assert_refused(shell.run("compare", "shardproof-report", "other.json"), "the same --system")
+    assert changes(toy, "shardproof-report", "shardproof-report")[0] == 2
+    (toy.folder / "other.json").write_text(json.dumps(report | {"system": "tfra"}))
+    assert_refused(toy.run("compare", "shardproof-report", "other.json"), "the same --system")

@@ -88,12 +88,56 @@ def test_training_is_compared_beside_a_known_loss_of_slots(toy, fault, found):
     assert (result.status, kinds(result), skips(result)) == (len(found), found, set()), result
 
 
+@pytest.mark.parametrize(("fault", "found"), [("", set()), ("forgets-unlisted", {"diverged"})])
+def test_training_is_compared_beside_a_known_loss_of_dense_slots(toy, fault, found):
+    write_entry(toy, {"kind": "changed-bits", "part": "dense-slot"}, {"holds": "zeros"}, "toy")
+    case = make_case([2, 2], KEYS, "resume", after=[Train(keys=KEYS)])
+    result = toy.replay(case, TOY_FAULT=f"loses-dense-slots {fault}")
+    assert (result.status, kinds(result), skips(result)) == (len(found), found, set()), result
+
+
+def test_training_is_not_called_compared_if_a_known_loss_touches_every_trained_row(toy):
+    write_entry(toy, {"kind": "missing-rows", "part": "slot"}, {"lowest_rank": 1}, "toy")
+    case = make_case([2, 2], KEYS, "resume", after=[Train(keys={"user": [1, 3]})])
+    result = toy.replay(case, TOY_FAULT="loses-slots-of-1")
+    assert skips(result) == {"a known finding changed the slots of every trained row"}
+
+
+@pytest.mark.parametrize(("fault", "status"), [("", 0), ("cannot-handle-damage", 2)])
+def test_an_adapters_own_error_is_no_refusal(store, fault, status):
+    case = make_history("damage", 1, [1], A, Damage(how="flip", file="shard"), 1, Restore())
+    result = store.replay(case, TOY_FAULT=fault)
+    assert (result.status, "no refusal" in result.stdout) == (status, bool(status)), result
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize(("fault", "status"), [("", 0), ("raises", 1)])
+def test_an_error_that_a_whole_checkpoint_gets_too_is_no_refusal(store, fault, status):
+    first_save = Save(label="a", interrupt=Interruption(fault="kill", point=3))
+    case = make_history("interruption", 1, [1], first_save, 1, Restore(of="a"))
+    assert store.replay(case, TOY_FAULT=fault).status == status
+
+
+def test_a_failure_without_a_finding_is_no_pass(toy, monkeypatch):
+    monkeypatch.setattr("shardproof._engine.backlog.Backlog.add", lambda *_: None)
+    result = toy.replay(make_case(), TOY_FAULT="everyone-owns")
+    assert (result.status, "lost track of its finding" in result.stdout) == (2, True), result
+
+
+@pytest.mark.parametrize("weights", [[], [["user", "file"]]])
+def test_a_checkpoint_without_an_index_has_no_index_check(store, weights):
+    index = json.dumps({"listed": weights, "held": weights})
+    result = store.replay(make_case(system="store"), TOY_INDEX=index)
+    assert skips(result) == (set() if weights else {"the checkpoint has no index"}), result
+
+
 def interrupted(point):
     cut_short = Save(interrupt=Interruption(fault="kill", point=point))
     steps = [1, [1], A, [1], cut_short, 1, Restore()]
     return make_history("interruption", *steps, save_path="numbered")
 
 
+@pytest.mark.processes
 def test_no_latest_checkpoint_is_a_finding_if_a_whole_one_existed(store):
     result = store.replay(interrupted(4), TOY_FAULT="forgets-first finds-nothing")
     assert "finds no latest checkpoint" in result.findings()[0]["title"]
@@ -102,6 +146,7 @@ def test_no_latest_checkpoint_is_a_finding_if_a_whole_one_existed(store):
     assert store.replay(case, TOY_FAULT="finds-nothing").status == 0
 
 
+@pytest.mark.processes
 def test_a_fault_that_never_struck_is_no_pass(store):
     result = store.replay(interrupted(1000))
     assert (result.status, result.report["held"]) == (2, []), result
@@ -125,21 +170,21 @@ def test_a_run_that_meets_only_known_crashes_does_not_pass(toy):
 
 
 @pytest.mark.parametrize("rank", [0, 1])
-def test_accepting_the_loss_of_one_ranks_rows_does_not_excuse_all(toy, shell, rank):
+def test_accepting_the_loss_of_one_ranks_rows_does_not_excuse_all(toy, rank):
     case, fault = make_case([2, 2], KEYS), f"loses-slots-of-{rank}"
     (finding,) = toy.replay(case, TOY_FAULT=fault).findings()
-    assert shell.run("accept", finding["id"]).status == 0
+    assert toy.run("accept", finding["id"]).status == 0
     result = toy.replay(case, TOY_FAULT=fault)
     assert (result.status, "2 of 4" in result.findings("known")[0]["title"]) == (0, False)
     (total,) = toy.replay(case, TOY_FAULT="loses-slots-of-0 loses-slots-of-1").findings()
     assert ("4 of 4" in total["title"], total["id"] == finding["id"]) == (True, False)
 
 
-def test_a_new_finding_never_takes_an_accepted_ones_id(toy, shell):
+def test_a_new_finding_never_takes_an_accepted_ones_id(toy):
     tables = [Table(name="a", dim=17), Table(name="b", dim=2)]
     case = make_case([1, 1], {"a": [1], "b": [1]}, tables=tables, optimizer="sgd")
     (finding,) = toy.replay(case, TOY_ZEROS_FROM_DIM="17").findings()
-    assert shell.run("accept", finding["id"]).status == 0
+    assert toy.run("accept", finding["id"]).status == 0
     result = toy.replay(case, TOY_ZEROS_FROM_DIM="2")
     assert [each["id"] for each in result.findings("known")] == [finding["id"]]
     assert (result.status, "table 'b'" in result.findings()[0]["title"]) == (1, True)

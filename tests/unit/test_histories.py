@@ -31,6 +31,7 @@ def damaged(how, **details):
     return make_history("damage", *steps, save_path="numbered")
 
 
+@pytest.mark.processes
 def test_the_correct_store_passes_all_three_suites(store):
     suites = ["--suite", "history", "--suite", "damage", "--suite", "interruption"]
     result = store.run("run", *suites, "--seed", 1, "--examples", 10, "--scratch", "scratch")
@@ -46,7 +47,7 @@ def test_the_correct_store_passes_all_three_suites(store):
     ("suite", "fault", "kind", "most_steps"),
     [
         ("damage", "no-checksum", "silent-damage", 8),
-        ("interruption", "no-rename", "crash", 7),
+        pytest.param("interruption", "no-rename", "crash", 7, marks=pytest.mark.processes),
         ("history", "merges", "extra-rows", 5),
     ],
 )
@@ -66,7 +67,12 @@ def test_the_search_finds_what_was_taken_out_and_shrinks_it(store, suite, fault,
         (TWO_PREFIXES, "oldest-is-latest", ["extra-rows"]),
         (MOVED, "fixed-paths", ["crash"]),
         (damaged("substitute", file="shard"), "no-checksum", ["silent-damage"]),
-        (damaged("flip", file="shard"), "segfaults-on-damage", ["crash"]),
+        pytest.param(
+            damaged("flip", file="shard"),
+            "segfaults-on-damage",
+            ["crash"],
+            marks=pytest.mark.processes,
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -5,6 +5,8 @@ import pytest
 from shardproof._cases.steps import Interruption, Restore, Save
 from support import assert_refused, make_history
 
+pytestmark = pytest.mark.processes
+
 
 def interrupted(fault, rank, point, others=None, keep=None):
     plan = Interruption(fault=fault, rank=rank, point=point, others=others)

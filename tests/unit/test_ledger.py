@@ -99,22 +99,22 @@ def test_a_control_that_passes_is_undecided(toy, ledger):
 
 
 @pytest.mark.parametrize("by", ["id", "case"])
-def test_an_accepted_finding_is_known_from_then_on_and_hides_no_other(toy, shell, by):
+def test_an_accepted_finding_is_known_from_then_on_and_hides_no_other(toy, by):
     flags = ["run", "--seed", 1, "--suite", "round-trip", "--max-ranks", 1, "--examples", 4]
     result = toy.run(*flags, TOY_FAULT="loses-wide")
     (finding,) = result.findings()
-    assert_refused(shell.run("accept", "nope"), f"it has {finding['id']}")
+    assert_refused(toy.run("accept", "nope"), f"it has {finding['id']}")
     named = finding["id"].upper() if by == "id" else result.out / finding["case"]
-    assert shell.run("accept", named).status == 0
+    assert toy.run("accept", named).status == 0
     result = toy.run(*flags, TOY_FAULT="loses-wide")
     assert (result.status, result.findings("known")[0]["id"]) == (0, finding["id"])
     assert toy.replay(BOTH_TABLES, TOY_FAULT="loses-wide loses-item").status == 1
 
 
-def test_accepting_a_twin_lists_its_release(toy, shell, ledger):
+def test_accepting_a_twin_lists_its_release(toy, ledger):
     variables = {"TOY_FAULT": "loses-item", "TOY_RELEASE": "2.0"}
     assert toy.replay(BOTH_TABLES, *ledger, **variables).status == 1
-    assert shell.run("accept", ENTRY["id"], *ledger).status == 0
+    assert toy.run("accept", ENTRY["id"], *ledger).status == 0
     assert toy.replay(BOTH_TABLES, *ledger, **variables).status == 0
 
 

@@ -9,6 +9,8 @@ import pytest
 from shardproof._jobs.mpi import Mpi
 from support import make_case, wait_until
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.mark.parametrize(
     ("version", "is_given"),

@@ -17,10 +17,10 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
-def test_every_output_is_made_again_from_report_json_alone(toy, shell):
+def test_every_output_is_made_again_from_report_json_alone(toy):
     result = toy.replay(make_case(keys={"user": [-1, 2]}), TOY_FAULT="loses-negative")
     (finding,) = result.findings()
-    assert contents(rebuild(shell, result.report)) == contents(result.out)
+    assert contents(rebuild(toy, result.report)) == contents(result.out)
     assert {path.suffix for path in contents(result.out)} == {
         ".html",
         ".md",
@@ -54,8 +54,8 @@ def test_junit_files_of_several_environments_can_be_merged():
     assert names == {"shardproof.tfra.tfra-0.8", "shardproof.tfra.tfra-0.8-to-tfra-0.7"}
 
 
-def test_users_text_stays_text(toy, shell):
-    folder = rebuild(shell, hostile_report(toy))
+def test_users_text_stays_text(toy):
+    folder = rebuild(toy, hostile_report(toy))
     for path, content in contents(folder).items():
         assert not re.search("[\x00-\x08\x0b-\x1f\u202e]", content.decode()), path
     assert HOSTILE in ElementTree.parse(folder / "junit.xml").find(".//failure").get("message")
@@ -67,21 +67,21 @@ def test_users_text_stays_text(toy, shell):
     compile(script.read_text(), script.name, "exec")
 
 
-def test_the_step_summary_stays_under_its_limit_with_what_was_there(toy, shell):
-    summary = shell.folder / "step.md"
+def test_the_step_summary_stays_under_its_limit_with_what_was_there(toy):
+    summary = toy.folder / "step.md"
     summary.write_text("x" * 1_000_000 + "\n")
-    rebuild(shell, with_findings(hostile_report(toy), 400), GITHUB_STEP_SUMMARY=str(summary))
+    rebuild(toy, with_findings(hostile_report(toy), 400), GITHUB_STEP_SUMMARY=str(summary))
     added = summary.read_text()[1_000_000:]
     assert summary.stat().st_size <= 1 << 20
     assert "BROKEN" in added
     assert added.index("finding-3`") < added.index("finding-1`") < added.index("does not fit")
 
 
-def test_a_report_cannot_write_outside_its_folder(toy, shell):
+def test_a_report_cannot_write_outside_its_folder(toy):
     report = hostile_report(toy)
     report["findings"][0]["case"] = "../escaped.json"
-    rebuild(shell, report)
-    assert not (shell.folder / "escaped.json").exists()
+    rebuild(toy, report)
+    assert not (toy.folder / "escaped.json").exists()
 
 
 def test_the_first_released_report_gets_every_output(shell):

@@ -64,6 +64,7 @@ def test_an_interactive_shell_is_no_mpi_job(monkeypatch, variables, rank):
     assert outer_rank() == rank
 
 
+@pytest.mark.processes
 def test_ranks_start_from_slurms_interactive_shell(toy):
     allocation = {"SLURM_JOBID": "7", "SLURM_JOB_ID": "7", "SLURM_NODELIST": "localhost"}
     result = toy.replay(make_case(), **SRUN_PTY, **allocation)

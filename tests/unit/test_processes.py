@@ -11,6 +11,8 @@ import pytest
 
 from support import assert_refused, make_case, wait_until
 
+pytestmark = pytest.mark.processes
+
 CASE = make_case(ranks=[1, 2])
 
 

@@ -41,6 +41,7 @@ def test_a_table_of_fixed_size_cannot_be_filled(shell):
     assert_refused(shell.run(*SCALE, "--system", "tf-ps"), "cannot make a table that grows")
 
 
+@pytest.mark.processes
 def test_more_jobs_reach_the_same_verdicts(toy):
     flags = ["--seed", 1, "--examples", 6, "--max-ranks", 2, "--suite", "round-trip"]
     alone, together = (
@@ -54,6 +55,7 @@ def test_more_jobs_reach_the_same_verdicts(toy):
     ]
 
 
+@pytest.mark.processes
 def test_an_interrupted_run_ends_the_jobs_of_every_thread(toy):
     note = toy.folder / "note"
     process = toy.start(

@@ -8,6 +8,8 @@ import pytest
 from shardproof._cases.steps import Damage, Interruption, Move, Restore, Save, Train
 from support import Shell, make_case, make_history
 
+pytestmark = pytest.mark.processes
+
 MORE = [Train(keys={"user": [1]})]
 TWO_SAVES = [2, [1, 2], Save(label="first", keep=1), [1, 2, 3]]
 

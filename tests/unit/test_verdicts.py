@@ -60,6 +60,7 @@ def test_each_check_can_fail(toy, case, fault, kind):
     [
         (ROUND_TRIP, "hides-slots", "has 0 slots, but should have 2"),
         (ROUND_TRIP, "untrainable", "before it saved or restored anything"),
+        (ROUND_TRIP, "has-a-typo", "has no attribute 'lod'"),
         (RESUME, "unrepeatable", "two uninterrupted runs disagree"),
         (ROUND_TRIP, "loses-when-forked", "3 plainly launched runs did not repeat it"),
         (make_case(ranks=[2]), "", "a second job must restore"),
@@ -83,6 +84,7 @@ def test_a_plain_failure_that_does_not_repeat_is_a_finding_with_its_count(toy):
     assert "failed in 1 of 4" in result.stdout
 
 
+@pytest.mark.processes
 def test_a_failure_is_shrunk_reported_once_and_replays(toy):
     flags = ["--seed", 1, "--examples", 2, "--suite", "Round-Trip"]
     result = toy.run("run", *flags, TOY_FAULT="loses-negative")
@@ -119,6 +121,7 @@ def test_what_a_release_lacks_is_not_applicable(toy):
     assert_refused(toy.replay(ROUND_TRIP, TOY_RELEASE="0.9"), "not applicable: Adam")
 
 
+@pytest.mark.processes
 def test_an_upgrade_restores_in_the_other_environment(toy):
     other = toy.folder / "python"
     other.write_text(f'#!/bin/sh\nTOY_RELEASE=2.0 TOY_FAULT=raises exec {sys.executable} "$@"')

@@ -21,6 +21,8 @@ def verified(text, expected):
     if checksum(text) != expected:
         if "segfaults-on-damage" in FAULTS:
             toy_adapter.ctypes.string_at(0)
+        if "cannot-handle-damage" in FAULTS:
+            raise RuntimeError("the adapter did not expect this")
         raise ValueError("the checksum does not match")
     return json.loads(text)
 
@@ -92,6 +94,9 @@ class Adapter(toy_adapter.Adapter):
             if after.get(each) != files and "leaks" not in FAULTS:
                 for file, _ in files:
                     (folder / file).unlink(missing_ok=True)
+
+    def read_index(self, checkpoint, save_path):
+        return json.loads(os.environ["TOY_INDEX"])
 
     def latest(self, folder):
         names = list(read_catalogue(Path(folder)))

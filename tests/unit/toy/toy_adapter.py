@@ -29,7 +29,7 @@ class Adapter:
     def __init__(self):
         self.rank = int(os.environ.get("OMPI_COMM_WORLD_RANK", 0))
         self.size = int(os.environ.get("OMPI_COMM_WORLD_SIZE", 1))
-        self.forked = sys.argv[1] == "server"
+        self.forked = sys.argv[1:2] == ["server"]
         self.exchanges = 0
 
     def build(self, model, salt, ranks):
@@ -58,6 +58,7 @@ class Adapter:
         batches = self.gather(batch)
         self.unlisted += 1
         self.dense = {role: value + 1 for role, value in self.dense.items()}
+        self.dense["weight"] += self.dense["dense-slot"]
         step = np.float32(self.unlisted / 64)
         if "unrepeatable" in FAULTS:
             step += np.float32(np.random.random())
@@ -96,6 +97,8 @@ class Adapter:
 
     def load(self, rows, dense, unlisted):
         self.dense = dense
+        if "loses-dense-slots" in FAULTS:
+            self.dense["dense-slot"] = 0
         if "forgets-unlisted" not in FAULTS:
             self.unlisted = unlisted
         for name, slot, key, row in rows:
@@ -127,6 +130,8 @@ class Adapter:
             raise ValueError("the toy \x1b[31m<broke>")
         if "raises-on-one-rank" in FAULTS and self.size == 1:
             raise ValueError("the toy cannot restore into one rank")
+        if "has-a-typo" in FAULTS:
+            self.lod()
         if "disk-full" in FAULTS:
             raise OSError(28, os.strerror(28))
         if "segfaults" in FAULTS:
@@ -177,11 +182,14 @@ class Adapter:
         return key % self.size == self.rank
 
     def gather(self, value):
-        """Every rank's value, exchanged through the folder above the checkpoints'."""
         self.exchanges += 1
-        paths = [Path(f"../{self.salt}.{self.exchanges}.{rank}") for rank in range(self.size)]
-        Path(f"../{os.getpid()}.new").write_text(json.dumps(value))
-        Path(f"../{os.getpid()}.new").rename(paths[self.rank])
+        return list(map(json.loads, self.exchange(self.rank, json.dumps(value))))
+
+    def exchange(self, rank, text):
+        """Every rank's text, by way of the folder above the checkpoints'."""
+        paths = [Path(f"../{self.salt}.{self.exchanges}.{each}") for each in range(self.size)]
+        Path(f"../{os.getpid()}.new").write_text(text)
+        Path(f"../{os.getpid()}.new").rename(paths[rank])
         while not all(path.exists() for path in paths):
             time.sleep(0.001)
-        return [json.loads(path.read_text()) for path in paths]
+        return [path.read_text() for path in paths]

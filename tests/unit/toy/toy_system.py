@@ -1,5 +1,6 @@
 """Importing this adds the toy and the store to the systems; running it runs the command."""
 
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -42,6 +43,7 @@ all_systems()["store"] = replace(
             interchangeable=("overwrite", "numbered"),
             tracks_latest=("overwrite", "numbered"),
             prunes=("numbered",),
+            has_index="TOY_INDEX" in os.environ,
             points_per_part=2,
             points_of_chief=5,
         ),

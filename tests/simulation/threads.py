@@ -1,0 +1,81 @@
+"""A launcher whose ranks are threads of the test's own process. It serves the toy adapters.
+
+A thread cannot crash, hang or be killed, and its file operations cannot be stepped through, so
+tests of those things need real processes.
+"""
+
+import importlib
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import gettempdir
+
+import pytest
+
+from shardproof._jobs.job import Job
+from shardproof._worker import wire
+from shardproof._worker.rank import call_adapter, describe_error
+
+
+class ThreadLauncher:
+    why_plain = None
+    shims = ()
+
+    def __init__(self, settings, environment, limits, cleanup):
+        """It takes the arguments of `open_launcher`."""
+        for name in "toy_adapter", "store_adapter":  # They read their faults as they are imported.
+            sys.modules.pop(name, None)
+        self._module = importlib.import_module(settings.system.adapter)
+        self.adapter_file = Path(self._module.__file__)
+        self.versions = self._module.versions()
+        self.limits, self.forks, self.folder = limits, settings.fork, Path(gettempdir())
+
+    @contextmanager
+    def job(self, processes, workdir, plain):
+        with ThreadPoolExecutor(processes) as threads:
+            yield ThreadJob(self._module, threads, processes, workdir, self.forks and not plain)
+
+
+class ThreadJob:
+    is_killed = False
+    call, result = Job.call, Job.result
+
+    def __init__(self, module, threads, size, workdir, is_forked):
+        self.size, self._threads, self._workdir = size, threads, os.path.abspath(workdir)
+        self._barrier, self._gathered = threading.Barrier(size), [None] * size
+        self._adapters = [module.Adapter() for _ in range(size)]
+        for rank, adapter in enumerate(self._adapters):
+            adapter.rank, adapter.size, adapter.forked = rank, size, is_forked
+            adapter.exchange = self._exchange
+
+    def logs(self):
+        return [""] * self.size
+
+    def call_each(self, method, arguments):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(self._workdir)
+            calls = zip(self._adapters, arguments, strict=True)
+            replies = [self._threads.submit(self._reply, method, *each) for each in calls]
+            replies = [each.result() for each in replies]
+        return [self.result(rank, reply) for rank, reply in enumerate(replies) if reply]
+
+    def _reply(self, method, adapter, arguments):
+        """None stands for a rank that was left waiting for one that raised."""
+        try:
+            reply = {"result": call_adapter(adapter, method, wire.decode(wire.encode(arguments)))}
+        except threading.BrokenBarrierError:
+            return None
+        except Exception as error:
+            self._barrier.abort()
+            reply = {"error": describe_error(error, adapter)}
+        return wire.decode(wire.encode(reply))
+
+    def _exchange(self, rank, text):
+        self._gathered[rank] = text
+        self._barrier.wait()
+        texts = list(self._gathered)
+        self._barrier.wait()
+        return texts
