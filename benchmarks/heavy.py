@@ -18,9 +18,9 @@ from typing import Any
 
 from figures import show
 
+from shardproof._core.registry import all_environments
+from shardproof._jobs.environments import interpreter
 from shardproof._jobs.mpi import STANDALONE_VARIABLES
-from shardproof._systems.environments import interpreter
-from shardproof._systems.registry import all_environments
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "ranking"
 MOST_QUIET_SECONDS = 15

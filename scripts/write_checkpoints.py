@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from shardproof._cases.case import Case
-from shardproof._engine.play import Player
-from shardproof._engine.run import open_run
-from shardproof._settings import make_settings
+from shardproof._config.settings import make_settings
+from shardproof._runner.player import Player
+from shardproof._search.run import open_run
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "checkpoints"
 KEYS = [*range(8), -7, 2**40]

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shardproof._cases.support import unsupported
+from shardproof._core.capabilities import System
+from shardproof._core.registry import all_systems
+from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.ledger import Entry, load_ledger
-from shardproof._shipped import LEDGER_FOLDER
-from shardproof._systems.definition import System
-from shardproof._systems.registry import all_systems
 
 PAGE = Path(__file__).parents[1] / "docs" / "findings.md"
 SEVERITIES = ("silent", "crash", "waste")

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Plant, Restore, Start, Train
-from shardproof._cases.strategies import Space, filling, plans, saves, training
-from shardproof._engine.checks import misplaced_rows, require, restore_differences
-from shardproof._engine.lab import Lab
+from shardproof._checks.restores import misplaced_rows, require, restore_differences
+from shardproof._runner.cluster import Lab
 from shardproof._state.compare import compare
 from shardproof._state.difference import Difference
+from shardproof._strategies.plans import Space, filling, plans, saves, training
 
 
 @st.composite

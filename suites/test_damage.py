@@ -8,12 +8,12 @@ import pytest
 from hypothesis import strategies as st
 
 from shardproof._cases.case import Case
-from shardproof._cases.histories import History
 from shardproof._cases.steps import Damage, Harm, Start
-from shardproof._cases.strategies import Space, rank_counts
-from shardproof._engine.checks import require, restore_differences
-from shardproof._engine.lab import Lab
+from shardproof._checks.restores import require, restore_differences
+from shardproof._runner.cluster import Lab
 from shardproof._state.difference import Difference
+from shardproof._strategies.histories import History
+from shardproof._strategies.plans import Space, rank_counts
 
 
 @st.composite

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Restore, Start, Train
-from shardproof._cases.strategies import Space, filling, plans, probes, restores, training
-from shardproof._engine.checks import TRAINING, divergence, require, restore_differences, rows_of
-from shardproof._engine.lab import Lab
-from shardproof._engine.trace import Trace
+from shardproof._checks.restores import TRAINING, divergence, require, restore_differences, rows_of
+from shardproof._runner.cluster import Lab
+from shardproof._runner.trace import Trace
 from shardproof._state.difference import Difference, Setting
 from shardproof._state.snapshot import Rows
+from shardproof._strategies.plans import Space, filling, plans, probes, restores, training
 
 
 @st.composite

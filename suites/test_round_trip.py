@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Restore, Start
-from shardproof._cases.strategies import Space, filling, plans, restores, training
-from shardproof._engine.checks import require, restore_differences
-from shardproof._engine.lab import Lab
+from shardproof._checks.restores import require, restore_differences
+from shardproof._core.capabilities import fits
+from shardproof._runner.cluster import Lab
 from shardproof._state.difference import Difference
-from shardproof._systems.definition import fits
+from shardproof._strategies.plans import Space, filling, plans, restores, training
 
 
 @st.composite

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Start
-from shardproof._cases.strategies import Space, filling, plans, training
-from shardproof._engine.checks import TRAINING, divergence, require
-from shardproof._engine.lab import Lab
+from shardproof._checks.restores import TRAINING, divergence, require
+from shardproof._runner.cluster import Lab
 from shardproof._state.compare import compare
 from shardproof._state.difference import Difference
+from shardproof._strategies.plans import Space, filling, plans, training
 
 
 @st.composite

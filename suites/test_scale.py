@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Fill, Restore, Save, Start
-from shardproof._cases.strategies import Space
-from shardproof._engine.checks import restore_differences
-from shardproof._engine.lab import Lab
+from shardproof._checks.restores import restore_differences
+from shardproof._runner.cluster import Lab
 from shardproof._state.difference import Difference
+from shardproof._strategies.plans import Space
 
 
 def cases(space: Space) -> st.SearchStrategy[Case]:

@@ -14,7 +14,7 @@ def suites(**settings: Any) -> Callable[..., None]:
 
     The settings are the flags of `shardproof run`, such as `model="recommender:build"`.
     """
-    from shardproof._own_tests import make_test
+    from shardproof._plugin.own_tests import make_test
 
     return make_test(settings)
 
@@ -24,13 +24,13 @@ def fingerprint(model: Any, optimizer: Any = None) -> str:
 
     Under Horovod, every rank must call it. `optimizer` is the compiled one by default.
     """
-    from shardproof._fingerprint import take
+    from shardproof._systems.tfra.fingerprint import take
 
     return take(model, optimizer)
 
 
 def assert_fingerprint(expected: str, model: Any, optimizer: Any = None) -> None:
     """Raises AssertionError, on every rank, naming each part that is not as `expected` has it."""
-    from shardproof._fingerprint import check
+    from shardproof._systems.tfra.fingerprint import check
 
     check(expected, model, optimizer)

@@ -1,6 +1,6 @@
 """What describes a system to shardproof. See docs/adapters.md."""
 
-from shardproof._systems.definition import (
+from shardproof._core.capabilities import (
     Capabilities,
     Environment,
     Exclusion,

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from shardproof._core.registry import all_environments, all_systems
+from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.ledger import load_ledger
-from shardproof._shipped import LEDGER_FOLDER
-from shardproof._systems.registry import all_environments, all_systems
 from support import Shell
 
 LEDGER = load_ledger([LEDGER_FOLDER])

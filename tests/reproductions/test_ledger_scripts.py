@@ -5,10 +5,10 @@ import re
 import pytest
 
 from shardproof._cases.support import unsupported
+from shardproof._core.registry import all_environments, all_systems
+from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.ledger import load_ledger
-from shardproof._shipped import LEDGER_FOLDER
-from shardproof._systems.environments import interpreter
-from shardproof._systems.registry import all_environments, all_systems
+from shardproof._jobs.environments import interpreter
 from support import Shell
 
 

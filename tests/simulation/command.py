@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from shardproof._cli import main
-from shardproof._systems.registry import all_systems
+from shardproof._core.registry import all_systems
 from simulation.threads import ThreadLauncher
 from support import TOY_FOLDER, Result, ToyShell
 
@@ -23,9 +23,9 @@ class InProcessShell(ToyShell):
             redirect_stderr(stderr),
             mock.patch.dict(os.environ, self.variables | variables),
             mock.patch.dict(all_systems()),
-            mock.patch("shardproof._engine.run.open_launcher", ThreadLauncher),
+            mock.patch("shardproof._search.run.open_launcher", ThreadLauncher),
             # All threads share one working folder, so cases must be played one at a time.
-            mock.patch("shardproof._engine.run.usual_jobs", return_value=1),
+            mock.patch("shardproof._search.run.usual_jobs", return_value=1),
         ):
             patch.chdir(self.folder)
             patch.syspath_prepend(TOY_FOLDER)

@@ -2,8 +2,8 @@
 
 from contextlib import contextmanager
 
-from shardproof._jobs.gates import GatedRank, GatedSave
 from shardproof._jobs.job import RankFailure
+from shardproof._jobs.save_stepper import GatedRank, GatedSave
 from simulation.checkpoints import WAITING, Checkpoints
 from simulation.store import Store
 

@@ -7,7 +7,7 @@ import copy
 import random
 from dataclasses import replace
 
-from shardproof._engine.checks import judge_restores
+from shardproof._checks.restores import judge_restores
 from shardproof._state.snapshot import Copy
 from simulation.trials import FAULTS, Trial
 

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from shardproof._cases.drawing import draw_case
-from shardproof._cases.strategies import Space
-from shardproof._engine import interrupt
-from shardproof._engine.lab import Lab
-from shardproof._engine.search import shipped_suite
+from shardproof._core.registry import all_systems
+from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.catalogue import Catalogue
 from shardproof._findings.ledger import load_ledger
-from shardproof._shipped import LEDGER_FOLDER
-from shardproof._systems.registry import all_systems
+from shardproof._runner import interrupt
+from shardproof._runner.cluster import Lab
+from shardproof._search.search import shipped_suite
+from shardproof._strategies.drawing import draw_case
+from shardproof._strategies.plans import Space
 from simulation.checkpoints import BUGS
 from simulation.launcher import Launcher, SteppedSave
 

@@ -8,8 +8,8 @@ import pytest
 
 from shardproof._cases.case import Table
 from shardproof._cases.support import options_of
-from shardproof._engine.run import open_run
-from shardproof._settings import make_settings
+from shardproof._config.settings import make_settings
+from shardproof._search.run import open_run
 from support import Shell, make_case
 
 

@@ -5,15 +5,15 @@ import runpy
 
 import pytest
 
-from shardproof._cases.drawing import draw_case
-from shardproof._cases.strategies import Space
+from shardproof._checks.restores import restore_differences
 from shardproof._cli import main
-from shardproof._engine.checks import restore_differences
-from shardproof._engine.play import Player
-from shardproof._engine.run import open_run
+from shardproof._config.settings import make_settings
+from shardproof._core.shipped import SUITES_FOLDER
 from shardproof._repro.journal import Called
-from shardproof._settings import make_settings
-from shardproof._shipped import SUITES_FOLDER
+from shardproof._runner.player import Player
+from shardproof._search.run import open_run
+from shardproof._strategies.drawing import draw_case
+from shardproof._strategies.plans import Space
 
 CASES = int(os.environ.get("SHARDPROOF_HEALTHY_CASES", 20))
 

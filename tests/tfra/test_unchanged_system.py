@@ -5,10 +5,10 @@ import pytest
 from hosts import on_two_hosts
 from shardproof._cases.case import Table
 from shardproof._cases.steps import Train
-from shardproof._engine.checks import divergence, restore_differences
-from shardproof._engine.run import open_run
-from shardproof._settings import make_settings
-from shardproof._systems.registry import all_systems
+from shardproof._checks.restores import divergence, restore_differences
+from shardproof._config.settings import make_settings
+from shardproof._core.registry import all_systems
+from shardproof._search.run import open_run
 from support import Shell, make_case
 
 TABLES = [

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from shardproof import _cli
+from shardproof._cli import commands
 from support import assert_refused, make_case, wait_until
 
 pytestmark = pytest.mark.processes
@@ -134,5 +134,5 @@ def test_no_error_of_shardproofs_has_status_1(monkeypatch, error):
     def fail(_):
         raise error
 
-    monkeypatch.setattr(_cli, "_systems", fail)
-    assert _cli.main(["systems"]) == 2
+    monkeypatch.setattr(commands, "_systems", fail)
+    assert commands.main(["systems"]) == 2

@@ -6,12 +6,12 @@ import time
 
 import pytest
 
-from shardproof import _progress
-from shardproof._budget import Budget
-from shardproof._engine.pace import usual_jobs
-from shardproof._errors import Undecided
+from shardproof._core import progress
+from shardproof._core.budget import Budget
+from shardproof._core.errors import Undecided
 from shardproof._jobs import machine
 from shardproof._jobs.limits import Limits
+from shardproof._search.pace import usual_jobs
 from support import make_case, wait_until
 
 pytestmark = pytest.mark.processes
@@ -178,6 +178,6 @@ def test_the_usual_number_of_jobs(cores, megabytes, a_case, jobs):
 
 
 def test_a_long_silence_is_filled_with_what_is_going_on(monkeypatch, capsys):
-    monkeypatch.setattr(_progress, "QUIET_SECONDS", 0.05)
-    with _progress.reporting_activity(), _progress.activity("a case"), _progress.activity("save"):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.05)
+    with progress.reporting_activity(), progress.activity("a case"), progress.activity("save"):
         wait_until(lambda: "... a case: save (" in capsys.readouterr().err, "it is shown")

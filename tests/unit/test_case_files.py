@@ -3,9 +3,9 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from shardproof import _files
 from shardproof._cases.case import Case
-from shardproof._errors import UsageError
+from shardproof._core import json_files
+from shardproof._core.errors import UsageError
 from shardproof._findings.ledger import Entry
 from shardproof._reports.report import Report
 from support import make_case
@@ -17,7 +17,7 @@ START, TRAIN, SAVE, _, RESTORE = CASE.model_dump()["steps"]
 
 def read(tmp_path, raw):
     (tmp_path / "case.json").write_bytes(raw)
-    return _files.read(tmp_path / "case.json", Case, "case")
+    return json_files.read(tmp_path / "case.json", Case, "case")
 
 
 def changed(**fields):
@@ -25,8 +25,8 @@ def changed(**fields):
 
 
 def test_a_written_case_reads_back(tmp_path):
-    _files.write(tmp_path / "case.json", CASE)
-    assert _files.read(tmp_path / "case.json", Case, "case") == CASE
+    json_files.write(tmp_path / "case.json", CASE)
+    assert json_files.read(tmp_path / "case.json", Case, "case") == CASE
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, raw):
         (b'{"a": "\xe9"}', "not UTF-8"),
         (b"[]", '"format" field'),
         (b"[" * 100_000, "nested too deeply"),
-        (b" " * (_files.MAX_BYTES + 1), "larger than 32 MiB"),
+        (b" " * (json_files.MAX_BYTES + 1), "larger than 32 MiB"),
         (b'{"format": 1, "format": 1}', "given twice"),
         (changed(format=2), "needs a later shardproof"),
         (changed(stepz=[]), "stepz"),

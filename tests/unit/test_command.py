@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from shardproof._shipped import SUITES_FOLDER
+from shardproof._core.shipped import SUITES_FOLDER
 from support import assert_refused, make_case
 
 

@@ -2,7 +2,7 @@ import re
 import runpy
 from pathlib import Path
 
-from shardproof._systems.environments import folder_of
+from shardproof._jobs.environments import folder_of
 from shardproof._systems.tfra.releases import TFRA_08
 
 

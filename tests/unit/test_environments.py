@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from shardproof._errors import UsageError
-from shardproof._systems import environments, toolchain
-from shardproof._systems.definition import Environment, SourceBuild
-from shardproof._systems.environments import folder_of, interpreter, is_ready
-from shardproof._systems.registry import all_environments
+from shardproof._core.capabilities import Environment, SourceBuild
+from shardproof._core.errors import UsageError
+from shardproof._core.registry import all_environments
+from shardproof._jobs import environments, toolchain
+from shardproof._jobs.environments import folder_of, interpreter, is_ready
 
 
 @pytest.fixture

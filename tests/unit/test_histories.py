@@ -6,10 +6,10 @@ from typing import get_args
 import pytest
 
 from shardproof._cases.steps import Damage, Harm, Move, Remove, Restore, Save
-from shardproof._engine.damage import damage
-from shardproof._engine.disk import Disk
-from shardproof._errors import Undecided
-from shardproof._systems.definition import Storage
+from shardproof._core.capabilities import Storage
+from shardproof._core.errors import Undecided
+from shardproof._runner.damage import damage
+from shardproof._runner.disk import Disk
 from support import assert_refused, make_history
 
 FIRST, SECOND = Save(label="first"), Save(label="second")

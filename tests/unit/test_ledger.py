@@ -4,13 +4,13 @@ import pytest
 
 from shardproof._cases.steps import Restore, Save
 from shardproof._cases.support import options_of, unsupported
-from shardproof._errors import UsageError
+from shardproof._core.errors import UsageError
+from shardproof._core.registry import all_systems
+from shardproof._core.shipped import LEDGER_FOLDER, SUITES
 from shardproof._findings.facts import facts_of
 from shardproof._findings.ledger import Entry, load_ledger
-from shardproof._shipped import LEDGER_FOLDER, SUITES
 from shardproof._state.difference import Difference, Setting
 from shardproof._state.snapshot import Part
-from shardproof._systems.registry import all_systems
 from support import assert_refused, make_case, make_history
 
 BOTH_TABLES = make_case(keys={"item": [1, 2], "user": [-1, 5]})

@@ -4,13 +4,13 @@ import runpy
 from collections import Counter
 from itertools import islice, repeat
 
-from shardproof._cases.drawing import draw_case
-from shardproof._cases.mix import Source, Stream, in_turns
-from shardproof._cases.novelty import Novelty, cost
 from shardproof._cases.steps import Remove, Save
-from shardproof._cases.strategies import Space
-from shardproof._shipped import SUITES_FOLDER
-from shardproof._systems.registry import all_systems
+from shardproof._core.registry import all_systems
+from shardproof._core.shipped import SUITES_FOLDER
+from shardproof._search.mix import Source, Stream, in_turns
+from shardproof._strategies.drawing import draw_case
+from shardproof._strategies.novelty import Novelty, cost
+from shardproof._strategies.plans import Space
 from support import make_case
 
 

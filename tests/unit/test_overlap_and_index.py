@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from shardproof._state.blend import closest_blend
 from shardproof._state.compare import compare
 from shardproof._state.difference import Setting
-from shardproof._state.gist import gist
+from shardproof._state.error_summary import gist
 from shardproof._state.index import check_index
+from shardproof._state.overlapping_save import closest_blend
 from shardproof._state.snapshot import Snapshot
 from shardproof._worker.arrays import replica, table_shard
 

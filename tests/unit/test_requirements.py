@@ -9,7 +9,7 @@ from importlib.metadata import requires
 import pytest
 from packaging.requirements import Requirement
 
-from shardproof._systems.registry import all_environments
+from shardproof._core.registry import all_environments
 
 
 @pytest.mark.parametrize("name", all_environments())

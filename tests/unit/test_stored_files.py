@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from shardproof import _files
 from shardproof._cases.case import Case
+from shardproof._core import json_files
 from shardproof._findings.ledger import Entry
 from shardproof._reports.report import Report
 
@@ -19,5 +19,5 @@ FORMAT_1 = Path(__file__).parent / "format1"
 )
 def test_a_file_of_format_1_loses_nothing(pattern, shape):
     (path,) = FORMAT_1.glob(pattern)
-    record = _files.read(path, shape, "file")
+    record = json_files.read(path, shape, "file")
     assert record.model_dump(mode="json", exclude_unset=True) == json.loads(path.read_bytes())

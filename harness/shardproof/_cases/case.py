@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
 from shardproof._cases.order import HISTORY_SUITES, check_order
 from shardproof._cases.steps import Fill, Key, Name, Plant, Remove, Start, Step, Train, fault_of
-from shardproof._files import DictOf, Folded, ListOf, Record, Word, fold_names
+from shardproof._core.json_files import DictOf, Folded, ListOf, Record, Word, fold_names
 from shardproof._state.dtypes import is_float
 
 MAX_KEYS = 1_000_000

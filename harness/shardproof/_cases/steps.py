@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StrictStr
 
-from shardproof._files import DictOf, Folded, ListOf, Record, Word
-from shardproof._options import MAX_FILLED_ROWS, MAX_RANKS
+from shardproof._core.json_files import DictOf, Folded, ListOf, Record, Word
+from shardproof._core.options import MAX_FILLED_ROWS, MAX_RANKS
 
 MAX_KEY_CHARACTERS = 1000
 

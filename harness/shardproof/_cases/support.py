@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from shardproof._cases.case import Case, Table
 from shardproof._cases.steps import Damage, Move, Remove, Restore, Save, Start
-from shardproof._systems.definition import Capabilities, OptionValue, Storage, fits
+from shardproof._core.capabilities import Capabilities, OptionValue, Storage, fits
 
 _LARGEST_NUMBER = 1 << 22
 

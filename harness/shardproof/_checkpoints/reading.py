@@ -8,7 +8,7 @@ from shardproof._checkpoints.contents import Assumptions, Checkpoint
 from shardproof._checkpoints.tfra import read_tfra
 from shardproof._checkpoints.tfra_folders import is_tfra
 from shardproof._checkpoints.weights import holds_weights, read_weight_checkpoint
-from shardproof._errors import UsageError
+from shardproof._core.errors import UsageError
 
 
 def read_checkpoints(

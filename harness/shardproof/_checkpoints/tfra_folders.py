@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from shardproof._checkpoints.contents import Checkpoint
-from shardproof._errors import UsageError
+from shardproof._core.errors import UsageError
 
 TABLES = "TFRADynamicEmbedding"
 _INDEX_ENDING = (0xDB4775248B80FB57).to_bytes(8, "little")

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter
 
 from shardproof._checkpoints.contents import Array, Weight, mapped
-from shardproof._errors import UsageError
+from shardproof._core.errors import UsageError
 from shardproof._state.dtypes import cell_size
 
 _LARGEST_HEADER = 100_000_000  # The format's own limit.

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from shardproof._checkpoints.contents import Checkpoint
 from shardproof._checkpoints.weight_files import Truncated, read_weights
-from shardproof._errors import UsageError
+from shardproof._core.errors import UsageError
 
 _ARRAYS = (".safetensors", ".h5")
 _INDEXES = (".safetensors.index.json", ".h5.index.json")

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from itertools import chain, count
 
 from shardproof._cases.case import Case
-from shardproof._files import digest
+from shardproof._core.capabilities import Capabilities, System
+from shardproof._core.json_files import digest
 from shardproof._findings.derive import derive_pattern
 from shardproof._findings.facts import OPTION_PREFIX, Fact, facts_of
 from shardproof._findings.ledger import Entry
 from shardproof._findings.pattern import Bounds, Pattern
 from shardproof._state.difference import Difference
-from shardproof._systems.definition import Capabilities, System
 
 
 class Catalogue:

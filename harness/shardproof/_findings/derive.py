@@ -4,13 +4,13 @@ import re
 from typing import Any
 
 from shardproof._cases.case import Case
-from shardproof._cases.passes import PLAIN_NAMES
 from shardproof._cases.support import options_of
+from shardproof._core.capabilities import Capabilities
 from shardproof._findings.facts import OPTION_PREFIX, facts_of
 from shardproof._findings.pattern import Pattern
+from shardproof._shrinking.passes import PLAIN_NAMES
 from shardproof._state.difference import Difference, Past
-from shardproof._state.gist import gist
-from shardproof._systems.definition import Capabilities
+from shardproof._state.error_summary import gist
 
 _PLAIN_KEY_SIZE = 10
 # Rows from the wrong save show as any of these, by what training did in between.

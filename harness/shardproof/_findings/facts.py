@@ -6,9 +6,9 @@ from itertools import product
 
 from shardproof._cases.case import Case, Table
 from shardproof._cases.support import options_of
+from shardproof._core.capabilities import Capabilities
 from shardproof._state.difference import Difference, Past
 from shardproof._state.snapshot import RowKey
-from shardproof._systems.definition import Capabilities
 
 Fact = bool | int | str | None
 

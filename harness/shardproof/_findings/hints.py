@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from shardproof._core.capabilities import System
 from shardproof._findings.facts import OPTION_PREFIX, Fact
 from shardproof._findings.ledger import Entry
 from shardproof._findings.pattern import Condition, all_hold
-from shardproof._systems.definition import System
 
 
 def hints(entries: Iterable[Entry], system: System) -> Iterator[Entry]:

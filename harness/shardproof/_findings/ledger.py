@@ -6,15 +6,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_serializer
 
-from shardproof import _files
 from shardproof._cases.case import Case
-from shardproof._errors import UsageError
-from shardproof._files import Folded, ListOf, Word
+from shardproof._core import json_files
+from shardproof._core.capabilities import System
+from shardproof._core.errors import UsageError
+from shardproof._core.json_files import Folded, ListOf, Word
+from shardproof._core.registry import all_systems
 from shardproof._findings.facts import OPTION_PREFIX
 from shardproof._findings.pattern import Pattern
 from shardproof._findings.vocabulary import require_word, words_of_systems
-from shardproof._systems.definition import System
-from shardproof._systems.registry import all_systems
 
 Severity = Annotated[Literal["silent", "crash", "waste"], Folded]
 FindingId = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,99}$"), Folded]
@@ -50,7 +50,7 @@ def load_ledger(folders: Iterable[Path], tested: System | None = None) -> list[E
         if not folder.is_dir():
             raise UsageError(f"the ledger {folder} is not a folder")
         for path in sorted(folder.glob("[!.]*.[jJ][sS][oO][nN]")):
-            entries.append(entry := _files.read(path, Entry, "ledger entry"))
+            entries.append(entry := json_files.read(path, Entry, "ledger entry"))
             try:
                 if systems.keys() >= set(entry.systems):
                     _check_words(entry, words)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from shardproof._files import DictOf, ListOf, Record, fold_names
+from shardproof._core.json_files import DictOf, ListOf, Record, fold_names
 from shardproof._findings.facts import CHANGED_PREFIX, FACTS, OPTION_PREFIX, Fact
 from shardproof._findings.vocabulary import checked_value, describe_types, types_of
 

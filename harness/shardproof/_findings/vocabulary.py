@@ -6,11 +6,11 @@ from typing import Any, get_args
 
 from shardproof._cases.case import Spelling
 from shardproof._cases.steps import Fault, Harm
+from shardproof._core.capabilities import System
+from shardproof._core.shipped import SUITES
 from shardproof._findings.facts import OPTION_PREFIX, Fact
-from shardproof._shipped import SUITES
 from shardproof._state.difference import HOLDINGS, Kind
 from shardproof._state.snapshot import ROLES
-from shardproof._systems.definition import System
 
 _STEPS = "plant save index restore lookup train resume chain prune next-save exit"
 WORDS: dict[str, Collection[str]] = {

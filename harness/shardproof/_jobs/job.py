@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from shardproof._budget import OutOfTime
-from shardproof._errors import Undecided
-from shardproof._jobs.doors import LocalDoor, NetworkDoor
+from shardproof._core.budget import OutOfTime
+from shardproof._core.errors import Undecided
+from shardproof._core.progress import activity
+from shardproof._jobs.connections import LocalDoor, NetworkDoor
 from shardproof._jobs.limits import START_SECONDS, Limits
 from shardproof._jobs.process import Process, tail
 from shardproof._jobs.watch import Watch
-from shardproof._progress import activity
 from shardproof._worker import wire
 
 _LOOK_SECONDS = 0.1

@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from shardproof import _worker
-from shardproof._budget import OutOfTime
-from shardproof._errors import Undecided, UsageError
-from shardproof._jobs.doors import LocalDoor, NetworkDoor
+from shardproof._core.budget import OutOfTime
+from shardproof._core.capabilities import System
+from shardproof._core.errors import Undecided, UsageError
+from shardproof._jobs.connections import LocalDoor, NetworkDoor
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.limits import Limits
 from shardproof._jobs.mpi import Mpi
 from shardproof._jobs.outer import outer_variables
 from shardproof._jobs.preload import compile_library, find_compiler
 from shardproof._jobs.process import Process, tail
-from shardproof._systems.definition import System
 from shardproof._worker import wire
 
 _WORKER = Path(_worker.__file__).parent

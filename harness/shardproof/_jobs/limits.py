@@ -1,7 +1,7 @@
 """How long a call may take and how much memory ranks may use, from what the run has measured."""
 
-from shardproof._budget import Budget
-from shardproof._errors import Undecided
+from shardproof._core.budget import Budget
+from shardproof._core.errors import Undecided
 from shardproof._jobs import machine
 
 START_SECONDS = 120

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardproof._distributions import how_to_install
-from shardproof._errors import UsageError
+from shardproof._core.distributions import how_to_install
+from shardproof._core.errors import UsageError
 
 # Shared memory only, with ranks that share the cores politely.
 _ON_ONE_HOST = {"pml": "ob1", "btl": "self,vader", "mpi_yield_when_idle": "1"}

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from shardproof import _worker
-from shardproof._errors import UsageError
+from shardproof._core.errors import UsageError
 
 NEEDS_COMPILER = "needs a C compiler (install cc, or set CC)"
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
-from shardproof._budget import OutOfTime
-from shardproof._errors import Undecided
+from shardproof._core.budget import OutOfTime
+from shardproof._core.errors import Undecided
 from shardproof._jobs.limits import Limits
 
 # A job that is starved for this many hang limits is given up, without blame.

@@ -1,7 +1,7 @@
 """What is new, fixed and unchanged between two runs."""
 
-from shardproof._errors import UsageError
-from shardproof._progress import printable
+from shardproof._core.errors import UsageError
+from shardproof._core.progress import printable
 from shardproof._reports.report import Finding, Report
 from shardproof._reports.text import describe_verdict
 

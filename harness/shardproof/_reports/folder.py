@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from shardproof import _files
-from shardproof._errors import UsageError
+from shardproof._core import json_files
+from shardproof._core.errors import UsageError
 from shardproof._reports.outputs import OVERVIEWS, add_to_step_summary, files_of_findings
 from shardproof._reports.report import Doubt, Report, read_report
 
@@ -38,7 +38,7 @@ class ReportFolder:
         """Replaces what this object wrote before."""
         own = files_of_findings(report)
         changed = {name: own[name] for name in own if own[name] != self._written.get(name)}
-        self._replace({_REPORT: _files.encoded(report), **_overviews(report), **changed})
+        self._replace({_REPORT: json_files.encoded(report), **_overviews(report), **changed})
         self._remove([name for name in self._written if name not in own])
         self._written = own
 
@@ -54,7 +54,9 @@ class ReportFolder:
 
     def _replace(self, files: dict[str, bytes]) -> None:
         try:
-            _files.replace_all({self.path / name: content for name, content in files.items()})
+            json_files.replace_all(
+                {self.path / name: content for name, content in json_files.items()}
+            )
         except OSError as error:
             raise UsageError(f"cannot write in {self.path} (--out): {error.strerror}") from None
 
@@ -119,4 +121,4 @@ def empty_report(system: str, environment: str, seed: int, reason: str) -> Repor
 
 
 def _overviews(report: Report) -> dict[str, bytes]:
-    return {name: _files.encoded(make(report)) for name, make in OVERVIEWS.items()}
+    return {name: json_files.encoded(make(report)) for name, make in OVERVIEWS.items()}

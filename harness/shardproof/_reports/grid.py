@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from shardproof._options import MAX_RANKS
+from shardproof._core.options import MAX_RANKS
 from shardproof._reports.report import RankPair, Report
 
 

@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from shardproof._progress import printable
+from shardproof._core.progress import printable
 from shardproof._reports.report import Report, fails_run
 from shardproof._reports.text import describe_doubt, describe_finding
 

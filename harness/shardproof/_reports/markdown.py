@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from shardproof._progress import printable
+from shardproof._core.progress import printable
 from shardproof._reports.grid import grid
 from shardproof._reports.report import Finding, Report
 from shardproof._reports.text import (

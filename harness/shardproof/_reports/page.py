@@ -4,7 +4,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from shardproof._progress import printable
+from shardproof._core.progress import printable
 from shardproof._reports import text, timeline
 from shardproof._reports.grid import grid
 from shardproof._reports.report import Report

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
-from shardproof import _files
 from shardproof._cases.case import Case
-from shardproof._files import DictOf, ListOf, Record
+from shardproof._core import json_files
+from shardproof._core.json_files import DictOf, ListOf, Record
 from shardproof._findings.facts import Fact
 from shardproof._findings.ledger import FindingId, Severity
 from shardproof._findings.pattern import Pattern
@@ -158,10 +158,10 @@ def urgency(finding: Finding) -> tuple[int, int]:
 def read_report(place: Path) -> Report:
     """`place` is a report's folder, or its report.json."""
     path = place if place.is_file() else place / "report.json"
-    report = _files.read(path, Report, "report", MAX_REPORT_BYTES)
+    report = json_files.read(path, Report, "report", MAX_REPORT_BYTES)
     # Earlier releases kept a case only beside the report.
     findings = [
-        finding.model_copy(update={"case_data": _files.read(case, Case, "case")})
+        finding.model_copy(update={"case_data": json_files.read(case, Case, "case")})
         if not finding.case_data
         and (case := path.parent / "cases" / f"{finding.id}.json").is_file()
         else finding

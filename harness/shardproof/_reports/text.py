@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
-from shardproof._progress import printable
+from shardproof._core.progress import printable
 from shardproof._reports.report import Doubt, Finding, Report
 from shardproof._state.difference import Difference
 

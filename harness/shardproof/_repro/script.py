@@ -9,6 +9,8 @@ from shardproof import _worker
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Save
 from shardproof._cases.support import options_of
+from shardproof._core.capabilities import Capabilities, System
+from shardproof._core.registry import all_systems
 from shardproof._jobs.mpi import STANDALONE_VARIABLES
 from shardproof._repro.flatten import flatten
 from shardproof._repro.journal import Interrupted, Journal
@@ -16,8 +18,6 @@ from shardproof._repro.plan import Plan, function_source
 from shardproof._repro.shake import mentions, shake
 from shardproof._repro.specialise import Choices, specialise
 from shardproof._state.difference import Difference
-from shardproof._systems.definition import Capabilities, System
-from shardproof._systems.registry import all_systems
 
 _HERE = Path(__file__).parent
 _PATIENT_SECONDS = 120

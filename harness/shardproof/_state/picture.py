@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from shardproof._files import ListOf, Record
+from shardproof._core.json_files import ListOf, Record
 from shardproof._state.dtypes import cell_size
 from shardproof._state.snapshot import Contents, RowKey
 

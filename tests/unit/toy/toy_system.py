@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from shardproof._cli import main
-from shardproof._systems.definition import (
+from shardproof._core.capabilities import (
     Capabilities,
     Environment,
     Exclusion,
@@ -14,7 +14,7 @@ from shardproof._systems.definition import (
     Storage,
     System,
 )
-from shardproof._systems.registry import all_systems
+from shardproof._core.registry import all_systems
 
 TOY = all_systems()["toy"] = System(
     name="toy",

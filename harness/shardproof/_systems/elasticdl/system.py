@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from shardproof._systems.definition import (
+from shardproof._core.capabilities import (
     Capabilities,
     Environment,
     Exclusion,

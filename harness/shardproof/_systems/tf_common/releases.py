@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from shardproof._systems.definition import Environment
+from shardproof._core.capabilities import Environment
 
 _LOCKS = Path(__file__).parent / "locks"
 

@@ -1,4 +1,4 @@
-from shardproof._systems.definition import Capabilities, Exclusion, Option, Storage, System
+from shardproof._core.capabilities import Capabilities, Exclusion, Option, Storage, System
 from shardproof._systems.tf_common import releases
 
 _CHECKPOINT_PATHS = {"checkpoint": 3, "write": 2, "manager": 2}

@@ -1,4 +1,4 @@
-from shardproof._systems.definition import Capabilities, Exclusion, Option, Storage, System
+from shardproof._core.capabilities import Capabilities, Exclusion, Option, Storage, System
 from shardproof._systems.tf_common import releases
 
 _SAVE_PATHS = {"numbered": 2, "overwrite": 1, "pruning": 1}

@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from shardproof._errors import UsageError
-from shardproof._systems.definition import Capabilities, Storage, System
+from shardproof._core.capabilities import Capabilities, Storage, System
+from shardproof._core.errors import UsageError
 from shardproof._systems.tfra import releases
 
 _ROW_DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "int32", "int64", "bool")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from shardproof._systems.definition import Choices, Environment, Exclusion, Option, SourceBuild
+from shardproof._core.capabilities import Choices, Environment, Exclusion, Option, SourceBuild
 from shardproof._systems.tf_common import releases as tensorflow
 
 _LOCKS = Path(__file__).parent / "locks"

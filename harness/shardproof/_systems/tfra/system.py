@@ -1,4 +1,4 @@
-from shardproof._systems.definition import Capabilities, Exclusion, Option, Storage, System
+from shardproof._core.capabilities import Capabilities, Exclusion, Option, Storage, System
 from shardproof._systems.tfra import releases
 
 _FLOATS = ("float32", "float16", "bfloat16", "float64")

@@ -1,4 +1,4 @@
-from shardproof._systems.definition import Capabilities, Option, Storage, System
+from shardproof._core.capabilities import Capabilities, Option, Storage, System
 from shardproof._systems.tfra import releases
 
 _CHECKPOINT_PATHS = {"checkpoint": 16, "write": 6, "manager": 6}

@@ -1,0 +1,138 @@
+"""The commands for a user's own checkpoints: `inspect`, `diff` and `verify`."""
+
+import argparse
+import json
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from shardproof._core.options import COMMON, MAX_RANKS, as_argument, number
+from shardproof._core.progress import conclude, printable
+
+_KEY_DTYPES = ("int64", "int32", "string")
+_DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "int32", "int64", "bool")
+_VERIFY_FLAGS = (
+    "model",
+    "system",
+    "env",
+    "python",
+    "launcher",
+    "scratch",
+    "hang-limit",
+    "memory-cap",
+)
+# A real checkpoint takes longer than a drawn one.
+_VERIFY_DEFAULTS = {"hang-limit": 3600}
+
+
+def add_commands(commands: Any) -> None:
+    inspect = commands.add_parser("inspect", help="look a checkpoint over", allow_abbrev=False)
+    inspect.set_defaults(command=_inspect)
+    inspect.add_argument("checkpoint", metavar="CHECKPOINT", type=Path)
+    inspect.add_argument(
+        "--partition",
+        choices=["cuda", "cpu", "none"],
+        type=str.lower,
+        help="the build of TensorFlow that will restore it (default: either)",
+    )
+    inspect.add_argument("--fail-on-nonfinite", action="store_true", help="fail on NaN or infinity")
+
+    diff = commands.add_parser("diff", help="compare two checkpoints", allow_abbrev=False)
+    diff.set_defaults(command=_diff, partition=None)
+    diff.add_argument("checkpoints", metavar="CHECKPOINT", type=Path, nargs=2)
+
+    for command in inspect, diff:
+        for name, what, parse in [
+            ("key-dtype", "DTYPE", _one_of(_KEY_DTYPES)),
+            ("dtype", "DTYPE", _one_of(_DTYPES)),
+            ("dim", "N", number(int, 1)),
+        ]:
+            command.add_argument(
+                f"--{name}",
+                metavar=f"[TABLE=]{what}",
+                type=_by_table(parse),
+                action="append",
+                default=[],
+                help="of TFRA's tables, whose files do not record it; may repeat",
+            )
+
+    verify = commands.add_parser("verify", help="restore one with your code", allow_abbrev=False)
+    verify.set_defaults(command=_verify)
+    verify.add_argument("checkpoint", metavar="CHECKPOINT", type=Path)
+    verify.add_argument("--ranks", metavar="M", type=number(int, 1, MAX_RANKS), required=True)
+    for name in _VERIFY_FLAGS:
+        details = COMMON[name]
+        if name == "hang-limit":
+            details = details | {"help": "a step that takes this long has hung (default: an hour)"}
+        verify.add_argument(f"--{name}", dest=name, **as_argument(details))
+
+    for command in inspect, diff, verify:
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _one_of(choices: tuple[str, ...]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise argparse.ArgumentTypeError(f"{text!r} is none of {', '.join(choices)}")
+        return text.lower()
+
+    return parse
+
+
+def _by_table(parse: Callable[[str], Any]) -> Callable[[str], tuple[str | None, Any]]:
+    return lambda text: (text.rpartition("=")[0] or None, parse(text.rpartition("=")[2]))
+
+
+def _read(flags: argparse.Namespace, paths: list[Path], open_files: ExitStack) -> list[Any]:
+    from shardproof._checkpoints.contents import Assumptions
+    from shardproof._checkpoints.reading import read_checkpoints
+
+    given = Assumptions(dict(flags.key_dtype), dict(flags.dtype), dict(flags.dim))
+    return read_checkpoints(paths, given, open_files)
+
+
+def _inspect(flags: argparse.Namespace) -> int:
+    from shardproof._checkpoints.inspection import inspect, total_bytes
+    from shardproof._core.progress import progress_bar
+    from shardproof._reports.checkpoints import inspection_lines
+
+    with ExitStack() as open_files:
+        (checkpoint,) = _read(flags, [flags.checkpoint], open_files)
+        with progress_bar(total_bytes(checkpoint)) as advance:
+            result = inspect(checkpoint, flags.partition, flags.fail_on_nonfinite, advance)
+    return _show(result, inspection_lines(result), flags)
+
+
+def _diff(flags: argparse.Namespace) -> int:
+    from shardproof._checkpoints.diff import diff
+    from shardproof._checkpoints.inspection import total_bytes
+    from shardproof._core.progress import progress_bar
+    from shardproof._reports.checkpoints import diff_lines
+
+    with ExitStack() as open_files:
+        first, second = _read(flags, flags.checkpoints, open_files)
+        with progress_bar(total_bytes(first)) as advance:
+            result = diff(first, second, advance)
+    return _show(result, diff_lines(result), flags)
+
+
+def _verify(flags: argparse.Namespace) -> int:
+    from shardproof._cli.verify import verify
+    from shardproof._config.settings import make_settings
+    from shardproof._core.errors import UsageError
+    from shardproof._reports.checkpoints import verification_lines
+
+    # Forked ranks would share what real ones do not.
+    fixed = {"launch": "plain", "suite": ["round-trip"]}
+    given = {name: vars(flags)[name] for name in _VERIFY_FLAGS} | fixed
+    settings = make_settings(given, defaults=_VERIFY_DEFAULTS)
+    if not settings.system.resembles:
+        raise UsageError("verify needs --model MODULE:NAME")
+    result = verify(flags.checkpoint, flags.ranks, settings)
+    return _show(result, verification_lines(result), flags)
+
+
+def _show(result: dict[str, Any], lines: Iterable[str], flags: argparse.Namespace) -> int:
+    text = json.dumps(result, indent=2) if flags.json else printable("\n".join(lines))
+    return conclude(text, 0 if result["verdict"] in ("equal", "no-problems") else 1)

@@ -1,0 +1,123 @@
+"""Restores a user's checkpoint with their own code, and compares the job with the files."""
+
+import os
+import shutil
+from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from shardproof._checkpoints.contents import Assumptions, Checkpoint
+from shardproof._checkpoints.diff import compare_all
+from shardproof._checkpoints.inspection import describe, total_bytes
+from shardproof._checkpoints.tfra import read_tfra
+from shardproof._checkpoints.tfra_folders import TABLES, is_tfra, locate
+from shardproof._config.settings import Settings
+from shardproof._core.budget import Budget
+from shardproof._core.errors import Undecided, UsageError
+from shardproof._core.progress import progress_bar, reporting_activity, say
+from shardproof._jobs.job import Job, RankFailure
+from shardproof._search.launchers import limits_of, open_launcher, temporary_folder
+from shardproof._state.error_summary import gist
+from shardproof._state.snapshot import Part
+
+_COPIED_BYTES = 1 << 20
+
+
+def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
+    """The result as JSON."""
+    if not is_tfra(path):
+        raise UsageError(f"{path} is no TFRA checkpoint, prefix or SavedModel")
+    if ranks > settings.system.capabilities.most_ranks:
+        raise UsageError("without Horovod a job has one rank")
+    locate(path)  # A bad checkpoint is refused before the wait for TensorFlow.
+    with ExitStack() as cleanup:
+        waiting = cleanup.enter_context(ExitStack())
+        waiting.enter_context(reporting_activity())
+        scratch = Path(
+            cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
+        ).resolve()
+        (scratch / "live").mkdir()
+        limits = limits_of(settings, Budget(None))
+        launcher = open_launcher(settings, settings.environments[0], limits, cleanup)
+        tables, faults, is_dumped = None, [], False
+        try:
+            with launcher.job(ranks, Path.cwd(), plain=not settings.fork) as job:
+                tables = _prepare(job)
+                say(f"Restoring into {ranks} ranks")
+                job.call("restore", checkpoint=str(_stand_in(path, scratch)), save_path="")
+                faults = _faults(job.call("dump", folder=str(scratch / "live")))
+                is_dumped = True
+        except RankFailure as failure:
+            if tables is None:
+                raise UsageError(f"the model cannot be built or trained:\n{failure.log}") from None
+            faults = [f"rank {failure.rank} failed as it restored: {gist(failure.error)}"]
+        except Undecided as reason:
+            raise UsageError(f"undecided: {reason}") from None
+        waiting.close()  # The comparison shows its own progress.
+        given = Assumptions(*({each[0]: each[at] for each in tables or []} for at in (1, 2, 3)))
+        files = read_tfra(path, given)
+        live = read_tfra(scratch / "live", given) if is_dumped else Checkpoint("nothing")
+        files.problems += faults
+        return _result(files, live, ranks)
+
+
+def _prepare(job: Job) -> list[list[Any]]:
+    job.call("build", model={}, salt=1, ranks=job.size)
+    job.call("build_slots")
+    if tables := job.call("describe")[0]:
+        return list(tables)
+    raise UsageError("the model has no TFRA table")
+
+
+def _stand_in(path: Path, scratch: Path) -> Path:
+    """What the user's code deletes, renames or adds there does not reach the checkpoint."""
+
+    def copy_or_link(source: str, target: str) -> None:
+        is_small = os.path.getsize(source) <= _COPIED_BYTES
+        (shutil.copy2 if is_small else os.symlink)(source, target)
+
+    path = Path(os.path.abspath(path))
+    folder = path if path.is_dir() else path.parent
+
+    def is_left_out(entry: Path) -> bool:
+        """Beside a prefix there may be any number of folders that are not its own."""
+        is_neighbour = folder != path and entry.parent == folder and entry.is_dir()
+        is_foreign = is_neighbour and not entry.name.startswith((TABLES, path.name))
+        return is_foreign or entry == scratch or not entry.exists()
+
+    def ignored(parent: str, names: list[str]) -> list[str]:
+        return [name for name in names if is_left_out(Path(parent, name))]
+
+    twin = scratch / "checkpoint" / folder.name
+    shutil.copytree(folder, twin, ignore=ignored, copy_function=copy_or_link)
+    return twin / path.relative_to(folder)
+
+
+def _faults(by_rank: list[list[dict[str, Any]]]) -> list[str]:
+    groups: defaultdict[tuple[Part, str], list[dict[str, Any]]] = defaultdict(list)
+    for fault in (fault for rank in by_rank for fault in rank):
+        part = Part("slot" if fault["slot"] else "table", fault["table"], fault["slot"])
+        groups[part, fault["problem"]].append(fault)
+    return [
+        f"{part}: {sum(each['count'] for each in group):,} rows {problem}, "
+        f"such as {', '.join(group[0]['keys'])}"
+        for (part, problem), group in groups.items()
+    ]
+
+
+def _result(files: Checkpoint, live: Checkpoint, ranks: int) -> dict[str, Any]:
+    with progress_bar(total_bytes(files)) as advance:
+        comparisons = compare_all(files, live, advance) if live.tables else []
+    files.problems += [f"in the job, {each}" for each in live.problems if live.tables]
+    if not any(table.rows for table in files.tables):
+        files.problems.append("the files hold no rows, so there is nothing to verify")
+    differs = files.problems or any(each.differs for each in comparisons)
+    return {
+        "format": 1,
+        "verdict": "different" if differs else "equal",
+        "ranks": ranks,
+        **describe(files),
+        "compared": [{"differs": each.differs, **asdict(each)} for each in comparisons],
+    }

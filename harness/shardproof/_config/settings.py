@@ -1,0 +1,269 @@
+"""Turns flags into checked settings."""
+
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from shardproof._cases.case import Case
+from shardproof._cases.order import HISTORY_SUITES
+from shardproof._cases.support import unsupported
+from shardproof._config.project import find_project, layered, project_settings
+from shardproof._core import json_files
+from shardproof._core.capabilities import Environment, System
+from shardproof._core.errors import UsageError
+from shardproof._core.options import BUDGET, COMMON, OWN_LEDGER, REPORT_FOLDER
+from shardproof._core.registry import (
+    all_environments,
+    all_systems,
+    find_system,
+    pick,
+    registered_systems,
+)
+from shardproof._core.shipped import LEDGER_FOLDER, SUITES
+from shardproof._jobs.mpi import names_hosts
+from shardproof._jobs.preload import NEEDS_COMPILER, find_compiler
+from shardproof._reports.report import Finding, read_report
+from shardproof._systems.tfra.own_system import with_own_model
+
+_HANG_LIMIT_AT_SCALE = 3600
+
+
+@dataclass(frozen=True)
+class Settings:
+    system: System
+    import_paths: list[Path]  # Where the user's modules are. Empty for a shipped system.
+    # Each is pinned, or the user's own interpreter. A second is where an upgrade restores.
+    environments: list[Environment | Path]
+    fork: bool
+    launcher: str | None
+    spans_hosts: bool
+    hang_limit: float | None  # Without these, the run works them out.
+    memory_cap: int | None
+    scratch: Path | None
+    ledgers: list[Path]
+    strict: bool
+    out: Path | None
+    suites: list[str]
+    names_suites: bool  # Whether the user chose them.
+    left_out: list[str]  # Suites that would run by default but cannot, and why.
+    quick: bool
+    every_point: bool
+    whole_ledger: bool
+    max_ranks: int
+    examples: int | None
+    jobs: int | None
+    rows: int
+    budget: float | None  # None is no limit.
+    searches: bool  # Otherwise it plays only the cases that every run has.
+    shrink_budget: float
+    seed: int
+    fail_fast: bool
+    recheck: list[Finding]  # Of an earlier report.
+    replay_flags: list[str]
+    case: Case | None  # The one case of a replay.
+    case_path: Path | None
+
+    @property
+    def environment_names(self) -> list[str]:
+        return [str(each) if isinstance(each, Path) else each.name for each in self.environments]
+
+
+def make_settings(
+    given: Mapping[str, Any],
+    case_path: Path | None = None,
+    in_test: Mapping[str, Any] | None = None,
+    defaults: Mapping[str, Any] | None = None,
+    folders: Sequence[Path] = (),
+) -> Settings:
+    """`given` maps flags, without their leading dashes, to parsed values.
+
+    They overrule those `in_test`, which overrule pyproject.toml, which overrules `defaults`.
+    The user's modules are in `folders`, the working folder or the project's.
+    """
+    project = find_project(folders[0] if folders else Path.cwd())
+    stored = [defaults or {}, project_settings(project), in_test or {}]
+    if given.get("quick"):  # What the project says about its full runs would defeat it.
+        stored.append({"suite": [], "budget": 0, "whole-ledger": False, "every-point": False})
+    flags = layered(*stored, given)
+    import_paths = list(
+        dict.fromkeys([*folders, Path.cwd(), *([project.parent] if project else [])])
+    )
+    case = json_files.read(case_path, Case, "case") if case_path else None
+    system = _system(flags, case, import_paths)
+    if case and (problem := unsupported(case, system.capabilities)):
+        raise UsageError(f"cannot replay {case_path}: {problem}")
+    if system.listens_everywhere and not find_compiler():
+        raise UsageError(f"to keep its servers on loopback, {system.name} {NEEDS_COMPILER}")
+    recorded = (case and case.environments) or (None, None)
+    saving = _environment(system, flags, "", recorded[0]) or _usual_environment(system)
+    restoring = _environment(system, flags, "restore-", recorded[1])
+    asked = [case.suite] if case else flags["suite"]
+    if flags["every-point"] and not case:
+        asked = [*(asked or []), "interruption"]
+    suites = _suites(asked, restoring is not None)
+    quick = bool(flags["quick"]) and not case
+    suites = suites[:1] if quick and not asked else suites
+    budget = BUDGET if flags["budget"] is None and not quick else flags["budget"]
+    spans_hosts = system.uses_mpi and names_hosts((flags["launcher"] or "").split())
+    obstacles = {name: why for name in suites if (why := obstacle(name, system, spans_hosts))}
+    left_out = [f"the {name} suite, since {why}" for name, why in obstacles.items()]
+    if asked and left_out:
+        raise UsageError(f"cannot run {left_out[0]}")
+    out = given.get("out") if case else flags["out"] or REPORT_FOLDER
+    own_ledger = [OWN_LEDGER] if os.path.isdir(OWN_LEDGER) else []
+    return Settings(
+        system=system,
+        import_paths=[] if system is all_systems().get(system.name) else import_paths,
+        environments=[saving, restoring] if restoring else [saving],
+        fork=(flags["launch"] or ("plain" if case else "fork")) == "fork",
+        launcher=flags["launcher"],
+        spans_hosts=spans_hosts,
+        hang_limit=flags["hang-limit"] or (_HANG_LIMIT_AT_SCALE if "scale" in suites else None),
+        memory_cap=flags["memory-cap"],
+        scratch=_path(flags["scratch"]) if flags["scratch"] else None,
+        ledgers=[
+            LEDGER_FOLDER if name == "shipped" else _path(name)
+            for name in flags["ledger"] or ["shipped", *own_ledger]
+        ],
+        strict=bool(flags["strict"]),
+        out=_path(out) if out else None,
+        suites=[name for name in suites if name not in obstacles],
+        names_suites=bool(asked),
+        left_out=left_out,
+        quick=quick,
+        every_point=bool(flags["every-point"]),
+        whole_ledger=bool(flags["whole-ledger"]) or (budget == 0 and not quick),
+        max_ranks=min(flags["max-ranks"], system.capabilities.most_ranks),
+        examples=flags["examples"],
+        jobs=flags["jobs"],
+        rows=flags["rows"],
+        budget=None if case else budget or None,
+        searches=bool(budget) and not quick,
+        shrink_budget=flags["shrink-budget"],
+        seed=secrets.randbelow(10**6) if flags["seed"] is None else flags["seed"],
+        fail_fast=bool(flags["fail-fast"]),
+        recheck=_earlier_findings(None if case else flags["recheck"], system),
+        replay_flags=_replay_flags(flags, layered(), system),
+        case=case,
+        case_path=case_path,
+    )
+
+
+def report_folder(given: Mapping[str, Any], start: Path) -> Path:
+    """Where a run would have reported, had its settings been right."""
+    stored: Mapping[str, Any] = {}
+    with suppress(UsageError, OSError):
+        stored = project_settings(find_project(start))
+    return _path(given.get("out") or stored.get("out") or REPORT_FOLDER)
+
+
+def _system(flags: Mapping[str, Any], case: Case | None, import_paths: list[Path]) -> System:
+    """A case file can name only an installed system: it must not choose what code is loaded."""
+    if case and case.system in {*all_systems(), *registered_systems()}:
+        return find_system(case.system)
+    system = find_system(flags["system"], import_paths)
+    system = with_own_model(system, flags["model"]) if flags["model"] else system
+    if case and case.system != system.name:
+        raise UsageError(
+            f"unknown system {case.system!r}; choose from {', '.join(all_systems())}, or give the "
+            "--system or --model with which the case was found"
+        )
+    return system
+
+
+def _usual_environment(system: System) -> Environment | Path:
+    has_own = system.resembles and find_spec("tensorflow_recommenders_addons")
+    return Path(sys.executable) if has_own or not system.environments else system.environments[0]
+
+
+def _environment(
+    system: System, flags: Mapping[str, Any], prefix: str, recorded: str | None
+) -> Environment | Path | None:
+    name, python = flags[f"{prefix}env"], flags[f"{prefix}python"]
+    if name is not None and python is not None:
+        raise UsageError(f"give --{prefix}env or --{prefix}python, not both")
+    if python is not None:
+        return _interpreter(f"--{prefix}python", python)
+    if name is None and recorded and recorded not in all_environments():
+        raise UsageError(f"the case ran in {recorded!r}; give --{prefix}env or --{prefix}python")
+    if (name := recorded if name is None else name) is None:
+        return None
+    environment = pick(
+        "environment", name, all_environments() | {x.name: x for x in system.environments}
+    )
+    if environment not in system.environments:
+        others = ", ".join(each.name for each in system.environments)
+        raise UsageError(f"{system.name} is not applicable in {name}; it runs in {others}")
+    return environment
+
+
+def _earlier_findings(folder: str | None, system: System) -> list[Finding]:
+    if folder is None:
+        return []
+    report = read_report(_path(folder))
+    if report.system != system.name:
+        raise UsageError(f"--recheck {folder} is a report on {report.system}, not {system.name}")
+    return [finding for finding in report.findings if finding.status != "fixed"]
+
+
+def _suites(names: list[str] | None, upgrades: bool) -> list[str]:
+    if not names:
+        return [name for name in SUITES if (name == "upgrade") == upgrades and name != "scale"]
+    wanted = {pick("suite", name, {name: name for name in SUITES}) for name in names}
+    if ("upgrade" in wanted) != upgrades:
+        raise UsageError("the upgrade suite, and no other, needs --restore-env or --restore-python")
+    return [name for name in SUITES if name in wanted]
+
+
+def obstacle(suite: str, system: System, spans_hosts: bool = False) -> str | None:
+    """Why the suite cannot run on the system, if it cannot."""
+    if suite in HISTORY_SUITES and system.capabilities.storage is None:
+        return f"{system.name} does not describe its files"
+    offers = system.capabilities
+    can_fill = "int64" in offers.row_dtypes and offers.own_tables is None and not offers.fixed_size
+    if suite == "scale" and not can_fill:
+        return f"{system.name} cannot make a table that grows, with int64 keys"
+    if suite == "interruption" and spans_hosts:
+        return "it must watch every rank, and the launcher names other hosts"
+    if suite == "interruption" and not find_compiler():
+        return f"it {NEEDS_COMPILER}"
+    return None
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))
+
+
+def _interpreter(flag: str, text: str) -> Path:
+    path = _path(text)
+    found = shutil.which(
+        path / "bin" / "python" if text and path.is_dir() else os.path.expanduser(text)
+    )
+    if found is None:
+        raise UsageError(f"{flag} {text!r} is not a program or an environment's folder")
+    # Not resolved: following the link would leave the virtual environment.
+    return Path(os.path.abspath(found))
+
+
+def _replay_flags(
+    flags: Mapping[str, Any], defaults: Mapping[str, Any], system: System
+) -> list[str]:
+    """The flags without which a replay might come out otherwise."""
+    words = []
+    implied = ["system", "model"] if system is all_systems().get(system.name) else []
+    for name in COMMON:
+        if (
+            name not in ("launch", "ledger", "strict", "out", *implied)
+            and flags[name] != defaults[name]
+        ):
+            words += [f"--{name}", str(flags[name])]
+    for ledger in flags["ledger"] or []:
+        words += ["--ledger", ledger]
+    return words

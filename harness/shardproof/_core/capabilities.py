@@ -1,0 +1,161 @@
+"""What the driver knows about a system. Plain data."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from shardproof._core.options import MAX_RANKS
+
+OptionValue = int | str
+Choices = Mapping[str, tuple[OptionValue | None, ...]]  # For each name, the values that fit.
+
+
+@dataclass(frozen=True)
+class SourceBuild:
+    """Packages that are compiled against the rest of an environment."""
+
+    lock: Path
+    description: str
+    programs: tuple[str, ...]
+    variables: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    summary: str
+    python: str
+    lock: Path
+    build: SourceBuild | None = None
+    release: str = ""  # Of the system's main package.
+    find_links: str | None = None  # Where the wheels are that the package index lacks.
+
+
+@dataclass(frozen=True)
+class Option:
+    weights: Mapping[Any, int]  # How often each value is drawn. The simplest comes first.
+    when: Choices = field(default_factory=dict)  # Otherwise the option does not exist.
+
+    @property
+    def simplest(self) -> OptionValue:
+        value: OptionValue = next(iter(self.weights))
+        return value
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    """Choices that cannot go together: of options, suite, slots, optimizer and dtypes."""
+
+    choices: Choices
+    reason: str
+    releases: tuple[str, ...] = ()  # If given, only these release series lack it.
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How checkpoints live on disk. A save path is a value of the option `save_path`."""
+
+    file_kinds: Mapping[str, str]  # For each kind of file, an expression that finds its path.
+    interchangeable: tuple[str, ...] = ()  # Save paths that one job can use side by side.
+    tracks_latest: tuple[str, ...] = ()  # Those that record which save in a folder is the latest.
+    prunes: tuple[str, ...] = ()  # Those that keep only the last few saves in a folder.
+    has_index: bool = False  # Whether the adapter has `read_index`.
+    # Roughly, a rank's file operations: for each table or slot, for itself, and as the chief.
+    points_per_part: int = 10
+    points_per_rank: int = 0
+    points_of_chief: int = 30
+    # Those that give a save a new name if the job has trained since the last. All that prune do.
+    numbered: tuple[str, ...] = ()
+
+    def kind_of(self, path: str) -> str:
+        kinds = (kind for kind, rule in self.file_kinds.items() if re.search(rule, path))
+        return next(kinds, "other")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a system offers. In each collection the simplest choice comes first."""
+
+    row_dtypes: Mapping[str, tuple[str, ...]]  # By key dtype.
+    optimizers: Mapping[str, int]  # The fewest slots that each must have for a table.
+    options: Mapping[str, Option] = field(default_factory=dict)  # May depend on earlier ones.
+    # The bytes worth drawing; the first fit counts.
+    widest_rows: tuple[tuple[Choices, int], ...] = (({}, 4096),)
+    exclusions: tuple[Exclusion, ...] = ()
+    name_rules: tuple[tuple[Choices, str], ...] = ()  # With these choices, names must match this.
+    buffer_option: str | None = None  # The option that sets how many rows a restore moves at once.
+    usual_dtype: str | None = None  # Rows have it in most cases.
+    lacks: tuple[str, ...] = ()  # What it does not offer by design, for reports.
+    dim_step: int = 1  # A table's dim is a multiple of it.
+    fixed_size: bool = False  # A table has all its rows from the start, under the keys 0, 1, ...
+    most_tables: int = 64
+    most_ranks: int = MAX_RANKS
+    dense_roles: tuple[str, ...] = ("weight", "counter", "dense-slot")  # A job must have these.
+    one_process: Choices | None = None  # With these options, one process holds all the ranks.
+    saves_while_training: Choices | None = None  # With these options, it can.
+    saves_a_snapshot: bool = False  # Such a save holds nothing of the step that overlaps it.
+    may_refuse: Choices | None = None  # With these options, a restore may raise.
+    removes_rows: bool = True
+    restores_live: bool = True  # Whether a job that has trained can roll back.
+    # Whether a fresh job can be listed before it restores, with no effect on the restore.
+    lists_before_restoring: bool = False
+    storage: Storage | None = None  # Without it, histories and faults are not applicable.
+    # Of a user's model, which trains on batches of its own. Empty until a job has listed them.
+    own_tables: tuple[Mapping[str, Any], ...] | None = None
+
+    def in_releases(self, releases: Collection[str]) -> "Capabilities":
+        """With what any of these releases lacks excluded."""
+        lacked = (replace(each, releases=()) for each in self.lacked_by(releases))
+        return replace(self, exclusions=(*self.exclusions, *lacked))
+
+    def lacked_by(self, releases: Collection[str]) -> list[Exclusion]:
+        return [
+            exclusion
+            for exclusion in self.exclusions
+            if any(
+                f"{each}.".startswith(f"{series}.")
+                for each in releases
+                for series in exclusion.releases
+            )
+        ]
+
+    def not_offered(self) -> list[str]:
+        events = {"removing rows": self.removes_rows, "rolling a live job back": self.restores_live}
+        return [*self.lacks, *(event for event, offered in events.items() if not offered)]
+
+    def processes(self, ranks: int, options: Mapping[str, object]) -> int:
+        return 1 if fits(self.one_process, options) else ranks
+
+    def accepts_name(self, name: str, options: Mapping[str, object]) -> bool:
+        return all(
+            re.fullmatch(rule, name) for when, rule in self.name_rules if fits(when, options)
+        )
+
+    def excludes(self, chosen: Mapping[str, object]) -> str | None:
+        """Why these choices cannot go together, if they cannot."""
+        fitting = (
+            each for each in self.exclusions if not each.releases and fits(each.choices, chosen)
+        )
+        return next((each.reason for each in fitting), None)
+
+
+def fits(choices: Choices | None, chosen: Mapping[str, object]) -> bool:
+    """Nothing fits None, and everything fits an empty mapping."""
+    return choices is not None and all(chosen.get(name) in each for name, each in choices.items())
+
+
+@dataclass(frozen=True, kw_only=True)
+class System:
+    name: str
+    adapter: str  # The name of its module.
+    package: str  # The entry of the adapter's versions that is the release.
+    capabilities: Capabilities
+    summary: str = ""
+    uses_mpi: bool = False  # If not, its processes find each other through `Peers`.
+    # The default comes first. With none, it runs in the interpreter that runs shardproof.
+    environments: tuple[Environment, ...] = ()
+    variables: Mapping[str, str | None] = field(default_factory=dict)  # None unsets.
+    listens_everywhere: bool = False  # Its servers cannot be told to stay on loopback.
+    resembles: "System | None" = None  # Of a user's model: whose known findings are hints.

@@ -1,1 +1,0 @@
-"""Runs cases, and turns their failures into findings."""

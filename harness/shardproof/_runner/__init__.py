@@ -1,0 +1,1 @@
+"""Plays one case on real ranks, and records what they held."""

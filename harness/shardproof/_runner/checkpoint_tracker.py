@@ -1,0 +1,112 @@
+"""A case's checkpoints: keeps the reference model and the case's folder in step."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from shardproof._cases.case import Case
+from shardproof._cases.steps import Damage, Move, Save
+from shardproof._cases.support import save_path_of
+from shardproof._core.capabilities import Capabilities, Storage
+from shardproof._repro.journal import Damaged, Journal, Listed
+from shardproof._runner.damage import Written, damage, shard_name, undo_damage
+from shardproof._runner.disk import Disk
+from shardproof._runner.expected_checkpoints import Shelf, Stored
+from shardproof._runner.interrupt import Strike
+from shardproof._state.damaged_bytes import DamagedBytes
+from shardproof._state.difference import Difference, Evidence, Setting
+
+DEFAULT_KEEP = 2
+
+
+class Archive:
+    def __init__(self, case: Case, offers: Capabilities, workdir: Path, journal: Journal) -> None:
+        self._journal = journal
+        self._case = case
+        self._offers = offers
+        self._storage = offers.storage or Storage({})
+        self.shelf = Shelf(self._storage.tracks_latest)
+        self.disk = Disk(workdir, case.spelling)
+        self._written: list[Written] = []
+        self._pruned: list[Stored] = []
+        self.damaged: DamagedBytes | None = None
+
+    def add(self, step: Save, new: Stored, strike: Strike | None) -> list[Stored]:
+        """Returns the saves that this one prunes."""
+        prunes = save_path_of(step, self._case, self._offers) in self._storage.prunes
+        keep = (step.keep or DEFAULT_KEEP) if prunes else None
+        pruned = self.shelf.add(new, step.label, keep, whole=not strike or strike.acknowledged)
+        if strike:
+            for each in self.shelf.saves:
+                each.note(fault=strike.plan.fault, fault_rank=strike.plan.rank)
+            new.note(interrupted=True, acknowledged=strike.acknowledged)
+        elif self._case.is_history:
+            written = self.disk.note_save(new.name)
+            if self._case.suite == "damage":
+                self._written.append(
+                    {path: self.disk.inside(path).read_bytes() for path in written}
+                )
+        self._journal.append(
+            Listed(self.disk.sizes(), list(self._written[-1]) if self._written else ())
+        )
+        return pruned
+
+    def interrupted_files(self) -> list[bytes]:
+        """What an interrupted save wrote, shard by shard. Temporary files have no known kind."""
+        shards: defaultdict[str, bytes] = defaultdict(bytes)
+        for path in self.disk.changed_files():
+            if self._storage.kind_of(str(path)) != "other":
+                shards[shard_name(path)] += self.disk.inside(path).read_bytes()
+        return list(shards.values())
+
+    def leaks(self, pruned: list[Stored], setting: Setting, saves_of_job: int) -> list[Difference]:
+        """What is left, after the last save, of the checkpoints that were pruned in its folder.
+
+        To delete late and never to delete are two faults, so the files get a second look.
+        """
+        last = self.shelf.saves[-1]
+        beside = self.shelf.beside(last)
+        overdue = [each for each in self._pruned if each in beside and each.name != last.name]
+        self._pruned = [each for each in self._pruned if each not in beside] + pruned
+        leftovers = any(each.state.ranks != last.state.ranks for each in beside)
+        setting = setting.model_copy(update={"leftovers": leftovers})
+        own = self.shelf.saves[-saves_of_job:]
+        return [
+            Difference(
+                kind="leaked-files",
+                setting=setting.at(step).noting(earlier_job=each not in own),
+                problem=f"{len(files)} files of the pruned {str(each.name)!r} remain",
+                log="\n".join(map(str, files)),
+                evidence=Evidence(len(self._journal) - 1),
+            )
+            for step, saves in [("next-save", overdue), ("prune", pruned)]
+            for each in saves
+            if (files := self.disk.files_of(each.name))
+        ]
+
+    def move(self, step: Move) -> None:
+        self._journal.append(step)
+        self.disk.move(step)
+        self.shelf.move(step)
+        self._written = [
+            {step.shift(path) or path: content for path, content in files.items()}
+            for files in self._written
+        ]
+
+    def damage(self, step: Damage) -> None:
+        undo_damage(self.disk, self._written[-1])
+        path, rewrites = damage(step, self.disk, self._storage, self._written)
+        self._journal.append(Damaged(rewrites))
+        files = [self.disk.inside(each.path) for each in rewrites]
+        before = b"".join(self._written[-1].get(each.path, b"") for each in rewrites)
+        after = b"".join(each.read_bytes() for each in files if each.exists())
+        narrow = (table.name for table in self._case.model.tables if table.key_dtype == "int32")
+        self.damaged = DamagedBytes(before, after, frozenset(narrow))
+        file = self._storage.kind_of(str(path))
+        last = self.shelf.saves[-1]
+        # The file may serve the whole folder.
+        for each in self.shelf.beside(last):
+            each.may_refuse = True
+            each.note(damage=step.how, file=file)
+        # No system could tell a whole older save of the same name from the one asked for.
+        namesakes = [each.state for each in self.shelf.beside(last) if each.name == last.name]
+        last.or_else = namesakes if step.how == "substitute" else []

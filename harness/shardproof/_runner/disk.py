@@ -1,0 +1,83 @@
+"""A case's folder: how its paths are spelt, and which save wrote each file in it."""
+
+import os
+import shutil
+import stat
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from shardproof._cases.case import Spelling
+from shardproof._cases.steps import Move
+from shardproof._core.errors import Undecided
+
+# The true absolute path would bring the characters of the scratch folder's name into the case.
+_LEADS = {None: "", "dotted": "./", "absolute": "/proc/self/cwd/", "link": "link/"}
+
+
+class Disk:
+    def __init__(self, workdir: Path, spelling: Spelling | None) -> None:
+        self.root = workdir / "target" if spelling == "link" else workdir
+        self.root.mkdir(parents=True, exist_ok=True)
+        if spelling == "link":
+            (workdir / "link").symlink_to("target")
+        self._lead = _LEADS[spelling]
+        self._stamps: dict[PurePosixPath, tuple[int, ...]] = {}
+        self._writers: dict[PurePosixPath, PurePosixPath] = {}
+
+    def spell(self, path: str | PurePosixPath) -> str:
+        return f"{self._lead}{path}"
+
+    def unspell(self, checkpoint: str) -> PurePosixPath:
+        return PurePosixPath(checkpoint.removeprefix(self._lead))
+
+    def note_save(self, name: PurePosixPath) -> list[PurePosixPath]:
+        """Returns the files that are new or changed, which then count as this checkpoint's."""
+        before, self._stamps = self._stamps, self._list()
+        written = sorted(path for path, stamp in self._stamps.items() if before.get(path) != stamp)
+        self._writers |= dict.fromkeys(written, name)
+        return written
+
+    def files_of(self, name: PurePosixPath) -> list[PurePosixPath]:
+        return sorted(path for path in self._stamps if self._writers.get(path) == name)
+
+    def sizes(self) -> dict[PurePosixPath, int]:
+        return {path: size for path, (_, size, _) in sorted(self._list().items())}
+
+    def unlisted_files(self) -> list[PurePosixPath]:
+        """Those that have appeared since the last save."""
+        return [path for path in self._list() if path not in self._stamps]
+
+    def changed_files(self) -> list[PurePosixPath]:
+        """Those that are new or changed since the last whole save."""
+        return sorted(x for x, stamp in self._list().items() if self._stamps.get(x) != stamp)
+
+    def move(self, step: Move) -> None:
+        source, to = self.inside(step.folder), self.inside(step.to)
+        if to.exists():
+            raise Undecided(f"cannot {step.do} to {step.to!r}, where the system has written")
+        to.parent.mkdir(parents=True, exist_ok=True)
+        if step.do == "copy":
+            shutil.copytree(source, to, symlinks=True)
+        else:
+            source.rename(to)
+        for path, name in list(self._writers.items()):
+            if shifted := step.shift(path):
+                self._writers[shifted] = step.shift(name) or name
+        self._stamps = self._list()
+
+    def inside(self, path: str | PurePosixPath) -> Path:
+        """Every change that shardproof makes goes through here: the system may have made links."""
+        whole = self.root / path
+        if self.root.resolve() not in whole.resolve().parents:
+            raise Undecided(f"{str(path)!r} leads outside the case's folder")
+        return whole
+
+    def _list(self) -> dict[PurePosixPath, tuple[int, ...]]:
+        stamps: dict[PurePosixPath, tuple[int, ...]] = {}
+        for folder, _, names in os.walk(self.root):
+            for path in (Path(folder, name) for name in names):
+                with suppress(FileNotFoundError):  # A rank that was killed may not have ended yet.
+                    if stat.S_ISREG((status := path.lstat()).st_mode):
+                        stamp = status.st_ino, status.st_size, status.st_mtime_ns
+                        stamps[PurePosixPath(path.relative_to(self.root))] = stamp
+        return stamps

@@ -1,0 +1,87 @@
+"""Plays a round trip of more rows than the driver could hold."""
+
+import tempfile
+from pathlib import Path
+
+from shardproof._cases.case import Case
+from shardproof._cases.steps import Fill, Save
+from shardproof._cases.support import options_of, save_path_of
+from shardproof._core.capabilities import Capabilities
+from shardproof._core.errors import Undecided
+from shardproof._jobs.job import Job, RankFailure
+from shardproof._jobs.launcher import Launcher
+from shardproof._runner.blame import blame
+from shardproof._runner.checkpoint_tracker import DEFAULT_KEEP
+from shardproof._runner.trace import Restored, Trace
+from shardproof._state.difference import Setting
+from shardproof._state.digested import Digested
+from shardproof._state.snapshot import Contents
+
+_CELLS_A_STEP = 1 << 22
+_ROWS_A_BUCKET = 2000
+_MOST_BUCKETS = 1 << 16
+_FETCHED_BUCKETS = 8
+
+
+def play_at_scale(
+    case: Case, offers: Capabilities, launcher: Launcher, workdir: Path, plain: bool
+) -> Trace:
+    _, fill, save, *_ = case.steps
+    assert isinstance(fill, Fill)
+    assert isinstance(save, Save)
+    saving, restoring = case.rank_counts
+    options, save_path = options_of(case, offers), save_path_of(save, case, offers)
+    model = case.model.model_dump() | {"options": options}
+    table = case.model.tables[0].model_dump()
+    buckets = min(_MOST_BUCKETS, 1 + fill.rows // _ROWS_A_BUCKET)
+    trace, setting = Trace(), None
+    workdir.mkdir()
+
+    def digest(job: Job) -> Digested:
+        folder = tempfile.mkdtemp(dir=workdir.parent)
+        return Digested(
+            [x for each in job.call("digest", buckets=buckets, folder=folder) for x in each]
+        )
+
+    try:
+        with launcher.job(offers.processes(saving, options), workdir, plain) as job:
+            job.call("build", model=model, salt=0, ranks=saving)
+            step = _CELLS_A_STEP // max(16, table["dim"])
+            for start in range(0, fill.rows, step):
+                job.call("fill", table=table, start=start, stop=min(fill.rows, start + step))
+            saved = digest(job)
+            _require_substance(saved, fill.rows, offers.optimizers[case.model.optimizer])
+            setting = Setting(step="save", saved_ranks=saving)
+            name = job.call("save", prefix=save.to, save_path=save_path, keep=DEFAULT_KEEP)[0]
+        setting = None
+        with launcher.job(offers.processes(restoring, options), workdir, plain) as job:
+            job.call("build", model=model, salt=1, ranks=restoring)
+            job.call("build_slots")
+            setting = Setting(
+                step="restore", saved_ranks=saving, restored_ranks=restoring, slots="before"
+            )
+            job.call("restore", checkpoint=name, save_path=save_path)
+            actual = digest(job)
+            trace.digested = sum(actual.rows.values())
+            # One bucket is fetched in any case, so that lookups are checked too.
+            fetched = actual.buckets_unlike(saved)[:_FETCHED_BUCKETS] or [0]
+            trace.restores.append(
+                Restored(setting, saved.fetch(fetched), actual.fetch(fetched), [], [], [])
+            )
+            trace.final = trace.restores[0].actual
+            setting = setting.at("lookup")
+            for part, keys in trace.restores[0].keys_to_look_up():
+                answers = job.call("lookup", table=part.name, keys=keys)
+                trace.restores[0].lookups[part] = (
+                    0,
+                    Contents.of_ranks(table["dtype"], keys, answers),
+                )
+    except RankFailure as failure:
+        trace.failures.append(blame(failure, setting))
+    return trace
+
+
+def _require_substance(saved: Digested, rows: int, slots: int) -> None:
+    if set(saved.rows.values()) != {rows} or len(saved.rows) < 1 + slots:
+        held = ", ".join(f"{part} has {count:,}" for part, count in saved.rows.items())
+        raise Undecided(f"the table and {slots} slots should each have {rows:,} rows, but {held}")

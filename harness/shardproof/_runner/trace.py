@@ -1,0 +1,64 @@
+"""What was seen while a case was played."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from shardproof._runner.interrupt import Strike
+from shardproof._state.damaged_bytes import DamagedBytes
+from shardproof._state.difference import Difference, Setting
+from shardproof._state.snapshot import Contents, Part, RowKey, Snapshot
+
+
+@dataclass
+class Saved:
+    setting: Setting
+    before: Snapshot
+    after: Snapshot
+
+
+@dataclass
+class Restored:
+    setting: Setting
+    saved: Snapshot
+    actual: Snapshot
+    or_else: list[Snapshot]  # After a fault, older states that would do as well.
+    inherits_from: list[int]  # The restores that led to it, by their place in the trace.
+    other_states: list[Snapshot]  # Of every other save, and of a live job before it restored.
+    before: Snapshot | None = None  # What the job held just before, if that was listed.
+    undamaged: Sequence[int] = ()  # After damage, the same restores from the whole files.
+    damaged: DamagedBytes | None = None
+    written: Sequence[bytes] = ()  # Of an interrupted save, the files of each shard.
+    lookups: dict[Part, tuple[int, Contents]] = field(default_factory=dict)  # With their moments.
+
+    def keys_to_look_up(self) -> Iterator[tuple[Part, list[RowKey]]]:
+        """For each table, those that were saved and are there."""
+        for part, contents in self.actual.parts.items():
+            expected = self.saved.parts[part].copies if part.role == "table" else {}
+            if keys := [key for key in contents.copies if key in expected]:
+                yield part, keys
+
+
+@dataclass
+class Refused:
+    """A restore that raised an error after a fault, as it may."""
+
+    difference: Difference
+    displaced: bool  # The checkpoint was whole, but the interrupted save was to prune it.
+
+
+@dataclass
+class Trace:
+    saves: list[Saved] = field(default_factory=list)
+    restores: list[Restored] = field(default_factory=list)
+    unrestored: Restored | None = None  # Of a self-check: the job just before it restored.
+    refusals: list[Refused] = field(default_factory=list)
+    digested: int = 0  # Rows that were compared by their digests.
+    pruned: int = 0
+    superseded: int = 0  # Restores that were left out, since their checkpoint should be gone.
+    indexes: list[int] = field(default_factory=list)  # How many weights each listed.
+    altered: list[Difference] = field(default_factory=list)  # Planted rows, before any save.
+    leaks: list[Difference] = field(default_factory=list)
+    index_errors: list[Difference] = field(default_factory=list)
+    strike: Strike | None = None
+    final: Snapshot | None = None  # None if a rank failed.
+    failures: list[Difference] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Plays many cases within a budget, and turns their failures into findings."""

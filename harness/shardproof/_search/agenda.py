@@ -1,0 +1,132 @@
+"""The cases that a run means to play, the most valuable first, and which it has not reached."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from shardproof._cases.case import Case
+from shardproof._cases.order import HISTORY_SUITES
+from shardproof._cases.support import unsupported
+from shardproof._findings.ledger import Entry
+from shardproof._search.mix import OPENING_SHARE, Cases, Source, Stream, in_turns
+from shardproof._search.run import Run
+from shardproof._strategies.novelty import cost
+
+_LEDGER_SHARE = 12
+
+
+@dataclass(eq=False)
+class Planned:
+    case: Case
+    # Under these it is listed until it has been played. A random case has none.
+    topic: str = ""
+    name: str = ""
+    plain: bool = False
+    may_shrink: bool = True
+    entry: Entry | None = None  # Whose case it is.
+
+
+class Agenda:
+    def __init__(self, run: Run, strategies: Mapping[str, Cases]) -> None:
+        self._run = run
+        self._settings = run.settings
+        self._sources = {
+            suite: Source(run.space(suite), cases, run.settings.seed)
+            for suite, cases in strategies.items()
+        }
+        self._spares = {suite: source.spare() for suite, source in self._sources.items()}
+        first = next(iter(strategies), "scale")
+        self._opener = None if first in (*HISTORY_SUITES, "scale") else self._sources[first]
+        self.ledger = self._ledger_cases()
+        self.earlier = self._earlier_cases()
+
+    def quick(self) -> tuple[list[Planned], list[Planned]]:
+        """One case of each suite, and a few more for a run that has the time."""
+        simplest = self._opener.simplest() if self._opener else []
+        others = [x.at_random(1) for x in self._sources.values() if x is not self._opener]
+        needed = [*simplest[:1], *(case for each in others for case in each.cases)]
+        return list(map(Planned, needed)), list(map(Planned, simplest[1:]))
+
+    def in_turns(self) -> Iterator[Planned]:
+        """After a first opening case, every kind takes turns. The random ones do not end."""
+        settings, suites = self._settings, self._run.suites
+        opening = self._opening_cases()
+        random = {name: x.at_random(settings.examples) for name, x in self._sources.items()}
+        # A self-check has done the work of the first opening case.
+        first = [] if self._run.case_count else opening[:1]
+        # A suite that the user named must have a case, so those come next.
+        for suite, stream in random.items() if settings.names_suites else ():
+            if not (suites[suite].cases or any(x.case.suite == suite for x in first)):
+                first += map(Planned, islice(stream.cases, 1))
+                stream.owed = 0
+        ledger = [] if settings.whole_ledger else self.ledger
+        opening = [each for each in opening if each not in first]
+        streams = [_stream(opening, OPENING_SHARE), _stream(ledger, _LEDGER_SHARE)]
+        if "history" in self._sources:
+            streams.append(self._sources["history"].opening_histories())
+        by_case = {id(each.case): each for each in [*opening, *ledger]}
+        yield from first
+        for case in in_turns([*streams, *random.values()], lambda: settings.searches):
+            yield by_case.get(id(case)) or Planned(case)
+
+    def spare(self, suite: str) -> list[Planned]:
+        """The next of the suite's spare cases, unless it has none left."""
+        return list(map(Planned, islice(self._spares.get(suite, ()), 1)))
+
+    def tick_off(self, planned: Planned) -> None:
+        if planned.topic:
+            self._run.unreached[planned.topic].remove(planned.name)
+
+    def _list(self, planned: Planned) -> Planned:
+        self._run.unreached[planned.topic].append(planned.name)
+        return planned
+
+    def _opening_cases(self) -> list[Planned]:
+        if not self._opener:
+            return []
+        planned = [Planned(x, "opening cases", x.summary()) for x in self._opener.opening().cases]
+        plain = self._opener.plain()
+        planned.append(Planned(plain, "opening cases", f"{plain.summary()}, plain", plain=True))
+        return list(map(self._list, planned))
+
+    def _ledger_cases(self) -> list[Planned]:
+        """The controls first, since they show that shardproof can see a failure."""
+        run, planned = self._run, []
+        for entry in {entry.id: entry for entry in run.ledger}.values():
+            # An entry may serve several systems. Its case runs on each that has its choices.
+            case = entry.case.model_copy(update={"system": self._settings.system.name})
+            if case.suite not in self._sources or not self._belongs(case):
+                continue
+            if max(case.rank_counts) > run.max_ranks or unsupported(case, run.offers):
+                run.not_applicable.append(f"the case of {entry.id}")
+                continue
+            topic = "the ledger's cases (--whole-ledger plays them all)"
+            planned.append(Planned(case, topic, entry.id, may_shrink=False, entry=entry))
+        planned.sort(key=lambda x: (not (x.entry and x.entry.control), cost(x.case)))
+        return list(map(self._list, planned))
+
+    def _earlier_cases(self) -> list[Planned]:
+        """Of --recheck. Those that the ledger has too are taken out of its list."""
+        run, planned = self._run, []
+        for finding in self._settings.recheck:
+            if finding.suite not in self._sources:
+                continue
+            case = finding.case_data
+            listed = [x for x in self.ledger if x.name == finding.id]
+            self.ledger = [x for x in self.ledger if x not in listed]
+            planned += listed
+            if case and any(x.case.digest() == case.digest() for x in listed):
+                continue
+            if case and self._belongs(case) and not unsupported(case, run.offers):
+                own = Planned(case, "the earlier report's cases", finding.id, may_shrink=False)
+                planned.append(self._list(own))
+            else:
+                run.not_applicable.append(f"the earlier case of {finding.id}")
+        return planned
+
+    def _belongs(self, case: Case) -> bool:
+        return case.environments == self._run.environments(case.suite)
+
+
+def _stream(planned: list[Planned], share: int) -> Stream:
+    return Stream((each.case for each in planned), share, owed=len(planned))

@@ -1,0 +1,74 @@
+"""Gathers a finding's exhibits from the journal of its case."""
+
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from shardproof._cases.case import Case
+from shardproof._core.capabilities import System
+from shardproof._reports.report import Exhibits, RankLog
+from shardproof._repro.journal import Called, Journal, Listed, Started
+from shardproof._repro.script import standalone_script
+from shardproof._state.difference import Difference
+
+_MOST_FILES = 60
+_MOST_LOGS = 8
+_LOG_CHARACTERS = 3000
+_LONGEST_SCRIPT = 200_000
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One failure of one case."""
+
+    case: Case
+    differences: list[Difference]
+    journal: Journal
+
+    @property
+    def size(self) -> int:
+        return self.case.key_count + 5 * len(self.case.steps)
+
+
+def exhibits_of(sighting: Sighting, system: System, adapter: Path) -> Exhibits:
+    so_far = sighting.journal[: sighting.differences[0].evidence.moment + 1]
+    sizes = next((event.sizes for event in reversed(so_far) if isinstance(event, Listed)), {})
+    jobs = [event for event in so_far if isinstance(event, Started)]
+    logs = [
+        RankLog(job=number, rank=rank, text=text[-_LOG_CHARACTERS:])
+        for number, job in enumerate(jobs, 1)
+        for rank, text in enumerate(job.logs)
+        if text
+    ]
+    script, why_not = _script(sighting, system, adapter)
+    return Exhibits(
+        step=_last_step(sighting.case, so_far),
+        files={str(path): size for path, size in islice(sizes.items(), _MOST_FILES)},
+        more_files=max(0, len(sizes) - _MOST_FILES),
+        logs=logs[-_MOST_LOGS:],
+        script=script,
+        why_no_script=why_not,
+    )
+
+
+def _script(sighting: Sighting, system: System, adapter: Path) -> tuple[str | None, str | None]:
+    if sighting.case.suite == "scale":
+        return None, "the scale suite makes its rows with shardproof's own code"
+    try:
+        script = standalone_script(
+            system, adapter, sighting.case, sighting.journal, sighting.differences
+        )
+    except Exception as error:  # A user's adapter may be anything, and the report must survive it.
+        return None, f"the adapter's source could not be turned into one: {error!r}"
+    if len(script) > _LONGEST_SCRIPT:
+        return None, "the case is too large; a longer --shrink-budget may help"
+    return script, None
+
+
+def _last_step(case: Case, so_far: Journal) -> int | None:
+    """A check may have played the case with steps added or left out."""
+    call = next((event for event in reversed(so_far) if isinstance(event, Called)), None)
+    if call is None:
+        return None
+    numbers = [number for number, step in enumerate(case.steps, 1) if step is call.step]
+    return min(numbers, key=lambda number: abs(number - call.step_number), default=None)

@@ -1,0 +1,151 @@
+"""Counts what a run really compared."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from shardproof._cases.case import Case
+from shardproof._cases.steps import Restore
+from shardproof._cases.support import options_of
+from shardproof._core.capabilities import Capabilities
+from shardproof._reports.report import RankPair, Trial
+from shardproof._runner.cluster import Lab
+from shardproof._runner.trace import Restored, Trace
+from shardproof._search.outcomes import restore_outcomes
+from shardproof._state.difference import Difference
+from shardproof._state.snapshot import Snapshot
+
+_EVENTS = ("overwrites", "overtaken", "moved", "live")
+
+
+class Coverage:
+    def __init__(self, offers: Capabilities) -> None:
+        self.interruptions: list[Trial] = []
+        self._offers = offers
+        self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter, rank_pairs=Counter())
+        self._pairs: defaultdict[tuple[int, int], Counter[str]] = defaultdict(Counter)
+
+    def add(self, case: Case, lab: Lab, new: list[Difference], known: list[Difference]) -> None:
+        trace = lab.traces[0]  # Any others are its uninterrupted twins.
+        self._count_pairs(trace, new, known)
+        options = options_of(case, self._offers)
+        for restore in trace.restores:
+            pair = f"{restore.saved.ranks}→{restore.actual.ranks}"
+            self._counts["rank_pairs"][pair] += 1
+            self._counts["slots_built"][f"{restore.setting.slots} the restore"] += 1
+            self._count_compared(restore.actual)
+            self._counts["compared"]["lookups"] += sum(
+                len(x.copies) for _, x in restore.lookups.values()
+            )
+            if buffer := options.get(self._offers.buffer_option or ""):
+                self._count_buffer(restore, int(buffer))
+        if trace.digested:
+            self._counts["compared"]["rows and slot rows by digest"] += trace.digested
+        if any(trace.indexes):
+            self._counts["compared"]["index entries"] += sum(trace.indexes)
+        if case.is_history:
+            self._count_history(case, trace)
+        elif trace.final is None:
+            return
+        elif len(lab.traces) > 1:
+            self._count_compared(trace.final)
+        self._counts["launches"]["plain" if lab.plain else "fork"] += 1
+        self._counts["optimizers"][case.model.optimizer] += 1
+        for name, value in options.items():
+            self._counts[name][str(value)] += 1
+        for table in case.model.tables:
+            self._counts["key_dtypes"][table.key_dtype] += 1
+            self._counts["row_dtypes"][table.dtype] += 1
+            self._counts["dims"][str(table.dim)] += 1
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        def numbers_by_size(value: str) -> str:
+            return value.zfill(20) if value.isdigit() else value
+
+        return {
+            topic: {value: counter[value] for value in sorted(counter, key=numbers_by_size)}
+            for topic, counter in self._counts.items()
+        }
+
+    def rank_pairs(self) -> list[RankPair]:
+        return [
+            RankPair(
+                saved=saved, restored=restored, cases=x["cases"], new=x["new"], known=x["known"]
+            )
+            for (saved, restored), x in sorted(self._pairs.items())
+        ]
+
+    def gaps(self) -> dict[str, list[str]]:
+        """What the system offers to be drawn, and no case had."""
+        offers = self._offers
+        offered: dict[str, Iterable[object]] = {
+            "optimizers": offers.optimizers,
+            "key_dtypes": offers.row_dtypes,
+            "row_dtypes": dict.fromkeys(x for each in offers.row_dtypes.values() for x in each),
+            **{
+                name: [
+                    x
+                    for x, weight in option.weights.items()
+                    if weight and not offers.excludes({name: x})
+                ]
+                for name, option in offers.options.items()
+            },
+        }
+        missed = {
+            topic: [str(value) for value in values if str(value) not in self._counts.get(topic, ())]
+            for topic, values in offered.items()
+        }
+        return {topic: values for topic, values in missed.items() if values}
+
+    def _count_pairs(self, trace: Trace, new: list[Difference], known: list[Difference]) -> None:
+        def pairs(found: Iterable[Difference | Restored]) -> set[tuple[int, int]]:
+            settings = (each.setting for each in found)
+            return {(x.saved_ranks, x.restored_ranks) for x in settings if x.restored_ranks}
+
+        for pair in pairs([*trace.restores, *new, *known]):
+            self._pairs[pair]["cases"] += 1
+            self._pairs[pair]["new"] += pair in pairs(new)
+            self._pairs[pair]["known"] += pair in pairs(known) - pairs(new)
+
+    def _count_history(self, case: Case, trace: Trace) -> None:
+        events = Counter(pruned=trace.pruned)
+        for past in filter(None, (restore.setting.past for restore in trace.restores)):
+            events.update(name for name in _EVENTS if getattr(past, name))
+        self._counts["histories"] += events
+        for refusal in (each.difference for each in trace.refusals):
+            if (harmed := refusal.setting.past) and harmed.damage and refusal.error:
+                error = refusal.error.partition(":")[0]
+                self._counts["refusals"][f"{harmed.damage} {harmed.file}: {error}"] += 1
+        outcomes = restore_outcomes(trace)
+        for setting, outcome in outcomes:
+            assert setting.past
+            if setting.is_damaged:
+                self._counts["damage"][f"{setting.past.damage} {setting.past.file}: {outcome}"] += 1
+            elif setting.past.interrupted:
+                self._counts["interrupted_saves"][f"{setting.past.fault}: {outcome}"] += 1
+        if strike := trace.strike:
+            steps = dict(enumerate(case.steps, 1))
+            restores = {
+                step.of or "latest": outcome
+                for setting, outcome in outcomes
+                if isinstance(step := steps[setting.step_number or 0], Restore)
+            }
+            self.interruptions.append(
+                Trial(
+                    **strike.plan.model_dump(),
+                    operation=strike.operation,
+                    acknowledged=strike.acknowledged,
+                    restores=restores,
+                )
+            )
+
+    def _count_compared(self, snapshot: Snapshot) -> None:
+        for part, contents in snapshot.parts.items():
+            what = {"table": "rows", "slot": "slot rows"}.get(part.role, "dense variables")
+            self._counts["compared"][what] += len(contents.copies)
+
+    def _count_buffer(self, restore: Restored, buffer: int) -> None:
+        for part, contents in restore.saved.parts.items():
+            shards = Counter(copies[0].rank for copies in contents.copies.values())
+            for rows in shards.values() if part.role == "table" else ():
+                side = "below" if rows < buffer else "at" if rows == buffer else "above"
+                self._counts["restored_shards"][f"{side} the buffer size"] += 1

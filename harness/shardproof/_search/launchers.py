@@ -1,0 +1,89 @@
+"""Brings up the environments and folders that the settings name."""
+
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from shardproof._cases.case import Model
+from shardproof._config.settings import Settings
+from shardproof._core.budget import Budget
+from shardproof._core.capabilities import Capabilities, Environment
+from shardproof._core.errors import Undecided, UsageError
+from shardproof._core.progress import activity, say
+from shardproof._jobs.environments import interpreter
+from shardproof._jobs.job import RankFailure
+from shardproof._jobs.launcher import Launcher
+from shardproof._jobs.limits import Limits
+from shardproof._jobs.mpi import find_mpi
+from shardproof._search.self_check import check_methods, saving_ranks
+
+
+def limits_of(settings: Settings, budget: Budget) -> Limits:
+    return Limits(settings.hang_limit, settings.memory_cap, bool(settings.import_paths), budget)
+
+
+def open_launcher(
+    settings: Settings, environment: Environment | Path, limits: Limits, cleanup: ExitStack
+) -> Launcher:
+    system = settings.system
+    own = environment if isinstance(environment, Path) else None
+    mpi = find_mpi(settings.launcher, own) if system.uses_mpi else None
+    with limits.budget.paused("creating an environment"):
+        python = environment if isinstance(environment, Path) else interpreter(environment)
+    say(f"Loading {system.name} in {python}")
+    shared = None
+    if settings.spans_hosts:
+        shared = Path(
+            cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
+        ).resolve()
+    gates = "interruption" in settings.suites
+    launcher = Launcher(
+        system, python, mpi, limits, settings.fork, gates, settings.import_paths, shared
+    )
+    with activity(f"loading {system.name}"):
+        cleanup.enter_context(launcher)
+    if launcher.methods is not None:
+        check_methods(system, launcher.methods)
+    if system.package not in launcher.versions:
+        raise UsageError(f"versions() of {system.adapter} must have the entry {system.package!r}")
+    if launcher.why_plain:
+        say(f"Launching plainly, which is slower: {launcher.why_plain}")
+    return launcher
+
+
+def with_own_tables(
+    offers: Capabilities, launcher: Launcher, workdir: Path, max_ranks: int
+) -> Capabilities:
+    """Only a job can say which tables a user's model has. It stays, to serve the first case."""
+    say("Building the model")
+    workdir.mkdir(parents=True)
+    try:
+        with launcher.job(saving_ranks(max_ranks), workdir, plain=False, keep=True) as job:
+            job.call("build", model={}, salt=0, ranks=job.size)
+            fields = ("name", "key_dtype", "dtype", "dim")
+            tables = [dict(zip(fields, each, strict=True)) for each in job.call("describe")[0]]
+        if not tables:
+            raise UsageError("the model has no TFRA table")
+        Model.model_validate({"tables": tables, "optimizer": "own"})
+    except (RankFailure, Undecided) as failure:
+        raise UsageError(
+            f"the model cannot be built:\n{getattr(failure, 'log', failure)}"
+        ) from None
+    except ValidationError as error:
+        raise UsageError(f"the model is past a limit: {error.errors()[0]['msg']}") from None
+    row_dtypes = {x["key_dtype"]: tuple({y["dtype"] for y in tables}) for x in tables}
+    return replace(offers, own_tables=tuple(tables), row_dtypes=row_dtypes)
+
+
+def temporary_folder(parent: Path | None, flag: str) -> "tempfile.TemporaryDirectory[str]":
+    try:
+        if parent:
+            parent.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(
+            prefix="shardproof", dir=parent, ignore_cleanup_errors=True
+        )
+    except OSError as error:
+        raise UsageError(f"cannot write in {parent} ({flag}): {error.strerror}") from None

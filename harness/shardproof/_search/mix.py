@@ -1,0 +1,108 @@
+"""The cases that a search draws, and the turns that the suites take."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from hypothesis.strategies import SearchStrategy
+
+from shardproof._cases.case import Case
+from shardproof._strategies.drawing import draw_case
+from shardproof._strategies.novelty import Novelty, cost
+from shardproof._strategies.plans import Space
+
+Cases = Callable[[Space], SearchStrategy[Case]]
+
+_CANDIDATES = 3
+_SPARE_CASES = 40
+_OPENING_RANKS = 3
+OPENING_SHARE = 18
+_FIRST_SHARE = 30  # Of any stream's first case, so that even a short run tries every suite.
+# Round trips are the cheapest cases, and find the most. Any other suite has a share of 1.
+_SHARES = {"round-trip": 8, "upgrade": 8, "history": 9, "interruption": 5, "resume": 5, "damage": 4}
+
+
+@dataclass
+class Stream:
+    cases: Iterator[Case]
+    share: int
+    owed: int  # How many are played even by a run that does not search.
+
+
+class Source:
+    """Draws one suite's cases."""
+
+    def __init__(self, space: Space, cases: Cases, seed: int) -> None:
+        self._space = space
+        self._cases = cases
+        self._seed = seed
+        self._novelty = Novelty(space.offers)
+        most = min(_OPENING_RANKS, space.max_ranks)
+        # Those that reshard come first, and the cheapest of them is the plain one.
+        pairs = itertools.product(range(1, most + 1), repeat=2)
+        self._plain_pair, *self._pairs = sorted(pairs, key=lambda pair: pair[0] == pair[1])
+
+    def plain(self) -> Case:
+        """To show that the system also works with no fork server."""
+        return self._draw(replace(self._space, first_ranks=self._plain_pair), "plain")
+
+    def simplest(self) -> list[Case]:
+        """Ordinary cases that reshard. Most bugs need several saving ranks, so those lead."""
+        most = self._space.max_ranks
+        pairs = dict.fromkeys((min(n, most), min(m, most)) for n, m in [(2, 1), (2, 3), (1, 2)])
+        return [self._draw(replace(self._space, first_ranks=x), f"simplest {x}") for x in pairs]
+
+    def opening(self) -> Stream:
+        """With the plain case, each rank pair. Long, wide and lookalike tables each come once."""
+        spaces = [
+            replace(self._space, first_ranks=pair, long=number == 1, lookalikes=number == 2)
+            for number, pair in enumerate(self._pairs)
+        ]
+        if not self._space.offers.own_tables:
+            ranks = min(2, self._space.max_ranks)
+            spaces.insert(3, replace(self._space, first_ranks=(ranks,), wide=True))
+        cases = [self._draw(space, f"opening {number}") for number, space in enumerate(spaces)]
+        return Stream(iter(cases), OPENING_SHARE, owed=len(cases))
+
+    def opening_histories(self) -> Stream:
+        """One for each save path that a history can choose."""
+        storage = self._space.offers.storage
+        assert storage
+        space = replace(self._space, first_ranks=(min(_OPENING_RANKS, self._space.max_ranks),))
+        cases = (
+            self._draw(replace(space, save_path=path), f"opening {path}")
+            for path in storage.interchangeable or [None]
+        )
+        return Stream(cases, _SHARES["history"], owed=0)
+
+    def at_random(self, most: int | None) -> Stream:
+        """It is owed one case, so that every suite is tried."""
+        cases = (self._draw(self._space, str(n)) for n in itertools.islice(itertools.count(), most))
+        return Stream(cases, _SHARES.get(self._space.suite, 1), owed=1)
+
+    def spare(self) -> Iterator[Case]:
+        return (self._draw(self._space, f"spare {number}") for number in range(_SPARE_CASES))
+
+    def _draw(self, space: Space, label: str) -> Case:
+        seeds = (f"{self._seed} {space.suite} {label} {n}" for n in range(_CANDIDATES))
+        return self._novelty.choose(draw_case(self._cases(space), seed) for seed in seeds)
+
+
+def in_turns(streams: Sequence[Stream], searches: Callable[[], bool]) -> Iterator[Case]:
+    """Each stream gets its share of any stretch of the search, so no kind of fault comes last."""
+    heads = {at: case for at, each in enumerate(streams) if (case := next(each.cases, None))}
+    spent = dict.fromkeys(heads, 0)
+
+    def place(at: int) -> float:
+        share = streams[at].share if spent[at] else max(streams[at].share, _FIRST_SHARE)
+        return (spent[at] + cost(heads[at])) / share
+
+    while due := [at for at in heads if streams[at].owed > 0 or searches()]:
+        at = min(due, key=place)
+        spent[at] += cost(heads[at])
+        streams[at].owed -= 1
+        yield heads[at]
+        if following := next(streams[at].cases, None):
+            heads[at] = following
+        else:
+            del heads[at]

@@ -1,0 +1,21 @@
+"""What came of a fault, in words, whether or not it is a finding."""
+
+from shardproof._checks.restores import judge_restores
+from shardproof._runner.trace import Trace
+from shardproof._state.difference import Setting
+
+
+def restore_outcomes(trace: Trace) -> list[tuple[Setting, str]]:
+    """Of each restore after the fault."""
+    judged = zip(trace.restores, judge_restores(trace), strict=True)
+    outcomes = [(restore.setting, outcome) for restore, (outcome, _) in judged]
+    outcomes += [(each.difference.setting, "refused") for each in trace.refusals]
+    outcomes += [
+        (each.setting, "hang" if each.kind == "hang" else "crash") for each in trace.failures
+    ]
+    by_step = {
+        setting.step_number or 0: (setting, outcome)
+        for setting, outcome in outcomes
+        if setting.past and (setting.past.fault or setting.past.damage)
+    }
+    return [by_step[number] for number in sorted(by_step)]

@@ -1,0 +1,131 @@
+"""Collects a run's findings and doubts, each once."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from shardproof._cases.case import Case
+from shardproof._core import json_files
+from shardproof._findings.ledger import Entry, Severity
+from shardproof._findings.narrow import Reach, narrowed
+from shardproof._reports.report import Doubt, Exhibits, Finding, urgency
+from shardproof._search.attachments import Sighting
+from shardproof._state.difference import Difference
+
+_SEVERITY_OF: dict[str, Severity] = {"crash": "crash", "hang": "crash", "leaked-files": "waste"}
+
+
+class Results:
+    def __init__(
+        self, out: Path | None, replay_flags: Sequence[str], replayed: Path | None
+    ) -> None:
+        self.held: dict[str, None] = {}
+        self._out = out
+        self._replay_flags = replay_flags
+        self._replayed = replayed
+        self._findings: dict[str, Finding] = {}
+        self._sightings: dict[str, Sighting] = {}
+        self._reaches: defaultdict[str, set[Reach]] = defaultdict(set)
+        self._doubts: dict[str, Doubt] = {}
+
+    @property
+    def findings(self) -> list[Finding]:
+        return sorted(self._findings.values(), key=urgency)
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        return list(self._doubts.values())
+
+    def add_exhibits(self, gather: Callable[[Sighting], Exhibits]) -> None:
+        for name, sighting in self._sightings.items():
+            self._update(name, exhibits=gather(sighting))
+
+    def note_reach(self, name: str, differences: Iterable[Difference]) -> None:
+        self._reaches[name].update(map(Reach.of, differences))
+        if (finding := self._findings.get(name)) and finding.pattern:
+            self._update(name, narrow_pattern=narrowed(finding.pattern, self._reaches[name]))
+
+    def count_repeat(self, name: str) -> bool:
+        """Count one more case for a finding or doubt, if the run has it already."""
+        if (finding := self._findings.get(name)) and finding.status != "fixed":
+            self._update(name, seen=finding.seen + 1)
+        elif doubt := self._doubts.get(name):
+            self._doubts[name] = doubt.model_copy(update={"seen": doubt.seen + 1})
+        else:
+            return False
+        return True
+
+    def add_new(self, name: str, sighting: Sighting, twin: Entry | None, **details: Any) -> None:
+        first = sighting.differences[0]
+        if not self.count_repeat(name):
+            self._sightings[name] = sighting
+            self._findings[name] = Finding(
+                id=name,
+                status="new",
+                kind=first.kind,
+                title=first.title,
+                severity=_SEVERITY_OF.get(first.kind, "silent"),
+                seen=1,
+                differences=sighting.differences,
+                twin=twin.id if twin else None,
+                workaround=twin.workaround if twin else None,
+                **self._keep(name, sighting.case),
+                **details,
+            )
+
+    def add_known(self, entry: Entry, sighting: Sighting) -> None:
+        """Of the cases that meet it, the entry's own is shown, or else the smallest."""
+
+        def rank(each: Sighting) -> tuple[bool, int]:
+            return each.case.steps != entry.case.steps, each.size
+
+        self.count_repeat(entry.id)
+        shown = self._sightings.get(entry.id)
+        if shown is None or rank(sighting) < rank(shown):
+            seen = self._findings[entry.id].seen if shown else 1
+            self._sightings[entry.id] = sighting
+            self._add_entry(entry, "known", sighting.case, sighting.differences[0].kind, seen)
+            self._update(entry.id, differences=sighting.differences)
+
+    def add_fixed(self, entry: Entry, case: Case) -> None:
+        if entry.id not in self._findings:
+            kinds = entry.symptoms[0]["kind"]
+            self._add_entry(
+                entry, "fixed", case, str(kinds[0] if isinstance(kinds, list) else kinds), 0
+            )
+
+    def add_doubt(
+        self,
+        reason: str,
+        case: Case | None = None,
+        name: str | None = None,
+        suite: str | None = None,
+    ) -> None:
+        name = name or json_files.digest(reason.partition("\n")[0])
+        if not self.count_repeat(name):
+            kept = self._keep(f"undecided-{name}", case) if case else {"suite": suite}
+            self._doubts[name] = Doubt(reason=reason, **kept)
+
+    def _add_entry(
+        self, entry: Entry, status: Literal["known", "fixed"], case: Case, kind: str, seen: int
+    ) -> None:
+        told = {"id", "title", "severity", "cause", "workaround", "upstream", "intended"}
+        self._findings[entry.id] = Finding(
+            status=status,
+            kind=kind,
+            seen=seen,
+            listed_for=entry.releases,
+            **entry.model_dump(include=told),
+            **self._keep(entry.id, case),
+        )
+
+    def _update(self, name: str, **fields: Any) -> None:
+        self._findings[name] = self._findings[name].model_copy(update=fields)
+
+    def _keep(self, name: str, case: Case) -> dict[str, Any]:
+        relative = f"cases/{name}.json"
+        path = self._out / relative if self._out else self._replayed
+        replay = shlex.join(["shardproof", "replay", str(path), *self._replay_flags])
+        return {"suite": case.suite, "case": relative, "replay": replay, "case_data": case}

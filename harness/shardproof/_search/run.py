@@ -1,0 +1,238 @@
+"""A run: one environment, what the suites have found in it so far, and the report at the end."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from shardproof._cases.support import unsupported
+from shardproof._checks.comparisons import Comparisons
+from shardproof._config.settings import Settings
+from shardproof._core.budget import Budget
+from shardproof._core.errors import UsageError
+from shardproof._core.progress import printable, say
+from shardproof._core.shipped import LEDGER_FOLDER
+from shardproof._findings.catalogue import Catalogue
+from shardproof._findings.hints import hints
+from shardproof._findings.ledger import Entry, load_ledger
+from shardproof._jobs import machine
+from shardproof._jobs.launcher import Launcher
+from shardproof._reports.folder import ReportFolder
+from shardproof._reports.outputs import add_to_step_summary
+from shardproof._reports.report import Doubt, Report, SuiteResult, fails_run
+from shardproof._runner.cluster import Lab
+from shardproof._search.attachments import exhibits_of
+from shardproof._search.claim import UNFINISHED
+from shardproof._search.coverage import Coverage
+from shardproof._search.launchers import (
+    limits_of,
+    open_launcher,
+    temporary_folder,
+    with_own_tables,
+)
+from shardproof._search.pace import usual_jobs
+from shardproof._search.results import Results
+from shardproof._search.shrink_queue import Backlog
+from shardproof._strategies.plans import Space
+
+_SAVE_SECONDS = 10
+_MEMORY_MARGIN = 1.1  # A later case may take a little more than the first.
+
+
+@dataclass
+class Tally:
+    cases: int = 0
+    seconds: float = 0
+    conclusive: int = 0  # The cases that made the suite's comparison, or had a new finding.
+    why_not: str | None = None  # Of the last that did neither.
+
+
+class Run:
+    def __init__(
+        self,
+        settings: Settings,
+        ledger: list[Entry],
+        launchers: list[Launcher],
+        scratch: Path,
+        folder: ReportFolder | None,
+    ) -> None:
+        self.settings = settings
+        self.ledger = [entry for entry in ledger if settings.system.name in entry.systems]
+        self.launchers = launchers
+        self.limits = launchers[0].limits
+        self.budget = self.limits.budget
+        self.max_ranks = settings.max_ranks
+        self._megabytes_a_rank = 0
+        self._first_folder = scratch / "first" / "job"
+        self.releases = [launcher.versions[settings.system.package] for launcher in launchers]
+        self.offers = settings.system.capabilities.in_releases(self.releases)
+        if self.offers.own_tables is not None:
+            self.offers = with_own_tables(
+                self.offers, launchers[0], self._first_folder, self.max_ranks
+            )
+        lacked = settings.system.capabilities.lacked_by(self.releases)
+        self.not_applicable = [exclusion.reason for exclusion in lacked] + settings.left_out
+        self.not_applicable += self.offers.not_offered()
+        base = settings.system.resembles
+        hinted = hints(load_ledger([LEDGER_FOLDER]), base) if base else ()
+        earlier = {each.id: each.pattern for each in settings.recheck if each.pattern}
+        versions = [launcher.versions for launcher in launchers]
+        self.catalogue = Catalogue(
+            [*self.ledger, *hinted], settings.system, self.offers, versions, earlier
+        )
+        self.results = Results(settings.out, settings.replay_flags, settings.case_path)
+        self.coverage = Coverage(self.offers)
+        self.comparisons = Comparisons()
+        self.has_failed = False
+        self.backlog = Backlog(self.offers)
+        self.suites = {name: Tally() for name in settings.suites}
+        self.unreached: defaultdict[str, list[str]] = defaultdict(list)
+        self.stopped = False
+        self.finished = False
+        self._scratch = scratch
+        self._folder = folder
+        self._saved: tuple[float, object] = (0, None)  # When, and with which findings and doubts.
+
+    @property
+    def case_count(self) -> int:
+        return sum(tally.cases for tally in self.suites.values())
+
+    @property
+    def jobs(self) -> int:
+        if self.settings.jobs or self.settings.spans_hosts or self.settings.case:
+            return self.settings.jobs or 1
+        need = self._megabytes_a_rank * self.max_ranks
+        return usual_jobs(machine.cores(), self.limits.usable_megabytes, need)
+
+    def fit_to_memory(self) -> None:
+        """After a case of a user's code, which may need any amount."""
+        need = self._megabytes_a_rank = int(self.limits.largest_rank_megabytes * _MEMORY_MARGIN)
+        most = max(1, self.limits.usable_megabytes // max(1, need))
+        # Where one process holds all the ranks, they need no more than it does.
+        if most < self.max_ranks and self.offers.one_process is None and not self.settings.case:
+            self.max_ranks = most
+            self.unreached["rank counts"].append(
+                f"more than {most}, since a rank needs about {need} MB "
+                f"and {self.limits.usable_megabytes} MB are available"
+            )
+
+    def describe_plan(self) -> str:
+        left = self.budget.left
+        time_left = f", for the {max(0, left):.0f} s that are left" if self.budget.seconds else ""
+        ranks = f"{self.max_ranks} rank{'s' * (self.max_ranks != 1)}"
+        return f"Playing cases of up to {ranks}, {self.jobs} at a time{time_left}"
+
+    def space(self, suite: str) -> Space:
+        name, environments = self.settings.system.name, self.environments(suite)
+        return Space(
+            name, self.offers, suite, self.max_ranks, environments, rows=self.settings.rows
+        )
+
+    def first_lab(self) -> Lab:
+        """For the self-check. A job that has built the user's model may be waiting there."""
+        return Lab(self.launchers[:1], self.offers, self._scratch, False, self._first_folder)
+
+    def lab(self, suite: str, plain: bool) -> Lab:
+        launchers = self.launchers if suite == "upgrade" else self.launchers[:1]
+        return Lab(launchers, self.offers, self._scratch, plain)
+
+    def environments(self, suite: str) -> tuple[str, str] | None:
+        """What a case records of where it ran. A path would not travel with the case."""
+        if suite != "upgrade":
+            return None
+        saving, restoring = (
+            f"own, release {release}" if isinstance(each, Path) else each.name
+            for each, release in zip(self.settings.environments, self.releases, strict=True)
+        )
+        return saving, restoring
+
+    def say(self, news: str) -> None:
+        say(f"[{self.budget.elapsed:4.0f} s] {printable(news)}")
+
+    def save_progress(self) -> None:
+        """So that a run that is killed leaves what it had found."""
+        found = [x.id for x in self.results.findings], len(self.results.doubts)
+        when, saved = self._saved
+        if self._folder and (found != saved or time.monotonic() - when > _SAVE_SECONDS):
+            self._folder.write(self._report([Doubt(reason=UNFINISHED)]))
+            self._saved = time.monotonic(), found
+
+    def conclude(self) -> Report:
+        """Make the report, and write it if the run has a folder for it."""
+        self.backlog.abandon()
+        if not (self.finished or self.stopped):
+            self.results.add_doubt(f"the run ended before finishing {', '.join(self.suites)}")
+        if not self.case_count and not self.results.doubts:
+            self.results.add_doubt("no case ran")
+        is_told = self.results.doubts or any(x.status == "new" for x in self.results.findings)
+        if self.has_failed and not is_told:
+            self.results.add_doubt("a case failed, and shardproof lost track of its finding")
+        adapter = self.launchers[0].adapter_file
+        self.results.add_exhibits(
+            partial(exhibits_of, system=self.settings.system, adapter=adapter)
+        )
+        report = self._report([])
+        if self._folder:
+            self._folder.write(report)
+            add_to_step_summary(report)
+        return report
+
+    def _report(self, more_doubts: list[Doubt]) -> Report:
+        first, *others = self.launchers
+        names, doubts = self.settings.environment_names, self.results.doubts + more_doubts
+        is_broken = any(fails_run(each, self.settings.strict) for each in self.results.findings)
+        untested = [name for name, tally in self.suites.items() if not tally.cases]
+        unreached = {"suites": untested}
+        why_plain = f" ({first.why_plain})" if first.why_plain else ""
+        return Report(
+            verdict="broken" if is_broken else "undecided" if doubts else "holds",
+            system=self.settings.system.name,
+            environment=names[0],
+            releases=list(dict.fromkeys(self.releases)),
+            versions=first.versions,
+            restore_environment=names[1] if others else None,
+            restore_versions=others[0].versions if others else None,
+            shims=first.shims,
+            launch="fork" if first.forks else f"plain{why_plain}",
+            seed=self.settings.seed,
+            strict=self.settings.strict,
+            cases=self.case_count,
+            seconds=round(self.budget.elapsed, 1),
+            budget=self.budget.seconds,
+            added_seconds={k: round(v, 1) for k, v in self.budget.added.items() if v >= 0.5},
+            jobs=self.jobs,
+            not_reached={k: list(v) for k, v in (unreached | self.unreached).items() if v},
+            suites=[
+                SuiteResult(name=name, cases=tally.cases, seconds=round(tally.seconds, 1))
+                for name, tally in self.suites.items()
+            ],
+            coverage=self.coverage.counts(),
+            comparisons=self.comparisons.counts(),
+            not_covered=self.coverage.gaps(),
+            max_ranks=None if self.settings.case else self.max_ranks,
+            rank_pairs=self.coverage.rank_pairs(),
+            held=list(self.results.held),
+            not_applicable=self.not_applicable,
+            interruptions=self.coverage.interruptions,
+            findings=self.results.findings,
+            undecided=doubts,
+        )
+
+
+@contextmanager
+def open_run(
+    settings: Settings, budget: Budget | None = None, folder: ReportFolder | None = None
+) -> Iterator[Run]:
+    """Check what is quick to check, then bring up the environment. Leaves no process or scratch."""
+    with ExitStack() as cleanup:
+        ledger = load_ledger(settings.ledgers, settings.system)
+        scratch = cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
+        limits = limits_of(settings, budget or Budget(None))
+        launchers = [open_launcher(settings, x, limits, cleanup) for x in settings.environments]
+        run = Run(settings, ledger, launchers, Path(scratch).resolve(), folder)
+        if settings.case and (problem := unsupported(settings.case, run.offers)):
+            raise UsageError(f"cannot replay {settings.case_path} on this release: {problem}")
+        yield run

@@ -1,0 +1,272 @@
+"""Hypothesis strategies for the pieces that the suites build their cases from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from hypothesis import strategies as st
+
+from shardproof._cases.case import Case, Model, Table
+from shardproof._cases.steps import Key, Plant, Restore, Save, Step, Train
+from shardproof._core.capabilities import Capabilities, OptionValue, fits
+from shardproof._state.dtypes import cell_size, is_float
+from shardproof._strategies.keys import (
+    MANY_KEYS,
+    key_counts,
+    key_sets,
+    row_counts,
+    row_numbers,
+    weighted,
+)
+
+Feed = Literal["first", "split", "all"]
+
+_ORDINARY_NAMES = ("user", "item", "context")
+_AWKWARD_NAMES = (
+    "user_id",
+    "user-id",
+    "UserEmbedding",
+    "item.category",
+    "tower/item",
+    "wide/cross/0",
+    "user id",
+    "city:hashed",
+    "ids[0]",
+    "age+gender",
+    "clicks(7d)",
+    "用户",
+    "catégorie",
+    "7",
+    "keys",
+    "optimizer",
+    "embedding_of_" + "recently_viewed_" * 3 + "items",
+    "_X_".join(f"user_profile_feature_{number}" for number in range(5)),
+)
+# Ways to name a second table so that it is easily confused with the first.
+_LOOKALIKES = ("{}_1", "{}2", "{}-v2", "{}/m", "old_{}")
+_PREFIXES = ("checkpoints/ckpt", "run-7/model", "out/v1.2/ckpt")
+_WIDEST_DIM = 512
+_LONG_TABLE = range(4200, 9000)  # More rows than the usual buffers hold.
+_ORDINARY_ROWS = 29  # A prime, so that shards are uneven.
+
+
+@dataclass(frozen=True)
+class Space:
+    """What may be drawn. A run's opening cases fix some of it."""
+
+    system: str
+    offers: Capabilities
+    suite: str
+    max_ranks: int
+    environments: tuple[str, str] | None = None
+    first_ranks: tuple[int, ...] = ()
+    wide: bool = False
+    long: bool = False
+    lookalikes: bool = False
+    save_path: str | None = None  # Of a history.
+    rows: int = 1  # Of the scale suite.
+
+    @property
+    def is_opening(self) -> bool:
+        """An opening case is ordinary and has enough keys, so that its rank pair is tested."""
+        return bool(self.first_ranks)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A model, its jobs' rank counts, and the keys that its steps may use."""
+
+    space: Space
+    ranks: list[int]
+    model: Model
+    keys: dict[str, list[Key]]
+    planted: dict[str, list[Key]]
+    save: Save
+    most_ranks: int
+
+    @property
+    def planting(self) -> list[Step]:
+        return [Plant(keys=self.planted)] if any(self.planted.values()) else []
+
+    def case(self, steps: Sequence[Step]) -> Case:
+        return Case(
+            system=self.space.system,
+            suite=self.space.suite,
+            environments=self.space.environments,
+            model=self.model,
+            steps=list(steps),
+        )
+
+
+@st.composite
+def plans(draw: st.DrawFn, space: Space, jobs: int, mostly_ordinary: bool = False) -> Plan:
+    """`mostly_ordinary` is for suites whose time should go to what happens around the model."""
+    offers = space.offers
+    ordinary = space.is_opening or (mostly_ordinary and draw(weighted({True: 5, False: 1})))
+    wide = space.wide or (not ordinary and draw(weighted({False: 29, True: 1})))
+    most_ranks = min(2, space.max_ranks) if wide else space.max_ranks
+    ranks = [*space.first_ranks, *(draw(rank_counts(most_ranks)) for _ in range(jobs))][:jobs]
+    optimizers = [name for name in offers.optimizers if not offers.excludes({"optimizer": name})]
+    optimizer = draw(st.sampled_from(optimizers))
+    options = draw(_options(space, optimizer, ordinary))
+    chosen = {**options, "optimizer": optimizer}
+    # A table costs far less than a job, so most cases have several.
+    several = 3 if space.is_opening else draw(weighted({1: 1, 2: 1, 3: 2}))
+    count = 1 if wide or space.long or (ordinary and mostly_ordinary) else several
+    count = min(count, offers.most_tables)
+    names = _ORDINARY_NAMES[:count] if ordinary else draw(_names(count, offers, options))
+    if space.lookalikes:
+        names = [names[0], *_lookalikes(names[0], offers, options)][: offers.most_tables]
+    tables = [Table.model_validate(each) for each in offers.own_tables or ()]
+    tables = tables or [draw(_tables(space, chosen, name, wide, ordinary)) for name in names]
+    buffer = int(options.get(offers.buffer_option or "", MANY_KEYS))
+    keys, planted = {}, {}
+    for table in tables:
+        size = 96 if space.is_opening else 24 if ordinary else draw(key_counts(buffer, ranks[0]))
+        size = draw(st.sampled_from(_LONG_TABLE)) if space.long else size
+        if table.rows:
+            size = min(size, table.rows)
+            pool = list(draw(row_numbers(table.rows, size)))
+        else:
+            pool = list(draw(key_sets(table.key_dtype, size, mixed=ordinary)))
+        spare = min(size // 2, 8 if ordinary else draw(st.sampled_from([0, 8, 16])))
+        spare = 0 if offers.own_tables else spare  # The user's batches could train a NaN.
+        spare = spare if is_float(table.dtype) else size
+        planted[table.name], keys[table.name] = pool[:spare], pool[spare:]
+    model = Model(tables=tables, optimizer=optimizer, options=options)
+    return Plan(space, ranks, model, keys, planted, draw(saves()), most_ranks)
+
+
+def rank_counts(most: int) -> st.SearchStrategy[int]:
+    """A job's cost grows with its ranks, so small jobs come more often."""
+    return weighted({count: max(1, min(3, 5 - count)) for count in range(1, most + 1)})
+
+
+def saves() -> st.SearchStrategy[Save]:
+    return st.builds(Save, to=st.sampled_from(_PREFIXES))
+
+
+@st.composite
+def filling(draw: st.DrawFn, plan: Plan, hold_back: bool = False) -> list[Step]:
+    """Steps that fill the tables. With `hold_back`, some keys stay new for later training."""
+    keys = {
+        name: pool[: len(pool) - len(pool) // 4] if hold_back else pool
+        for name, pool in plan.keys.items()
+    }
+    steps: list[Step] = [Train(keys=keys, feed=draw(feeds()))]
+    steps += [draw(_train_steps(keys)) for _ in range(draw(st.integers(0, 2)))]
+    # An optimizer may rewrite every row of a table of fixed size, which spoils awkward bits.
+    return steps + plan.planting if plan.space.offers.fixed_size else plan.planting + steps
+
+
+def training(plan: Plan) -> st.SearchStrategy[list[Train]]:
+    return st.lists(_train_steps(plan.keys), min_size=1, max_size=2)
+
+
+def probes(plan: Plan) -> st.SearchStrategy[list[Train]]:
+    """Training whose result does not depend on the rank count."""
+    one_key = {
+        name: st.lists(st.sampled_from(pool), min_size=1, max_size=1)
+        for name, pool in plan.keys.items()
+        if pool
+    }
+    return st.lists(st.builds(Train, keys=st.fixed_dictionaries(one_key)), min_size=2, max_size=4)
+
+
+def restores(plan: Plan, trains_on: bool = False) -> st.SearchStrategy[Restore]:
+    """Slots are built before the restore or, where the system allows it, after.
+
+    Slots that come after are seen only by training on, so such cases take that order more often.
+    """
+    only_before = plan.space.offers.excludes({**plan.model.options, "slots": "after"})
+    late = 0 if only_before else 6 if trains_on else 1
+    return st.sampled_from([Restore()] * 3 + [Restore(slots="after")] * late)
+
+
+def feeds() -> st.SearchStrategy[Feed]:
+    return st.sampled_from(["first", "split", "all"])
+
+
+@st.composite
+def _train_steps(draw: st.DrawFn, pools: dict[str, list[Key]]) -> Train:
+    keys = {}
+    for name, pool in pools.items():
+        keys[name] = pool[:: -draw(st.sampled_from([1, 2, 3]))]
+        keys[name] += keys[name][: draw(st.sampled_from([0, 2]))]  # Real batches repeat keys.
+    return Train(keys=keys, feed=draw(feeds()))
+
+
+@st.composite
+def _names(
+    draw: st.DrawFn, count: int, offers: Capabilities, options: Mapping[str, OptionValue]
+) -> list[str]:
+    awkward = [name for name in _AWKWARD_NAMES if offers.accepts_name(name, options)]
+    names: list[str] = []
+    for ordinary in _ORDINARY_NAMES[:count]:
+        unusual = [st.sampled_from(awkward)]
+        if names:
+            unusual.append(st.sampled_from(_lookalikes(names[0], offers, options)))
+        # The opening cases and most histories have ordinary names already.
+        is_ordinary = draw(weighted({True: 1, False: 4}))
+        choices = st.just(ordinary) if is_ordinary else st.one_of(unusual)
+        names.append(draw(choices.filter(lambda name: name not in names)))
+    return names
+
+
+def _lookalikes(name: str, offers: Capabilities, options: Mapping[str, OptionValue]) -> list[str]:
+    flattened = "".join(letter if letter.isalnum() else "_" for letter in name)
+    twins = [*(pattern.format(name) for pattern in _LOOKALIKES), name.swapcase(), flattened]
+    return [each for each in twins if each != name and offers.accepts_name(each, options)]
+
+
+@st.composite
+def _options(
+    draw: st.DrawFn, space: Space, optimizer: str, ordinary: bool
+) -> dict[str, OptionValue]:
+    chosen = {"suite": space.suite, "optimizer": optimizer}
+    options: dict[str, OptionValue] = {}
+    for name, option in space.offers.options.items():
+        if fits(option.when, options):
+            allowed = {
+                value: weight**2 if ordinary else weight  # The cheap paths, more often still.
+                for value, weight in option.weights.items()
+                if not space.offers.excludes({**options, name: value, **chosen})
+            }
+            fixed = space.is_opening or (ordinary and name != "save_path")
+            options[name] = next(iter(allowed)) if fixed else draw(weighted(allowed))
+    return options
+
+
+@st.composite
+def _tables(
+    draw: st.DrawFn,
+    space: Space,
+    chosen: Mapping[str, OptionValue],
+    name: str,
+    wide: bool,
+    ordinary: bool,
+) -> Table:
+    offers = space.offers
+    row_bytes = next(limit for choices, limit in offers.widest_rows if fits(choices, chosen))
+    narrowest = 100 + offers.dim_step if wide else 1
+    # Only floats have slots to check.
+    dtypes = {
+        (key_dtype, dtype): 12 if dtype == offers.usual_dtype else 3 if is_float(dtype) else 1
+        for key_dtype, row_dtypes in offers.row_dtypes.items()
+        for dtype in row_dtypes
+        if narrowest * cell_size(dtype) <= row_bytes
+        and not offers.excludes({**chosen, "key_dtype": key_dtype, "dtype": dtype})
+        and not (ordinary and "string" in (key_dtype, dtype))
+    }
+    key_dtype, dtype = draw(weighted(dtypes))
+    widest = min(_WIDEST_DIM, row_bytes // cell_size(dtype))
+    small = weighted({1: 4, 2: 4, 3: 4, 4: 4, 5: 2, 7: 1, 8: 2, 9: 1, 16: 1, 17: 1, 32: 1})
+    if space.long or (ordinary and not space.is_opening):
+        small = st.sampled_from([1, 2, 3])
+    dim = draw(st.sampled_from(range(narrowest, widest + 1)) if wide else small)
+    dim = dim - dim % offers.dim_step if wide else dim * offers.dim_step
+    fields = {"name": name, "key_dtype": key_dtype, "dtype": dtype, "dim": dim}
+    if offers.fixed_size:
+        rows = _ORDINARY_ROWS if ordinary else draw(row_counts())
+        fields["rows"] = _LONG_TABLE.stop + 1 if space.long else rows
+    return Table.model_validate(fields)

@@ -1,0 +1,37 @@
+"""The cases of a search that visits every point of one small save."""
+
+from shardproof._cases.case import Case, Model, Table
+from shardproof._cases.steps import Interruption, Key, Restore, Save, Start, Step, Train
+from shardproof._strategies.plans import Space
+
+_KEYS = 6
+
+
+def sweep_ranks(space: Space) -> int:
+    return min(2, space.max_ranks)
+
+
+def sweep_case(space: Space, interrupt: Interruption) -> Case:
+    """A job's second save is cut short. Fresh jobs restore the first, the second and the latest."""
+    offers = space.offers
+    key_dtype, dtypes = next(iter(offers.row_dtypes.items()))
+    rows = _KEYS if offers.fixed_size else None
+    table = Table.model_validate(
+        {
+            "name": "a",
+            "key_dtype": key_dtype,
+            "dtype": dtypes[0],
+            "dim": offers.dim_step,
+            "rows": rows,
+        }
+    )
+    tables = [Table.model_validate(each) for each in offers.own_tables or ()] or [table]
+    most_slots = max(offers.optimizers, key=offers.optimizers.__getitem__)
+    keys: list[Key] = [] if offers.own_tables else list(range(_KEYS))
+    start = Start(ranks=sweep_ranks(space))
+    steps: list[Step] = [start, Train(keys={tables[0].name: keys[:-2]}), Save(label="first")]
+    steps += [Train(keys={tables[0].name: keys}), Save(label="second", interrupt=interrupt)]
+    for label in ("first", "second", None):
+        steps += [start, Restore(of=label)]
+    model = Model(tables=tables, optimizer=most_slots)
+    return Case(system=space.system, suite=space.suite, model=model, steps=steps)

@@ -1,0 +1,79 @@
+"""A fingerprint of a live model and optimizer. It runs in users' jobs, and needs only NumPy."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import sys
+from typing import Any
+
+from shardproof._systems.tfra import live
+from shardproof._worker.digests import row_digests
+
+FORMAT = 2  # Format 1 has no hyperparameters.
+_MISPLACED = "rows on the wrong rank"
+
+
+def take(model: Any, optimizer: Any) -> str:
+    optimizer = getattr(model, "optimizer", None) if optimizer is None else optimizer
+    hvd = sys.modules.get("horovod.tensorflow")
+    hvd = hvd if hvd and hvd.is_initialized() else None
+    own = _of_this_rank(model, optimizer, *((hvd.rank(), hvd.size()) if hvd else (0, 1)))
+    ranks = hvd.allgather_object(own, name="shardproof_fingerprint") if hvd else [own]
+    parts = {}
+    for name in sorted({name for each in ranks for name in each}):
+        values = [each.get(name) for each in ranks]
+        if all(isinstance(value, list) for value in values):
+            rows, digest = map(sum, zip(*values))
+            parts[name] = f"{rows} rows, {digest % 2**64:016x}"
+        else:
+            # An empty text stands for a value that is rank 0's business alone.
+            parts[name] = " or ".join(sorted({str(x) for x in values if x != ""}))
+    return json.dumps({"format": FORMAT, "parts": parts})
+
+
+def check(expected: str, model: Any, optimizer: Any) -> None:
+    try:
+        stored = json.loads(expected.encode() if isinstance(expected, str) else expected)
+        wanted, is_later = dict(stored["parts"]), stored["format"] > FORMAT
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(f"{str(expected)[:60]!r} is not a fingerprint") from None
+    if is_later:
+        raise ValueError(f"a fingerprint of format {stored['format']} needs a later shardproof")
+    actual = json.loads(take(model, optimizer))["parts"]
+    if stored["format"] < 2:
+        actual = {k: v for k, v in actual.items() if not k.startswith("hyperparameter ")}
+    lines = [
+        f"{name} is {actual.get(name, 'absent')}, but should be {wanted.get(name, 'absent')}"
+        for name in {**wanted, **actual}
+        if actual.get(name) != wanted.get(name)
+    ]
+    if any("slot" in name.split()[0] for name in wanted.keys() - actual.keys()):
+        lines.append("An optimizer that has not stepped has no slots: build them before restoring.")
+    if lines:
+        raise AssertionError("\n  ".join(["the state is not the one that was saved:", *lines]))
+
+
+def _of_this_rank(model: Any, optimizer: Any, rank: int, size: int) -> dict[str, Any]:
+    """For each part, a count and a digest to add up over the ranks, or a text that they share."""
+    tables = live.live_tables(model, optimizer)
+    if not tables:
+        raise ValueError("the model has no TFRA table; if it makes its layers late, call it first")
+    parts: dict[str, Any] = {_MISPLACED: [0, 0]}
+    for table in tables:
+        count = digest = 0
+        for device, (keys, rows) in enumerate(live.shards_of(table)):
+            count += len(keys)
+            digest += int(row_digests(keys, rows).sum(dtype="u8"))
+            parts[_MISPLACED][0] += len(live.misplaced(table, device, keys, rank, size))
+        name = f"{'slot ' + table.slot + ' of ' if table.slot else ''}table {table.name}"
+        whole = f"{count} rows, {digest % 2**64:016x}"
+        parts[name] = [count, digest] if table.is_sharded else whole
+    for role, name, variable in live.dense_variables(model, optimizer):
+        # Ranks may each keep their own moving averages, of which a checkpoint holds rank 0's.
+        is_local = rank and role == "weight" and not variable.trainable
+        value = hashlib.sha256(variable.numpy().tobytes()).hexdigest()[:16]
+        parts[f"{role} {name}"] = "" if is_local else int(variable) if role == "counter" else value
+    for name, number in live.hyperparameters(optimizer).items():
+        parts[f"hyperparameter {name}"] = f"{number:.9g}"
+    return parts
