@@ -47,13 +47,16 @@ def measure_system(system: str, seeds: range) -> None:
             suite, trials = shipped_suite(name), []
             for seed in seeds:
                 case = draw_case(suite.cases(run.space(name)), f"{name} {seed}")
-                lab, is_known = run.lab(name, plain=False), partial(run.catalogue.known, case)
-                found = lab.examine(case, suite.check, is_known)
+                cluster, is_known = (
+                    run.cluster(name, plain=False),
+                    partial(run.catalogue.known, case),
+                )
+                found = cluster.examine(case, suite.check, is_known)
                 if new := [each for each in found if not is_known(each)]:
                     print(f"  new finding with seed {seed}, left out: {new[0].title}")
                 else:
-                    fixed_size = run.offers.fixed_size
-                    trials += recorded.try_faults(lab.traces[0], is_known, fixed_size, seed)
+                    fixed_size = run.capabilities.fixed_size
+                    trials += recorded.try_faults(cluster.traces[0], is_known, fixed_size, seed)
             show_unseen(f"{system}, {name}", trials)
 
 

@@ -64,7 +64,7 @@ def main() -> None:
                 for name, fields in cases.items():
                     case = Case.model_validate({"system": system, **fields})
                     workdir = Path(scratch, name)
-                    Player(case, run.offers, workdir, []).play(run.launchers, plain=False)
+                    Player(case, run.capabilities, workdir, []).play(run.launchers, plain=False)
                     saved = workdir / "saved"
                     shutil.copytree(
                         saved / "ckpt" if (saved / "ckpt").is_dir() else saved, FOLDER / name

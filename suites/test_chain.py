@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Plant, Restore, Start, Train
 from shardproof._checks.restores import misplaced_rows, require, restore_differences
-from shardproof._runner.cluster import Lab
+from shardproof._runner.cluster import Cluster
 from shardproof._state.compare import compare
 from shardproof._state.difference import Difference
 from shardproof._strategies.plans import Space, filling, plans, saves, training
@@ -27,9 +27,9 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
     )
 
 
-def check(case: Case, lab: Lab) -> list[Difference]:
+def check(case: Case, cluster: Cluster) -> list[Difference]:
     require(len(case.rank_counts) >= 2, "a later job must restore")
-    trace = lab.play(case)
+    trace = cluster.play(case)
     later_steps = [step for _, steps in list(case.jobs())[1:] for step in steps]
     untouched = not any(isinstance(step, Plant | Train) for step in later_steps)
     differences = restore_differences(trace)
@@ -38,7 +38,7 @@ def check(case: Case, lab: Lab) -> list[Difference]:
         left_out = misplaced_rows(differences, next_one.saved)
         held, saved = restored.actual.without(left_out), next_one.saved.without(left_out)
         differences += compare(held, saved, next_one.setting.at("chain"))
-        lab.comparisons.made["what a job saves with what it restored"] += 1
+        cluster.comparisons.made["what a job saves with what it restored"] += 1
     return differences
 
 

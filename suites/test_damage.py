@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Harm, Start
 from shardproof._checks.restores import require, restore_differences
-from shardproof._runner.cluster import Lab
+from shardproof._runner.cluster import Cluster
 from shardproof._state.difference import Difference
 from shardproof._strategies.histories import History
 from shardproof._strategies.plans import Space, rank_counts
@@ -32,17 +32,17 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
     return history.case()
 
 
-def check(case: Case, lab: Lab) -> list[Difference]:
+def check(case: Case, cluster: Cluster) -> list[Difference]:
     places = [at for at, step in enumerate(case.steps) if isinstance(step, Damage)]
     require(places, "a step must damage a file")
     # The same restores come first on the whole files. If they fail then, the damage tells nothing.
     before, after = case.steps[: places[0]], case.steps[places[0] :]
     jobs = dict.fromkeys(pair for pair in pairwise(after) if isinstance(pair[0], Start))
-    trace = lab.play(case.model_copy(update={"steps": [*before, *chain(*jobs), *after]}))
+    trace = cluster.play(case.model_copy(update={"steps": [*before, *chain(*jobs), *after]}))
     settings = [each.setting for each in trace.restores]
     settings += [each.difference.setting for each in trace.refusals]
     if not any(each.is_damaged for each in settings):
-        lab.comparisons.missed_because = "no restore from damaged files returned or was refused"
+        cluster.comparisons.missed_because = "no restore from damaged files returned or was refused"
     return restore_differences(trace)
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Restore, Save
 from shardproof._checks.restores import require, restore_differences
-from shardproof._runner.cluster import Lab
+from shardproof._runner.cluster import Cluster
 from shardproof._state.difference import Difference
 from shardproof._strategies.histories import History
 from shardproof._strategies.keys import weighted
@@ -37,7 +37,7 @@ def stay_in_one_place(history: History) -> None:
     history.train()
     history.save()
     history.train()
-    if history.plan.space.offers.removes_rows:
+    if history.plan.space.capabilities.removes_rows:
         history.remove()
     history.save()
 
@@ -45,7 +45,12 @@ def stay_in_one_place(history: History) -> None:
 def wander(history: History) -> None:
     draw, space = history.draw, history.plan.space
     for _ in range(draw(st.sampled_from([1, 2, 2, 3])) + history.prunes):
-        events = {"go on": 2, "restart": 3, "move": 1, "roll back": space.offers.restores_live}
+        events = {
+            "go on": 2,
+            "restart": 3,
+            "move": 1,
+            "roll back": space.capabilities.restores_live,
+        }
         event = draw(weighted(events))
         if event == "move":
             history.move()
@@ -55,7 +60,7 @@ def wander(history: History) -> None:
             history.train()
             history.roll_back(history.any_save())
         history.train()
-        if draw(weighted({False: 1, True: space.offers.removes_rows})):
+        if draw(weighted({False: 1, True: space.capabilities.removes_rows})):
             history.remove()
         changes = {"none": 12 if history.prunes else 4, "prefix": 3, "save path": 1, "folder": 1}
         change = draw(weighted(changes))
@@ -68,11 +73,11 @@ def wander(history: History) -> None:
         history.save()
 
 
-def check(case: Case, lab: Lab) -> list[Difference]:
+def check(case: Case, cluster: Cluster) -> list[Difference]:
     restores = any(isinstance(step, Restore) for step in case.steps)
     saves = sum(isinstance(step, Save) for step in case.steps)
     require(restores or saves > 1, "it must restore, or save more than once")
-    trace = lab.play(case)
+    trace = cluster.play(case)
     require(trace.restores or trace.pruned or trace.failures, "it must restore or prune a save")
     return restore_differences(trace) + trace.leaks
 

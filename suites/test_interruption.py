@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from shardproof._cases.case import Case
 from shardproof._cases.steps import fault_of
 from shardproof._checks.restores import require, restore_differences
-from shardproof._runner.cluster import Lab
+from shardproof._runner.cluster import Cluster
 from shardproof._state.difference import Difference
 from shardproof._strategies.histories import History
 from shardproof._strategies.keys import weighted
@@ -41,30 +41,30 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
     return history.case()
 
 
-def check(case: Case, lab: Lab) -> list[Difference]:
+def check(case: Case, cluster: Cluster) -> list[Difference]:
     require(any(map(fault_of, case.steps)), "a save must be interrupted")
-    trace = lab.play(case)
+    trace = cluster.play(case)
     what = "what an interrupted save left with the old and the new state"
     if trace.strike is None:
-        lab.comparisons.miss(what, "a rank failed")
+        cluster.comparisons.miss(what, "a rank failed")
     elif trace.strike.operation is None and trace.strike.is_finished:
-        lab.comparisons.miss(what, "the save ended before the point of its fault")
+        cluster.comparisons.miss(what, "the save ended before the point of its fault")
     else:
-        lab.comparisons.made[what] += 1
-    if trace.refusals and not trace.restores and not restores_if_whole(case, lab):
-        lab.comparisons.missed_because = "the restore fails after a whole save too"
+        cluster.comparisons.made[what] += 1
+    if trace.refusals and not trace.restores and not restores_if_whole(case, cluster):
+        cluster.comparisons.missed_because = "the restore fails after a whole save too"
     # A save that was due to be pruned may be gone, but not before its successor can be restored.
     no_successor = any(not each.displaced for each in trace.refusals)
     lost = [each.difference for each in trace.refusals if each.displaced and no_successor]
     return restore_differences(trace) + lost
 
 
-def restores_if_whole(case: Case, lab: Lab) -> bool:
-    """An error is a refusal only if the fault caused it. The lab reports any other."""
+def restores_if_whole(case: Case, cluster: Cluster) -> bool:
+    """An error is a refusal only if the fault caused it. The cluster reports any other."""
     at = next(at for at, step in enumerate(case.steps) if fault_of(step))
     whole = case.steps[at].model_copy(update={"interrupt": None})
     steps = [*case.steps[:at], whole, *case.steps[at + 1 : at + 3]]
-    return not lab.play(case.model_copy(update={"steps": steps}), counts=False).failures
+    return not cluster.play(case.model_copy(update={"steps": steps}), counts=False).failures
 
 
 @pytest.mark.shardproof_suite("interruption", cases, check)

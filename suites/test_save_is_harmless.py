@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Start
 from shardproof._checks.restores import TRAINING, divergence, require
-from shardproof._runner.cluster import Lab
+from shardproof._runner.cluster import Cluster
 from shardproof._state.compare import compare
 from shardproof._state.difference import Difference
 from shardproof._strategies.plans import Space, filling, plans, training
@@ -23,17 +23,19 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
     return plan.case(steps)
 
 
-def check(case: Case, lab: Lab) -> list[Difference]:
+def check(case: Case, cluster: Cluster) -> list[Difference]:
     require(len(case.rank_counts) == 1, "it must have one job")
-    trace = lab.play(case)
+    trace = cluster.play(case)
     changes = [
         each for save in trace.saves for each in compare(save.before, save.after, save.setting)
     ]
-    lab.comparisons.made["a job after a save with the job before it"] += len(trace.saves)
+    cluster.comparisons.made["a job after a save with the job before it"] += len(trace.saves)
     if changes or not trace.saves:
-        lab.comparisons.miss(TRAINING, "a save changed the job" if changes else "the save failed")
+        cluster.comparisons.miss(
+            TRAINING, "a save changed the job" if changes else "the save failed"
+        )
         return changes
-    return divergence(case, trace, lab, trace.saves[0].setting.at("train"))
+    return divergence(case, trace, cluster, trace.saves[0].setting.at("train"))
 
 
 @pytest.mark.shardproof_suite("save-is-harmless", cases, check)

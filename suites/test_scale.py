@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Fill, Restore, Save, Start
 from shardproof._checks.restores import restore_differences
-from shardproof._runner.cluster import Lab
+from shardproof._runner.cluster import Cluster
 from shardproof._state.difference import Difference
 from shardproof._strategies.plans import Space
 
 
 def cases(space: Space) -> st.SearchStrategy[Case]:
     """It takes minutes, so there is just the one, with the system's simplest options."""
-    slots = space.offers.optimizers
+    slots = space.capabilities.optimizers
     optimizer = "adam" if "adam" in slots else max(slots, key=slots.__getitem__)
-    table = Table(name="user", dim=16, dtype=space.offers.row_dtypes["int64"][0])
+    table = Table(name="user", dim=16, dtype=space.capabilities.row_dtypes["int64"][0])
     saving, restoring = (Start(ranks=min(count, space.max_ranks)) for count in (2, 3))
     return st.just(
         Case(
@@ -32,12 +32,12 @@ def cases(space: Space) -> st.SearchStrategy[Case]:
     )
 
 
-def check(case: Case, lab: Lab) -> list[Difference]:
+def check(case: Case, cluster: Cluster) -> list[Difference]:
     return [
         each.model_copy(update={"problem": f"{each.problem}, of those fetched"})
         if each.part and each.part.is_sharded
         else each
-        for each in restore_differences(lab.play(case))
+        for each in restore_differences(cluster.play(case))
     ]
 
 

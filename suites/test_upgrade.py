@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Start
 from shardproof._checks.restores import require, restore_differences
-from shardproof._runner.cluster import Lab
+from shardproof._runner.cluster import Cluster
 from shardproof._state.difference import Difference
 from shardproof._strategies.plans import Space, filling, plans, restores
 
@@ -20,9 +20,9 @@ def cases(draw: st.DrawFn, space: Space) -> Case:
     return plan.case([saving, *draw(filling(plan)), plan.save, restoring, draw(restores(plan))])
 
 
-def check(case: Case, lab: Lab) -> list[Difference]:
+def check(case: Case, cluster: Cluster) -> list[Difference]:
     require(len(case.rank_counts) == 2, "it must have two jobs")
-    return restore_differences(lab.play(case))
+    return restore_differences(cluster.play(case))
 
 
 @pytest.mark.shardproof_suite("upgrade", cases, check)

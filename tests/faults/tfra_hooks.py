@@ -13,7 +13,7 @@ TABLE_FILES = "ops.tf_save_restore_patch"
 
 
 def strike():
-    """Notes that the fault has done harm, so that a failure can be laid at its door."""
+    """Notes that the fault has done harm, so that a failure can be put down to it."""
     Path(os.environ["FAULT_NOTE"]).touch()
 
 

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from shardproof._jobs.job import RankFailure
-from shardproof._jobs.save_stepper import GatedRank, GatedSave
+from shardproof._jobs.save_stepper import GatedRank, SaveStepper
 from simulation.checkpoints import WAITING, Checkpoints
 from simulation.store import Store
 
@@ -76,7 +76,7 @@ def as_a_rank():
         raise RankFailure("crash", 0, f"{type(error).__name__}: {error}", "", True) from error
 
 
-class SteppedSave(GatedSave):
+class GeneratorStepper(SaveStepper):
     """The real order of turns, with generators in place of the gates' sockets."""
 
     def __enter__(self):

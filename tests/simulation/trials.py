@@ -16,12 +16,12 @@ from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.catalogue import Catalogue
 from shardproof._findings.ledger import load_ledger
 from shardproof._runner import interrupt
-from shardproof._runner.cluster import Lab
+from shardproof._runner.cluster import Cluster
 from shardproof._search.search import shipped_suite
 from shardproof._strategies.drawing import draw_case
 from shardproof._strategies.plans import Space
 from simulation.checkpoints import BUGS
-from simulation.launcher import Launcher, SteppedSave
+from simulation.launcher import GeneratorStepper, Launcher
 
 SYSTEM = all_systems()["tfra-horovod"]
 OFFERS = SYSTEM.capabilities.in_releases(["0.8.1"])
@@ -67,8 +67,8 @@ def try_case(suite, seed):
     case = draw_case(_suite(suite).cases(Space(SYSTEM.name, OFFERS, suite, 4)), f"{suite} {seed}")
     bugs = {bug for bug in BUGS if chance.random() < 0.6}
     salts = []
-    new, known, lab = _judge(case, bugs, lambda _, salt: salts.append(salt))
-    fault, restores = chance.choice(FAULTS), lab.traces[0].restores
+    new, known, cluster = _judge(case, bugs, lambda _, salt: salts.append(salt))
+    fault, restores = chance.choice(FAULTS), cluster.traces[0].restores
     if not restores:
         return Trial([each.title for each in new], fault, False, False, False)
     # The fault strikes one restore alone, so no other can give it away.
@@ -95,11 +95,13 @@ def _judge(case, bugs, after_restore):
     is_known = partial(_catalogue(bugs).known, case)
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(interrupt, "GatedSave", SteppedSave),
+        mock.patch.object(interrupt, "SaveStepper", GeneratorStepper),
     ):
-        lab = Lab([Launcher(Path(folder), bugs, after_restore)], OFFERS, Path(folder), plain=True)
-        found = lab.examine(case, _suite(case.suite).check, is_known)
-    return [x for x in found if not is_known(x)], [x for x in found if is_known(x)], lab
+        cluster = Cluster(
+            [Launcher(Path(folder), bugs, after_restore)], OFFERS, Path(folder), plain=True
+        )
+        found = cluster.examine(case, _suite(case.suite).check, is_known)
+    return [x for x in found if not is_known(x)], [x for x in found if is_known(x)], cluster
 
 
 _suite = cache(shipped_suite)

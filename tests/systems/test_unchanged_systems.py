@@ -43,7 +43,7 @@ def test_each_server_is_a_process_that_listens_on_loopback_only(
     case = make_case(system=system, keys={}, tables=[Table(name="user", dim=2, rows=rows)])
     settings = make_settings({"system": system, "env": environment, "out": str(tmp_path)})
     with open_run(settings) as run, run.launchers[0].job(2, tmp_path, plain=False) as job:
-        model = case.model.model_dump() | {"options": options_of(case, run.offers)}
+        model = case.model.model_dump() | {"options": options_of(case, run.capabilities)}
         job.call("build", model=model, salt=0, ranks=2)
         job.call("export")
         for pid in job.pids:

@@ -25,9 +25,11 @@ def test_inspect_raises_no_false_alarm(tmp_path, system):
     inspected = 0
     with open_run(make_settings({"system": system, "out": str(tmp_path)})) as run:
         for seed in map(str, range(CASES)):
-            case = draw_case(cases(Space(system, run.offers, "round-trip", 3)), seed)
+            case = draw_case(cases(Space(system, run.capabilities, "round-trip", 3)), seed)
             journal = []
-            trace = Player(case, run.offers, tmp_path / seed, journal).play(run.launchers, False)
+            trace = Player(case, run.capabilities, tmp_path / seed, journal).play(
+                run.launchers, False
+            )
             has_files = any((tmp_path / seed).rglob("*-keys"))
             # With its slots built late, a restore can lack them and still be exact.
             is_judged = trace.restores and trace.restores[0].setting.slots == "before"

@@ -37,11 +37,11 @@ def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family
         slots="after",
         after=[Train(keys={table.name: [key] for table in TABLES}) for key in (36, 2, 100)],
     )
-    lab = run.lab(case.suite, plain=False)
-    trace = lab.play(case)
+    cluster = run.cluster(case.suite, plain=False)
+    trace = cluster.play(case)
     assert trace.failures == []
     assert restore_differences(trace) == []
-    assert divergence(case, trace, lab, trace.restores[0].setting) == []
+    assert divergence(case, trace, cluster, trace.restores[0].setting) == []
     for part, contents in trace.final.parts.items():
         assert len({copies[0].value for copies in contents.copies.values()}) == (
             38 if part.is_sharded else 1
@@ -50,7 +50,7 @@ def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family
 
 def test_eight_ranks(run):
     case = make_case(ranks=[8, 5], system="tfra-horovod", keys={"user": list(range(40))})
-    trace = run.lab(case.suite, plain=False).play(case)
+    trace = run.cluster(case.suite, plain=False).play(case)
     assert (trace.failures, restore_differences(trace)) == ([], [])
     assert {
         copies[0].rank for copies in trace.final.parts["table", "user", None].copies.values()
@@ -68,9 +68,9 @@ def test_a_gradient_of_zero_has_the_same_sign_at_any_rank_count(run):
         options={"keras_optimizer": "new"},
         after=[Train(keys={"user": [1]})],
     )
-    lab = run.lab(case.suite, plain=False)
-    trace = lab.play(case)
-    assert divergence(case, trace, lab, trace.restores[0].setting) == []
+    cluster = run.cluster(case.suite, plain=False)
+    trace = cluster.play(case)
+    assert divergence(case, trace, cluster, trace.restores[0].setting) == []
 
 
 def test_two_hosts(tmp_path):

@@ -17,11 +17,11 @@ from shardproof._strategies.plans import Space
 
 def drawn(suite, system="tfra-horovod", releases=(), max_ranks=4):
     module = runpy.run_path(str(SUITES_FOLDER / f"test_{suite.replace('-', '_')}.py"))
-    offers = all_systems()[system].capabilities.in_releases(releases)
-    strategy = module["cases"](Space(system, offers, suite, max_ranks))
+    capabilities = all_systems()[system].capabilities.in_releases(releases)
+    strategy = module["cases"](Space(system, capabilities, suite, max_ranks))
     for seed in range(500):
         case = draw_case(strategy, str(seed))
-        assert unsupported(case, offers) is None
+        assert unsupported(case, capabilities) is None
         yield case
 
 
@@ -64,9 +64,9 @@ def test_every_kind_of_input_is_drawn():
 
 @pytest.mark.parametrize("system", all_systems().values(), ids=all_systems())
 def test_every_option_and_dtype_of_a_system_is_drawn(system):
-    offers = system.capabilities
-    unseen = {(keys, dtype) for keys, dtypes in offers.row_dtypes.items() for dtype in dtypes}
-    for name, option in offers.options.items():
+    capabilities = system.capabilities
+    unseen = {(keys, dtype) for keys, dtypes in capabilities.row_dtypes.items() for dtype in dtypes}
+    for name, option in capabilities.options.items():
         unseen |= {(name, value) for value, weight in option.weights.items() if weight}
     unseen |= {"very wide"} if system.name == "tfra" else set()
     for case in drawn("round-trip", system.name, max_ranks=1):

@@ -9,7 +9,7 @@ from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER, SUITES
 from shardproof._findings.facts import facts_of
 from shardproof._findings.ledger import Entry, load_ledger
-from shardproof._state.difference import Difference, Setting
+from shardproof._state.difference import Difference, Location
 from shardproof._state.snapshot import Part
 from support import assert_refused, make_case, make_history
 
@@ -123,7 +123,7 @@ def fits(entry, case, difference):
 
 
 def lost(name, count=2, kind="missing-rows"):
-    setting = Setting(step="restore", saved_ranks=2, restored_ranks=3)
+    setting = Location(step="restore", saved_ranks=2, restored_ranks=3)
     part = Part("table", name)
     return Difference(kind=kind, setting=setting, problem="", part=part, count=count, total=2)
 
@@ -190,8 +190,8 @@ def test_an_entry_that_is_malformed_or_would_match_anything_is_refused(tmp_path,
 
 @pytest.mark.parametrize("entry", load_ledger([LEDGER_FOLDER]), ids=lambda entry: entry.id)
 def test_a_shipped_entry_has_a_case_that_runs(entry):
-    offers = all_systems()[entry.case.system].capabilities
+    capabilities = all_systems()[entry.case.system].capabilities
     assert entry.case.suite in SUITES
-    assert unsupported(entry.case, offers) is None
-    options = {f"options.{name}" for name in options_of(entry.case, offers)}
+    assert unsupported(entry.case, capabilities) is None
+    options = {f"options.{name}" for name in options_of(entry.case, capabilities)}
     assert {fact for fact in entry.trigger if fact.startswith("options.")} <= options

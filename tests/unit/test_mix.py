@@ -26,12 +26,12 @@ def test_streams_share_every_stretch_by_cost_and_get_what_they_are_owed():
 
 
 def test_chosen_cases_cover_more_pairs_than_plain_draws():
-    offers = all_systems()["tfra-horovod"].capabilities
-    space = Space("tfra-horovod", offers, "round-trip", 4)
+    capabilities = all_systems()["tfra-horovod"].capabilities
+    space = Space("tfra-horovod", capabilities, "round-trip", 4)
     cases = runpy.run_path(str(SUITES_FOLDER / "test_round_trip.py"))["cases"]
 
     def pairs(drawn):
-        novelty = Novelty(offers)
+        novelty = Novelty(capabilities)
         for case in drawn:
             novelty.choose([case])
         return len(novelty.covered)
@@ -41,9 +41,9 @@ def test_chosen_cases_cover_more_pairs_than_plain_draws():
 
 
 def test_each_save_path_gets_a_history_that_saves_again_in_one_place():
-    offers = all_systems()["tfra-horovod"].capabilities
+    capabilities = all_systems()["tfra-horovod"].capabilities
     cases = runpy.run_path(str(SUITES_FOLDER / "test_history.py"))["cases"]
-    source = Source(Space("tfra-horovod", offers, "history", 4), cases, seed=1)
+    source = Source(Space("tfra-horovod", capabilities, "history", 4), cases, seed=1)
     places = []
     for case in source.opening_histories().cases:
         ranks, steps = next(iter(case.jobs()))
@@ -56,8 +56,8 @@ def test_each_save_path_gets_a_history_that_saves_again_in_one_place():
 
 
 def test_an_opening_case_has_every_kind_of_lookalike_name():
-    offers = all_systems()["tfra-horovod"].capabilities
+    capabilities = all_systems()["tfra-horovod"].capabilities
     cases = runpy.run_path(str(SUITES_FOLDER / "test_round_trip.py"))["cases"]
-    source = Source(Space("tfra-horovod", offers, "round-trip", 2), cases, seed=1)
+    source = Source(Space("tfra-horovod", capabilities, "round-trip", 2), cases, seed=1)
     names = [{table.name for table in case.model.tables} for case in source.opening().cases]
     assert {"user", "user_1", "user2", "user-v2", "user/m", "old_user", "USER"} in names

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from shardproof._state.compare import compare
-from shardproof._state.difference import Setting
-from shardproof._state.error_summary import gist
+from shardproof._state.difference import Location
+from shardproof._state.error_summary import error_summary
 from shardproof._state.index import check_index
-from shardproof._state.overlapping_save import closest_blend
+from shardproof._state.overlapping_save import closest_mixture
 from shardproof._state.snapshot import Snapshot
 from shardproof._worker.arrays import replica, table_shard
 
-SETTING = Setting(step="restore", saved_ranks=1)
+SETTING = Location(step="restore", saved_ranks=1)
 
 
 def state(rows, counter=0):
@@ -29,7 +29,7 @@ def state(rows, counter=0):
 def test_a_save_during_a_step_may_hold_each_row_from_before_or_after(rows, counter, wrong):
     before, after = state({1: [1, 1], 2: [3, 3]}, 10), state({1: [2, 2], 2: [4, 4]}, 13)
     actual = state(rows, counter)
-    differences = compare(closest_blend(before, after, actual), actual, SETTING)
+    differences = compare(closest_mixture(before, after, actual), actual, SETTING)
     assert [each.keys for each in differences] == wrong
 
 
@@ -57,4 +57,4 @@ Detected at node RestoreV2 defined at (most recent call last):
 
 Dtype half not supported.
 \t [[{{node RestoreV2}}]]"""
-    assert gist(error) == "InvalidArgumentError: Dtype half not supported."
+    assert error_summary(error) == "InvalidArgumentError: Dtype half not supported."

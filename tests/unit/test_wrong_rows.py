@@ -5,13 +5,13 @@ import pytest
 
 from shardproof._state.compare import compare
 from shardproof._state.damaged_bytes import DamagedBytes
-from shardproof._state.difference import Setting
+from shardproof._state.difference import Location
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.written_rows import note_written
 from shardproof._state.wrong_rows import WrongRows
 from shardproof._worker.arrays import table_shard
 
-SETTING = Setting(step="restore", saved_ranks=1)
+SETTING = Location(step="restore", saved_ranks=1)
 SAVED = {1: [0.1, 0.2], 2: [0.3, 0.4]}
 
 

@@ -11,58 +11,58 @@ from shardproof._core.capabilities import Capabilities, OptionValue, Storage, fi
 _LARGEST_NUMBER = 1 << 22
 
 
-def options_of(case: Case, offers: Capabilities) -> dict[str, OptionValue]:
-    return applicable_options(case.model.options, offers)
+def options_of(case: Case, capabilities: Capabilities) -> dict[str, OptionValue]:
+    return applicable_options(case.model.options, capabilities)
 
 
-def save_path_of(save: Save, case: Case, offers: Capabilities) -> str:
-    return save.save_path or str(options_of(case, offers).get("save_path", ""))
+def save_path_of(save: Save, case: Case, capabilities: Capabilities) -> str:
+    return save.save_path or str(options_of(case, capabilities).get("save_path", ""))
 
 
 def applicable_options(
-    given: Mapping[str, OptionValue], offers: Capabilities
+    given: Mapping[str, OptionValue], capabilities: Capabilities
 ) -> dict[str, OptionValue]:
     """The options that apply, with the simplest value for each that is not given."""
     options: dict[str, OptionValue] = {}
-    for name, option in offers.options.items():
+    for name, option in capabilities.options.items():
         if fits(option.when, options):
             options[name] = given.get(name, option.simplest)
     return options
 
 
-def unsupported(case: Case, offers: Capabilities) -> str | None:
+def unsupported(case: Case, capabilities: Capabilities) -> str | None:
     """Why the system cannot run the case, if it cannot."""
     problem = (
-        _unknown_choice(case, offers)
-        or _wrong_size(case, offers)
-        or _excluded(case, offers)
+        _unknown_choice(case, capabilities)
+        or _wrong_size(case, capabilities)
+        or _excluded(case, capabilities)
         or _unsafe_name(case)
     )
     if problem or not case.is_history:
         return problem
-    if offers.storage is None:
+    if capabilities.storage is None:
         return f"not applicable: {case.system} does not describe its files"
     return (
-        _unknown_event(case, offers)
-        or _unknown_storage(case, offers, offers.storage)
-        or _shared_folder(case, offers, offers.storage)
+        _unknown_event(case, capabilities)
+        or _unknown_storage(case, capabilities, capabilities.storage)
+        or _shared_folder(case, capabilities, capabilities.storage)
     )
 
 
-def _unknown_choice(case: Case, offers: Capabilities) -> str | None:
-    options = options_of(case, offers)
+def _unknown_choice(case: Case, capabilities: Capabilities) -> str | None:
+    options = options_of(case, capabilities)
     wanted: list[tuple[str, object, Collection[object]]] = [
-        ("optimizer", case.model.optimizer, offers.optimizers)
+        ("optimizer", case.model.optimizer, capabilities.optimizers)
     ]
     for table in case.model.tables:
-        wanted.append(("key dtype", table.key_dtype, offers.row_dtypes))
-        dtypes = offers.row_dtypes.get(table.key_dtype, ())
+        wanted.append(("key dtype", table.key_dtype, capabilities.row_dtypes))
+        dtypes = capabilities.row_dtypes.get(table.key_dtype, ())
         wanted.append((f"row dtype (with {table.key_dtype} keys)", table.dtype, dtypes))
     for name, value in case.model.options.items():
         if name not in options:
             wanted.append(("option (with the case's other options)", name, options))
-        elif not isinstance(offers.options[name].simplest, int):
-            wanted.append((name, value, offers.options[name].weights))
+        elif not isinstance(capabilities.options[name].simplest, int):
+            wanted.append((name, value, capabilities.options[name].weights))
         elif not isinstance(value, int) or not 1 <= value <= _LARGEST_NUMBER:
             return f"{name} must be a whole number from 1 to {_LARGEST_NUMBER}"
     for what, choice, offered in wanted:
@@ -71,36 +71,45 @@ def _unknown_choice(case: Case, offers: Capabilities) -> str | None:
     return None
 
 
-def _wrong_size(case: Case, offers: Capabilities) -> str | None:
-    if offers.own_tables and case.model.tables != list(
-        map(Table.model_validate, offers.own_tables)
+def _wrong_size(case: Case, capabilities: Capabilities) -> str | None:
+    if capabilities.own_tables and case.model.tables != list(
+        map(Table.model_validate, capabilities.own_tables)
     ):
         return "the model has other tables than the case"
-    if offers.own_tables is not None and case.suite == "resume" and len(set(case.rank_counts)) > 1:
+    if (
+        capabilities.own_tables is not None
+        and case.suite == "resume"
+        and len(set(case.rank_counts)) > 1
+    ):
         return "not applicable: training on the model's own batches depends on the rank count"
-    if len(case.model.tables) > offers.most_tables:
-        return f"not applicable: {case.system} takes at most {offers.most_tables} table(s)"
-    if max(case.rank_counts) > offers.most_ranks:
-        return f"not applicable: {case.system} takes at most {offers.most_ranks} rank(s)"
-    if any(table.dim % offers.dim_step for table in case.model.tables):
-        return f"a table of {case.system} needs a dim that is a multiple of {offers.dim_step}"
-    if any(bool(table.rows) != offers.fixed_size for table in case.model.tables):
-        return f'a table of {case.system} {"needs" if offers.fixed_size else "takes no"} "rows"'
+    if len(case.model.tables) > capabilities.most_tables:
+        return f"not applicable: {case.system} takes at most {capabilities.most_tables} table(s)"
+    if max(case.rank_counts) > capabilities.most_ranks:
+        return f"not applicable: {case.system} takes at most {capabilities.most_ranks} rank(s)"
+    if any(table.dim % capabilities.dim_step for table in case.model.tables):
+        return f"a table of {case.system} needs a dim that is a multiple of {capabilities.dim_step}"
+    if any(bool(table.rows) != capabilities.fixed_size for table in case.model.tables):
+        return (
+            f'a table of {case.system} {"needs" if capabilities.fixed_size else "takes no"} "rows"'
+        )
     return None
 
 
-def _excluded(case: Case, offers: Capabilities) -> str | None:
-    chosen = options_of(case, offers) | {"suite": case.suite, "optimizer": case.model.optimizer}
+def _excluded(case: Case, capabilities: Capabilities) -> str | None:
+    chosen = options_of(case, capabilities) | {
+        "suite": case.suite,
+        "optimizer": case.model.optimizer,
+    }
     orders = [step.slots for step in case.steps if isinstance(step, Restore)]
     busy = any(isinstance(step, Save) and step.while_training for step in case.steps)
-    if busy and not fits(offers.saves_while_training, chosen):
+    if busy and not fits(capabilities.saves_while_training, chosen):
         return "not applicable: with these options, a job cannot save while it trains"
     for table in case.model.tables:
-        if not offers.accepts_name(table.name, chosen):
+        if not capabilities.accepts_name(table.name, chosen):
             return f"not applicable: with these options, a table cannot be named {table.name!r}"
         for slots in dict.fromkeys(orders or ["before"]):
             dtypes = {"key_dtype": table.key_dtype, "dtype": table.dtype}
-            if reason := offers.excludes({**chosen, **dtypes, "slots": slots}):
+            if reason := capabilities.excludes({**chosen, **dtypes, "slots": slots}):
                 return f"not applicable: {reason}"
     return None
 
@@ -118,24 +127,26 @@ def _unsafe_name(case: Case) -> str | None:
     return None
 
 
-def _unknown_event(case: Case, offers: Capabilities) -> str | None:
+def _unknown_event(case: Case, capabilities: Capabilities) -> str | None:
     for before, step in pairwise(case.steps):
-        if isinstance(step, Remove) and not offers.removes_rows:
+        if isinstance(step, Remove) and not capabilities.removes_rows:
             return f"not applicable: {case.system} cannot remove rows"
-        if isinstance(step, Restore) and not (isinstance(before, Start) or offers.restores_live):
+        if isinstance(step, Restore) and not (
+            isinstance(before, Start) or capabilities.restores_live
+        ):
             return f"not applicable: {case.system} restores only into a fresh job"
     return None
 
 
-def _unknown_storage(case: Case, offers: Capabilities, storage: Storage) -> str | None:
-    own = save_path_of(Save(), case, offers)
+def _unknown_storage(case: Case, capabilities: Capabilities, storage: Storage) -> str | None:
+    own = save_path_of(Save(), case, capabilities)
     usable = storage.interchangeable if own in storage.interchangeable else (own,)
     kinds = [*storage.file_kinds, "other"]
     for step in case.steps:
         if isinstance(step, Damage) and step.file and step.file not in kinds:
             return f"{case.system} has no kind of file {step.file!r}; it has {', '.join(kinds)}"
         if isinstance(step, Save):
-            path = save_path_of(step, case, offers)
+            path = save_path_of(step, case, capabilities)
             if path not in usable:
                 return f"this model cannot save with {path!r}; it can with {', '.join(usable)}"
             if step.keep and path not in storage.prunes:
@@ -143,7 +154,7 @@ def _unknown_storage(case: Case, offers: Capabilities, storage: Storage) -> str 
     return None
 
 
-def _shared_folder(case: Case, offers: Capabilities, storage: Storage) -> str | None:
+def _shared_folder(case: Case, capabilities: Capabilities, storage: Storage) -> str | None:
     """What prunes a folder may count on having it to itself."""
     users: dict[PurePosixPath, set[tuple[str, str]]] = {}
     for step in case.steps:
@@ -151,7 +162,7 @@ def _shared_folder(case: Case, offers: Capabilities, storage: Storage) -> str | 
             users |= {to: set(users[each]) for each in users if (to := step.shift(each))}
         elif isinstance(step, Save):
             here = users.setdefault(step.folder, set())
-            here.add((save_path_of(step, case, offers), PurePosixPath(step.to).name))
+            here.add((save_path_of(step, case, capabilities), PurePosixPath(step.to).name))
             if len(here) > 1 and any(path in storage.prunes for path, _ in here):
                 return f"{str(step.folder)!r} is pruned, so it takes one prefix and one save path"
     return None

@@ -7,10 +7,10 @@ from dataclasses import replace
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Train
 from shardproof._core.errors import Undecided
-from shardproof._runner.cluster import Lab
+from shardproof._runner.cluster import Cluster
 from shardproof._runner.trace import Restored, Trace
 from shardproof._state.compare import compare, compare_lookups
-from shardproof._state.difference import Difference, Setting
+from shardproof._state.difference import Difference, Location
 from shardproof._state.shards import note_whole_shards
 from shardproof._state.snapshot import Part, RowKey, Rows, Snapshot
 from shardproof._state.written_rows import note_written
@@ -91,22 +91,22 @@ def _trains_another_row(case: Case, left_out: Rows) -> bool:
 
 
 def divergence(
-    case: Case, trace: Trace, lab: Lab, setting: Setting, leaving_out: Rows = frozenset()
+    case: Case, trace: Trace, cluster: Cluster, setting: Location, leaving_out: Rows = frozenset()
 ) -> list[Difference]:
     """How the end of the case differs from the same training with no save and no restore."""
     if trace.final is None:
-        lab.comparisons.miss(TRAINING, "a rank failed")  # The lab reports that.
+        cluster.comparisons.miss(TRAINING, "a rank failed")  # The cluster reports that.
         return []
-    reference = lab.play(case.uninterrupted(), counts=False).final
+    reference = cluster.play(case.uninterrupted(), counts=False).final
     assert reference is not None  # A failure with no checkpoint involved is undecided.
     left_out = updated_by(leaving_out, reference)
     if leaving_out and not _trains_another_row(case, left_out):
-        lab.comparisons.miss(TRAINING, "a known finding changed the slots of every trained row")
+        cluster.comparisons.miss(TRAINING, "a known finding changed the slots of every trained row")
         return []
-    lab.comparisons.made[TRAINING] += 1
+    cluster.comparisons.made[TRAINING] += 1
     differences = list(compare(reference.without(left_out), trace.final.without(left_out), setting))
     if differences:
-        again = lab.play(case.uninterrupted(), counts=False).final
+        again = cluster.play(case.uninterrupted(), counts=False).final
         assert again is not None
         if unrepeatable := next(compare(reference, again, setting), None):
             raise Undecided(f"two uninterrupted runs disagree: {unrepeatable.title}")

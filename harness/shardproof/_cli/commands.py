@@ -200,23 +200,23 @@ def _systems(_: argparse.Namespace) -> int:
 
     lines = []
     for system in [*all_systems().values(), *map(find_system, registered_systems())]:
-        offers = system.capabilities
+        capabilities = system.capabilities
         obstacles = {suite: why for suite in SUITES if (why := obstacle(suite, system))}
         lists = {
             "environments": [environment.name for environment in system.environments],
             "suites": [suite for suite in SUITES if suite not in obstacles],
-            **{f"rows with {keys} keys": rows for keys, rows in offers.row_dtypes.items()},
-            "optimizers": offers.optimizers,
-            **{name: option.weights for name, option in offers.options.items()},
+            **{f"rows with {keys} keys": rows for keys, rows in capabilities.row_dtypes.items()},
+            "optimizers": capabilities.optimizers,
+            **{name: option.weights for name, option in capabilities.options.items()},
         }
         lines.append(f"{system.name}: {system.summary}")
         for topic, values in lists.items():
             lines.append(f"  {topic}: {', '.join(map(str, values))}")
         for suite, why in obstacles.items():
             lines.append(f"  not applicable: the {suite} suite, since {why}")
-        for lack in offers.not_offered():
+        for lack in capabilities.not_offered():
             lines.append(f"  not applicable: {lack}")
-        for exclusion in offers.exclusions:
+        for exclusion in capabilities.exclusions:
             if exclusion.releases:
                 lines.append(
                     f"  not applicable in {' and '.join(exclusion.releases)}: {exclusion.reason}"

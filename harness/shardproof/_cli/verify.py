@@ -19,7 +19,7 @@ from shardproof._core.errors import Undecided, UsageError
 from shardproof._core.progress import progress_bar, reporting_activity, say
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._search.launchers import limits_of, open_launcher, temporary_folder
-from shardproof._state.error_summary import gist
+from shardproof._state.error_summary import error_summary
 from shardproof._state.snapshot import Part
 
 _COPIED_BYTES = 1 << 20
@@ -52,7 +52,7 @@ def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
         except RankFailure as failure:
             if tables is None:
                 raise UsageError(f"the model cannot be built or trained:\n{failure.log}") from None
-            faults = [f"rank {failure.rank} failed as it restored: {gist(failure.error)}"]
+            faults = [f"rank {failure.rank} failed as it restored: {error_summary(failure.error)}"]
         except Undecided as reason:
             raise UsageError(f"undecided: {reason}") from None
         waiting.close()  # The comparison shows its own progress.

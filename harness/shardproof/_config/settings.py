@@ -226,8 +226,12 @@ def obstacle(suite: str, system: System, spans_hosts: bool = False) -> str | Non
     """Why the suite cannot run on the system, if it cannot."""
     if suite in HISTORY_SUITES and system.capabilities.storage is None:
         return f"{system.name} does not describe its files"
-    offers = system.capabilities
-    can_fill = "int64" in offers.row_dtypes and offers.own_tables is None and not offers.fixed_size
+    capabilities = system.capabilities
+    can_fill = (
+        "int64" in capabilities.row_dtypes
+        and capabilities.own_tables is None
+        and not capabilities.fixed_size
+    )
     if suite == "scale" and not can_fill:
         return f"{system.name} cannot make a table that grows, with int64 keys"
     if suite == "interruption" and spans_hosts:

@@ -18,7 +18,7 @@ class Catalogue:
         self,
         ledger: Sequence[Entry],
         system: System,
-        offers: Capabilities,
+        capabilities: Capabilities,
         versions: Sequence[Mapping[str, str]],
         earlier: Mapping[str, Pattern],
     ) -> None:
@@ -28,7 +28,7 @@ class Catalogue:
         """
         self._earlier = earlier
         self._ledger = ledger
-        self._offers = offers
+        self._capabilities = capabilities
         self._releases = [each[system.package] for each in versions]
         self._changed = {name: each != versions[-1].get(name) for name, each in versions[0].items()}
         self._met: list[tuple[str, Pattern]] = []
@@ -64,7 +64,7 @@ class Catalogue:
         elif earlier := [each for each in self._earlier.items() if each[1].fits(facts)]:
             name, pattern = earlier[0]
         else:
-            pattern = derive_pattern(case, differences, self._offers, fails_unresharded)
+            pattern = derive_pattern(case, differences, self._capabilities, fails_unresharded)
             # How far a number was shrunk is luck, so numbers stay out of the id.
             essence = [
                 f"{fact} {'' if isinstance(test, Bounds) else test}"
@@ -95,5 +95,7 @@ class Catalogue:
 
     def facts(self, case: Case, difference: Difference) -> list[dict[str, Fact]]:
         return list(
-            facts_of(case, difference, self._offers, self._changed if case.environments else {})
+            facts_of(
+                case, difference, self._capabilities, self._changed if case.environments else {}
+            )
         )

@@ -9,8 +9,8 @@ from shardproof._core.capabilities import Capabilities
 from shardproof._findings.facts import OPTION_PREFIX, facts_of
 from shardproof._findings.pattern import Pattern
 from shardproof._shrinking.passes import PLAIN_NAMES
-from shardproof._state.difference import Difference, Past
-from shardproof._state.error_summary import gist
+from shardproof._state.difference import CheckpointFacts, Difference
+from shardproof._state.error_summary import error_summary
 
 _PLAIN_KEY_SIZE = 10
 # Rows from the wrong save show as any of these, by what training did in between.
@@ -32,39 +32,43 @@ def symptom_of(difference: Difference) -> dict[str, Any]:
         symptom["part"] = difference.part.role
     if difference.kind == "crash":
         # The first plain words only: names, paths and numbers vary from case to case.
-        words = re.findall(r"(?<!\S)[A-Za-z]{2,}(?=[:,.]?(?:\s|$))", gist(difference.error or ""))
+        words = re.findall(
+            r"(?<!\S)[A-Za-z]{2,}(?=[:,.]?(?:\s|$))", error_summary(difference.error or "")
+        )
         symptom["error"] = {"matches": "(?s)" + ".*".join(words[:6])}
     return symptom
 
 
 def derive_pattern(
-    case: Case, differences: list[Difference], offers: Capabilities, fails_unresharded: bool
+    case: Case, differences: list[Difference], capabilities: Capabilities, fails_unresharded: bool
 ) -> Pattern:
     """The trigger is every way in which the case is not the plainest one."""
-    options = options_of(case, offers)
-    of_each_table = list(facts_of(case, differences[0], offers, {}))
+    options = options_of(case, capabilities)
+    of_each_table = list(facts_of(case, differences[0], capabilities, {}))
     facts: dict[str, Any] = of_each_table[0]
     facts["resharded"] &= not fails_unresharded
     trigger: dict[str, Any] = {}
     for name in options:
         value = facts[OPTION_PREFIX + name]
-        if value != offers.options[name].simplest:
+        if value != capabilities.options[name].simplest:
             trigger[OPTION_PREFIX + name] = {"max": value} if isinstance(value, int) else value
-    if slots := offers.optimizers[case.model.optimizer]:
-        trigger["optimizer"] = [name for name, count in offers.optimizers.items() if count >= slots]
-    key_dtype, dtypes = next(iter(offers.row_dtypes.items()))
+    if slots := capabilities.optimizers[case.model.optimizer]:
+        trigger["optimizer"] = [
+            name for name, count in capabilities.optimizers.items() if count >= slots
+        ]
+    key_dtype, dtypes = next(iter(capabilities.row_dtypes.items()))
     plainest: dict[str, Any] = {"slots": "before", "resharded": False, "leftovers": False}
     # One rank more than the other side has is all that resharding needs.
     most_ranks = 2 if facts["resharded"] else 1
     largest_plain = {"saved_ranks": most_ranks, "restored_ranks": most_ranks}
     tables = {(each["table.name"], each["table.lookalike"]) for each in of_each_table}
-    if len(tables) == 1 and not offers.own_tables:
+    if len(tables) == 1 and not capabilities.own_tables:
         plainest |= {
             "table.key_dtype": key_dtype,
             "table.dtype": dtypes[0],
             "table.lookalike": None,
         }
-        largest_plain |= {"table.dim": offers.dim_step, "table.largest_key": _PLAIN_KEY_SIZE}
+        largest_plain |= {"table.dim": capabilities.dim_step, "table.largest_key": _PLAIN_KEY_SIZE}
         if facts["table.name"] not in PLAIN_NAMES:
             trigger["table.name"] = facts["table.name"]
     trigger |= {name: facts[name] for name in plainest if facts[name] not in (None, plainest[name])}
@@ -84,7 +88,7 @@ def derive_pattern(
     )
 
 
-def _history_trigger(case: Case, past: Past) -> dict[str, Any]:
+def _history_trigger(case: Case, past: CheckpointFacts) -> dict[str, Any]:
     events = ("overwrites", "followed", "overtaken", "rewound", "moved", "earlier_job", "live")
     trigger: dict[str, Any] = {name: True for name in events if getattr(past, name)}
     if case.spelling:

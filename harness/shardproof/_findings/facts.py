@@ -7,7 +7,7 @@ from itertools import product
 from shardproof._cases.case import Case, Table
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Capabilities
-from shardproof._state.difference import Difference, Past
+from shardproof._state.difference import CheckpointFacts, Difference
 from shardproof._state.snapshot import RowKey
 
 Fact = bool | int | str | None
@@ -39,7 +39,7 @@ FACTS = (
     "parts_hit",
     "optimizer",
     "spelling",
-    *(name for name in Past.model_fields if name != "save_path"),  # That is an option.
+    *(name for name in CheckpointFacts.model_fields if name != "save_path"),  # That is an option.
     "table.name",
     "table.dim",
     "table.rows",
@@ -53,7 +53,7 @@ CHANGED_PREFIX = "changed."
 
 
 def facts_of(
-    case: Case, difference: Difference, offers: Capabilities, changed: Mapping[str, bool]
+    case: Case, difference: Difference, capabilities: Capabilities, changed: Mapping[str, bool]
 ) -> Iterator[dict[str, Fact]]:
     """One set of facts for the table that differed; for a crash, one for each table.
 
@@ -87,7 +87,7 @@ def facts_of(
         "suite": case.suite,
         "spelling": case.spelling,
         "optimizer": case.model.optimizer,
-        **{OPTION_PREFIX + name: value for name, value in options_of(case, offers).items()},
+        **{OPTION_PREFIX + name: value for name, value in options_of(case, capabilities).items()},
         **{CHANGED_PREFIX + name: value for name, value in changed.items()},
     }
     if past := setting.past:

@@ -10,9 +10,11 @@ from shardproof._findings.pattern import Condition, all_hold
 
 def hints(entries: Iterable[Entry], system: System) -> Iterator[Entry]:
     """How the user's code is written is not known, so the usual options are assumed."""
-    offers = system.capabilities
-    usual: dict[str, Fact] = {OPTION_PREFIX + k: v.simplest for k, v in offers.options.items()}
-    save_paths = offers.storage.interchangeable if offers.storage else ()
+    capabilities = system.capabilities
+    usual: dict[str, Fact] = {
+        OPTION_PREFIX + k: v.simplest for k, v in capabilities.options.items()
+    }
+    save_paths = capabilities.storage.interchangeable if capabilities.storage else ()
     styles = [usual, *(usual | {f"{OPTION_PREFIX}save_path": each} for each in save_paths)]
 
     def could_hold(conditions: dict[str, Condition]) -> bool:

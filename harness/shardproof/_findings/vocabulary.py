@@ -75,12 +75,17 @@ def require_word(fact: str, value: object, words: Collection[str] | None) -> Non
 def words_of_systems(systems: Iterable[System]) -> dict[str, Collection[str]]:
     """For each fact that depends on the system, the words that any of these has."""
     words: defaultdict[str, dict[str, Any]] = defaultdict(dict, file={"other": None})
-    for offers in (system.capabilities for system in systems):
+    for capabilities in (system.capabilities for system in systems):
         found = {
-            "optimizer": offers.optimizers,
-            "file": offers.storage.file_kinds if offers.storage else (),
-            "table.dtype": [dtype for dtypes in offers.row_dtypes.values() for dtype in dtypes],
-            **{OPTION_PREFIX + name: option.weights for name, option in offers.options.items()},
+            "optimizer": capabilities.optimizers,
+            "file": capabilities.storage.file_kinds if capabilities.storage else (),
+            "table.dtype": [
+                dtype for dtypes in capabilities.row_dtypes.values() for dtype in dtypes
+            ],
+            **{
+                OPTION_PREFIX + name: option.weights
+                for name, option in capabilities.options.items()
+            },
         }
         for fact, values in found.items():
             words[fact] |= dict.fromkeys(each for each in values if isinstance(each, str))

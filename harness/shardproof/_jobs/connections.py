@@ -1,4 +1,4 @@
-"""Where a job's ranks come in. Each brings a connection for calls, and a lifeline."""
+"""Accepts the connections of a job's ranks: one for calls, and a lifeline, from each."""
 
 import hmac
 import json
@@ -18,7 +18,7 @@ _SECRET_CHARACTERS = 32
 _GREETING_SECONDS = 2
 
 
-class LocalDoor:
+class LocalConnections:
     def __init__(self, folder: Path) -> None:
         # Lifelines are never accepted: closing the listener is what kills the ranks.
         self._lifelines = listen(folder / "lifeline")
@@ -27,7 +27,7 @@ class LocalDoor:
     def admit(self, patience: float) -> socket.socket | None:
         return self._listener.accept()[0] if _is_readable(self._listener, patience) else None
 
-    def lock(self) -> None:
+    def stop_admitting(self) -> None:
         self._listener.close()
 
     def lost_host(self) -> str | None:
@@ -37,7 +37,7 @@ class LocalDoor:
         self._lifelines.close()
 
 
-class NetworkDoor:
+class NetworkConnections:
     """It admits only those who know a secret, from a folder that no other user can read."""
 
     def __init__(self, folder: Path, variables: Mapping[str, str | None]) -> None:
@@ -74,7 +74,7 @@ class NetworkDoor:
             connection.close()
         return None
 
-    def lock(self) -> None:
+    def stop_admitting(self) -> None:
         while self._listener.fileno() >= 0 and _is_readable(self._listener, 0):
             self.admit(0)
         self._listener.close()

@@ -9,7 +9,7 @@ _IDLE_LOOK_SECONDS = 0.02
 _WORKING_SHARE = 0.25
 
 
-class Stillness:
+class IdleRanks:
     """Make it while the ranks are idle. Threads that run even then only poll, and do not count."""
 
     def __init__(self, pids: Sequence[int]) -> None:

@@ -16,7 +16,7 @@ from typing import Any, Literal
 from shardproof._core.budget import OutOfTime
 from shardproof._core.errors import Undecided
 from shardproof._core.progress import activity
-from shardproof._jobs.connections import LocalDoor, NetworkDoor
+from shardproof._jobs.connections import LocalConnections, NetworkConnections
 from shardproof._jobs.limits import START_SECONDS, Limits
 from shardproof._jobs.process import Process, tail
 from shardproof._jobs.watch import Watch
@@ -54,13 +54,13 @@ class Job:
         variables: Mapping[str, str],
         folder: Path,
         limits: Limits,
-        door: LocalDoor | NetworkDoor,
+        connections: LocalConnections | NetworkConnections,
     ) -> None:
         self.folder = folder
         self.limits = limits
         self.is_killed = False
         self._ranks: list[_Rank] = []
-        self._door = door
+        self._connections = connections
         self._mpirun = Process(command, variables, folder / "launcher.log")
 
     @property
@@ -70,13 +70,17 @@ class Job:
     @property
     def pids(self) -> list[int]:
         """Of those on this machine. A rank that came over the network has only a name."""
-        return [int(rank.name) for rank in self._ranks if isinstance(self._door, LocalDoor)]
+        return [
+            int(rank.name)
+            for rank in self._ranks
+            if isinstance(self._connections, LocalConnections)
+        ]
 
     def join(self, size: int, workdir: Path) -> None:
         """Wait for the ranks, and learn which is which."""
         deadline = time.monotonic() + START_SECONDS
         while self.size < size:
-            if connection := self._door.admit(_LOOK_SECONDS):
+            if connection := self._connections.admit(_LOOK_SECONDS):
                 self._ranks.append(_Rank(connection))
                 continue
             if self.limits.budget.is_over:
@@ -85,7 +89,7 @@ class Job:
                 raise Undecided(
                     f"the launcher started {self.size} of {size} ranks:\n" + tail(self._mpirun.log)
                 )
-        self._door.lock()
+        self._connections.stop_admitting()
         for rank in self._ranks:
             with suppress(OSError), rank.connection.makefile("rb") as greeting:
                 rank.name = greeting.readline().decode().strip()
@@ -110,7 +114,7 @@ class Job:
             return self._exchange(method, arguments)
         except (RankFailure, Undecided):
             # To the other ranks, the loss of a host looks like a crash or a hang.
-            if host := self._door.lost_host():
+            if host := self._connections.lost_host():
                 raise Undecided(f"the host {host} was lost during {method}") from None
             raise
 
@@ -164,11 +168,11 @@ class Job:
     def kill(self) -> None:
         """SIGKILL for every rank, by way of its lifeline."""
         self.is_killed = True
-        self._door.kill_ranks()
+        self._connections.kill_ranks()
 
     def close(self) -> None:
         self.kill()
-        self._door.lock()
+        self._connections.stop_admitting()
         for rank in self._ranks:
             rank.connection.close()
         try:

@@ -14,7 +14,7 @@ from shardproof import _worker
 from shardproof._core.budget import OutOfTime
 from shardproof._core.capabilities import System
 from shardproof._core.errors import Undecided, UsageError
-from shardproof._jobs.connections import LocalDoor, NetworkDoor
+from shardproof._jobs.connections import LocalConnections, NetworkConnections
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.limits import Limits
 from shardproof._jobs.mpi import Mpi
@@ -152,13 +152,17 @@ class Launcher:
         with self._lock:
             if self._is_closed:
                 raise Undecided("the run is over")
-            door = NetworkDoor(folder, self._own_variables) if self._shared else LocalDoor(folder)
+            connections = (
+                NetworkConnections(folder, self._own_variables)
+                if self._shared
+                else LocalConnections(folder)
+            )
             # Ranks end without running their exit handlers, so their files go with the job's.
             local = {**self._variables, **self._mpirun_only, "TMPDIR": str(folder)}
             outer = outer_variables(with_allocation=False)
             remote = {name: value for name, value in os.environ.items() if name not in outer}
             variables = remote if self._shared else local
-            self._working.add(job := Job(command, variables, folder, self.limits, door))
+            self._working.add(job := Job(command, variables, folder, self.limits, connections))
         return job
 
     def _end_jobs(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from shardproof._core.errors import Undecided
 from shardproof._jobs.connections import listen
-from shardproof._jobs.idle_ranks import Stillness
+from shardproof._jobs.idle_ranks import IdleRanks
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.watch import Watch
 
@@ -28,7 +28,7 @@ class GatedRank:
     reply: dict[str, Any] | None = None
 
 
-class GatedSave:
+class SaveStepper:
     """A context manager. Entering it starts the save, and leaving it kills the job."""
 
     def __init__(self, job: Job, arguments: Mapping[str, Any]) -> None:
@@ -38,14 +38,14 @@ class GatedSave:
         self._arguments = arguments
         self._is_still = False
 
-    def __enter__(self) -> "GatedSave":
+    def __enter__(self) -> "SaveStepper":
         job = self._job
         with ExitStack() as cleanup:
             names = [f"gate{number}" for number in range(job.size)]
             listeners = [cleanup.enter_context(listen(job.folder / name)) for name in names]
             if not all(job.call_each("gate", [{"name": name} for name in names])):
                 raise Undecided("the ranks did not load the library that LD_PRELOAD names")
-            self._stillness = Stillness(job.pids)
+            self._idle_ranks = IdleRanks(job.pids)
             self._events = cleanup.enter_context(selectors.DefaultSelector())
             for number, listener in enumerate(listeners):
                 self.ranks.append(GatedRank(cleanup.enter_context(listener.accept()[0])))
@@ -99,7 +99,7 @@ class GatedSave:
                 for key, _ in events:
                     self._read(key)
             else:
-                still_looks += self._stillness.is_still()
+                still_looks += self._idle_ranks.is_still()
                 # A rank that spins as it waits is never still.
                 self._is_still = watch.has_hung() or still_looks >= _STILL_LOOKS
         return rank.operation is not None

@@ -54,9 +54,7 @@ class ReportFolder:
 
     def _replace(self, files: dict[str, bytes]) -> None:
         try:
-            json_files.replace_all(
-                {self.path / name: content for name, content in json_files.items()}
-            )
+            json_files.replace_all({self.path / name: content for name, content in files.items()})
         except OSError as error:
             raise UsageError(f"cannot write in {self.path} (--out): {error.strerror}") from None
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from shardproof._core import json_files
 from shardproof._core.progress import say
 from shardproof._reports.junit import junit_xml
 from shardproof._reports.markdown import SUMMARY_BYTES, bug_report, summary
@@ -23,15 +24,15 @@ def files_of_findings(report: Report) -> dict[str, bytes]:
     files = {}
     for finding in report.findings:
         if finding.status != "fixed":
-            files[f"findings/{finding.id}.md"] = files.encoded(bug_report(report, finding))
+            files[f"findings/{finding.id}.md"] = json_files.encoded(bug_report(report, finding))
         if finding.exhibits.script:
-            files[f"findings/{finding.id}.py"] = files.encoded(finding.exhibits.script)
+            files[f"findings/{finding.id}.py"] = json_files.encoded(finding.exhibits.script)
     with_cases: list[Finding | Doubt] = [*report.findings, *report.undecided]
     for each in with_cases:
         # A path in a report may lead anywhere.
         is_ours = re.fullmatch(r"cases/[a-z0-9][a-z0-9.-]*\.json", each.case or "")
         if is_ours and each.case_data:
-            files[is_ours[0]] = files.encoded(each.case_data)
+            files[is_ours[0]] = json_files.encoded(each.case_data)
     return files
 
 

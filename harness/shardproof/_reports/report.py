@@ -29,7 +29,7 @@ class RankLog(Record):
     text: str
 
 
-class Exhibits(Record):
+class Attachments(Record):
     """What helps to understand a finding and to repeat it."""
 
     step: int | None = None  # Of its case, counted from 1: where it showed.
@@ -62,7 +62,7 @@ class Finding(Record):
     intended: bool = False
     listed_for: ListOf[str] = []  # The releases of its ledger entry.
     case_data: Case | None = None
-    exhibits: Exhibits = Exhibits()
+    exhibits: Attachments = Attachments()
 
 
 class Doubt(Record):

@@ -72,15 +72,17 @@ def _choices(system: System, case: Case) -> Choices:
     save_paths = [step.save_path for step in case.steps if isinstance(step, Save)]
     everything = [each.capabilities for each in [system, *all_systems().values()]]
     return Choices(
-        options={name: options.get(name) for offers in everything for name in offers.options},
+        options={
+            name: options.get(name) for capabilities in everything for name in capabilities.options
+        },
         chosen={case.model.optimizer, *options.values(), *save_paths},
-        offered={word for offers in everything for word in _words(offers)},
+        offered={word for capabilities in everything for word in _words(capabilities)},
     )
 
 
-def _words(offers: Capabilities) -> list[object]:
-    values = (value for option in offers.options.values() for value in option.weights)
-    return [*offers.optimizers, *(value for value in values if isinstance(value, str))]
+def _words(capabilities: Capabilities) -> list[object]:
+    values = (value for option in capabilities.options.values() for value in option.weights)
+    return [*capabilities.optimizers, *(value for value in values if isinstance(value, str))]
 
 
 def _c_source(name: str) -> str:

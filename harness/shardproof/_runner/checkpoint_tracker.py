@@ -10,33 +10,39 @@ from shardproof._core.capabilities import Capabilities, Storage
 from shardproof._repro.journal import Damaged, Journal, Listed
 from shardproof._runner.damage import Written, damage, shard_name, undo_damage
 from shardproof._runner.disk import Disk
-from shardproof._runner.expected_checkpoints import Shelf, Stored
+from shardproof._runner.expected_checkpoints import ExpectedCheckpoint, ExpectedCheckpoints
 from shardproof._runner.interrupt import Strike
 from shardproof._state.damaged_bytes import DamagedBytes
-from shardproof._state.difference import Difference, Evidence, Setting
+from shardproof._state.difference import Difference, Evidence, Location
 
 DEFAULT_KEEP = 2
 
 
-class Archive:
-    def __init__(self, case: Case, offers: Capabilities, workdir: Path, journal: Journal) -> None:
+class CheckpointTracker:
+    def __init__(
+        self, case: Case, capabilities: Capabilities, workdir: Path, journal: Journal
+    ) -> None:
         self._journal = journal
         self._case = case
-        self._offers = offers
-        self._storage = offers.storage or Storage({})
-        self.shelf = Shelf(self._storage.tracks_latest)
+        self._capabilities = capabilities
+        self._storage = capabilities.storage or Storage({})
+        self.expected_checkpoints = ExpectedCheckpoints(self._storage.tracks_latest)
         self.disk = Disk(workdir, case.spelling)
         self._written: list[Written] = []
-        self._pruned: list[Stored] = []
+        self._pruned: list[ExpectedCheckpoint] = []
         self.damaged: DamagedBytes | None = None
 
-    def add(self, step: Save, new: Stored, strike: Strike | None) -> list[Stored]:
+    def add(
+        self, step: Save, new: ExpectedCheckpoint, strike: Strike | None
+    ) -> list[ExpectedCheckpoint]:
         """Returns the saves that this one prunes."""
-        prunes = save_path_of(step, self._case, self._offers) in self._storage.prunes
+        prunes = save_path_of(step, self._case, self._capabilities) in self._storage.prunes
         keep = (step.keep or DEFAULT_KEEP) if prunes else None
-        pruned = self.shelf.add(new, step.label, keep, whole=not strike or strike.acknowledged)
+        pruned = self.expected_checkpoints.add(
+            new, step.label, keep, whole=not strike or strike.acknowledged
+        )
         if strike:
-            for each in self.shelf.saves:
+            for each in self.expected_checkpoints.saves:
                 each.note(fault=strike.plan.fault, fault_rank=strike.plan.rank)
             new.note(interrupted=True, acknowledged=strike.acknowledged)
         elif self._case.is_history:
@@ -58,18 +64,20 @@ class Archive:
                 shards[shard_name(path)] += self.disk.inside(path).read_bytes()
         return list(shards.values())
 
-    def leaks(self, pruned: list[Stored], setting: Setting, saves_of_job: int) -> list[Difference]:
+    def leaks(
+        self, pruned: list[ExpectedCheckpoint], setting: Location, saves_of_job: int
+    ) -> list[Difference]:
         """What is left, after the last save, of the checkpoints that were pruned in its folder.
 
         To delete late and never to delete are two faults, so the files get a second look.
         """
-        last = self.shelf.saves[-1]
-        beside = self.shelf.beside(last)
+        last = self.expected_checkpoints.saves[-1]
+        beside = self.expected_checkpoints.beside(last)
         overdue = [each for each in self._pruned if each in beside and each.name != last.name]
         self._pruned = [each for each in self._pruned if each not in beside] + pruned
         leftovers = any(each.state.ranks != last.state.ranks for each in beside)
         setting = setting.model_copy(update={"leftovers": leftovers})
-        own = self.shelf.saves[-saves_of_job:]
+        own = self.expected_checkpoints.saves[-saves_of_job:]
         return [
             Difference(
                 kind="leaked-files",
@@ -86,7 +94,7 @@ class Archive:
     def move(self, step: Move) -> None:
         self._journal.append(step)
         self.disk.move(step)
-        self.shelf.move(step)
+        self.expected_checkpoints.move(step)
         self._written = [
             {step.shift(path) or path: content for path, content in files.items()}
             for files in self._written
@@ -102,11 +110,13 @@ class Archive:
         narrow = (table.name for table in self._case.model.tables if table.key_dtype == "int32")
         self.damaged = DamagedBytes(before, after, frozenset(narrow))
         file = self._storage.kind_of(str(path))
-        last = self.shelf.saves[-1]
+        last = self.expected_checkpoints.saves[-1]
         # The file may serve the whole folder.
-        for each in self.shelf.beside(last):
+        for each in self.expected_checkpoints.beside(last):
             each.may_refuse = True
             each.note(damage=step.how, file=file)
         # No system could tell a whole older save of the same name from the one asked for.
-        namesakes = [each.state for each in self.shelf.beside(last) if each.name == last.name]
+        namesakes = [
+            each.state for each in self.expected_checkpoints.beside(last) if each.name == last.name
+        ]
         last.or_else = namesakes if step.how == "substitute" else []

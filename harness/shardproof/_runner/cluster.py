@@ -17,18 +17,18 @@ from shardproof._runner.scale import play_at_scale
 from shardproof._runner.trace import Trace
 from shardproof._state.difference import Difference
 
-Check = Callable[[Case, "Lab"], Iterable[Difference]]
+Check = Callable[[Case, "Cluster"], Iterable[Difference]]
 
 _LEAST_FREE_BYTES = 1 << 20
 
 
-class Lab:
+class Cluster:
     """Serves one examination of one case."""
 
     def __init__(
         self,
         launchers: Sequence[Launcher],
-        offers: Capabilities,
+        capabilities: Capabilities,
         scratch: Path,
         plain: bool,
         self_check_in: Path | None = None,
@@ -42,7 +42,7 @@ class Lab:
         self.is_known: Callable[[Difference], object] = lambda _: False
         self.journal: Journal = []
         self._launchers = launchers
-        self._offers = offers
+        self._capabilities = capabilities
         self._scratch = scratch
 
     def play(self, case: Case, counts: bool = True) -> Trace:
@@ -50,10 +50,12 @@ class Lab:
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
             workdir = self._self_check_in or Path(folder, "job")
             if case.suite == "scale":
-                trace = play_at_scale(case, self._offers, self._launchers[0], workdir, self.plain)
+                trace = play_at_scale(
+                    case, self._capabilities, self._launchers[0], workdir, self.plain
+                )
             else:
                 player = Player(
-                    case, self._offers, workdir, self.journal, bool(self._self_check_in)
+                    case, self._capabilities, workdir, self.journal, bool(self._self_check_in)
                 )
                 trace = player.play(self._launchers, self.plain)
             for place in self._scratch, self._launchers[0].folder:

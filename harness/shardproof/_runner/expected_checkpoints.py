@@ -5,22 +5,22 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from shardproof._cases.steps import Move
-from shardproof._state.difference import Past
+from shardproof._state.difference import CheckpointFacts
 from shardproof._state.snapshot import Snapshot
 
 
 @dataclass(eq=False)
-class Stored:
+class ExpectedCheckpoint:
     """One save. Paths are relative to the case's folder."""
 
     name: PurePosixPath
     prefix: PurePosixPath
     state: Snapshot
-    past: Past
+    past: CheckpointFacts
     after_restores: list[int]  # The restores that its job had made, by their place in the trace.
     # The numbered saves that its job had gone on from, and how many steps it had taken since the
     # first job began. These come from the case, so they say which names it must not take.
-    ancestors: list["Stored"] = field(default_factory=list)
+    ancestors: list["ExpectedCheckpoint"] = field(default_factory=list)
     steps: int = 0
     key: str = ""  # In its folder. Saves have the same one if the later rightly replaces the other.
     trained_on: Snapshot | None = None  # The state after a step that overlapped the save.
@@ -35,18 +35,20 @@ class Stored:
 
 @dataclass
 class Folder:
-    kept: dict[str, Stored] = field(default_factory=dict)  # By key, oldest first.
-    saves: list[Stored] = field(default_factory=list)  # All that were ever made here.
+    kept: dict[str, ExpectedCheckpoint] = field(default_factory=dict)  # By key, oldest first.
+    saves: list[ExpectedCheckpoint] = field(default_factory=list)  # All that were ever made here.
 
 
-class Shelf:
+class ExpectedCheckpoints:
     def __init__(self, tracks_latest: tuple[str, ...]) -> None:
-        self.saves: list[Stored] = []
+        self.saves: list[ExpectedCheckpoint] = []
         self._tracks_latest = tracks_latest
         self._folders: dict[PurePosixPath, Folder] = {}
-        self._labels: dict[str, Stored] = {}
+        self._labels: dict[str, ExpectedCheckpoint] = {}
 
-    def add(self, new: Stored, label: str | None, keep: int | None, whole: bool) -> list[Stored]:
+    def add(
+        self, new: ExpectedCheckpoint, label: str | None, keep: int | None, whole: bool
+    ) -> list[ExpectedCheckpoint]:
         """Returns the saves that this one prunes. Unless it is `whole`, it may not have landed."""
         folder = self._folders.setdefault(new.prefix.parent, Folder())
         namesake = next((each for each in reversed(folder.saves) if each.name == new.name), None)
@@ -71,7 +73,7 @@ class Shelf:
             each.may_refuse = each.displaced = True
         return []
 
-    def find(self, label: str) -> Stored | None:
+    def find(self, label: str) -> ExpectedCheckpoint | None:
         """What lies where the labelled save went, which may be a later save. None if pruned."""
         saved = self._labels[label]
         return self._folders[saved.prefix.parent].kept.get(saved.key)
@@ -79,10 +81,10 @@ class Shelf:
     def is_intact(self, label: str) -> bool:
         return self.find(label) is self._labels[label]
 
-    def asks_system(self, stored: Stored) -> bool:
+    def asks_system(self, stored: ExpectedCheckpoint) -> bool:
         return stored.past.save_path in self._tracks_latest
 
-    def latest(self) -> Stored:
+    def latest(self) -> ExpectedCheckpoint:
         """The last save. After a fault, a system's record of the latest may name an earlier one."""
         last = self.saves[-1]
         if not (last.may_refuse and self.asks_system(last)):
@@ -93,14 +95,14 @@ class Shelf:
             earlier = [each for each in earlier if each.name in names][-1:]
         return replace(last, or_else=[*last.or_else, *(each.state for each in earlier)])
 
-    def has_fallback(self, stored: Stored) -> bool:
+    def has_fallback(self, stored: ExpectedCheckpoint) -> bool:
         """Whether its folder had a whole checkpoint before it, to be called the latest."""
         last = self.saves[-1]
         kept = self._folders[stored.prefix.parent].kept.values()
         was_saved_over = last.past.interrupted and last.or_else
         return bool(was_saved_over) or any(x is not last and self.asks_system(x) for x in kept)
 
-    def beside(self, stored: Stored) -> list[Stored]:
+    def beside(self, stored: ExpectedCheckpoint) -> list[ExpectedCheckpoint]:
         """Every save that was made in its folder."""
         return self._folders[stored.prefix.parent].saves
 
@@ -117,7 +119,7 @@ class Shelf:
                     each.note(moved=True, path=str(each.prefix))
 
 
-def _may_replace(new: Stored, old: Stored) -> bool:
+def _may_replace(new: ExpectedCheckpoint, old: ExpectedCheckpoint) -> bool:
     """The system gave both one name. If it should not have, both must still restore."""
     if old in new.ancestors and old.steps < new.steps:
         return False

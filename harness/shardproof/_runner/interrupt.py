@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from shardproof._cases.steps import Interruption
 from shardproof._core.errors import Undecided
 from shardproof._jobs.job import Job
-from shardproof._jobs.save_stepper import GatedSave
+from shardproof._jobs.save_stepper import SaveStepper
 from shardproof._repro.journal import Interrupted
 
 
@@ -20,7 +20,7 @@ class Strike:
 def interrupt_save(job: Job, event: Interrupted, plan: Interruption) -> Strike:
     """Ends the job."""
     number = plan.rank % job.size  # One process may hold all the ranks.
-    with GatedSave(job, event.arguments) as save:
+    with SaveStepper(job, event.arguments) as save:
         event.turns = save.turns
         victim, chief = save.ranks[number], save.ranks[0]
         save.advance([plan.point if rank is victim else plan.others for rank in save.ranks], number)
@@ -38,7 +38,7 @@ def interrupt_save(job: Job, event: Interrupted, plan: Interruption) -> Strike:
         return Strike(plan, operation, event.acknowledged, is_finished)
 
 
-def _raise_errors(job: Job, save: GatedSave, expected: bool = False) -> None:
+def _raise_errors(job: Job, save: SaveStepper, expected: bool = False) -> None:
     for number, rank in enumerate(save.ranks):
         if rank.reply and (not expected or rank.reply.get("error", {}).get("ours")):
             job.result(number, rank.reply)

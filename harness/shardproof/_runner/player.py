@@ -14,14 +14,14 @@ from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.launcher import Launcher
 from shardproof._repro.journal import Began, Called, Interrupted, Journal, Listed, Started
 from shardproof._runner.blame import blame
-from shardproof._runner.checkpoint_tracker import DEFAULT_KEEP, Archive
-from shardproof._runner.expected_checkpoints import Stored
+from shardproof._runner.checkpoint_tracker import DEFAULT_KEEP, CheckpointTracker
+from shardproof._runner.expected_checkpoints import ExpectedCheckpoint
 from shardproof._runner.interrupt import interrupt_save
-from shardproof._runner.preconditions import require_substance
+from shardproof._runner.preconditions import require_preconditions
 from shardproof._runner.trace import Refused, Restored, Saved, Trace
-from shardproof._state.difference import Difference, Past, Setting
+from shardproof._state.difference import CheckpointFacts, Difference, Location
 from shardproof._state.index import check_index
-from shardproof._state.overlapping_save import closest_blend
+from shardproof._state.overlapping_save import closest_mixture
 from shardproof._state.planted import check_planted
 from shardproof._state.snapshot import Contents, RowKey, Snapshot, split_rows
 
@@ -34,7 +34,7 @@ class Player:
     def __init__(
         self,
         case: Case,
-        offers: Capabilities,
+        capabilities: Capabilities,
         workdir: Path,
         journal: Journal,
         lists_first: bool = False,
@@ -44,10 +44,10 @@ class Player:
         self._journal = journal
         journal.append(Began(case.spelling))
         self._case = case
-        self._offers = offers
-        self._options = options_of(case, offers)
+        self._capabilities = capabilities
+        self._options = options_of(case, capabilities)
         self._workdir = workdir
-        self._archive = Archive(case, offers, workdir, journal)
+        self._tracker = CheckpointTracker(case, capabilities, workdir, journal)
         self._tables = {table.name: table for table in case.model.tables}
         self._seen: dict[str, set[Key]] = {name: set() for name in self._tables}
         self._trace = Trace()
@@ -58,13 +58,13 @@ class Player:
         self._ranks = 0
         self._saves = 0
         self._restores: list[int] = []
-        self._restoring: Stored | None = None
-        self._ancestors: list[Stored] = []
+        self._restoring: ExpectedCheckpoint | None = None
+        self._ancestors: list[ExpectedCheckpoint] = []
         self._steps = 0
         self._planted: dict[str, dict[RowKey, bytes]] = {}  # Rows that must still be as they came.
         self._due: list[Snapshot] = []  # Straight after a restore, the states that would do.
         # None until the job saves or restores: before that, a failure is no checkpoint's fault.
-        self._setting: Setting | None = None
+        self._setting: Location | None = None
 
     def play(self, launchers: Sequence[Launcher], plain: bool) -> Trace:
         start = 1
@@ -72,7 +72,7 @@ class Player:
             numbered = list(enumerate(steps, start + 1))
             start += 1 + len(steps)
             between = steps[-1] if steps and isinstance(steps[-1], Move | Damage) else None
-            if self._is_pointless(steps):
+            if self._restores_a_removed_save(steps):
                 self._trace.superseded += 1
             else:
                 self._ranks, self._saves, self._restores = ranks, 0, []
@@ -80,7 +80,7 @@ class Player:
                 self._due = []
                 try:
                     launcher = launchers[-1 if salt else 0]
-                    processes = self._offers.processes(ranks, self._options)
+                    processes = self._capabilities.processes(ranks, self._options)
                     self._journal.append(
                         started := Started(processes, launcher is not launchers[0])
                     )
@@ -94,21 +94,21 @@ class Player:
                     if any(isinstance(step, Save) for step in steps):
                         break  # Later jobs need what this one was to leave.
             if isinstance(between, Move):
-                self._archive.move(between)
+                self._tracker.move(between)
             elif between:
                 if self._whole_restores is None and self._trace.failures:
                     break  # What fails on whole files has nothing to say about damaged ones.
                 self._whole_restores = self._whole_restores or range(len(self._trace.restores))
-                self._archive.damage(between)
+                self._tracker.damage(between)
         if self._trace.failures:
             self._trace.final = None
         return self._trace
 
-    def _is_pointless(self, steps: list[Step]) -> bool:
+    def _restores_a_removed_save(self, steps: list[Step]) -> bool:
         """Whether the job would only restore a save that has been pruned, or saved over whole."""
         if len(steps) != 1 or not isinstance(steps[0], Restore) or not steps[0].of:
             return False
-        return not self._archive.shelf.is_intact(steps[0].of)
+        return not self._tracker.expected_checkpoints.is_intact(steps[0].of)
 
     def _play_job(self, job: Job, salt: int, steps: list[tuple[int, Step]]) -> None:
         model = self._case.model.model_dump() | {"options": self._options}
@@ -148,12 +148,14 @@ class Player:
                 for name, keys in step.keys.items():
                     rows = awkward_rows(self._tables[name], keys)
                     self._call(job, "insert", table=name, keys=keys, rows=rows)
-                    if not self._archive.shelf.saves:
+                    if not self._tracker.expected_checkpoints.saves:
                         planted = zip(keys, split_rows(rows, len(keys)), strict=True)
                         self._planted.setdefault(name, {}).update(planted)
             case Train():
                 self._steps += 1
-                if self._offers.fixed_size:  # An optimizer may rewrite every row of such a table.
+                if (
+                    self._capabilities.fixed_size
+                ):  # An optimizer may rewrite every row of such a table.
                     self._planted.clear()
                 self._train(step, job)
             case Remove():
@@ -184,15 +186,15 @@ class Player:
         )
 
     def _save(self, step: Save, job: Job) -> None:
-        disk = self._archive.disk
+        disk = self._tracker.disk
         before = self._snapshot(job)
         self._check_planted(before)
-        save_path = save_path_of(step, self._case, self._offers)
-        past = Past(
+        save_path = save_path_of(step, self._case, self._capabilities)
+        past = CheckpointFacts(
             path=step.to, save_path=save_path, earlier_saves=self._saves, rewound=self._rewound
         )
         self._saves += 1
-        setting = self._set(Setting(step="save", saved_ranks=self._ranks), past)
+        setting = self._set(Location(step="save", saved_ranks=self._ranks), past)
         arguments = {
             "prefix": disk.spell(step.to),
             "save_path": save_path,
@@ -204,22 +206,24 @@ class Player:
             name = self._call(job, "save_while_training", batch=batch, **arguments)[0]
         else:
             name = self._call(job, "next_checkpoint" if step.interrupt else "save", **arguments)[0]
-        new = Stored(disk.unspell(name), PurePosixPath(step.to), before, past, list(self._restores))
+        new = ExpectedCheckpoint(
+            disk.unspell(name), PurePosixPath(step.to), before, past, list(self._restores)
+        )
         new.steps = self._steps
         if self._is_numbered(new):
             new.ancestors, self._ancestors = self._ancestors, [*self._ancestors, new]
         if step.interrupt:
             self._journal.append(event := Interrupted(arguments))
             self._trace.strike = interrupt_save(job, event, step.interrupt)
-            self._archive.add(step, new, self._trace.strike)
+            self._tracker.add(step, new, self._trace.strike)
         else:
-            pruned = self._archive.add(step, new, None)
+            pruned = self._tracker.add(step, new, None)
             self._trace.pruned += len(pruned)
-            self._trace.leaks += self._archive.leaks(pruned, setting, self._saves)
+            self._trace.leaks += self._tracker.leaks(pruned, setting, self._saves)
             self._trace.saves.append(Saved(setting, before, self._snapshot(job)))
-            if step.while_training and not self._offers.saves_a_snapshot:
+            if step.while_training and not self._capabilities.saves_a_snapshot:
                 new.trained_on = self._trace.saves[-1].after
-            if self._offers.storage and self._offers.storage.has_index:
+            if self._capabilities.storage and self._capabilities.storage.has_index:
                 index = self._call(job, "read_index", checkpoint=name, save_path=save_path)[0]
                 self._trace.indexes.append(len(index["listed"]))
                 self._trace.index_errors += [
@@ -227,26 +231,28 @@ class Player:
                 ]
 
     def _restore(self, step: Restore, job: Job) -> None:
-        shelf, disk = self._archive.shelf, self._archive.disk
+        expected_checkpoints, disk = self._tracker.expected_checkpoints, self._tracker.disk
         live = bool(self._saves or self._restores)
         if step.slots == "before" and not live:
             self._call(job, "build_slots")
-        named = shelf.find(step.of) if step.of else None
-        stored = named or shelf.latest()
+        named = expected_checkpoints.find(step.of) if step.of else None
+        stored = named or expected_checkpoints.latest()
         saved = stored.state
-        setting = Setting(
+        setting = Location(
             step="restore",
             saved_ranks=saved.ranks,
             restored_ranks=self._ranks,
             slots=step.slots,
             resaved=bool(stored.after_restores),
-            leftovers=any(each.state.ranks != saved.ranks for each in shelf.beside(stored)),
+            leftovers=any(
+                each.state.ranks != saved.ranks for each in expected_checkpoints.beside(stored)
+            ),
         )
-        asks = not named and shelf.asks_system(stored)
+        asks = not named and expected_checkpoints.asks_system(stored)
         setting = self._set(setting, stored.past.model_copy(update={"live": live, "latest": asks}))
-        self._rewound |= saved is not shelf.saves[-1].state
-        others = [each.state for each in shelf.saves if each.state is not saved]
-        is_listed = live or self._lists_first or self._offers.lists_before_restoring
+        self._rewound |= saved is not expected_checkpoints.saves[-1].state
+        others = [each.state for each in expected_checkpoints.saves if each.state is not saved]
+        is_listed = live or self._lists_first or self._capabilities.lists_before_restoring
         before = self._snapshot(job) if is_listed else None
         others += [before] if before and live else []
         if before and self._lists_first:
@@ -256,25 +262,25 @@ class Player:
         self._journal.append(Listed(disk.sizes()))
         arguments = {"checkpoint": disk.spell(stored.name), "save_path": stored.past.save_path}
         call = self._note("restore", [arguments])
-        call.may_refuse = stored.may_refuse or fits(self._offers.may_refuse, self._options)
+        call.may_refuse = stored.may_refuse or fits(self._capabilities.may_refuse, self._options)
         call.displaced = stored.displaced
         if asks:
             call.latest_in = disk.spell(stored.prefix.parent)
             arguments["checkpoint"] = job.call("latest", folder=call.latest_in)[0]
             if arguments["checkpoint"] is None:
                 # This is no error that a job would see: it would start again from nothing.
-                call.may_refuse &= not shelf.has_fallback(stored)
+                call.may_refuse &= not expected_checkpoints.has_fallback(stored)
                 raise _NoLatest
         job.call("restore", **arguments)
         self._restoring = None
         inherits_from = [*stored.after_restores, *self._restores]
         actual = self._snapshot(job)
         if stored.trained_on:
-            saved = closest_blend(saved, stored.trained_on, actual)
+            saved = closest_mixture(saved, stored.trained_on, actual)
         restored = Restored(setting, saved, actual, stored.or_else, inherits_from, others)
         restored.before = before
-        restored.written = self._archive.interrupted_files() if stored.past.interrupted else []
-        restored.undamaged, restored.damaged = self._whole_restores or (), self._archive.damaged
+        restored.written = self._tracker.interrupted_files() if stored.past.interrupted else []
+        restored.undamaged, restored.damaged = self._whole_restores or (), self._tracker.damaged
         # A job that has lost count may take any name. That loss is reported as it is.
         knows_count = self._is_numbered(stored) and saved.counters() == actual.counters()
         self._ancestors = [*stored.ancestors, stored] if knows_count else []
@@ -283,12 +289,12 @@ class Player:
         self._trace.restores.append(restored)
         self._look_up(restored, job)
 
-    def _is_numbered(self, stored: Stored) -> bool:
-        storage = self._offers.storage
+    def _is_numbered(self, stored: ExpectedCheckpoint) -> bool:
+        storage = self._capabilities.storage
         return bool(storage and stored.past.save_path in (*storage.numbered, *storage.prunes))
 
     def _check_planted(self, listed: Snapshot) -> None:
-        setting = Setting(step="plant", saved_ranks=self._ranks)
+        setting = Location(step="plant", saved_ranks=self._ranks)
         while self._planted:
             name, rows = self._planted.popitem()
             dtype = self._tables[name].dtype
@@ -305,13 +311,13 @@ class Player:
         shards = [shard for each in self._call(job, "export") for shard in each]
         snapshot = Snapshot.gather(shards, self._moment)
         if self._setting is None:
-            require_substance(snapshot, self._so_far(), self._offers)
+            require_preconditions(snapshot, self._so_far(), self._capabilities)
         return snapshot
 
     def _so_far(self) -> Case:
         return self._case.model_copy(update={"steps": self._case.steps[: self._step_number]})
 
-    def _set(self, setting: Setting, past: Past) -> Setting:
+    def _set(self, setting: Location, past: CheckpointFacts) -> Location:
         history = {"past": past, "step_number": self._step_number}
         self._setting = setting.model_copy(update=history) if self._case.is_history else setting
         return self._setting

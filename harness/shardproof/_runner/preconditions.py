@@ -5,25 +5,25 @@ from shardproof._cases.steps import Key, Plant, Remove, Train
 from shardproof._core.capabilities import Capabilities
 from shardproof._core.errors import Undecided
 from shardproof._state.compare import compare
-from shardproof._state.difference import Setting
+from shardproof._state.difference import Location
 from shardproof._state.dtypes import is_float
 from shardproof._state.snapshot import Part, Snapshot
 
 
-def require_substance(snapshot: Snapshot, played: Case, offers: Capabilities) -> None:
-    if gap := _first_gap(snapshot, played, offers):
+def require_preconditions(snapshot: Snapshot, played: Case, capabilities: Capabilities) -> None:
+    if gap := _first_gap(snapshot, played, capabilities):
         raise Undecided(f"the job is not fit to be compared, even before it saves: {gap}")
 
 
-def _first_gap(snapshot: Snapshot, played: Case, offers: Capabilities) -> str | None:
-    slots_needed = offers.optimizers[played.model.optimizer]
+def _first_gap(snapshot: Snapshot, played: Case, capabilities: Capabilities) -> str | None:
+    slots_needed = capabilities.optimizers[played.model.optimizer]
     for table in played.model.tables:
         every_key: set[Key] = set(range(table.rows or 0))
         part = Part("table", table.name)
         if part not in snapshot.parts:
             return f"{part} does not exist"
         held = set(snapshot.parts[part].copies)
-        if offers.own_tables:  # The user's batches bring keys of their own.
+        if capabilities.own_tables:  # The user's batches bring keys of their own.
             if not held >= _keys_held(played, table.name):
                 return f"{part} lacks keys that were put in it"
             continue
@@ -38,13 +38,13 @@ def _first_gap(snapshot: Snapshot, played: Case, offers: Capabilities) -> str | 
                 return f"{slot} does not hold just the keys that were trained"
     roles = {part.role for part in snapshot.parts}
     has_slot_rows = any(x.role == "slot" and rows.copies for x, rows in snapshot.parts.items())
-    if offers.own_tables and "dense-slot" in roles and not has_slot_rows:
+    if capabilities.own_tables and "dense-slot" in roles and not has_slot_rows:
         return "the optimizer has slots for the dense weights, but no table has slot rows"
-    for role in offers.dense_roles:
+    for role in capabilities.dense_roles:
         if role not in roles and (slots_needed or role != "dense-slot"):
             return f"it has no {role}"
     # A snapshot differs from itself when a key has two owners or the ranks' variables disagree.
-    setting = Setting(step="train", saved_ranks=snapshot.ranks)
+    setting = Location(step="train", saved_ranks=snapshot.ranks)
     return next((difference.title for difference in compare(snapshot, snapshot, setting)), None)
 
 

@@ -13,7 +13,7 @@ from shardproof._jobs.launcher import Launcher
 from shardproof._runner.blame import blame
 from shardproof._runner.checkpoint_tracker import DEFAULT_KEEP
 from shardproof._runner.trace import Restored, Trace
-from shardproof._state.difference import Setting
+from shardproof._state.difference import Location
 from shardproof._state.digested import Digested
 from shardproof._state.snapshot import Contents
 
@@ -24,13 +24,13 @@ _FETCHED_BUCKETS = 8
 
 
 def play_at_scale(
-    case: Case, offers: Capabilities, launcher: Launcher, workdir: Path, plain: bool
+    case: Case, capabilities: Capabilities, launcher: Launcher, workdir: Path, plain: bool
 ) -> Trace:
     _, fill, save, *_ = case.steps
     assert isinstance(fill, Fill)
     assert isinstance(save, Save)
     saving, restoring = case.rank_counts
-    options, save_path = options_of(case, offers), save_path_of(save, case, offers)
+    options, save_path = options_of(case, capabilities), save_path_of(save, case, capabilities)
     model = case.model.model_dump() | {"options": options}
     table = case.model.tables[0].model_dump()
     buckets = min(_MOST_BUCKETS, 1 + fill.rows // _ROWS_A_BUCKET)
@@ -44,20 +44,20 @@ def play_at_scale(
         )
 
     try:
-        with launcher.job(offers.processes(saving, options), workdir, plain) as job:
+        with launcher.job(capabilities.processes(saving, options), workdir, plain) as job:
             job.call("build", model=model, salt=0, ranks=saving)
             step = _CELLS_A_STEP // max(16, table["dim"])
             for start in range(0, fill.rows, step):
                 job.call("fill", table=table, start=start, stop=min(fill.rows, start + step))
             saved = digest(job)
-            _require_substance(saved, fill.rows, offers.optimizers[case.model.optimizer])
-            setting = Setting(step="save", saved_ranks=saving)
+            _require_preconditions(saved, fill.rows, capabilities.optimizers[case.model.optimizer])
+            setting = Location(step="save", saved_ranks=saving)
             name = job.call("save", prefix=save.to, save_path=save_path, keep=DEFAULT_KEEP)[0]
         setting = None
-        with launcher.job(offers.processes(restoring, options), workdir, plain) as job:
+        with launcher.job(capabilities.processes(restoring, options), workdir, plain) as job:
             job.call("build", model=model, salt=1, ranks=restoring)
             job.call("build_slots")
-            setting = Setting(
+            setting = Location(
                 step="restore", saved_ranks=saving, restored_ranks=restoring, slots="before"
             )
             job.call("restore", checkpoint=name, save_path=save_path)
@@ -81,7 +81,7 @@ def play_at_scale(
     return trace
 
 
-def _require_substance(saved: Digested, rows: int, slots: int) -> None:
+def _require_preconditions(saved: Digested, rows: int, slots: int) -> None:
     if set(saved.rows.values()) != {rows} or len(saved.rows) < 1 + slots:
         held = ", ".join(f"{part} has {count:,}" for part, count in saved.rows.items())
         raise Undecided(f"the table and {slots} slots should each have {rows:,} rows, but {held}")

@@ -5,20 +5,20 @@ from dataclasses import dataclass, field
 
 from shardproof._runner.interrupt import Strike
 from shardproof._state.damaged_bytes import DamagedBytes
-from shardproof._state.difference import Difference, Setting
+from shardproof._state.difference import Difference, Location
 from shardproof._state.snapshot import Contents, Part, RowKey, Snapshot
 
 
 @dataclass
 class Saved:
-    setting: Setting
+    setting: Location
     before: Snapshot
     after: Snapshot
 
 
 @dataclass
 class Restored:
-    setting: Setting
+    setting: Location
     saved: Snapshot
     actual: Snapshot
     or_else: list[Snapshot]  # After a fault, older states that would do as well.

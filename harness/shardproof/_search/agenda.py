@@ -97,7 +97,7 @@ class Agenda:
             case = entry.case.model_copy(update={"system": self._settings.system.name})
             if case.suite not in self._sources or not self._belongs(case):
                 continue
-            if max(case.rank_counts) > run.max_ranks or unsupported(case, run.offers):
+            if max(case.rank_counts) > run.max_ranks or unsupported(case, run.capabilities):
                 run.not_applicable.append(f"the case of {entry.id}")
                 continue
             topic = "the ledger's cases (--whole-ledger plays them all)"
@@ -117,7 +117,7 @@ class Agenda:
             planned += listed
             if case and any(x.case.digest() == case.digest() for x in listed):
                 continue
-            if case and self._belongs(case) and not unsupported(case, run.offers):
+            if case and self._belongs(case) and not unsupported(case, run.capabilities):
                 own = Planned(case, "the earlier report's cases", finding.id, may_shrink=False)
                 planned.append(self._list(own))
             else:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shardproof._cases.case import Case
 from shardproof._core.capabilities import System
-from shardproof._reports.report import Exhibits, RankLog
+from shardproof._reports.report import Attachments, RankLog
 from shardproof._repro.journal import Called, Journal, Listed, Started
 from shardproof._repro.script import standalone_script
 from shardproof._state.difference import Difference
@@ -18,7 +18,7 @@ _LONGEST_SCRIPT = 200_000
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Occurrence:
     """One failure of one case."""
 
     case: Case
@@ -30,8 +30,8 @@ class Sighting:
         return self.case.key_count + 5 * len(self.case.steps)
 
 
-def exhibits_of(sighting: Sighting, system: System, adapter: Path) -> Exhibits:
-    so_far = sighting.journal[: sighting.differences[0].evidence.moment + 1]
+def attachments_of(occurrence: Occurrence, system: System, adapter: Path) -> Attachments:
+    so_far = occurrence.journal[: occurrence.differences[0].evidence.moment + 1]
     sizes = next((event.sizes for event in reversed(so_far) if isinstance(event, Listed)), {})
     jobs = [event for event in so_far if isinstance(event, Started)]
     logs = [
@@ -40,9 +40,9 @@ def exhibits_of(sighting: Sighting, system: System, adapter: Path) -> Exhibits:
         for rank, text in enumerate(job.logs)
         if text
     ]
-    script, why_not = _script(sighting, system, adapter)
-    return Exhibits(
-        step=_last_step(sighting.case, so_far),
+    script, why_not = _script(occurrence, system, adapter)
+    return Attachments(
+        step=_last_step(occurrence.case, so_far),
         files={str(path): size for path, size in islice(sizes.items(), _MOST_FILES)},
         more_files=max(0, len(sizes) - _MOST_FILES),
         logs=logs[-_MOST_LOGS:],
@@ -51,12 +51,12 @@ def exhibits_of(sighting: Sighting, system: System, adapter: Path) -> Exhibits:
     )
 
 
-def _script(sighting: Sighting, system: System, adapter: Path) -> tuple[str | None, str | None]:
-    if sighting.case.suite == "scale":
+def _script(occurrence: Occurrence, system: System, adapter: Path) -> tuple[str | None, str | None]:
+    if occurrence.case.suite == "scale":
         return None, "the scale suite makes its rows with shardproof's own code"
     try:
         script = standalone_script(
-            system, adapter, sighting.case, sighting.journal, sighting.differences
+            system, adapter, occurrence.case, occurrence.journal, occurrence.differences
         )
     except Exception as error:  # A user's adapter may be anything, and the report must survive it.
         return None, f"the adapter's source could not be turned into one: {error!r}"

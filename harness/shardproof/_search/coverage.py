@@ -8,7 +8,7 @@ from shardproof._cases.steps import Restore
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Capabilities
 from shardproof._reports.report import RankPair, Trial
-from shardproof._runner.cluster import Lab
+from shardproof._runner.cluster import Cluster
 from shardproof._runner.trace import Restored, Trace
 from shardproof._search.outcomes import restore_outcomes
 from shardproof._state.difference import Difference
@@ -18,16 +18,18 @@ _EVENTS = ("overwrites", "overtaken", "moved", "live")
 
 
 class Coverage:
-    def __init__(self, offers: Capabilities) -> None:
+    def __init__(self, capabilities: Capabilities) -> None:
         self.interruptions: list[Trial] = []
-        self._offers = offers
+        self._capabilities = capabilities
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter, rank_pairs=Counter())
         self._pairs: defaultdict[tuple[int, int], Counter[str]] = defaultdict(Counter)
 
-    def add(self, case: Case, lab: Lab, new: list[Difference], known: list[Difference]) -> None:
-        trace = lab.traces[0]  # Any others are its uninterrupted twins.
+    def add(
+        self, case: Case, cluster: Cluster, new: list[Difference], known: list[Difference]
+    ) -> None:
+        trace = cluster.traces[0]  # Any others are its uninterrupted twins.
         self._count_pairs(trace, new, known)
-        options = options_of(case, self._offers)
+        options = options_of(case, self._capabilities)
         for restore in trace.restores:
             pair = f"{restore.saved.ranks}→{restore.actual.ranks}"
             self._counts["rank_pairs"][pair] += 1
@@ -36,7 +38,7 @@ class Coverage:
             self._counts["compared"]["lookups"] += sum(
                 len(x.copies) for _, x in restore.lookups.values()
             )
-            if buffer := options.get(self._offers.buffer_option or ""):
+            if buffer := options.get(self._capabilities.buffer_option or ""):
                 self._count_buffer(restore, int(buffer))
         if trace.digested:
             self._counts["compared"]["rows and slot rows by digest"] += trace.digested
@@ -46,9 +48,9 @@ class Coverage:
             self._count_history(case, trace)
         elif trace.final is None:
             return
-        elif len(lab.traces) > 1:
+        elif len(cluster.traces) > 1:
             self._count_compared(trace.final)
-        self._counts["launches"]["plain" if lab.plain else "fork"] += 1
+        self._counts["launches"]["plain" if cluster.plain else "fork"] += 1
         self._counts["optimizers"][case.model.optimizer] += 1
         for name, value in options.items():
             self._counts[name][str(value)] += 1
@@ -76,18 +78,20 @@ class Coverage:
 
     def gaps(self) -> dict[str, list[str]]:
         """What the system offers to be drawn, and no case had."""
-        offers = self._offers
+        capabilities = self._capabilities
         offered: dict[str, Iterable[object]] = {
-            "optimizers": offers.optimizers,
-            "key_dtypes": offers.row_dtypes,
-            "row_dtypes": dict.fromkeys(x for each in offers.row_dtypes.values() for x in each),
+            "optimizers": capabilities.optimizers,
+            "key_dtypes": capabilities.row_dtypes,
+            "row_dtypes": dict.fromkeys(
+                x for each in capabilities.row_dtypes.values() for x in each
+            ),
             **{
                 name: [
                     x
                     for x, weight in option.weights.items()
-                    if weight and not offers.excludes({name: x})
+                    if weight and not capabilities.excludes({name: x})
                 ]
-                for name, option in offers.options.items()
+                for name, option in capabilities.options.items()
             },
         }
         missed = {

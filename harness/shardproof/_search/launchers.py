@@ -55,7 +55,7 @@ def open_launcher(
 
 
 def with_own_tables(
-    offers: Capabilities, launcher: Launcher, workdir: Path, max_ranks: int
+    capabilities: Capabilities, launcher: Launcher, workdir: Path, max_ranks: int
 ) -> Capabilities:
     """Only a job can say which tables a user's model has. It stays, to serve the first case."""
     say("Building the model")
@@ -75,7 +75,7 @@ def with_own_tables(
     except ValidationError as error:
         raise UsageError(f"the model is past a limit: {error.errors()[0]['msg']}") from None
     row_dtypes = {x["key_dtype"]: tuple({y["dtype"] for y in tables}) for x in tables}
-    return replace(offers, own_tables=tuple(tables), row_dtypes=row_dtypes)
+    return replace(capabilities, own_tables=tuple(tables), row_dtypes=row_dtypes)
 
 
 def temporary_folder(parent: Path | None, flag: str) -> "tempfile.TemporaryDirectory[str]":

@@ -36,7 +36,7 @@ class Source:
         self._space = space
         self._cases = cases
         self._seed = seed
-        self._novelty = Novelty(space.offers)
+        self._novelty = Novelty(space.capabilities)
         most = min(_OPENING_RANKS, space.max_ranks)
         # Those that reshard come first, and the cheapest of them is the plain one.
         pairs = itertools.product(range(1, most + 1), repeat=2)
@@ -58,7 +58,7 @@ class Source:
             replace(self._space, first_ranks=pair, long=number == 1, lookalikes=number == 2)
             for number, pair in enumerate(self._pairs)
         ]
-        if not self._space.offers.own_tables:
+        if not self._space.capabilities.own_tables:
             ranks = min(2, self._space.max_ranks)
             spaces.insert(3, replace(self._space, first_ranks=(ranks,), wide=True))
         cases = [self._draw(space, f"opening {number}") for number, space in enumerate(spaces)]
@@ -66,7 +66,7 @@ class Source:
 
     def opening_histories(self) -> Stream:
         """One for each save path that a history can choose."""
-        storage = self._space.offers.storage
+        storage = self._space.capabilities.storage
         assert storage
         space = replace(self._space, first_ranks=(min(_OPENING_RANKS, self._space.max_ranks),))
         cases = (

@@ -2,10 +2,10 @@
 
 from shardproof._checks.restores import judge_restores
 from shardproof._runner.trace import Trace
-from shardproof._state.difference import Setting
+from shardproof._state.difference import Location
 
 
-def restore_outcomes(trace: Trace) -> list[tuple[Setting, str]]:
+def restore_outcomes(trace: Trace) -> list[tuple[Location, str]]:
     """Of each restore after the fault."""
     judged = zip(trace.restores, judge_restores(trace), strict=True)
     outcomes = [(restore.setting, outcome) for restore, (outcome, _) in judged]

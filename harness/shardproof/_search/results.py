@@ -10,8 +10,8 @@ from shardproof._cases.case import Case
 from shardproof._core import json_files
 from shardproof._findings.ledger import Entry, Severity
 from shardproof._findings.narrow import Reach, narrowed
-from shardproof._reports.report import Doubt, Exhibits, Finding, urgency
-from shardproof._search.attachments import Sighting
+from shardproof._reports.report import Attachments, Doubt, Finding, urgency
+from shardproof._search.attachments import Occurrence
 from shardproof._state.difference import Difference
 
 _SEVERITY_OF: dict[str, Severity] = {"crash": "crash", "hang": "crash", "leaked-files": "waste"}
@@ -26,7 +26,7 @@ class Results:
         self._replay_flags = replay_flags
         self._replayed = replayed
         self._findings: dict[str, Finding] = {}
-        self._sightings: dict[str, Sighting] = {}
+        self._occurrences: dict[str, Occurrence] = {}
         self._reaches: defaultdict[str, set[Reach]] = defaultdict(set)
         self._doubts: dict[str, Doubt] = {}
 
@@ -38,9 +38,9 @@ class Results:
     def doubts(self) -> list[Doubt]:
         return list(self._doubts.values())
 
-    def add_exhibits(self, gather: Callable[[Sighting], Exhibits]) -> None:
-        for name, sighting in self._sightings.items():
-            self._update(name, exhibits=gather(sighting))
+    def add_attachments(self, gather: Callable[[Occurrence], Attachments]) -> None:
+        for name, occurrence in self._occurrences.items():
+            self._update(name, exhibits=gather(occurrence))
 
     def note_reach(self, name: str, differences: Iterable[Difference]) -> None:
         self._reaches[name].update(map(Reach.of, differences))
@@ -57,10 +57,12 @@ class Results:
             return False
         return True
 
-    def add_new(self, name: str, sighting: Sighting, twin: Entry | None, **details: Any) -> None:
-        first = sighting.differences[0]
+    def add_new(
+        self, name: str, occurrence: Occurrence, twin: Entry | None, **details: Any
+    ) -> None:
+        first = occurrence.differences[0]
         if not self.count_repeat(name):
-            self._sightings[name] = sighting
+            self._occurrences[name] = occurrence
             self._findings[name] = Finding(
                 id=name,
                 status="new",
@@ -68,26 +70,26 @@ class Results:
                 title=first.title,
                 severity=_SEVERITY_OF.get(first.kind, "silent"),
                 seen=1,
-                differences=sighting.differences,
+                differences=occurrence.differences,
                 twin=twin.id if twin else None,
                 workaround=twin.workaround if twin else None,
-                **self._keep(name, sighting.case),
+                **self._keep(name, occurrence.case),
                 **details,
             )
 
-    def add_known(self, entry: Entry, sighting: Sighting) -> None:
+    def add_known(self, entry: Entry, occurrence: Occurrence) -> None:
         """Of the cases that meet it, the entry's own is shown, or else the smallest."""
 
-        def rank(each: Sighting) -> tuple[bool, int]:
+        def rank(each: Occurrence) -> tuple[bool, int]:
             return each.case.steps != entry.case.steps, each.size
 
         self.count_repeat(entry.id)
-        shown = self._sightings.get(entry.id)
-        if shown is None or rank(sighting) < rank(shown):
+        shown = self._occurrences.get(entry.id)
+        if shown is None or rank(occurrence) < rank(shown):
             seen = self._findings[entry.id].seen if shown else 1
-            self._sightings[entry.id] = sighting
-            self._add_entry(entry, "known", sighting.case, sighting.differences[0].kind, seen)
-            self._update(entry.id, differences=sighting.differences)
+            self._occurrences[entry.id] = occurrence
+            self._add_entry(entry, "known", occurrence.case, occurrence.differences[0].kind, seen)
+            self._update(entry.id, differences=occurrence.differences)
 
     def add_fixed(self, entry: Entry, case: Case) -> None:
         if entry.id not in self._findings:

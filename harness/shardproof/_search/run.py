@@ -23,8 +23,8 @@ from shardproof._jobs.launcher import Launcher
 from shardproof._reports.folder import ReportFolder
 from shardproof._reports.outputs import add_to_step_summary
 from shardproof._reports.report import Doubt, Report, SuiteResult, fails_run
-from shardproof._runner.cluster import Lab
-from shardproof._search.attachments import exhibits_of
+from shardproof._runner.cluster import Cluster
+from shardproof._search.attachments import attachments_of
 from shardproof._search.claim import UNFINISHED
 from shardproof._search.coverage import Coverage
 from shardproof._search.launchers import (
@@ -35,7 +35,7 @@ from shardproof._search.launchers import (
 )
 from shardproof._search.pace import usual_jobs
 from shardproof._search.results import Results
-from shardproof._search.shrink_queue import Backlog
+from shardproof._search.shrink_queue import ShrinkQueue
 from shardproof._strategies.plans import Space
 
 _SAVE_SECONDS = 10
@@ -68,26 +68,26 @@ class Run:
         self._megabytes_a_rank = 0
         self._first_folder = scratch / "first" / "job"
         self.releases = [launcher.versions[settings.system.package] for launcher in launchers]
-        self.offers = settings.system.capabilities.in_releases(self.releases)
-        if self.offers.own_tables is not None:
-            self.offers = with_own_tables(
-                self.offers, launchers[0], self._first_folder, self.max_ranks
+        self.capabilities = settings.system.capabilities.in_releases(self.releases)
+        if self.capabilities.own_tables is not None:
+            self.capabilities = with_own_tables(
+                self.capabilities, launchers[0], self._first_folder, self.max_ranks
             )
         lacked = settings.system.capabilities.lacked_by(self.releases)
         self.not_applicable = [exclusion.reason for exclusion in lacked] + settings.left_out
-        self.not_applicable += self.offers.not_offered()
+        self.not_applicable += self.capabilities.not_offered()
         base = settings.system.resembles
         hinted = hints(load_ledger([LEDGER_FOLDER]), base) if base else ()
         earlier = {each.id: each.pattern for each in settings.recheck if each.pattern}
         versions = [launcher.versions for launcher in launchers]
         self.catalogue = Catalogue(
-            [*self.ledger, *hinted], settings.system, self.offers, versions, earlier
+            [*self.ledger, *hinted], settings.system, self.capabilities, versions, earlier
         )
         self.results = Results(settings.out, settings.replay_flags, settings.case_path)
-        self.coverage = Coverage(self.offers)
+        self.coverage = Coverage(self.capabilities)
         self.comparisons = Comparisons()
         self.has_failed = False
-        self.backlog = Backlog(self.offers)
+        self.shrink_queue = ShrinkQueue(self.capabilities)
         self.suites = {name: Tally() for name in settings.suites}
         self.unreached: defaultdict[str, list[str]] = defaultdict(list)
         self.stopped = False
@@ -112,7 +112,11 @@ class Run:
         need = self._megabytes_a_rank = int(self.limits.largest_rank_megabytes * _MEMORY_MARGIN)
         most = max(1, self.limits.usable_megabytes // max(1, need))
         # Where one process holds all the ranks, they need no more than it does.
-        if most < self.max_ranks and self.offers.one_process is None and not self.settings.case:
+        if (
+            most < self.max_ranks
+            and self.capabilities.one_process is None
+            and not self.settings.case
+        ):
             self.max_ranks = most
             self.unreached["rank counts"].append(
                 f"more than {most}, since a rank needs about {need} MB "
@@ -128,16 +132,18 @@ class Run:
     def space(self, suite: str) -> Space:
         name, environments = self.settings.system.name, self.environments(suite)
         return Space(
-            name, self.offers, suite, self.max_ranks, environments, rows=self.settings.rows
+            name, self.capabilities, suite, self.max_ranks, environments, rows=self.settings.rows
         )
 
-    def first_lab(self) -> Lab:
+    def first_cluster(self) -> Cluster:
         """For the self-check. A job that has built the user's model may be waiting there."""
-        return Lab(self.launchers[:1], self.offers, self._scratch, False, self._first_folder)
+        return Cluster(
+            self.launchers[:1], self.capabilities, self._scratch, False, self._first_folder
+        )
 
-    def lab(self, suite: str, plain: bool) -> Lab:
+    def cluster(self, suite: str, plain: bool) -> Cluster:
         launchers = self.launchers if suite == "upgrade" else self.launchers[:1]
-        return Lab(launchers, self.offers, self._scratch, plain)
+        return Cluster(launchers, self.capabilities, self._scratch, plain)
 
     def environments(self, suite: str) -> tuple[str, str] | None:
         """What a case records of where it ran. A path would not travel with the case."""
@@ -162,7 +168,7 @@ class Run:
 
     def conclude(self) -> Report:
         """Make the report, and write it if the run has a folder for it."""
-        self.backlog.abandon()
+        self.shrink_queue.abandon()
         if not (self.finished or self.stopped):
             self.results.add_doubt(f"the run ended before finishing {', '.join(self.suites)}")
         if not self.case_count and not self.results.doubts:
@@ -171,8 +177,8 @@ class Run:
         if self.has_failed and not is_told:
             self.results.add_doubt("a case failed, and shardproof lost track of its finding")
         adapter = self.launchers[0].adapter_file
-        self.results.add_exhibits(
-            partial(exhibits_of, system=self.settings.system, adapter=adapter)
+        self.results.add_attachments(
+            partial(attachments_of, system=self.settings.system, adapter=adapter)
         )
         report = self._report([])
         if self._folder:
@@ -233,6 +239,6 @@ def open_run(
         limits = limits_of(settings, budget or Budget(None))
         launchers = [open_launcher(settings, x, limits, cleanup) for x in settings.environments]
         run = Run(settings, ledger, launchers, Path(scratch).resolve(), folder)
-        if settings.case and (problem := unsupported(settings.case, run.offers)):
+        if settings.case and (problem := unsupported(settings.case, run.capabilities)):
             raise UsageError(f"cannot replay {settings.case_path} on this release: {problem}")
         yield run

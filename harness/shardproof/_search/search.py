@@ -17,7 +17,7 @@ from shardproof._search.parallel import in_order
 from shardproof._search.run import Run
 from shardproof._search.self_check import require_it_can_fail, simplest_round_trip
 from shardproof._search.sufficiency import Sufficiency
-from shardproof._search.triage import Judge, Outcome
+from shardproof._search.triage import Outcome, Triage
 from shardproof._strategies.sweep import sweep_case, sweep_ranks
 
 _MOST_UNDECIDED_IN_A_ROW = 3
@@ -40,8 +40,8 @@ class Search:
         self._run = run
         self._settings = run.settings
         self._suites = suites
-        plainest = Judge(run, suites["round-trip"].check) if "round-trip" in suites else None
-        self._judges = {name: Judge(run, suite.check, plainest) for name, suite in suites.items()}
+        plainest = Triage(run, suites["round-trip"].check) if "round-trip" in suites else None
+        self._judges = {name: Triage(run, suite.check, plainest) for name, suite in suites.items()}
         self._pace = Pace()
         self._sufficiency = Sufficiency(run)
         self._undecided_in_a_row = 0
@@ -62,18 +62,18 @@ class Search:
     def _check_own_code(self) -> None:
         """One round trip shows that it can fail, measures it, and counts as the first case."""
         run = self._run
-        case = simplest_round_trip(self._settings.system, run.offers, run.max_ranks)
+        case = simplest_round_trip(self._settings.system, run.capabilities, run.max_ranks)
         counts = case.suite in self._judges and not self._settings.case
-        judge = self._judges[case.suite] if counts else Judge(run, shipped_suite(case.suite).check)
+        judge = self._judges[case.suite] if counts else Triage(run, shipped_suite(case.suite).check)
         run.say(f"Checking {self._settings.system.name} on its simplest case: {case.summary()}")
-        outcome = judge.examine(case, run.first_lab())
-        if any(x.saves and x.failures and not x.unrestored for x in outcome.lab.traces):
+        outcome = judge.examine(case, run.first_cluster())
+        if any(x.saves and x.failures and not x.unrestored for x in outcome.cluster.traces):
             # A job that cannot even be listed until it has restored will not pass on nothing.
-            outcome = judge.examine(case, run.lab(case.suite, plain=False))
+            outcome = judge.examine(case, run.cluster(case.suite, plain=False))
         if outcome.undecided:
             name = self._settings.system.name
             raise UsageError(f"{name} fails its self-check: {outcome.undecided}")
-        for trace in outcome.lab.traces:
+        for trace in outcome.cluster.traces:
             require_it_can_fail(self._settings.system, trace)
         run.fit_to_memory()
         if counts or outcome.cut_short:
@@ -121,8 +121,8 @@ class Search:
 
     def _sweep(self) -> None:
         trials, space = self._run.coverage.interruptions, self._run.space("interruption")
-        offers = self._run.offers
-        processes = offers.processes(sweep_ranks(space), applicable_options({}, offers))
+        capabilities = self._run.capabilities
+        processes = capabilities.processes(sweep_ranks(space), applicable_options({}, capabilities))
         for fault, rank in itertools.product(get_args(Fault), range(processes)):
             for point in itertools.count(1):
                 recorded = len(trials)
@@ -135,10 +135,10 @@ class Search:
                     break
 
     def _clear_backlog(self) -> None:
-        for failure in self._run.backlog.in_turn():
+        for failure in self._run.shrink_queue.in_turn():
             if self._run.stopped:
                 return
-            self._run.backlog.investigate(failure)
+            self._run.shrink_queue.investigate(failure)
             self._run.save_progress()
 
     def _play(self, plans: Iterable[Planned], agenda: Agenda | None = None) -> None:
@@ -155,8 +155,8 @@ class Search:
             grace = run.budget.grace if self._sufficiency.needs(case.suite) else 0
             if self._pace.estimate(case) > run.budget.left + grace:
                 return planned, None
-            lab = run.lab(case.suite, planned.plain)
-            return planned, self._judges[case.suite].examine(case, lab)
+            cluster = run.cluster(case.suite, planned.plain)
+            return planned, self._judges[case.suite].examine(case, cluster)
 
         # Looking into a new failure stops the budget's clock and changes the hang limit.
         for planned, outcome in in_order(

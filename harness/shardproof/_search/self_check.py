@@ -17,10 +17,10 @@ _MUST_DIFFER = ("table", "slot", "weight", "counter")
 
 def check_methods(system: System, methods: Mapping[str, list[str] | None]) -> None:
     """`methods` has the parameters of each that the adapter has, or None if it takes any."""
-    offers, storage = system.capabilities, system.capabilities.storage
+    capabilities, storage = system.capabilities, system.capabilities.storage
     optional = {
-        "remove": storage and offers.removes_rows,
-        "save_while_training": offers.saves_while_training is not None,
+        "remove": storage and capabilities.removes_rows,
+        "save_while_training": capabilities.saves_while_training is not None,
         "read_index": storage and storage.has_index,
         "next_checkpoint": storage,
         "latest": storage and storage.tracks_latest,
@@ -57,24 +57,25 @@ def saving_ranks(max_ranks: int) -> int:
     return min(2, max_ranks)
 
 
-def simplest_round_trip(system: System, offers: Capabilities, max_ranks: int) -> Case:
-    key_dtype, dtypes = next(iter(offers.row_dtypes.items()))
-    rows = _KEYS if offers.fixed_size else None
+def simplest_round_trip(system: System, capabilities: Capabilities, max_ranks: int) -> Case:
+    key_dtype, dtypes = next(iter(capabilities.row_dtypes.items()))
+    rows = _KEYS if capabilities.fixed_size else None
     plain = {
         "name": "user",
         "key_dtype": key_dtype,
         "dtype": dtypes[0],
-        "dim": 4 * offers.dim_step,
+        "dim": 4 * capabilities.dim_step,
         "rows": rows,
     }
-    tables = [Table.model_validate(each) for each in offers.own_tables or [plain]]
+    tables = [Table.model_validate(each) for each in capabilities.own_tables or [plain]]
     keys: dict[str, list[Key]] = {
         table.name: [str(key) if table.key_dtype == "string" else key for key in range(_KEYS)]
         for table in tables
         if "float" in table.dtype
     }
     model = Model(
-        tables=tables, optimizer=max(offers.optimizers, key=offers.optimizers.__getitem__)
+        tables=tables,
+        optimizer=max(capabilities.optimizers, key=capabilities.optimizers.__getitem__),
     )
     steps = [
         Start(ranks=saving_ranks(max_ranks)),

@@ -32,10 +32,10 @@ class Failure:
         )
 
 
-class Backlog:
-    def __init__(self, offers: Capabilities) -> None:
+class ShrinkQueue:
+    def __init__(self, capabilities: Capabilities) -> None:
         self.waiting: list[Failure] = []
-        self._offers = offers
+        self._capabilities = capabilities
         self._taken: Counter[str] = Counter()
 
     def add(self, failure: Failure) -> None:
@@ -49,7 +49,7 @@ class Backlog:
         while self.waiting:
             yield min(
                 self.waiting,
-                key=lambda each: (self._taken[each.look], oddities(each.case, self._offers)),
+                key=lambda each: (self._taken[each.look], oddities(each.case, self._capabilities)),
             )
 
     def investigate(self, failure: Failure) -> None:

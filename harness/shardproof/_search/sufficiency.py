@@ -21,7 +21,7 @@ class Sufficiency:
         run, tally = self._run, self._run.suites[outcome.case.suite]
         tally.cases += 1
         tally.seconds += outcome.seconds
-        why_not = None if outcome.new else outcome.lab.comparisons.why_inconclusive
+        why_not = None if outcome.new else outcome.cluster.comparisons.why_inconclusive
         if not outcome.undecided:
             tally.conclusive += why_not is None
             tally.why_not = why_not or tally.why_not

@@ -12,8 +12,8 @@ from shardproof._core.progress import activity
 from shardproof._findings.derive import symptom_of
 from shardproof._findings.ledger import Entry
 from shardproof._reports.report import Repeats
-from shardproof._runner.cluster import Check, Lab
-from shardproof._search.attachments import Sighting
+from shardproof._runner.cluster import Check, Cluster
+from shardproof._search.attachments import Occurrence
 from shardproof._search.run import Run
 from shardproof._search.shrink_queue import Failure
 from shardproof._shrinking import edits
@@ -27,7 +27,7 @@ _PLAIN_TRIES = 3
 @dataclass
 class Outcome:
     case: Case
-    lab: Lab
+    cluster: Cluster
     known: list[tuple[Entry, Difference]] = field(default_factory=list)
     new: list[Difference] = field(default_factory=list)
     undecided: str | None = None
@@ -54,34 +54,36 @@ class Outcome:
             return f"BROKEN ({self.new[0].kind})"
         if self.known:
             return f"known ({self.known[0][0].id})"
-        why = self.lab.comparisons.why_inconclusive
+        why = self.cluster.comparisons.why_inconclusive
         return f"skipped ({why})" if why else "holds"
 
     @property
     def holds(self) -> bool:
-        is_conclusive = not (self.cut_short or self.lab.comparisons.why_inconclusive)
+        is_conclusive = not (self.cut_short or self.cluster.comparisons.why_inconclusive)
         return is_conclusive and not (self.undecided or self.new or self.known)
 
 
-class Judge:
-    def __init__(self, run: Run, check: Check, of_round_trips: "Judge | None" = None) -> None:
+class Triage:
+    def __init__(self, run: Run, check: Check, of_round_trips: "Triage | None" = None) -> None:
         self._run = run
         self._of_round_trips = of_round_trips
         self._check = check
 
-    def examine(self, case: Case, lab: Lab) -> Outcome:
+    def examine(self, case: Case, cluster: Cluster) -> Outcome:
         started = time.monotonic()
         with activity(f"{case.suite}, {case.summary()}"):
-            outcome = self._examine(case, lab)
+            outcome = self._examine(case, cluster)
         return replace(outcome, seconds=time.monotonic() - started)
 
     def _again(self, case: Case, plain: bool = False) -> Outcome:
-        return self.examine(case, self._run.lab(case.suite, plain))
+        return self.examine(case, self._run.cluster(case.suite, plain))
 
-    def _examine(self, case: Case, lab: Lab) -> Outcome:
-        outcome = Outcome(case, lab)
+    def _examine(self, case: Case, cluster: Cluster) -> Outcome:
+        outcome = Outcome(case, cluster)
         try:
-            differences = lab.examine(case, self._check, partial(self._run.catalogue.known, case))
+            differences = cluster.examine(
+                case, self._check, partial(self._run.catalogue.known, case)
+            )
         except OutOfTime as stage:
             return replace(outcome, cut_short=str(stage))
         except (Undecided, OSError) as reason:
@@ -102,20 +104,20 @@ class Judge:
             results.add_doubt(outcome.undecided, outcome.case)
             return
         known = [difference for _, difference in outcome.known]
-        self._run.coverage.add(outcome.case, outcome.lab, outcome.new, known)
-        self._run.comparisons.add(outcome.lab.comparisons)
+        self._run.coverage.add(outcome.case, outcome.cluster, outcome.new, known)
+        self._run.comparisons.add(outcome.cluster.comparisons)
         self._run.has_failed |= bool(outcome.new)
         if outcome.holds:
             results.held[outcome.case.digest()] = None
         for entry in {entry.id: entry for entry, _ in outcome.known}.values():
             differences = [each for owner, each in outcome.known if owner is entry]
-            results.add_known(entry, Sighting(outcome.case, differences, outcome.lab.journal))
-        outcome.lab.traces.clear()  # A failure may wait for long, and snapshots are large.
+            results.add_known(entry, Occurrence(outcome.case, differences, outcome.cluster.journal))
+        outcome.cluster.traces.clear()  # A failure may wait for long, and snapshots are large.
         for part in outcome.by_step():
             if not self._count_repeat(part):
                 investigate = partial(self._investigate, part, may_shrink)
                 abandon = partial(self._abandon, part)
-                self._run.backlog.add(Failure(part.case, part.new[0], investigate, abandon))
+                self._run.shrink_queue.add(Failure(part.case, part.new[0], investigate, abandon))
 
     def _count_repeat(self, outcome: Outcome) -> bool:
         if name := self._met_before(outcome):
@@ -145,7 +147,7 @@ class Judge:
                 self._run.say(f"  confirming with plainly launched ranks: {seen.case.summary()}")
                 parts = self._again(seen.case, plain=True).by_step()
                 if outcome := self._likest(parts, seen):
-                    earlier = int(seen.lab.plain)
+                    earlier = int(seen.cluster.plain)
                     repeats = Repeats(runs=runs + earlier, failed=1 + earlier)
                     self._run.results.note_reach(self._report(outcome, seen, repeats), first.new)
                     return
@@ -169,7 +171,7 @@ class Judge:
         return max(same_step, key=lambda part: _look_alike(part, seen), default=None)
 
     def _report_unconfirmed(self, first: Outcome, runs: int, why: str) -> None:
-        if first.lab.plain:
+        if first.cluster.plain:
             self._report(first, first, Repeats(runs=runs + 1, failed=1))
         else:
             name, _ = self._run.catalogue.add(first.case, first.new)
@@ -184,8 +186,8 @@ class Judge:
         name, pattern = run.catalogue.add(plain.case, differences, seen.fails_unresharded)
         twin = run.catalogue.twin(plain.case, plain.new[0])
         facts = run.catalogue.facts(plain.case, plain.new[0])
-        sighting = Sighting(plain.case, plain.new, plain.lab.journal)
-        run.results.add_new(name, sighting, twin, repeats=repeats, pattern=pattern, facts=facts)
+        occurrence = Occurrence(plain.case, plain.new, plain.cluster.journal)
+        run.results.add_new(name, occurrence, twin, repeats=repeats, pattern=pattern, facts=facts)
         run.results.note_reach(name, differences)
         run.stopped |= run.settings.fail_fast
         run.limits.is_impatient |= plain.new[0].kind == "hang"
@@ -214,7 +216,7 @@ class Judge:
             shrink(
                 first.case,
                 first.new[0],
-                self._run.offers,
+                self._run.capabilities,
                 fails_alike,
                 lambda: time.monotonic() < deadline,
             )

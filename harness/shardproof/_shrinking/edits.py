@@ -27,12 +27,12 @@ def together(*edits: Edit) -> Edit:
     return lambda fields: [edit(fields) for edit in edits]
 
 
-def choose(name: str, value: object, offers: Capabilities) -> Edit:
+def choose(name: str, value: object, capabilities: Capabilities) -> Edit:
     """Sets an option, and drops those that then no longer apply."""
 
     def edit(fields: Fields) -> None:
         wanted = fields["model"]["options"] | {name: value}
-        fields["model"]["options"] = applicable_options(wanted, offers)
+        fields["model"]["options"] = applicable_options(wanted, capabilities)
 
     return edit
 

@@ -151,7 +151,7 @@ def fewer_events(case: Case, *_: object) -> Iterator[Edit]:
     yield edits.drop_steps(ends[0] - 1, ends[0])
 
 
-def plainer_paths(case: Case, _: Difference, offers: Capabilities) -> Iterator[Edit]:
+def plainer_paths(case: Case, _: Difference, capabilities: Capabilities) -> Iterator[Edit]:
     if not case.is_history:
         return
     paths = [step.to for step in case.steps if isinstance(step, Save | Move)]
@@ -170,11 +170,11 @@ def plainer_paths(case: Case, _: Difference, offers: Capabilities) -> Iterator[E
     own = case.model.options.get("save_path")
     for path in dict.fromkeys(save.save_path or own for save in saves):
         one_path = edits.set_in_steps("save", save_path=None)
-        yield edits.together(edits.choose("save_path", path, offers), one_path)
+        yield edits.together(edits.choose("save_path", path, capabilities), one_path)
     if any(save.keep for save in saves):
-        simplest = offers.options["save_path"].simplest
+        simplest = capabilities.options["save_path"].simplest
         keep_all = edits.set_in_steps("save", save_path=None, keep=None)
-        yield edits.together(edits.choose("save_path", simplest, offers), keep_all)
+        yield edits.together(edits.choose("save_path", simplest, capabilities), keep_all)
         yield edits.set_in_steps("save", keep=None)
     yield edits.set_in_steps("save", to=saves[-1].to)
 

@@ -31,17 +31,19 @@ def to_the_fault(case: Case, difference: Difference, _: Capabilities) -> Iterato
         yield from (edits.keep_tables([name for name in names if name != gone]) for gone in names)
 
 
-def all_at_once(case: Case, _: Difference, offers: Capabilities) -> Iterator[Edit]:
+def all_at_once(case: Case, _: Difference, capabilities: Capabilities) -> Iterator[Edit]:
     """Most of a case is beside the point, and one try that drops much makes later ones cheap."""
-    usual = [name for name in case.model.options if name != offers.buffer_option]
-    options = [edits.choose(name, offers.options[name].simplest, offers) for name in usual]
-    optimizer = edits.set_fields(["model"], optimizer=next(iter(offers.optimizers)))
+    usual = [name for name in case.model.options if name != capabilities.buffer_option]
+    options = [
+        edits.choose(name, capabilities.options[name].simplest, capabilities) for name in usual
+    ]
+    optimizer = edits.set_fields(["model"], optimizer=next(iter(capabilities.optimizers)))
     feeds = edits.set_in_steps("train", feed="first")
     training = edits.together(feeds, edits.one_round)
-    dtype = next(iter(offers.row_dtypes.values()))[0]
+    dtype = next(iter(capabilities.row_dtypes.values()))[0]
     tables = [
         edits.together(
-            edits.set_fields(["model", "tables", index], dim=offers.dim_step, dtype=dtype),
+            edits.set_fields(["model", "tables", index], dim=capabilities.dim_step, dtype=dtype),
             edits.rename(table.name, name),
         )
         for index, (table, name) in enumerate(zip(case.model.tables, PLAIN_NAMES, strict=False))
@@ -55,13 +57,13 @@ def all_at_once(case: Case, _: Difference, offers: Capabilities) -> Iterator[Edi
     yield training
 
 
-def smaller_buffer(case: Case, _: Difference, offers: Capabilities) -> Iterator[Edit]:
+def smaller_buffer(case: Case, _: Difference, capabilities: Capabilities) -> Iterator[Edit]:
     """A fault that needs more keys than a buffer holds needs fewer with a smaller buffer."""
-    name = offers.buffer_option
+    name = capabilities.buffer_option
     if name in case.model.options and case.key_count > 2:
-        for size in sorted(offers.options[name].weights)[:3]:
+        for size in sorted(capabilities.options[name].weights)[:3]:
             if size < case.model.options[name]:
-                yield edits.choose(name, size, offers)
+                yield edits.choose(name, size, capabilities)
 
 
 def fewer_ranks(case: Case, *_: object) -> Iterator[Edit]:
@@ -119,13 +121,13 @@ def plainer_steps(case: Case, *_: object) -> Iterator[Edit]:
             yield edits.set_fields(["steps", index], while_training=None)
 
 
-def plainer_model(case: Case, _: Difference, offers: Capabilities) -> Iterator[Edit]:
-    optimizers = list(offers.optimizers)
+def plainer_model(case: Case, _: Difference, capabilities: Capabilities) -> Iterator[Edit]:
+    optimizers = list(capabilities.optimizers)
     for simpler in optimizers[: optimizers.index(case.model.optimizer)][:2]:
         yield edits.set_fields(["model"], optimizer=simpler)
     for name in case.model.options:
-        yield edits.choose(name, offers.options[name].simplest, offers)
-    key_dtype, dtypes = next(iter(offers.row_dtypes.items()))
+        yield edits.choose(name, capabilities.options[name].simplest, capabilities)
+    key_dtype, dtypes = next(iter(capabilities.row_dtypes.items()))
     for index, table in enumerate(case.model.tables):
         place: list[str | int] = ["model", "tables", index]
         yield edits.rename(table.name, PLAIN_NAMES[index % len(PLAIN_NAMES)])
@@ -137,10 +139,10 @@ def plainer_model(case: Case, _: Difference, offers: Capabilities) -> Iterator[E
                 edits.set_fields(place, key_dtype=key_dtype),
                 edits.replace_keys(table.name, numbers),
             )
-        steps = table.dim // offers.dim_step
+        steps = table.dim // capabilities.dim_step
         for fewer in sorted({1, 2, steps // 2, steps * 7 // 8, steps - 1}):
             if 0 < fewer < steps:
-                yield edits.set_fields(place, dim=fewer * offers.dim_step)
+                yield edits.set_fields(place, dim=fewer * capabilities.dim_step)
 
 
 def plainer_keys(case: Case, *_: object) -> Iterator[Edit]:

@@ -45,7 +45,7 @@ _WORTH_REPEATING = (passes.fewer_ranks, passes.fewer_keys, passes.fewer_rows)
 def shrink(
     case: Case,
     difference: Difference,
-    offers: Capabilities,
+    capabilities: Capabilities,
     fails_alike: Callable[[Case], Difference | None],
     has_time: Callable[[], bool],
 ) -> None:
@@ -55,9 +55,9 @@ def shrink(
 
     def try_pass(propose: Pass) -> bool:
         nonlocal case, difference
-        for edit in propose(case, difference, offers):
+        for edit in propose(case, difference, capabilities):
             candidate = edits.edited(case, edit)
-            if not candidate or unsupported(candidate, offers) or not has_time():
+            if not candidate or unsupported(candidate, capabilities) or not has_time():
                 continue
             text, change = candidate.model_dump_json(), _change(case, candidate)
             if text in tried or (change in fruitless and propose not in _WORTH_REPEATING):
@@ -77,10 +77,10 @@ def shrink(
                 pass
 
 
-def oddities(case: Case, offers: Capabilities) -> int:
+def oddities(case: Case, capabilities: Capabilities) -> int:
     """Roughly, how many things shrinking would have to take out of the case."""
     options = case.model.options.items()
-    unusual = sum(value != offers.options[name].simplest for name, value in options)
+    unusual = sum(value != capabilities.options[name].simplest for name, value in options)
     return unusual + 2 * len(case.model.tables) + len(case.rank_counts)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from shardproof._state.difference import Difference, Evidence, Example, Kind, Setting
+from shardproof._state.difference import Difference, Evidence, Example, Kind, Location
 from shardproof._state.dtypes import float_info, is_float, numpy_dtype
 from shardproof._state.picture import Picture
 from shardproof._state.snapshot import Contents, Copy, Part, RowKey, Snapshot
@@ -14,7 +14,7 @@ _WRONG_RANKS = ("misplaced-rows", "missing-state")
 
 
 def compare(
-    expected: Snapshot, actual: Snapshot, setting: Setting, may_be_absent: Collection[str] = ()
+    expected: Snapshot, actual: Snapshot, setting: Location, may_be_absent: Collection[str] = ()
 ) -> Iterator[Difference]:
     """Every way in which `actual` differs. Parts in the roles `may_be_absent` need not exist."""
     for difference in _compare_parts(expected, actual, setting, may_be_absent):
@@ -22,7 +22,7 @@ def compare(
 
 
 def _compare_parts(
-    expected: Snapshot, actual: Snapshot, setting: Setting, may_be_absent: Collection[str]
+    expected: Snapshot, actual: Snapshot, setting: Location, may_be_absent: Collection[str]
 ) -> Iterator[Difference]:
     for part in {**expected.parts, **actual.parts}:
         wanted, found = expected.parts.get(part), actual.parts.get(part)
@@ -43,7 +43,7 @@ def _compare_parts(
 
 
 def compare_lookups(
-    part: Part, stored: Contents, looked_up: Contents, setting: Setting
+    part: Part, stored: Contents, looked_up: Contents, setting: Location
 ) -> Iterator[Difference]:
     """Checks that the layer, on every rank, returns the rows that the table holds."""
     wrong = Contents(stored.dtype)
@@ -56,7 +56,7 @@ def compare_lookups(
 
 
 class _Pair:
-    def __init__(self, part: Part, expected: Contents, actual: Contents, setting: Setting) -> None:
+    def __init__(self, part: Part, expected: Contents, actual: Contents, setting: Location) -> None:
         self.part, self.expected, self.actual, self.setting = part, expected, actual, setting
 
     def report(self, kind: Kind, keys: Sequence[RowKey], problem: str) -> Iterator[Difference]:

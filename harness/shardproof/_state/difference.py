@@ -87,7 +87,7 @@ class Example(Record):
         return f"{subject} is {actual}, but should be {self.expected or 'absent'}"
 
 
-class Past(Record):
+class CheckpointFacts(Record):
     """What a checkpoint of a history has been through. Each field is a fact for the ledger."""
 
     path: str
@@ -126,7 +126,7 @@ class Past(Record):
         return ", ".join([repr(self.path), *(text for text, holds in remarks.items() if holds)])
 
 
-class Setting(Record):
+class Location(Record):
     """Where in its case a difference showed."""
 
     step: str
@@ -135,17 +135,17 @@ class Setting(Record):
     slots: str | None = None
     leftovers: bool = False  # Another rank count had saved in the checkpoint's folder before.
     resaved: bool = False  # The job that saved the checkpoint had restored another.
-    past: Past | None = None
+    past: CheckpointFacts | None = None
     step_number: int | None = None  # In a history, counted from 1.
 
     @property
     def is_damaged(self) -> bool:
         return bool(self.past and self.past.damage)
 
-    def at(self, step: str) -> "Setting":
+    def at(self, step: str) -> "Location":
         return self.model_copy(update={"step": step})
 
-    def noting(self, **facts: object) -> "Setting":
+    def noting(self, **facts: object) -> "Location":
         """With more facts in its past, if it has one."""
         return self.model_copy(update={"past": self.past and self.past.model_copy(update=facts)})
 
@@ -179,7 +179,7 @@ class RowGroup(NamedTuple):
 
 class Difference(Record):
     kind: Kind
-    setting: Setting
+    setting: Location
     problem: str
     part: Part | None = None
     count: int = 0  # Rows that differ,

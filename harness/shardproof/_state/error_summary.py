@@ -18,7 +18,7 @@ _WRAPPING = re.compile(
 _LONGEST_WORD = 60
 
 
-def gist(error: str) -> str:
+def error_summary(error: str) -> str:
     """Its words in their order, on one line, with the middles of long paths left out."""
     words = _WRAPPING.sub(" ", error).split()
     half = _LONGEST_WORD // 2

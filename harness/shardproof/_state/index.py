@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from shardproof._state.difference import Difference, Setting
+from shardproof._state.difference import Difference, Location
 from shardproof._worker.adapter import Index
 
 
-def check_index(index: Index, setting: Setting) -> list[Difference]:
+def check_index(index: Index, setting: Location) -> list[Difference]:
     listed, held = ({(name, file) for name, file in x} for x in (index["listed"], index["held"]))
     wrong = {
         "to a file that lacks it": {name for name, _ in listed - held},

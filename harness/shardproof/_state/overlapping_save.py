@@ -3,7 +3,7 @@
 from shardproof._state.snapshot import Contents, Copy, Part, Snapshot
 
 
-def closest_blend(before: Snapshot, after: Snapshot, actual: Snapshot) -> Snapshot:
+def closest_mixture(before: Snapshot, after: Snapshot, actual: Snapshot) -> Snapshot:
     """The state that takes each row from `before`, unless `actual` has it as it was `after`.
 
     A counter may have passed through any value between the two.

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from shardproof._state.compare import compare
-from shardproof._state.difference import Difference, Setting
+from shardproof._state.difference import Difference, Location
 from shardproof._state.dtypes import is_float, numpy_dtype
 from shardproof._state.snapshot import Contents, Copy, Part, RowKey, Snapshot
 from shardproof._worker.arrays import widened
 
 
 def check_planted(
-    table: str, dtype: str, rows: Mapping[RowKey, bytes], listed: Snapshot, setting: Setting
+    table: str, dtype: str, rows: Mapping[RowKey, bytes], listed: Snapshot, setting: Location
 ) -> Iterator[Difference]:
     part = Part("table", table)
     held = listed.parts[part]

@@ -67,7 +67,7 @@ class Contents:
 class Snapshot:
     ranks: int
     parts: dict[Part, Contents]
-    moments: tuple[int, ...] = (0,)  # When it was taken, by the journal. A blend has two.
+    moments: tuple[int, ...] = (0,)  # When it was taken, by the journal. A mixture has two.
 
     @classmethod
     def gather(cls, shards: Sequence[Shard], moment: int = 0) -> "Snapshot":

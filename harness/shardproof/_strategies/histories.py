@@ -45,9 +45,9 @@ class History:
     @classmethod
     def begin(cls, draw: st.DrawFn, space: Space, fewest_ranks: int = 1) -> "History":
         plan = draw(plans(space, jobs=1, mostly_ordinary=True))
-        assert space.offers.storage
+        assert space.capabilities.storage
         ranks = max(plan.ranks[0], min(fewest_ranks, plan.most_ranks))
-        history = cls(draw, plan, space.offers.storage, [Start(ranks=ranks)])
+        history = cls(draw, plan, space.capabilities.storage, [Start(ranks=ranks)])
         history.steps += plan.planting
         history.change_folder()
         if space.is_opening:
@@ -142,7 +142,7 @@ class History:
         rank = draw(st.sampled_from([*range(ranks), ranks - 1]))
         # A held chief only makes the others wait, so that comes less often.
         faults: dict[Fault, int] = {"kill": 4, "disk-full": 3, "hold": 4 if rank else ranks > 1}
-        slots = self.plan.space.offers.optimizers[self.plan.model.optimizer]
+        slots = self.plan.space.capabilities.optimizers[self.plan.model.optimizer]
         parts = len(self.plan.model.tables) * (1 + slots)
         points = self.storage.points_per_part * parts + self.storage.points_per_rank
         of_chief = points + self.storage.points_of_chief

@@ -18,9 +18,9 @@ _JOB_OVERHEAD = 2  # Starting a job costs about as much as two of its ranks.
 
 
 class Novelty:
-    def __init__(self, offers: Capabilities) -> None:
+    def __init__(self, capabilities: Capabilities) -> None:
         self.covered: set[Pair] = set()
-        self._offers = offers
+        self._capabilities = capabilities
 
     def choose(self, candidates: Iterable[Case]) -> Case:
         """The one with the most new pairs for its cost."""
@@ -36,7 +36,7 @@ class Novelty:
     def _options(self, case: Case) -> Iterator[str]:
         yield case.model.optimizer
         for name, value in case.model.options.items():
-            weights = self._offers.options[name].weights
+            weights = self._capabilities.options[name].weights
             if weights[value] >= _COMMON_SHARE * sum(weights.values()):
                 yield f"{name} {value}"
 

@@ -55,7 +55,7 @@ class Space:
     """What may be drawn. A run's opening cases fix some of it."""
 
     system: str
-    offers: Capabilities
+    capabilities: Capabilities
     suite: str
     max_ranks: int
     environments: tuple[str, str] | None = None
@@ -101,25 +101,29 @@ class Plan:
 @st.composite
 def plans(draw: st.DrawFn, space: Space, jobs: int, mostly_ordinary: bool = False) -> Plan:
     """`mostly_ordinary` is for suites whose time should go to what happens around the model."""
-    offers = space.offers
+    capabilities = space.capabilities
     ordinary = space.is_opening or (mostly_ordinary and draw(weighted({True: 5, False: 1})))
     wide = space.wide or (not ordinary and draw(weighted({False: 29, True: 1})))
     most_ranks = min(2, space.max_ranks) if wide else space.max_ranks
     ranks = [*space.first_ranks, *(draw(rank_counts(most_ranks)) for _ in range(jobs))][:jobs]
-    optimizers = [name for name in offers.optimizers if not offers.excludes({"optimizer": name})]
+    optimizers = [
+        name for name in capabilities.optimizers if not capabilities.excludes({"optimizer": name})
+    ]
     optimizer = draw(st.sampled_from(optimizers))
     options = draw(_options(space, optimizer, ordinary))
     chosen = {**options, "optimizer": optimizer}
     # A table costs far less than a job, so most cases have several.
     several = 3 if space.is_opening else draw(weighted({1: 1, 2: 1, 3: 2}))
     count = 1 if wide or space.long or (ordinary and mostly_ordinary) else several
-    count = min(count, offers.most_tables)
-    names = _ORDINARY_NAMES[:count] if ordinary else draw(_names(count, offers, options))
+    count = min(count, capabilities.most_tables)
+    names = _ORDINARY_NAMES[:count] if ordinary else draw(_names(count, capabilities, options))
     if space.lookalikes:
-        names = [names[0], *_lookalikes(names[0], offers, options)][: offers.most_tables]
-    tables = [Table.model_validate(each) for each in offers.own_tables or ()]
+        names = [names[0], *_lookalikes(names[0], capabilities, options)][
+            : capabilities.most_tables
+        ]
+    tables = [Table.model_validate(each) for each in capabilities.own_tables or ()]
     tables = tables or [draw(_tables(space, chosen, name, wide, ordinary)) for name in names]
-    buffer = int(options.get(offers.buffer_option or "", MANY_KEYS))
+    buffer = int(options.get(capabilities.buffer_option or "", MANY_KEYS))
     keys, planted = {}, {}
     for table in tables:
         size = 96 if space.is_opening else 24 if ordinary else draw(key_counts(buffer, ranks[0]))
@@ -130,7 +134,7 @@ def plans(draw: st.DrawFn, space: Space, jobs: int, mostly_ordinary: bool = Fals
         else:
             pool = list(draw(key_sets(table.key_dtype, size, mixed=ordinary)))
         spare = min(size // 2, 8 if ordinary else draw(st.sampled_from([0, 8, 16])))
-        spare = 0 if offers.own_tables else spare  # The user's batches could train a NaN.
+        spare = 0 if capabilities.own_tables else spare  # The user's batches could train a NaN.
         spare = spare if is_float(table.dtype) else size
         planted[table.name], keys[table.name] = pool[:spare], pool[spare:]
     model = Model(tables=tables, optimizer=optimizer, options=options)
@@ -156,7 +160,7 @@ def filling(draw: st.DrawFn, plan: Plan, hold_back: bool = False) -> list[Step]:
     steps: list[Step] = [Train(keys=keys, feed=draw(feeds()))]
     steps += [draw(_train_steps(keys)) for _ in range(draw(st.integers(0, 2)))]
     # An optimizer may rewrite every row of a table of fixed size, which spoils awkward bits.
-    return steps + plan.planting if plan.space.offers.fixed_size else plan.planting + steps
+    return steps + plan.planting if plan.space.capabilities.fixed_size else plan.planting + steps
 
 
 def training(plan: Plan) -> st.SearchStrategy[list[Train]]:
@@ -178,7 +182,7 @@ def restores(plan: Plan, trains_on: bool = False) -> st.SearchStrategy[Restore]:
 
     Slots that come after are seen only by training on, so such cases take that order more often.
     """
-    only_before = plan.space.offers.excludes({**plan.model.options, "slots": "after"})
+    only_before = plan.space.capabilities.excludes({**plan.model.options, "slots": "after"})
     late = 0 if only_before else 6 if trains_on else 1
     return st.sampled_from([Restore()] * 3 + [Restore(slots="after")] * late)
 
@@ -198,14 +202,14 @@ def _train_steps(draw: st.DrawFn, pools: dict[str, list[Key]]) -> Train:
 
 @st.composite
 def _names(
-    draw: st.DrawFn, count: int, offers: Capabilities, options: Mapping[str, OptionValue]
+    draw: st.DrawFn, count: int, capabilities: Capabilities, options: Mapping[str, OptionValue]
 ) -> list[str]:
-    awkward = [name for name in _AWKWARD_NAMES if offers.accepts_name(name, options)]
+    awkward = [name for name in _AWKWARD_NAMES if capabilities.accepts_name(name, options)]
     names: list[str] = []
     for ordinary in _ORDINARY_NAMES[:count]:
         unusual = [st.sampled_from(awkward)]
         if names:
-            unusual.append(st.sampled_from(_lookalikes(names[0], offers, options)))
+            unusual.append(st.sampled_from(_lookalikes(names[0], capabilities, options)))
         # The opening cases and most histories have ordinary names already.
         is_ordinary = draw(weighted({True: 1, False: 4}))
         choices = st.just(ordinary) if is_ordinary else st.one_of(unusual)
@@ -213,10 +217,12 @@ def _names(
     return names
 
 
-def _lookalikes(name: str, offers: Capabilities, options: Mapping[str, OptionValue]) -> list[str]:
+def _lookalikes(
+    name: str, capabilities: Capabilities, options: Mapping[str, OptionValue]
+) -> list[str]:
     flattened = "".join(letter if letter.isalnum() else "_" for letter in name)
     twins = [*(pattern.format(name) for pattern in _LOOKALIKES), name.swapcase(), flattened]
-    return [each for each in twins if each != name and offers.accepts_name(each, options)]
+    return [each for each in twins if each != name and capabilities.accepts_name(each, options)]
 
 
 @st.composite
@@ -225,12 +231,12 @@ def _options(
 ) -> dict[str, OptionValue]:
     chosen = {"suite": space.suite, "optimizer": optimizer}
     options: dict[str, OptionValue] = {}
-    for name, option in space.offers.options.items():
+    for name, option in space.capabilities.options.items():
         if fits(option.when, options):
             allowed = {
                 value: weight**2 if ordinary else weight  # The cheap paths, more often still.
                 for value, weight in option.weights.items()
-                if not space.offers.excludes({**options, name: value, **chosen})
+                if not space.capabilities.excludes({**options, name: value, **chosen})
             }
             fixed = space.is_opening or (ordinary and name != "save_path")
             options[name] = next(iter(allowed)) if fixed else draw(weighted(allowed))
@@ -246,16 +252,16 @@ def _tables(
     wide: bool,
     ordinary: bool,
 ) -> Table:
-    offers = space.offers
-    row_bytes = next(limit for choices, limit in offers.widest_rows if fits(choices, chosen))
-    narrowest = 100 + offers.dim_step if wide else 1
+    capabilities = space.capabilities
+    row_bytes = next(limit for choices, limit in capabilities.widest_rows if fits(choices, chosen))
+    narrowest = 100 + capabilities.dim_step if wide else 1
     # Only floats have slots to check.
     dtypes = {
-        (key_dtype, dtype): 12 if dtype == offers.usual_dtype else 3 if is_float(dtype) else 1
-        for key_dtype, row_dtypes in offers.row_dtypes.items()
+        (key_dtype, dtype): 12 if dtype == capabilities.usual_dtype else 3 if is_float(dtype) else 1
+        for key_dtype, row_dtypes in capabilities.row_dtypes.items()
         for dtype in row_dtypes
         if narrowest * cell_size(dtype) <= row_bytes
-        and not offers.excludes({**chosen, "key_dtype": key_dtype, "dtype": dtype})
+        and not capabilities.excludes({**chosen, "key_dtype": key_dtype, "dtype": dtype})
         and not (ordinary and "string" in (key_dtype, dtype))
     }
     key_dtype, dtype = draw(weighted(dtypes))
@@ -264,9 +270,9 @@ def _tables(
     if space.long or (ordinary and not space.is_opening):
         small = st.sampled_from([1, 2, 3])
     dim = draw(st.sampled_from(range(narrowest, widest + 1)) if wide else small)
-    dim = dim - dim % offers.dim_step if wide else dim * offers.dim_step
+    dim = dim - dim % capabilities.dim_step if wide else dim * capabilities.dim_step
     fields = {"name": name, "key_dtype": key_dtype, "dtype": dtype, "dim": dim}
-    if offers.fixed_size:
+    if capabilities.fixed_size:
         rows = _ORDINARY_ROWS if ordinary else draw(row_counts())
         fields["rows"] = _LONG_TABLE.stop + 1 if space.long else rows
     return Table.model_validate(fields)

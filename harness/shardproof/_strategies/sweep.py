@@ -13,21 +13,21 @@ def sweep_ranks(space: Space) -> int:
 
 def sweep_case(space: Space, interrupt: Interruption) -> Case:
     """A job's second save is cut short. Fresh jobs restore the first, the second and the latest."""
-    offers = space.offers
-    key_dtype, dtypes = next(iter(offers.row_dtypes.items()))
-    rows = _KEYS if offers.fixed_size else None
+    capabilities = space.capabilities
+    key_dtype, dtypes = next(iter(capabilities.row_dtypes.items()))
+    rows = _KEYS if capabilities.fixed_size else None
     table = Table.model_validate(
         {
             "name": "a",
             "key_dtype": key_dtype,
             "dtype": dtypes[0],
-            "dim": offers.dim_step,
+            "dim": capabilities.dim_step,
             "rows": rows,
         }
     )
-    tables = [Table.model_validate(each) for each in offers.own_tables or ()] or [table]
-    most_slots = max(offers.optimizers, key=offers.optimizers.__getitem__)
-    keys: list[Key] = [] if offers.own_tables else list(range(_KEYS))
+    tables = [Table.model_validate(each) for each in capabilities.own_tables or ()] or [table]
+    most_slots = max(capabilities.optimizers, key=capabilities.optimizers.__getitem__)
+    keys: list[Key] = [] if capabilities.own_tables else list(range(_KEYS))
     start = Start(ranks=sweep_ranks(space))
     steps: list[Step] = [start, Train(keys={tables[0].name: keys[:-2]}), Save(label="first")]
     steps += [Train(keys={tables[0].name: keys}), Save(label="second", interrupt=interrupt)]
