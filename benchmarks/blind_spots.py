@@ -12,9 +12,10 @@ from typing import Any
 from figures import show
 
 from shardproof._config.settings import make_settings
+from shardproof._config.suites import shipped_suite
 from shardproof._core.registry import all_systems
+from shardproof._search.outcome import examine
 from shardproof._search.run import open_run
-from shardproof._search.search import shipped_suite
 from shardproof._strategies.drawing import draw_case
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -46,15 +47,13 @@ def measure_system(system: str, seeds: range) -> None:
         for name in simulated.SUITES:
             suite, trials = shipped_suite(name), []
             for seed in seeds:
-                case = draw_case(suite.cases(run.space(name)), f"{name} {seed}")
-                cluster, is_known = (
-                    run.cluster(name, plain=False),
-                    partial(run.catalogue.known, case),
-                )
-                found = cluster.examine(case, suite.check, is_known)
-                if new := [each for each in found if not is_known(each)]:
-                    print(f"  new finding with seed {seed}, left out: {new[0].title}")
+                case = draw_case(suite.cases, run.space(suite), f"{name} {seed}")
+                cluster = run.cluster(suite, plain=False)
+                outcome = examine(suite, case, cluster, run.catalogue)
+                if outcome.new or outcome.undecided:
+                    print(f"  left out, with seed {seed}: {outcome}, {outcome.undecided or ''}")
                 else:
+                    is_known = partial(run.catalogue.known, case)
                     fixed_size = run.capabilities.fixed_size
                     trials += recorded.try_faults(cluster.traces[0], is_known, fixed_size, seed)
             show_unseen(f"{system}, {name}", trials)

@@ -42,7 +42,7 @@ REFERENCE = Case(
 
 def seconds_for_the_case(run: Run, plain: bool) -> float:
     started = time.perf_counter()
-    trace = run.cluster(REFERENCE.suite, plain).play(REFERENCE)
+    trace = run.cluster(None, plain).play(REFERENCE)
     if trace.failures or restore_differences(trace):
         raise SystemExit("the reference case does not hold")
     return time.perf_counter() - started

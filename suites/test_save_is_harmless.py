@@ -1,43 +1,27 @@
 """Saving changes nothing in the job that saves: not its state, and not how it trains on."""
 
-from collections.abc import Callable
-
-import pytest
 from hypothesis import strategies as st
 
-from shardproof._cases.case import Case
-from shardproof._cases.steps import Start
-from shardproof._checks.restores import TRAINING, divergence, require
-from shardproof._runner.cluster import Cluster
-from shardproof._state.compare import compare
-from shardproof._state.difference import Difference
-from shardproof._strategies.plans import Space, filling, plans, training
+from shardproof.steps import Case, Save, Start
+from shardproof.strategies import filling, plans, training
+from shardproof.testing import Cluster, assert_same_state, assert_trains_alike, require, suite
 
 
 @st.composite
-def cases(draw: st.DrawFn, space: Space) -> Case:
-    plan = draw(plans(space, jobs=1))
+def jobs_that_save_and_go_on(draw: st.DrawFn) -> Case:
+    plan = draw(plans(jobs=1))
     steps = [Start(ranks=plan.ranks[0]), *draw(filling(plan, hold_back=True))]
     for _ in range(draw(st.sampled_from([1, 2]))):
         steps += [plan.save, *draw(training(plan))]
     return plan.case(steps)
 
 
-def check(case: Case, cluster: Cluster) -> list[Difference]:
+@suite("save-is-harmless", jobs_that_save_and_go_on(), share=1)
+def test_save_is_harmless(case: Case, cluster: Cluster) -> None:
     require(len(case.rank_counts) == 1, "it must have one job")
-    trace = cluster.play(case)
-    changes = [
-        each for save in trace.saves for each in compare(save.before, save.after, save.setting)
-    ]
-    cluster.comparisons.made["a job after a save with the job before it"] += len(trace.saves)
-    if changes or not trace.saves:
-        cluster.comparisons.miss(
-            TRAINING, "a save changed the job" if changes else "the save failed"
-        )
-        return changes
-    return divergence(case, trace, cluster, trace.saves[0].setting.at("train"))
-
-
-@pytest.mark.shardproof_suite("save-is-harmless", cases, check)
-def test_save_is_harmless(shardproof_search: Callable[[], None]) -> None:
-    shardproof_search()
+    overlaps = any(isinstance(step, Save) and step.while_training for step in case.steps)
+    require(not overlaps, "no step may overlap a save")
+    result = cluster.run(case)
+    for save in result.saves:
+        assert_same_state(save.before, save.after, at=save)
+    assert_trains_alike(result)

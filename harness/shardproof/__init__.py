@@ -4,9 +4,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["assert_fingerprint", "fingerprint", "suites"]
+if TYPE_CHECKING:
+    from shardproof._state.snapshot import Snapshot
+
+__all__ = ["assert_fingerprint", "fingerprint", "snapshot", "suites"]
 
 
 def suites(**settings: Any) -> Callable[..., None]:
@@ -17,6 +20,21 @@ def suites(**settings: Any) -> Callable[..., None]:
     from shardproof._plugin.own_tests import make_test
 
     return make_test(settings)
+
+
+def snapshot(model: Any, optimizer: Any = None) -> Snapshot:
+    """All state of a live TFRA Keras model on all ranks, for `assert_same_state`.
+
+    Under Horovod, every rank must call it, and each gets the whole state, so the tables must fit
+    in one rank's memory. `optimizer` is the compiled one by default.
+    """
+    if not hasattr(model, "submodules"):
+        raise TypeError(f"snapshot takes a TFRA Keras model, not a {type(model).__name__}")
+    from shardproof._state.snapshot import Snapshot
+    from shardproof._systems.tfra.live_shards import shards_of_all_ranks
+
+    shards, strays = shards_of_all_ranks(model, optimizer)
+    return Snapshot.gather(shards).with_strays(strays)
 
 
 def fingerprint(model: Any, optimizer: Any = None) -> str:

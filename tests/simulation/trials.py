@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+from shardproof._checks.examination import Examination
+from shardproof._config.suites import shipped_suite
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.catalogue import Catalogue
 from shardproof._findings.ledger import load_ledger
 from shardproof._runner import interrupt
 from shardproof._runner.cluster import Cluster
-from shardproof._search.search import shipped_suite
 from shardproof._strategies.drawing import draw_case
-from shardproof._strategies.plans import Space
+from shardproof._strategies.space import Space
 from simulation.checkpoints import BUGS
 from simulation.launcher import GeneratorStepper, Launcher
 
@@ -64,7 +65,9 @@ def strike(store, fault, chance):
 
 def try_case(suite, seed):
     chance = random.Random(f"{suite} {seed}")
-    case = draw_case(_suite(suite).cases(Space(SYSTEM.name, OFFERS, suite, 4)), f"{suite} {seed}")
+    case = draw_case(
+        shipped_suite(suite).cases, Space(SYSTEM.name, OFFERS, suite, 4), f"{suite} {seed}"
+    )
     bugs = {bug for bug in BUGS if chance.random() < 0.6}
     salts = []
     new, known, cluster = _judge(case, bugs, lambda _, salt: salts.append(salt))
@@ -100,11 +103,8 @@ def _judge(case, bugs, after_restore):
         cluster = Cluster(
             [Launcher(Path(folder), bugs, after_restore)], OFFERS, Path(folder), plain=True
         )
-        found = cluster.examine(case, _suite(case.suite).check, is_known)
+        found = Examination(cluster, is_known).perform(shipped_suite(case.suite).body, case)
     return [x for x in found if not is_known(x)], [x for x in found if is_known(x)], cluster
-
-
-_suite = cache(shipped_suite)
 
 
 def _catalogue(bugs):

@@ -1,19 +1,18 @@
 """`inspect` passes what the suites write, if it restores exactly."""
 
 import os
-import runpy
 
 import pytest
 
 from shardproof._checks.restores import restore_differences
 from shardproof._cli import main
 from shardproof._config.settings import make_settings
-from shardproof._core.shipped import SUITES_FOLDER
 from shardproof._repro.journal import Called
 from shardproof._runner.player import Player
 from shardproof._search.run import open_run
 from shardproof._strategies.drawing import draw_case
-from shardproof._strategies.plans import Space
+from shardproof._strategies.space import Space
+from shardproof.strategies import round_trips
 
 CASES = int(os.environ.get("SHARDPROOF_HEALTHY_CASES", 20))
 
@@ -21,11 +20,10 @@ CASES = int(os.environ.get("SHARDPROOF_HEALTHY_CASES", 20))
 @pytest.mark.extended
 @pytest.mark.parametrize("system", ["tfra-horovod", "tfra"])
 def test_inspect_raises_no_false_alarm(tmp_path, system):
-    cases = runpy.run_path(str(SUITES_FOLDER / "test_round_trip.py"))["cases"]
     inspected = 0
     with open_run(make_settings({"system": system, "out": str(tmp_path)})) as run:
         for seed in map(str, range(CASES)):
-            case = draw_case(cases(Space(system, run.capabilities, "round-trip", 3)), seed)
+            case = draw_case(round_trips(), Space(system, run.capabilities, "round-trip", 3), seed)
             journal = []
             trace = Player(case, run.capabilities, tmp_path / seed, journal).play(
                 run.launchers, False

@@ -5,10 +5,12 @@ import pytest
 from hosts import on_two_hosts
 from shardproof._cases.case import Table
 from shardproof._cases.steps import Train
-from shardproof._checks.restores import divergence, restore_differences
+from shardproof._checks.examination import Examination
+from shardproof._checks.restores import restore_differences
 from shardproof._config.settings import make_settings
 from shardproof._core.registry import all_systems
 from shardproof._search.run import open_run
+from shardproof.testing import assert_trains_alike
 from support import Shell, make_case
 
 TABLES = [
@@ -24,6 +26,14 @@ def run(tmp_path_factory):
         yield opened
 
 
+def played_and_trained_alike(run, case):
+    examination = Examination(run.cluster(None, plain=False), is_known=lambda _: False)
+    result = examination.run(case)
+    assert_trains_alike(result)
+    assert examination.comparisons.made.total() == 1
+    return result.trace
+
+
 @pytest.mark.parametrize("family", ["legacy", "new"])
 @pytest.mark.parametrize("optimizer", all_systems()["tfra-horovod"].capabilities.optimizers)
 def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family):
@@ -37,11 +47,9 @@ def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family
         slots="after",
         after=[Train(keys={table.name: [key] for table in TABLES}) for key in (36, 2, 100)],
     )
-    cluster = run.cluster(case.suite, plain=False)
-    trace = cluster.play(case)
+    trace = played_and_trained_alike(run, case)
     assert trace.failures == []
     assert restore_differences(trace) == []
-    assert divergence(case, trace, cluster, trace.restores[0].setting) == []
     for part, contents in trace.final.parts.items():
         assert len({copies[0].value for copies in contents.copies.values()}) == (
             38 if part.is_sharded else 1
@@ -50,7 +58,7 @@ def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family
 
 def test_eight_ranks(run):
     case = make_case(ranks=[8, 5], system="tfra-horovod", keys={"user": list(range(40))})
-    trace = run.cluster(case.suite, plain=False).play(case)
+    trace = run.cluster(None, plain=False).play(case)
     assert (trace.failures, restore_differences(trace)) == ([], [])
     assert {
         copies[0].rank for copies in trace.final.parts["table", "user", None].copies.values()
@@ -68,9 +76,7 @@ def test_a_gradient_of_zero_has_the_same_sign_at_any_rank_count(run):
         options={"keras_optimizer": "new"},
         after=[Train(keys={"user": [1]})],
     )
-    cluster = run.cluster(case.suite, plain=False)
-    trace = cluster.play(case)
-    assert divergence(case, trace, cluster, trace.restores[0].setting) == []
+    assert played_and_trained_alike(run, case).failures == []
 
 
 def test_two_hosts(tmp_path):

@@ -58,8 +58,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, raw):
         (changed(steps=[TRAIN, SAVE]), "first step"),
         (changed(steps=[START, TRAIN]), "no step saves"),
         (changed(steps=[START, SAVE]), "must train"),
-        (changed(steps=[START, TRAIN, SAVE, RESTORE]), "straight after"),
-        (changed(steps=[START, TRAIN, SAVE, TRAIN, START, RESTORE]), 'end with "save"'),
+        (changed(steps=[START, TRAIN, SAVE, START, TRAIN]), "straight after"),
         (changed(steps=[START | {"ranks": 0}]), "ranks"),
         (changed(steps=[START, TRAIN | {"keys": {"other": []}}, SAVE]), "model lacks"),
         (changed(steps=[START, TRAIN, {"do": "plant", "keys": TRAIN["keys"]}, SAVE]), "both"),
@@ -73,6 +72,14 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, raw):
 def test_a_malformed_case_is_refused_with_its_cause(tmp_path, raw, cause):
     with pytest.raises(UsageError, match=cause):
         read(tmp_path, raw)
+
+
+@pytest.mark.parametrize(
+    ("later", "is_history"),
+    [([START, RESTORE], False), ([RESTORE], True), ([TRAIN, START, RESTORE], True)],
+)
+def test_its_steps_make_a_case_a_history_in_any_suite(tmp_path, later, is_history):
+    assert read(tmp_path, changed(steps=[START, TRAIN, SAVE, *later])).is_history == is_history
 
 
 @pytest.mark.parametrize(

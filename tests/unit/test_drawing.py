@@ -1,5 +1,4 @@
 import gc
-import runpy
 import subprocess
 import sys
 from itertools import islice
@@ -9,18 +8,18 @@ from hypothesis import strategies as st
 
 from shardproof._cases.steps import Restore, Save, Train
 from shardproof._cases.support import unsupported
+from shardproof._config.suites import shipped_suite
 from shardproof._core.registry import all_systems
-from shardproof._core.shipped import SUITES, SUITES_FOLDER
-from shardproof._strategies.drawing import draw_case
-from shardproof._strategies.plans import Space
+from shardproof._core.shipped import SUITES
+from shardproof._strategies.drawing import draw, draw_case
+from shardproof._strategies.space import Space
 
 
 def drawn(suite, system="tfra-horovod", releases=(), max_ranks=4):
-    module = runpy.run_path(str(SUITES_FOLDER / f"test_{suite.replace('-', '_')}.py"))
     capabilities = all_systems()[system].capabilities.in_releases(releases)
-    strategy = module["cases"](Space(system, capabilities, suite, max_ranks))
+    space = Space(system, capabilities, suite, max_ranks)
     for seed in range(500):
-        case = draw_case(strategy, str(seed))
+        case = draw_case(shipped_suite(suite).cases, space, str(seed))
         assert unsupported(case, capabilities) is None
         yield case
 
@@ -84,8 +83,8 @@ def test_a_seed_draws_the_same_cases_whatever_else_is_loaded(tmp_path):
     (tmp_path / "local.py").write_text(f"NUMBERS = {list(range(101, 9000, 7))}")
     script = """
 from hypothesis import strategies as st
-from shardproof._strategies.drawing import draw_case
-print([draw_case(st.lists(st.integers(), min_size=30), str(seed)) for seed in range(10)])
+from shardproof._strategies.drawing import draw
+print([draw(st.lists(st.integers(), min_size=30), str(seed)) for seed in range(10)])
 """
     outputs = {
         subprocess.check_output(
@@ -100,7 +99,7 @@ print([draw_case(st.lists(st.integers(), min_size=30), str(seed)) for seed in ra
 def test_drawing_keeps_nothing_of_earlier_draws():
     def objects_after(seeds):
         for seed in seeds:
-            draw_case(strategy, str(seed))
+            draw(strategy, str(seed))
         gc.collect()
         return len(gc.get_objects())
 

@@ -119,7 +119,7 @@ def test_an_error_that_a_whole_checkpoint_gets_too_is_no_refusal(store, fault, s
 
 
 def test_a_failure_without_a_finding_is_no_pass(toy, monkeypatch):
-    monkeypatch.setattr("shardproof._search.shrink_queue.ShrinkQueue.add", lambda *_: None)
+    monkeypatch.setattr("shardproof._search.triage.Triage._shrink_and_confirm", lambda *_: None)
     result = toy.replay(make_case(), TOY_FAULT="everyone-owns")
     assert (result.status, "lost track of its finding" in result.stdout) == (2, True), result
 

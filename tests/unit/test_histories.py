@@ -110,7 +110,7 @@ def test_a_fault_that_needs_no_history_is_reported_as_a_round_trips(store):
 
 def test_a_history_that_checks_nothing_is_undecided(store):
     result = store.replay(make_history("history", 1, [1], FIRST, SECOND))
-    assert (result.status, "must restore or prune" in result.stdout) == (2, True)
+    assert (result.status, "nothing to compare" in result.stdout) == (2, True)
 
 
 def test_a_system_that_does_not_describe_its_files_has_no_histories(toy):
@@ -143,10 +143,9 @@ def test_a_history_that_is_unsafe_or_unfair_is_refused(store, save, cause):
         ("history", [Move(folder=".", to="new"), 1, Restore()], "not a folder that holds"),
         ("history", [Move(folder="checkpoints", to="checkpoints/in"), 1, Restore()], "new folder"),
         ("history", [Move(folder="checkpoints", to="new"), Restore()], "between jobs"),
-        ("history", [Damage(how="flip"), 1, Restore()], "belongs in the damage suite"),
         ("damage", [Damage(how="flip"), Restore()], "fresh jobs that only restore"),
         ("damage", [Damage(how="substitute"), 1, Restore()], "needs two"),
-        ("round-trip", [1, Restore()], "belongs in a history"),
+        ("round-trip", [Damage(how="flip"), 1, Restore(), [1]], "fresh jobs that only restore"),
     ],
 )
 def test_a_malformed_history_is_refused(suite, steps, cause):

@@ -9,11 +9,11 @@ import pytest
 from hosts import on_two_hosts
 from support import assert_refused, make_case, wait_until
 
+pytestmark = pytest.mark.processes
+
 CASE = make_case(ranks=[2, 2])
 STRANGER = """
 import socket, sys
-
-pytestmark = pytest.mark.processes
 stranger = socket.create_connection(("10.9.0.1", int(sys.argv[1])))
 stranger.sendall(b"0" * 32)
 print(stranger.recv(100))

@@ -1,16 +1,15 @@
 """How a search spends its time."""
 
-import runpy
 from collections import Counter
 from itertools import islice, repeat
 
 from shardproof._cases.steps import Remove, Save
+from shardproof._config.suites import shipped_suite
 from shardproof._core.registry import all_systems
-from shardproof._core.shipped import SUITES_FOLDER
 from shardproof._search.mix import Source, Stream, in_turns
 from shardproof._strategies.drawing import draw_case
 from shardproof._strategies.novelty import Novelty, cost
-from shardproof._strategies.plans import Space
+from shardproof._strategies.space import Space
 from support import make_case
 
 
@@ -28,7 +27,7 @@ def test_streams_share_every_stretch_by_cost_and_get_what_they_are_owed():
 def test_chosen_cases_cover_more_pairs_than_plain_draws():
     capabilities = all_systems()["tfra-horovod"].capabilities
     space = Space("tfra-horovod", capabilities, "round-trip", 4)
-    cases = runpy.run_path(str(SUITES_FOLDER / "test_round_trip.py"))["cases"]
+    suite = shipped_suite("round-trip")
 
     def pairs(drawn):
         novelty = Novelty(capabilities)
@@ -36,14 +35,14 @@ def test_chosen_cases_cover_more_pairs_than_plain_draws():
             novelty.choose([case])
         return len(novelty.covered)
 
-    chosen = pairs(Source(space, cases, seed=1).at_random(30).cases)
-    assert chosen > 1.1 * pairs(draw_case(cases(space), str(seed)) for seed in range(30))
+    chosen = pairs(Source(space, suite, seed=1).at_random(30).cases)
+    assert chosen > 1.1 * pairs(draw_case(suite.cases, space, str(seed)) for seed in range(30))
 
 
 def test_each_save_path_gets_a_history_that_saves_again_in_one_place():
     capabilities = all_systems()["tfra-horovod"].capabilities
-    cases = runpy.run_path(str(SUITES_FOLDER / "test_history.py"))["cases"]
-    source = Source(Space("tfra-horovod", capabilities, "history", 4), cases, seed=1)
+    suite = shipped_suite("history")
+    source = Source(Space("tfra-horovod", capabilities, "history", 4), suite, seed=1)
     places = []
     for case in source.opening_histories().cases:
         ranks, steps = next(iter(case.jobs()))
@@ -57,7 +56,7 @@ def test_each_save_path_gets_a_history_that_saves_again_in_one_place():
 
 def test_an_opening_case_has_every_kind_of_lookalike_name():
     capabilities = all_systems()["tfra-horovod"].capabilities
-    cases = runpy.run_path(str(SUITES_FOLDER / "test_round_trip.py"))["cases"]
-    source = Source(Space("tfra-horovod", capabilities, "round-trip", 2), cases, seed=1)
+    suite = shipped_suite("round-trip")
+    source = Source(Space("tfra-horovod", capabilities, "round-trip", 2), suite, seed=1)
     names = [{table.name for table in case.model.tables} for case in source.opening().cases]
     assert {"user", "user_1", "user2", "user-v2", "user/m", "old_user", "USER"} in names

@@ -37,7 +37,7 @@ def test_a_run_that_cannot_start_fails_its_own_tests_alone(shell, settings, caus
 
 
 def test_a_mark_that_would_drop_its_test_is_an_error(shell):
-    marks = ["'round-trp', None, None", "'chain'", "'scale', None, None", "'Scale', None, None"]
+    marks = ["'round-trp', None, None", "'chain', None, None", "'scale'", "'Scale'"]
     tests = [f"@pytest.mark.shardproof_suite({x})\ndef test_{n}(): 1" for n, x in enumerate(marks)]
     (shell.folder / "test_job.py").write_text("\n".join(["import pytest", *tests, "def test(): 1"]))
     shell.command = PYTEST

@@ -7,18 +7,32 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
-from shardproof._cases.order import HISTORY_SUITES, check_order
-from shardproof._cases.steps import Fill, Key, Name, Plant, Remove, Start, Step, Train, fault_of
+from shardproof._cases.order import check_order, is_history
+from shardproof._cases.steps import (
+    Damage,
+    Fill,
+    Key,
+    Name,
+    Plant,
+    Remove,
+    Start,
+    Step,
+    Train,
+    fault_of,
+)
 from shardproof._core.json_files import DictOf, Folded, ListOf, Record, Word, fold_names
 from shardproof._state.dtypes import is_float
 
 MAX_KEYS = 1_000_000
+PLAIN_NAMES = tuple("abcdefgh")  # Shrinking gives these to tables whose names do not matter.
 KEY_RANGES = {"int64": range(-(2**63), 2**63), "int32": range(-(2**31), 2**31)}
 
 Spelling = Literal["dotted", "absolute", "link"]
 
 
 class Table(Record):
+    """An embedding table. Give `rows` only for a system whose tables have a fixed size."""
+
     name: Name
     key_dtype: Annotated[Literal["int64", "int32", "string"], Folded] = "int64"
     dtype: Word = "float32"
@@ -27,6 +41,8 @@ class Table(Record):
 
 
 class Model(Record):
+    """Tables, an optimizer and options. `shardproof systems` lists what each system offers."""
+
     tables: ListOf[Table] = Field(min_length=1, max_length=64)
     optimizer: Word
     options: Annotated[DictOf[str, StrictInt | Word], BeforeValidator(fold_names)] = {}
@@ -40,6 +56,8 @@ def _fold_action(step: Any) -> Any:
 
 
 class Case(Record):
+    """One experiment: a model, and the steps that its jobs take. `Plan.case` makes one."""
+
     format: Literal[1] = 1
     system: Word
     suite: Word
@@ -54,10 +72,19 @@ class Case(Record):
 
     @property
     def is_history(self) -> bool:
-        return self.suite in HISTORY_SUITES
+        return is_history(self.suite, self.steps)
+
+    @property
+    def has_damage(self) -> bool:
+        return any(isinstance(step, Damage) for step in self.steps)
+
+    @property
+    def is_filled_by_ranks(self) -> bool:
+        return any(isinstance(step, Fill) for step in self.steps)
 
     @property
     def rank_counts(self) -> list[int]:
+        """The number of ranks in each job."""
         return [step.ranks for step in self.steps if isinstance(step, Start)]
 
     def keys(
@@ -89,7 +116,8 @@ class Case(Record):
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def summary(self) -> str:
-        counts = self.rank_counts[:2] if self.suite == "damage" else self.rank_counts
+        """One line with the rank counts, the optimizer, and the numbers of tables and keys."""
+        counts = self.rank_counts[:2] if self.has_damage else self.rank_counts
         ranks = "→".join(map(str, counts))
         tables, keys = len(self.model.tables), self.key_count
         faults = [fault for fault in map(fault_of, self.steps) if fault]
@@ -98,6 +126,10 @@ class Case(Record):
             f"{ranks} rank{'s' * (ranks != '1')}, {self.model.optimizer}, "
             f"{tables} table{'s' * (tables != 1)}, {keys} key{'s' * (keys != 1)}{fault}"
         )
+
+    def __repr__(self) -> str:
+        """Hypothesis prints a failing example, and all the keys may take hundreds of kilobytes."""
+        return f"<a case with {self.summary()}: {', '.join(step.do for step in self.steps)}>"
 
     @model_validator(mode="after")
     def _is_an_experiment(self) -> "Case":
@@ -111,8 +143,8 @@ def _check_keys(case: Case) -> None:
     if len(set(names)) < len(names):
         raise ValueError("two tables have the same name")
     kinds = [(table.key_dtype, is_float(table.dtype), table.rows) for table in case.model.tables]
-    if case.suite == "scale" and kinds != [("int64", True, None)]:
-        raise ValueError("the scale suite takes one growing table, of int64 keys and float rows")
+    if case.is_filled_by_ranks and kinds != [("int64", True, None)]:
+        raise ValueError('a case with "fill" takes one growing table, of int64 keys and float rows')
     batches = [step.keys for step in case.steps if isinstance(step, Plant | Train | Remove)]
     if unknown := {name for batch in batches for name in batch}.difference(names):
         raise ValueError(f"a step uses the table {min(unknown)!r}, which the model lacks")

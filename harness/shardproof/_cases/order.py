@@ -18,8 +18,13 @@ from shardproof._cases.steps import (
     fault_of,
 )
 
-# Their jobs may save, restore and stop in any order. The others' jobs form one unbroken line.
-HISTORY_SUITES = ("history", "damage", "interruption")
+# In a history, jobs may save, restore and stop in any order, and each checkpoint's past is
+# recorded. Case files say so by their suite: a shrunk history may look like any other case.
+_HISTORY_SUITES = ("history", "damage", "interruption")
+
+
+def is_history(suite: str, steps: Sequence[Step]) -> bool:
+    return suite in _HISTORY_SUITES or not _is_a_line(steps)
 
 
 def check_order(suite: str, steps: Sequence[Step]) -> None:
@@ -27,21 +32,16 @@ def check_order(suite: str, steps: Sequence[Step]) -> None:
         raise ValueError('the first step must be "start"')
     if not any(isinstance(step, Save) for step in steps):
         raise ValueError("no step saves")
-    if suite == "scale":
-        if [step.do for step in steps[:-1]] != ["start", "fill", "save", "start"] or steps[
-            -1
-        ] != Restore():
-            raise ValueError("a case of the scale suite is start, fill, save, start and restore")
-    elif any(isinstance(step, Fill) for step in steps):
-        raise ValueError('"fill" belongs in the scale suite')
-    if suite in HISTORY_SUITES:
+    if any(isinstance(step, Fill) for step in steps):
+        actions = [step.do for step in steps[:-1]]
+        if actions != ["start", "fill", "save", "start"] or steps[-1] != Restore():
+            raise ValueError('a case with "fill" is start, fill, save, start and restore')
+    if is_history(suite, steps):
         _check_restores(steps)
         _check_moves(steps)
-        _check_fault(suite, steps)
-    else:
-        _check_line(suite, steps)
-    if suite != "round-trip" and any(isinstance(x, Save) and x.while_training for x in steps):
-        raise ValueError('"while_training" belongs in the round-trip suite')
+        _check_fault(steps)
+        if any(isinstance(step, Save) and step.while_training for step in steps):
+            raise ValueError('"while_training" needs jobs that each restore the save before')
     has_slots = False
     for step in steps:
         builds = isinstance(step, Train | Fill) or (
@@ -52,21 +52,21 @@ def check_order(suite: str, steps: Sequence[Step]) -> None:
             raise ValueError('a job must train, or restore with slots "before", to be able to save')
 
 
-def _check_line(suite: str, steps: Sequence[Step]) -> None:
+def _is_a_line(steps: Sequence[Step]) -> bool:
+    """Whether each job ends with a plain save, which the next job starts by restoring."""
     for number, (before, step) in enumerate(pairwise([*steps, None])):
-        if isinstance(step, Restore) != (isinstance(before, Start) and number > 0):
-            raise ValueError('"restore" must come straight after each "start" but the first')
-        if isinstance(step, Start) and not isinstance(before, Save):
-            raise ValueError('a job must end with "save" when another follows it')
         if (
-            isinstance(step, Remove | Move | Damage)
+            isinstance(step, Restore) != (isinstance(before, Start) and number > 0)
+            or (isinstance(step, Start) and not isinstance(before, Save))
+            or isinstance(step, Remove | Move | Damage)
+            or (isinstance(step, Restore) and step.of)
             or (
                 isinstance(step, Save)
                 and step != Save(to=step.to, while_training=step.while_training)
             )
-            or (isinstance(step, Restore) and step.of)
         ):
-            raise ValueError(f"step {number + 2} belongs in a history, not in the {suite} suite")
+            return False
+    return True
 
 
 def _check_restores(steps: Sequence[Step]) -> None:
@@ -105,17 +105,16 @@ def _check_moves(steps: Sequence[Step]) -> None:
             full = shifted | {each for each in full if step.do == "copy" or not step.shift(each)}
 
 
-def _check_fault(suite: str, steps: Sequence[Step]) -> None:
+def _check_fault(steps: Sequence[Step]) -> None:
     for number, step in enumerate(steps):
         if not fault_of(step):
             continue
-        home = "damage" if isinstance(step, Damage) else "interruption"
-        if suite != home:
-            raise ValueError(f"step {number + 1} belongs in the {home} suite")
+        fault = "damage" if isinstance(step, Damage) else "interruption"
         later = " ".join(each.do for each in steps[number + 1 :])
         # Each damage undoes the one before, so one save serves for many.
-        if not re.fullmatch(r"start restore( (damage )?start restore)*", later):
-            raise ValueError(f"the {home} must be followed by fresh jobs that only restore")
+        again = "(damage )?" * isinstance(step, Damage)
+        if not re.fullmatch(f"start restore( {again}start restore)*", later):
+            raise ValueError(f"the {fault} must be followed by fresh jobs that only restore")
         saves = sum(isinstance(each, Save) for each in steps[:number])
         if isinstance(step, Damage) and saves < 1 + (step.how == "substitute"):
             raise ValueError('"damage" needs a save before it, and "substitute" needs two')

@@ -104,6 +104,8 @@ class Interruption(Record):
 
 
 class Save(Record):
+    """Save under the prefix `to`. A later restore can name the save by its `label`."""
+
     do: Literal["save"] = "save"
     to: InnerPath = "checkpoints/ckpt"
     label: Name | None = None

@@ -5,7 +5,7 @@ from itertools import pairwise
 from pathlib import PurePosixPath
 
 from shardproof._cases.case import Case, Table
-from shardproof._cases.steps import Damage, Move, Remove, Restore, Save, Start
+from shardproof._cases.steps import Damage, Move, Remove, Restore, Save, Start, Step
 from shardproof._core.capabilities import Capabilities, OptionValue, Storage, fits
 
 _LARGEST_NUMBER = 1 << 22
@@ -41,12 +41,20 @@ def unsupported(case: Case, capabilities: Capabilities) -> str | None:
     if problem or not case.is_history:
         return problem
     if capabilities.storage is None:
-        return f"not applicable: {case.system} does not describe its files"
+        if any(_depends_on_files(step) for step in case.steps):
+            return f"not applicable: {case.system} does not describe its files"
+        return _unknown_event(case, capabilities)
     return (
         _unknown_event(case, capabilities)
         or _unknown_storage(case, capabilities, capabilities.storage)
         or _shared_folder(case, capabilities, capabilities.storage)
     )
+
+
+def _depends_on_files(step: Step) -> bool:
+    if isinstance(step, Save):
+        return bool(step.save_path or step.keep or step.interrupt or step.label)
+    return isinstance(step, Move | Damage | Remove)
 
 
 def _unknown_choice(case: Case, capabilities: Capabilities) -> str | None:
@@ -76,12 +84,6 @@ def _wrong_size(case: Case, capabilities: Capabilities) -> str | None:
         map(Table.model_validate, capabilities.own_tables)
     ):
         return "the model has other tables than the case"
-    if (
-        capabilities.own_tables is not None
-        and case.suite == "resume"
-        and len(set(case.rank_counts)) > 1
-    ):
-        return "not applicable: training on the model's own batches depends on the rank count"
     if len(case.model.tables) > capabilities.most_tables:
         return f"not applicable: {case.system} takes at most {capabilities.most_tables} table(s)"
     if max(case.rank_counts) > capabilities.most_ranks:

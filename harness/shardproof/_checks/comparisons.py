@@ -13,6 +13,14 @@ class Comparisons:
     # Of one case: why the comparison that its suite exists for was not made.
     missed_because: str | None = None
 
+    @property
+    def is_in_use(self) -> bool:
+        """Whether any assertion of shardproof's was called, even if it had nothing to compare."""
+        return bool(self.made or self.skipped)
+
+    def count(self, what: str, count: int = 1) -> None:
+        self.made[what] += count
+
     def skip(self, what: str, why: str, count: int = 1) -> None:
         self.skipped += Counter({(what, why): count})
 

@@ -1,36 +1,32 @@
-"""The judgements that the suites share."""
+"""Judges the restores of a trace. These are pure functions of what was observed."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from shardproof._cases.case import Case
-from shardproof._cases.steps import Train
-from shardproof._core.errors import Undecided
-from shardproof._runner.cluster import Cluster
 from shardproof._runner.trace import Restored, Trace
 from shardproof._state.compare import compare, compare_lookups
-from shardproof._state.difference import Difference, Location
+from shardproof._state.difference import Difference
 from shardproof._state.shards import note_whole_shards
-from shardproof._state.snapshot import Part, RowKey, Rows, Snapshot
+from shardproof._state.snapshot import RowKey, Rows, Snapshot
 from shardproof._state.written_rows import note_written
 from shardproof._state.wrong_rows import WrongRows
 
-TRAINING = "training with a job that never stopped"
-
 _LAZY_ROLES = ("slot", "dense-slot")
-
-
-def require(condition: object, need: str) -> None:
-    """Refuse a case that would pass on nothing, or on which a correct system would fail."""
-    if not condition:
-        raise Undecided(f"the case does not fit its suite: {need}")
 
 
 def restore_differences(trace: Trace) -> list[Difference]:
     """How each restore differs from its save, in what is stored and in what the layer reads."""
     found = [each for _, differences in judge_restores(trace) for each in differences]
+    if trace.digested:
+        found = [_of_those_fetched(x) if x.part and x.part.is_sharded else x for x in found]
     return trace.index_errors + found
+
+
+def lost_too_early(trace: Trace) -> list[Difference]:
+    """A save that was due to be pruned may be gone, but only once its successor is whole."""
+    has_no_successor = any(not each.displaced for each in trace.refusals)
+    return [each.difference for each in trace.refusals if each.displaced and has_no_successor]
 
 
 def judge_restores(trace: Trace) -> list[tuple[str, list[Difference]]]:
@@ -77,43 +73,8 @@ def with_slots(rows: Rows, state: Snapshot) -> Rows:
     return {(part, key) for part in state.parts if part.is_sharded for key in keys[part.name]}
 
 
-def updated_by(slots: Rows, state: Snapshot) -> Rows:
-    """What one step computes from these slots: their keys' rows, or all the dense weights."""
-    has_dense = any(part.role == "dense-slot" for part, _ in slots)
-    dense = [x for x in state.parts if has_dense and x.role in ("weight", "dense-slot")]
-    return with_slots(slots, state) | {(part, None) for part in dense}
-
-
-def _trains_another_row(case: Case, left_out: Rows) -> bool:
-    last = [step for step in case.steps if isinstance(step, Train)][-1]
-    rows = ((Part("table", name), key) for name, keys in last.keys.items() for key in keys)
-    return any(row not in left_out for row in rows)
-
-
-def divergence(
-    case: Case, trace: Trace, cluster: Cluster, setting: Location, leaving_out: Rows = frozenset()
-) -> list[Difference]:
-    """How the end of the case differs from the same training with no save and no restore."""
-    if trace.final is None:
-        cluster.comparisons.miss(TRAINING, "a rank failed")  # The cluster reports that.
-        return []
-    reference = cluster.play(case.uninterrupted(), counts=False).final
-    assert reference is not None  # A failure with no checkpoint involved is undecided.
-    left_out = updated_by(leaving_out, reference)
-    if leaving_out and not _trains_another_row(case, left_out):
-        cluster.comparisons.miss(TRAINING, "a known finding changed the slots of every trained row")
-        return []
-    cluster.comparisons.made[TRAINING] += 1
-    differences = list(compare(reference.without(left_out), trace.final.without(left_out), setting))
-    if differences:
-        again = cluster.play(case.uninterrupted(), counts=False).final
-        assert again is not None
-        if unrepeatable := next(compare(reference, again, setting), None):
-            raise Undecided(f"two uninterrupted runs disagree: {unrepeatable.title}")
-    return [
-        each.model_copy(update={"kind": "diverged"}) if each.kind == "changed-bits" else each
-        for each in differences
-    ]
+def _of_those_fetched(difference: Difference) -> Difference:
+    return difference.model_copy(update={"problem": f"{difference.problem}, of those fetched"})
 
 
 def _without(restore: Restored, rows: Rows) -> Restored:
@@ -145,7 +106,7 @@ def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
     differences = note_whole_shards(differences, restore.actual, [*states, *others])
     for part, (moment, looked_up) in restore.lookups.items():
         found = compare_lookups(part, restore.actual.parts[part], looked_up, restore.setting)
-        differences += [each.shown_by(moment=moment) for each in found]
+        differences += [rows.describe(each).shown_by(moment=moment) for each in found]
     if restore.written:
         differences = [note_written(x, nearest_state, restore.written) for x in differences]
     if damaged:

@@ -124,9 +124,8 @@ def _verify(flags: argparse.Namespace) -> int:
     from shardproof._reports.checkpoints import verification_lines
 
     # Forked ranks would share what real ones do not.
-    fixed = {"launch": "plain", "suite": ["round-trip"]}
-    given = {name: vars(flags)[name] for name in _VERIFY_FLAGS} | fixed
-    settings = make_settings(given, defaults=_VERIFY_DEFAULTS)
+    given = {name: vars(flags)[name] for name in _VERIFY_FLAGS} | {"launch": "plain"}
+    settings = make_settings(given, defaults=_VERIFY_DEFAULTS, collected=[])
     if not settings.system.resembles:
         raise UsageError("verify needs --model MODULE:NAME")
     result = verify(flags.checkpoint, flags.ranks, settings)

@@ -15,7 +15,7 @@ from typing import NoReturn
 from shardproof._cli.checkpoint_commands import add_commands
 from shardproof._core.budget import Budget
 from shardproof._core.errors import UsageError
-from shardproof._core.options import COMMON, OWN_LEDGER, REPORT_FOLDER, SEARCH, as_argument
+from shardproof._core.options import COMMON, OWN_LEDGER, REPLAY, REPORT_FOLDER, SEARCH, as_argument
 from shardproof._core.progress import conclude, printable, reporting_activity, say
 from shardproof._core.registry import (
     all_environments,
@@ -24,7 +24,6 @@ from shardproof._core.registry import (
     pick,
     registered_systems,
 )
-from shardproof._core.shipped import SUITES
 from shardproof._core.signals import ending_on_signals
 from shardproof._jobs.environments import folder_of, interpreter, is_ready
 from shardproof._jobs.outer import outer_rank, refuse_outer_launcher
@@ -88,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     replay = commands.add_parser("replay", help="run one saved case again", allow_abbrev=False)
     replay.set_defaults(command=_run)
     replay.add_argument("case", metavar="CASE", type=Path, help="a case file")
-    for command, options in [(run, SEARCH | COMMON), (replay, COMMON)]:
+    for command, options in [(run, SEARCH | COMMON), (replay, REPLAY | COMMON)]:
         for name, details in options.items():
             command.add_argument(f"--{name}", dest=name, **as_argument(details))
 
@@ -148,11 +147,11 @@ def _run(flags: argparse.Namespace) -> int:
             withdraw_pass(report_folder(vars(flags), Path.cwd()), str(error))
         raise
     with claimed_folder(settings) as folder:
-        from shardproof._search.execute import execute
-        from shardproof._search.search import shipped_suite
+        from shardproof._search.execute import Execution
 
-        suites = {name: shipped_suite(name) for name in settings.suites}
-        report = execute(settings, suites, folder, Budget(settings.budget, started)).report
+        execution = Execution(settings, folder, Budget(settings.budget, started))
+        execution.search(list(settings.suites.values()))
+        report = execution.end()
     lines = ["", describe_report(report)]
     if settings.out:
         lines += [
@@ -196,15 +195,15 @@ def _compare(flags: argparse.Namespace) -> int:
 
 
 def _systems(_: argparse.Namespace) -> int:
-    from shardproof._config.settings import obstacle
+    from shardproof._config.suites import obstacle, shipped_suites
 
     lines = []
     for system in [*all_systems().values(), *map(find_system, registered_systems())]:
         capabilities = system.capabilities
-        obstacles = {suite: why for suite in SUITES if (why := obstacle(suite, system))}
+        obstacles = {x.name: why for x in shipped_suites() if (why := obstacle(x, system))}
         lists = {
             "environments": [environment.name for environment in system.environments],
-            "suites": [suite for suite in SUITES if suite not in obstacles],
+            "suites": [each.name for each in shipped_suites() if each.name not in obstacles],
             **{f"rows with {keys} keys": rows for keys, rows in capabilities.row_dtypes.items()},
             "optimizers": capabilities.optimizers,
             **{name: option.weights for name, option in capabilities.options.items()},

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from shardproof._config.suites import names_a_file
 from shardproof._core.errors import UsageError
 from shardproof._core.options import COMMON, SEARCH
 
@@ -85,6 +86,7 @@ def _parse(name: str, value: Any, folder: Path) -> Any:
     if parsed not in details.get("choices", [parsed]):
         raise ArgumentTypeError(f"{value!r} is not {' or '.join(details['choices'])}")
     is_name = parsed == "shipped" or ("python" in name and not (folder / parsed).exists())
-    if name in _PATHS and not is_name and folder != Path.cwd():
+    is_path = name in _PATHS or (name == "suite" and names_a_file(parsed))
+    if is_path and not is_name and folder != Path.cwd():
         return str(folder / os.path.expanduser(parsed))
     return parsed

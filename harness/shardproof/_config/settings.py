@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from shardproof._cases.case import Case
-from shardproof._cases.order import HISTORY_SUITES
 from shardproof._cases.support import unsupported
 from shardproof._config.project import find_project, layered, project_settings
+from shardproof._config.selection import choose_suites, suite_of_case
+from shardproof._config.suites import Suite, obstacle, obstacle_to_interrupting
 from shardproof._core import json_files
 from shardproof._core.capabilities import Environment, System
 from shardproof._core.errors import UsageError
@@ -26,7 +27,7 @@ from shardproof._core.registry import (
     pick,
     registered_systems,
 )
-from shardproof._core.shipped import LEDGER_FOLDER, SUITES
+from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._jobs.mpi import names_hosts
 from shardproof._jobs.preload import NEEDS_COMPILER, find_compiler
 from shardproof._reports.report import Finding, read_report
@@ -50,7 +51,8 @@ class Settings:
     ledgers: list[Path]
     strict: bool
     out: Path | None
-    suites: list[str]
+    suites: dict[str, Suite]  # By name.
+    interrupts: bool  # Whether ranks are started so that a save can be interrupted.
     names_suites: bool  # Whether the user chose them.
     left_out: list[str]  # Suites that would run by default but cannot, and why.
     quick: bool
@@ -74,6 +76,10 @@ class Settings:
     def environment_names(self) -> list[str]:
         return [str(each) if isinstance(each, Path) else each.name for each in self.environments]
 
+    def is_timed(self, suite: Suite) -> bool:
+        """Otherwise the user asked for a fixed amount of work, which comes on top of the budget."""
+        return not (suite.is_large or (self.every_point and suite.interrupts and not suite.source))
+
 
 def make_settings(
     given: Mapping[str, Any],
@@ -81,11 +87,13 @@ def make_settings(
     in_test: Mapping[str, Any] | None = None,
     defaults: Mapping[str, Any] | None = None,
     folders: Sequence[Path] = (),
+    collected: Sequence[Suite] | None = None,
 ) -> Settings:
     """`given` maps flags, without their leading dashes, to parsed values.
 
     They overrule those `in_test`, which overrule pyproject.toml, which overrules `defaults`.
-    The user's modules are in `folders`, the working folder or the project's.
+    The user's modules are in `folders`, the working folder or the project's. Under pytest, only
+    suites that were `collected` can run.
     """
     project = find_project(folders[0] if folders else Path.cwd())
     stored = [defaults or {}, project_settings(project), in_test or {}]
@@ -104,18 +112,23 @@ def make_settings(
     recorded = (case and case.environments) or (None, None)
     saving = _environment(system, flags, "", recorded[0]) or _usual_environment(system)
     restoring = _environment(system, flags, "restore-", recorded[1])
-    asked = [case.suite] if case else flags["suite"]
-    if flags["every-point"] and not case:
-        asked = [*(asked or []), "interruption"]
-    suites = _suites(asked, restoring is not None)
     quick = bool(flags["quick"]) and not case
-    suites = suites[:1] if quick and not asked else suites
+    if case:
+        suites = [suite_of_case(case, given.get("suite"), flags["suite"], restoring is not None)]
+        case = case.model_copy(update={"suite": suites[0].name})
+    else:
+        suites = choose_suites(flags, bool(given.get("suite")), restoring is not None, collected)
+    names_suites = bool(case or flags["suite"] or flags["every-point"])
     budget = BUDGET if flags["budget"] is None and not quick else flags["budget"]
     spans_hosts = system.uses_mpi and names_hosts((flags["launcher"] or "").split())
-    obstacles = {name: why for name in suites if (why := obstacle(name, system, spans_hosts))}
-    left_out = [f"the {name} suite, since {why}" for name, why in obstacles.items()]
-    if asked and left_out:
-        raise UsageError(f"cannot run {left_out[0]}")
+    obstacles = {each: why for each in suites if (why := obstacle(each, system, spans_hosts))}
+    for suite, why in obstacles.items():
+        if names_suites or suite.source:
+            raise UsageError(f"cannot run the {suite.name} suite, since {why}")
+    suites = [each for each in suites if each not in obstacles]
+    # A user's suite may interrupt a save without having said so.
+    may_interrupt = any(x.source for x in suites) and not obstacle_to_interrupting(spans_hosts)
+    is_large = any(each.is_large for each in suites)
     out = given.get("out") if case else flags["out"] or REPORT_FOLDER
     own_ledger = [OWN_LEDGER] if os.path.isdir(OWN_LEDGER) else []
     return Settings(
@@ -125,7 +138,7 @@ def make_settings(
         fork=(flags["launch"] or ("plain" if case else "fork")) == "fork",
         launcher=flags["launcher"],
         spans_hosts=spans_hosts,
-        hang_limit=flags["hang-limit"] or (_HANG_LIMIT_AT_SCALE if "scale" in suites else None),
+        hang_limit=flags["hang-limit"] or (_HANG_LIMIT_AT_SCALE if is_large else None),
         memory_cap=flags["memory-cap"],
         scratch=_path(flags["scratch"]) if flags["scratch"] else None,
         ledgers=[
@@ -134,9 +147,10 @@ def make_settings(
         ],
         strict=bool(flags["strict"]),
         out=_path(out) if out else None,
-        suites=[name for name in suites if name not in obstacles],
-        names_suites=bool(asked),
-        left_out=left_out,
+        suites={each.name: each for each in suites},
+        interrupts=may_interrupt or any(each.interrupts for each in suites),
+        names_suites=names_suites,
+        left_out=[f"the {each.name} suite, since {why}" for each, why in obstacles.items()],
         quick=quick,
         every_point=bool(flags["every-point"]),
         whole_ledger=bool(flags["whole-ledger"]) or (budget == 0 and not quick),
@@ -211,34 +225,6 @@ def _earlier_findings(folder: str | None, system: System) -> list[Finding]:
     if report.system != system.name:
         raise UsageError(f"--recheck {folder} is a report on {report.system}, not {system.name}")
     return [finding for finding in report.findings if finding.status != "fixed"]
-
-
-def _suites(names: list[str] | None, upgrades: bool) -> list[str]:
-    if not names:
-        return [name for name in SUITES if (name == "upgrade") == upgrades and name != "scale"]
-    wanted = {pick("suite", name, {name: name for name in SUITES}) for name in names}
-    if ("upgrade" in wanted) != upgrades:
-        raise UsageError("the upgrade suite, and no other, needs --restore-env or --restore-python")
-    return [name for name in SUITES if name in wanted]
-
-
-def obstacle(suite: str, system: System, spans_hosts: bool = False) -> str | None:
-    """Why the suite cannot run on the system, if it cannot."""
-    if suite in HISTORY_SUITES and system.capabilities.storage is None:
-        return f"{system.name} does not describe its files"
-    capabilities = system.capabilities
-    can_fill = (
-        "int64" in capabilities.row_dtypes
-        and capabilities.own_tables is None
-        and not capabilities.fixed_size
-    )
-    if suite == "scale" and not can_fill:
-        return f"{system.name} cannot make a table that grows, with int64 keys"
-    if suite == "interruption" and spans_hosts:
-        return "it must watch every rank, and the launcher names other hosts"
-    if suite == "interruption" and not find_compiler():
-        return f"it {NEEDS_COMPILER}"
-    return None
 
 
 def _path(text: str) -> Path:

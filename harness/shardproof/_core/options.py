@@ -9,10 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 BUDGET = 200
+DEFAULT_MAX_RANKS = 4
+DEFAULT_SYSTEM = "tfra-horovod"
 MAX_RANKS = 64
 MAX_FILLED_ROWS = 1_000_000_000
 OWN_LEDGER = "shardproof-ledger"
+PHASE_FOLDER = "shardproof-phases"
 REPORT_FOLDER = "shardproof-report"
+SUITE_ATTRIBUTE = "shardproof_suite"  # Of the test function that `@suite` returns.
 
 
 def number(kind: type[float], least: float, most: float = math.inf) -> Callable[[str], float]:
@@ -41,7 +45,7 @@ def as_argument(details: dict[str, Any]) -> dict[str, Any]:
 
 # The flags that a replay takes too.
 COMMON = {
-    "system": _flag("NAME", "the system to test, or MODULE:NAME of yours", default="tfra-horovod"),
+    "system": _flag("NAME", "the system to test, or MODULE:NAME of yours", default=DEFAULT_SYSTEM),
     "model": _flag("MODULE:NAME", "test your own TFRA Keras model"),
     "env": _flag("NAME", "the pinned environment to test (default: the system's first)"),
     "python": _flag("PATH", "test this interpreter's environment instead; nothing is installed"),
@@ -76,8 +80,12 @@ COMMON = {
 
 SEARCH = {
     "quick": {"action": "store_true", "help": "play a few simple cases, to check the set-up"},
-    "suite": _flag("NAME", "run only this suite; may repeat", action="append"),
-    "max-ranks": _flag("N", "the most ranks in a job", type=number(int, 1, MAX_RANKS), default=4),
+    "suite": _flag(
+        "NAME", "run only this suite, or FILE:NAME of yours; may repeat", action="append"
+    ),
+    "max-ranks": _flag(
+        "N", "the most ranks in a job", type=number(int, 1, MAX_RANKS), default=DEFAULT_MAX_RANKS
+    ),
     "examples": _flag("N", "the most random cases for each suite", type=number(int, 1)),
     "budget": _flag(
         "SECONDS",
@@ -100,4 +108,19 @@ SEARCH = {
     "recheck": _flag("DIR", "first run the cases of this earlier report's findings again"),
     "every-point": {"action": "store_true", "help": "interrupt a small save at each of its points"},
     "fail-fast": {"action": "store_true", "help": "stop at the first new finding"},
+}
+
+REPLAY = {
+    "suite": _flag("FILE:NAME", "the suite of yours that the case belongs to", action="append"),
+}
+
+# Only pytest takes these. They are for tests under mpirun.
+PHASES = {
+    "phase": _flag(
+        "save|restore",
+        "run only this half of each test under mpirun, so that two jobs can differ in size",
+        choices=["save", "restore"],
+        type=str.lower,
+    ),
+    "phase-folder": _flag("DIR", f"what the save phase leaves (default: {PHASE_FOLDER})"),
 }

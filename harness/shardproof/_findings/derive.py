@@ -3,12 +3,11 @@
 import re
 from typing import Any
 
-from shardproof._cases.case import Case
+from shardproof._cases.case import PLAIN_NAMES, Case
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Capabilities
 from shardproof._findings.facts import OPTION_PREFIX, facts_of
 from shardproof._findings.pattern import Pattern
-from shardproof._shrinking.passes import PLAIN_NAMES
 from shardproof._state.difference import CheckpointFacts, Difference
 from shardproof._state.error_summary import error_summary
 
@@ -36,6 +35,8 @@ def symptom_of(difference: Difference) -> dict[str, Any]:
             r"(?<!\S)[A-Za-z]{2,}(?=[:,.]?(?:\s|$))", error_summary(difference.error or "")
         )
         symptom["error"] = {"matches": "(?s)" + ".*".join(words[:6])}
+    elif difference.kind == "assertion":
+        symptom["error"] = difference.error
     return symptom
 
 
@@ -77,7 +78,7 @@ def derive_pattern(
             trigger[name] = {"min": facts[name]}
     if past := differences[0].setting.past:
         trigger |= _history_trigger(case, past)
-    if case.environments or case.suite == "scale":
+    if case.environments or case.is_filled_by_ranks or differences[0].setting.step == "check":
         trigger["suite"] = case.suite
     symptoms = {str(symptom): symptom for symptom in map(symptom_of, differences)}
     for symptom in symptoms.values():

@@ -12,6 +12,7 @@ from shardproof._core.capabilities import System
 from shardproof._core.errors import UsageError
 from shardproof._core.json_files import Folded, ListOf, Word
 from shardproof._core.registry import all_systems
+from shardproof._core.shipped import SUITES
 from shardproof._findings.facts import OPTION_PREFIX
 from shardproof._findings.pattern import Pattern
 from shardproof._findings.vocabulary import require_word, words_of_systems
@@ -60,6 +61,7 @@ def load_ledger(folders: Iterable[Path], tested: System | None = None) -> list[E
 
 
 def _check_words(entry: Entry, words: Mapping[str, Collection[str]]) -> None:
+    words = {**words, "suite": dict.fromkeys([*SUITES, entry.case.suite])}  # It may be a user's.
     options = [fact for fact in words if fact.startswith(OPTION_PREFIX)]
     for conditions in entry.trigger, *entry.symptoms:
         for fact, condition in conditions.items():

@@ -7,15 +7,13 @@ from typing import Any, get_args
 from shardproof._cases.case import Spelling
 from shardproof._cases.steps import Fault, Harm
 from shardproof._core.capabilities import System
-from shardproof._core.shipped import SUITES
 from shardproof._findings.facts import OPTION_PREFIX, Fact
 from shardproof._state.difference import HOLDINGS, Kind
 from shardproof._state.snapshot import ROLES
 
-_STEPS = "plant save index restore lookup train resume chain prune next-save exit"
+_STEPS = "plant save index restore lookup train resume chain prune next-save exit check"
 WORDS: dict[str, Collection[str]] = {
     "kind": get_args(Kind),
-    "suite": SUITES,
     "step": _STEPS.split(),
     "part": ROLES,
     "rows": ("all", "some"),
@@ -26,7 +24,7 @@ WORDS: dict[str, Collection[str]] = {
     "fault": get_args(Fault),
     "table.key_dtype": ("int64", "int32", "string"),
 }
-_WORDS_OF_SYSTEMS = ("optimizer", "file", "table.dtype")
+_WORDS_CHECKED_LATER = ("optimizer", "file", "table.dtype", "suite")
 _TEXTS = ("name", "slot", "error", "path", "table.name", "table.lookalike")
 _NUMBERS = (
     *(
@@ -45,7 +43,7 @@ _IN_WORDS = {str: "text", int: "a whole number", bool: "true or false"}
 def types_of(fact: str) -> tuple[type, ...]:
     if fact.startswith(OPTION_PREFIX):
         return str, int
-    if fact in (*WORDS, *_WORDS_OF_SYSTEMS, *_TEXTS):
+    if fact in (*WORDS, *_WORDS_CHECKED_LATER, *_TEXTS):
         return (str,)
     return (int,) if fact in _NUMBERS else (bool,)
 

@@ -20,6 +20,12 @@ def outer_rank() -> str | None:
     return None if is_shell else rank
 
 
+def outer_size() -> int:
+    if size := _first_of(_SIZE_VARIABLES):
+        return int(size)
+    raise UsageError(f"the launcher set none of {', '.join(_SIZE_VARIABLES)}")
+
+
 def refuse_outer_launcher(command: str, max_ranks_flag: str | None) -> None:
     if outer_rank() is None:
         return

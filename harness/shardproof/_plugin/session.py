@@ -3,31 +3,31 @@
 Whatever goes wrong with the run affects its own tests alone: the session is the user's.
 """
 
+import os
 import re
-import shlex
-from collections.abc import Callable, Generator
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pytest
 
 from shardproof._config.project import checked
 from shardproof._config.settings import Settings, make_settings, report_folder
+from shardproof._config.suites import Suite, shipped_suite
 from shardproof._core.budget import Budget
 from shardproof._core.errors import UsageError
-from shardproof._core.options import COMMON, SEARCH
 from shardproof._core.progress import printable
-from shardproof._core.shipped import SUITES
-from shardproof._jobs.outer import outer_rank, refuse_outer_launcher
+from shardproof._core.shipped import SUITES, SUITES_FOLDER
+from shardproof._jobs.outer import outer_rank
+from shardproof._plugin.flags import given_flags, refuse_mpirun
 from shardproof._reports.folder import ReportFolder, withdraw_pass
 from shardproof._reports.report import Report, fails_run
 from shardproof._reports.text import describe_doubt, describe_finding, describe_report
 from shardproof._search.claim import claimed_folder
-from shardproof._search.execute import execute
-from shardproof._search.search import Suite
+from shardproof._search.execute import Execution
 
 _SHIPPED = "shardproof-session"
 
@@ -39,10 +39,12 @@ class Session:
         self._settings: Settings | None = None
         self._refusal: str | None = None  # Why none of its tests can run.
         self._bad_marks: dict[pytest.Item, str] = {}
-        self._suites: dict[str, Suite] = {}
+        self._unsearched: set[str] = set()
+        self._execution: Execution | None = None
         self._folder: ReportFolder | None = None
         self._report: Report | None = None
         self._has_refused = False
+        self._has_failed = False
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(
@@ -53,20 +55,20 @@ class Session:
             if problem := _problem_with_mark(item, by_suite):
                 self._bad_marks[item] = problem
             else:
-                by_suite[_suite_of(item)] = item
+                by_suite[_name_of(item)] = item
         if not by_suite:
             return
         try:
-            settings = _apart_from_others(_settings_for(self._item), self._item)
+            suites = list(map(_suite_of, by_suite.values()))
+            settings = _apart_from_others(_settings_for(self._item, suites), self._item)
         except UsageError as error:
             self._refusal = str(error)
             return
-        chosen = [name for name in settings.suites if name in by_suite]
-        others = [item for name, item in by_suite.items() if name not in chosen]
+        others = [item for name, item in by_suite.items() if name not in settings.suites]
         config.hook.pytest_deselected(items=others)
         items[:] = [item for item in items if item not in others]
-        self._suites = {name: Suite(*_marker(by_suite[name]).args[1:]) for name in chosen}
-        self._settings = replace(settings, suites=chosen) if chosen else None
+        self._unsearched = set(settings.suites)
+        self._settings = settings if settings.suites else None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -77,6 +79,7 @@ class Session:
                     self._folder = cleanup.enter_context(claimed_folder(self._settings))
                 except (UsageError, OSError) as error:
                     self._refusal = str(error)
+            cleanup.callback(self._end, session.config)  # In case the session stops early.
             return (yield)
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -86,24 +89,33 @@ class Session:
             self._fail_on(self._bad_marks.get(item) or self._refusal)
 
     def search(self, item: pytest.Item) -> None:
-        """The suites take turns, so the first test does the work of all."""
-        if self._report is None:
-            self._execute(item.config)
+        """The test fails on what its own part of the search finds."""
+        settings, name = self._settings, _name_of(item)
+        assert settings
+        if self._report:
+            pytest.skip("the run has ended")
+        execution = self._execution or Execution(settings, self._folder, Budget(settings.budget))
+        self._execution, earlier = execution, _problems(execution.report_so_far())
+        with self._working(item.config):
+            execution.search([settings.suites[name]])
+        self._unsearched.discard(name)
+        if not (self._unsearched and execution.can_go_on):
+            self._end(item.config)
+        if execution.was_interrupted:
+            raise KeyboardInterrupt
         self._fail_on(self._refusal)
-        report, suite = self._report, _suite_of(item)
+        report = self._report or execution.report_so_far()
         assert report
-        failing = [each for each in report.findings if fails_run(each, report.strict)]
-        problems = [describe_finding(each) for each in failing if each.suite == suite]
-        problems += [describe_doubt(x) for x in report.undecided if x.suite in (suite, None)]
-        if problems:
-            pytest.fail("\n\n".join(problems), pytrace=False)
-        if suite in report.not_reached.get("suites", ()):
+        if new := _problems(report) - earlier:
+            self._has_failed = True
+            pytest.fail("\n\n".join(_described(report, new)), pytrace=False)
+        if name in report.not_reached.get("suites", ()):
             pytest.skip("the run ended before a case of this suite")
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # A failed suite is pytest's 1, but an undecided one is no finding.
-        statuses = {each._status for each in _sessions(session.config)} - {0}
+        statuses = {each._status(session.exitstatus) for each in _sessions(session.config)} - {0}
         session.exitstatus = min(statuses, default=session.exitstatus)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -112,22 +124,25 @@ class Session:
             terminalreporter.line(describe_report(self._report))
             terminalreporter.line(f"Page: {Path(self._settings.out or '', 'report.html')}")
 
-    @property
-    def _status(self) -> int:
-        return (self._report.exit_status if self._report else 0) or 2 * self._has_refused
+    def _status(self, pytests: int) -> int:
+        """If another test ended the session early, pytest's status is the one that tells."""
+        counts = self._report and (self._has_failed or not pytests)
+        return (self._report.exit_status if self._report and counts else 0) or 2 * self._has_refused
 
-    def _execute(self, config: pytest.Config) -> None:
-        settings, capture = self._settings, config.pluginmanager.getplugin("capturemanager")
-        assert settings
+    def _end(self, config: pytest.Config) -> None:
+        if self._execution and not (self._report or self._refusal):
+            with self._working(config):
+                self._report = self._execution.end()
+
+    @contextmanager
+    def _working(self, config: pytest.Config) -> Iterator[None]:
+        """Progress is shown as it comes, and an error is kept for the tests to fail with."""
+        capture = config.pluginmanager.getplugin("capturemanager")
         try:
             with capture.global_and_fixture_disabled() if capture else ExitStack():
-                ending = execute(settings, self._suites, self._folder, Budget(settings.budget))
+                yield
         except (UsageError, OSError) as error:
             self._refusal = str(error)
-            return
-        self._report = ending.report
-        if ending.was_interrupted:
-            raise KeyboardInterrupt
 
     def _fail_on(self, problem: str | None) -> None:
         if problem:
@@ -157,19 +172,39 @@ def _marker(item: pytest.Item) -> pytest.Mark:
     return marker
 
 
-def _suite_of(item: pytest.Item) -> str:
+def _name_of(item: pytest.Item) -> str:
     return str(_marker(item).args[0]).lower()
 
 
+def _suite_of(item: pytest.Item) -> Suite:
+    suite: Suite | None = _marker(item).kwargs.get("suite")
+    if suite is None or item.path.resolve().parent == SUITES_FOLDER:
+        return suite or shipped_suite(_name_of(item))
+    return replace(suite, source=f"{os.path.relpath(item.path)}:{suite.name}")
+
+
 def _problem_with_mark(item: pytest.Item, taken: dict[str, pytest.Item]) -> str | None:
-    arguments = _marker(item).args
-    if arguments and _suite_of(item) not in SUITES:
-        return f"unknown suite {arguments[0]!r}; choose from {', '.join(SUITES)}"
-    if len(arguments) != 3:
-        return "the marker shardproof_suite takes a name, a strategy and a check"
-    if other := taken.get(_suite_of(item)):
-        return f"{other.nodeid} is the {_suite_of(item)} suite already"
+    marker = _marker(item)
+    if marker.args and "suite" not in marker.kwargs and _name_of(item) not in SUITES:
+        return f"unknown suite {marker.args[0]!r}; choose from {', '.join(SUITES)}"
+    if len(marker.args) != 1:
+        return "the marker shardproof_suite takes a name alone; write your own suite with @suite"
+    if other := taken.get(_name_of(item)):
+        return f"{other.nodeid} is the {_name_of(item)} suite already"
     return None
+
+
+def _problems(report: Report | None) -> Counter[str]:
+    """How often each finding and doubt that fails the run has been seen."""
+    if report is None:
+        return Counter()
+    findings = {x.id: max(1, x.seen) for x in report.findings if fails_run(x, report.strict)}
+    return Counter(findings | {each.reason: each.seen for each in report.undecided})
+
+
+def _described(report: Report, problems: Counter[str]) -> list[str]:
+    findings = [describe_finding(each) for each in report.findings if each.id in problems]
+    return findings + [describe_doubt(x) for x in report.undecided if x.reason in problems]
 
 
 def _session_name(item: pytest.Item) -> str | None:
@@ -182,25 +217,21 @@ def _session_name(item: pytest.Item) -> str | None:
     )
 
 
-def _given(config: pytest.Config) -> dict[str, Any]:
-    return {name: config.getoption(f"shardproof-{name}") for name in COMMON | SEARCH}
-
-
-def _settings_for(item: pytest.Item) -> Settings:
+def _settings_for(item: pytest.Item, suites: list[Suite]) -> Settings:
     config, marker = item.config, _marker(item)
-    command = shlex.join(["pytest", *config.invocation_params.args])
-    refuse_outer_launcher(command, "--shardproof-max-ranks")
+    refuse_mpirun(config)
     if hasattr(config, "workerinput"):
         raise UsageError("the suites share one run, so they cannot be spread with xdist")
     if "settings" not in marker.kwargs:
-        return make_settings(_given(config))
+        return make_settings(given_flags(config), collected=suites)
     in_test = checked(marker.kwargs["settings"], "shardproof.suites()", Path.cwd())
-    return make_settings(_given(config), in_test=in_test, folders=[item.path.parent])
+    folders = [item.path.parent]
+    return make_settings(given_flags(config), in_test=in_test, folders=folders, collected=suites)
 
 
 def _folder_for(item: pytest.Item) -> Path:
     in_test = _marker(item).kwargs.get("settings")
-    out = _given(item.config)["out"] or (in_test or {}).get("out")
+    out = given_flags(item.config)["out"] or (in_test or {}).get("out")
     return report_folder({"out": out and str(out)}, Path.cwd() if in_test is None else item.path)
 
 

@@ -39,7 +39,7 @@ def summary(report: Report, room: int = SUMMARY_BYTES) -> str:
 def bug_report(report: Report, finding: Finding) -> str:
     case, script = finding.case_data, finding.exhibits.script
     blocks = [f"# {text(finding.title)}", f"Versions: {text(describe_versions(report.versions))}"]
-    if report.restore_versions and finding.suite == "upgrade":
+    if report.restore_versions and case and case.environments:
         blocks.append(f"Restored with: {text(describe_versions(report.restore_versions))}")
     if case:
         steps = (

@@ -32,7 +32,8 @@ def describe_differences(finding: Finding) -> list[str]:
 
 
 def script_command(finding: Finding) -> str:
-    return f"python {finding.id}.py" + " PYTHON_THAT_RESTORES" * (finding.suite == "upgrade")
+    has_two_environments = bool(finding.case_data and finding.case_data.environments)
+    return f"python {finding.id}.py" + " PYTHON_THAT_RESTORES" * has_two_environments
 
 
 def describe_doubt(doubt: Doubt) -> str:

@@ -47,7 +47,7 @@ class CheckpointTracker:
             new.note(interrupted=True, acknowledged=strike.acknowledged)
         elif self._case.is_history:
             written = self.disk.note_save(new.name)
-            if self._case.suite == "damage":
+            if self._case.has_damage:
                 self._written.append(
                     {path: self.disk.inside(path).read_bytes() for path in written}
                 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from shardproof._cases.steps import Step
 from shardproof._runner.interrupt import Strike
 from shardproof._state.damaged_bytes import DamagedBytes
 from shardproof._state.difference import Difference, Location
@@ -48,6 +49,7 @@ class Refused:
 
 @dataclass
 class Trace:
+    steps: Sequence[Step] = ()  # As they were played, which may be more than the case has.
     saves: list[Saved] = field(default_factory=list)
     restores: list[Restored] = field(default_factory=list)
     unrestored: Restored | None = None  # Of a self-check: the job just before it restored.

@@ -1,14 +1,14 @@
 """The cases that a run means to play, the most valuable first, and which it has not reached."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from shardproof._cases.case import Case
-from shardproof._cases.order import HISTORY_SUITES
 from shardproof._cases.support import unsupported
+from shardproof._config.suites import Suite
 from shardproof._findings.ledger import Entry
-from shardproof._search.mix import OPENING_SHARE, Cases, Source, Stream, in_turns
+from shardproof._search.mix import OPENING_SHARE, Source, Stream, in_turns
 from shardproof._search.run import Run
 from shardproof._strategies.novelty import cost
 
@@ -26,17 +26,31 @@ class Planned:
     entry: Entry | None = None  # Whose case it is.
 
 
+def fraction_of(run: Run, suites: Sequence[Suite]) -> float:
+    """What these suites get of the time that is left to them and to those that come later."""
+    timed = filter(run.settings.is_timed, run.settings.suites.values())
+    later = [each for each in timed if each not in suites and each.name not in run.searched]
+    own, rest = (
+        sum(x.share + OPENING_SHARE * (x is _opener(run)) for x in each) for each in (suites, later)
+    )
+    return own / (own + rest) if own else 1
+
+
+def _opener(run: Run) -> Suite | None:
+    """The first suite plays a case for each small rank pair, and the others need not."""
+    first = next(filter(run.settings.is_timed, run.settings.suites.values()), None)
+    return first if first and first.opening == "rank-pairs" else None
+
+
 class Agenda:
-    def __init__(self, run: Run, strategies: Mapping[str, Cases]) -> None:
+    def __init__(self, run: Run, suites: Sequence[Suite]) -> None:
         self._run = run
         self._settings = run.settings
-        self._sources = {
-            suite: Source(run.space(suite), cases, run.settings.seed)
-            for suite, cases in strategies.items()
-        }
+        self._suites = suites
+        self._sources = {x.name: Source(run.space(x), x, run.settings.seed) for x in suites}
         self._spares = {suite: source.spare() for suite, source in self._sources.items()}
-        first = next(iter(strategies), "scale")
-        self._opener = None if first in (*HISTORY_SUITES, "scale") else self._sources[first]
+        opener = _opener(run)
+        self._opener = self._sources.get(opener.name) if opener else None
         self.ledger = self._ledger_cases()
         self.earlier = self._earlier_cases()
 
@@ -55,15 +69,19 @@ class Agenda:
         # A self-check has done the work of the first opening case.
         first = [] if self._run.case_count else opening[:1]
         # A suite that the user named must have a case, so those come next.
-        for suite, stream in random.items() if settings.names_suites else ():
-            if not (suites[suite].cases or any(x.case.suite == suite for x in first)):
+        for suite, stream in random.items():
+            has_one = suites[suite].cases or any(x.case.suite == suite for x in first)
+            if (settings.names_suites or settings.suites[suite].source) and not has_one:
                 first += map(Planned, islice(stream.cases, 1))
                 stream.owed = 0
         ledger = [] if settings.whole_ledger else self.ledger
         opening = [each for each in opening if each not in first]
-        streams = [_stream(opening, OPENING_SHARE), _stream(ledger, _LEDGER_SHARE)]
-        if "history" in self._sources:
-            streams.append(self._sources["history"].opening_histories())
+        timed = filter(settings.is_timed, settings.suites.values())
+        part = sum(x.share for x in self._suites) / max(1, sum(x.share for x in timed))
+        streams = [_stream(opening, OPENING_SHARE), _stream(ledger, _LEDGER_SHARE * part)]
+        for each in self._suites:
+            if each.opening == "save-paths":
+                streams.append(self._sources[each.name].opening_histories())
         by_case = {id(each.case): each for each in [*opening, *ledger]}
         yield from first
         for case in in_turns([*streams, *random.values()], lambda: settings.searches):
@@ -125,8 +143,8 @@ class Agenda:
         return planned
 
     def _belongs(self, case: Case) -> bool:
-        return case.environments == self._run.environments(case.suite)
+        return case.environments == self._run.environments(self._settings.suites[case.suite])
 
 
-def _stream(planned: list[Planned], share: int) -> Stream:
+def _stream(planned: list[Planned], share: float) -> Stream:
     return Stream((each.case for each in planned), share, owed=len(planned))

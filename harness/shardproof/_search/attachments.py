@@ -1,4 +1,4 @@
-"""Gathers a finding's exhibits from the journal of its case."""
+"""Gathers a finding's attachments from the journal of its case."""
 
 from dataclasses import dataclass
 from itertools import islice
@@ -52,8 +52,10 @@ def attachments_of(occurrence: Occurrence, system: System, adapter: Path) -> Att
 
 
 def _script(occurrence: Occurrence, system: System, adapter: Path) -> tuple[str | None, str | None]:
-    if occurrence.case.suite == "scale":
+    if occurrence.case.is_filled_by_ranks:
         return None, "the scale suite makes its rows with shardproof's own code"
+    if occurrence.differences[0].setting.step == "check":
+        return None, "the suite's own code made the comparison"
     try:
         script = standalone_script(
             system, adapter, occurrence.case, occurrence.journal, occurrence.differences

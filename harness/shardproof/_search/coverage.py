@@ -10,7 +10,7 @@ from shardproof._core.capabilities import Capabilities
 from shardproof._reports.report import RankPair, Trial
 from shardproof._runner.cluster import Cluster
 from shardproof._runner.trace import Restored, Trace
-from shardproof._search.outcomes import restore_outcomes
+from shardproof._search.restore_outcomes import restore_outcomes
 from shardproof._state.difference import Difference
 from shardproof._state.snapshot import Snapshot
 
@@ -27,6 +27,8 @@ class Coverage:
     def add(
         self, case: Case, cluster: Cluster, new: list[Difference], known: list[Difference]
     ) -> None:
+        if not cluster.traces:  # A user's suite may turn a case away before it is played.
+            return
         trace = cluster.traces[0]  # Any others are its uninterrupted twins.
         self._count_pairs(trace, new, known)
         options = options_of(case, self._capabilities)

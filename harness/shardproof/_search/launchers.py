@@ -1,6 +1,7 @@
 """Brings up the environments and folders that the settings name."""
 
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from shardproof._cases.case import Model
 from shardproof._config.settings import Settings
 from shardproof._core.budget import Budget
-from shardproof._core.capabilities import Capabilities, Environment
+from shardproof._core.capabilities import Capabilities, Environment, System
 from shardproof._core.errors import Undecided, UsageError
 from shardproof._core.progress import activity, say
 from shardproof._jobs.environments import interpreter
@@ -18,7 +19,8 @@ from shardproof._jobs.job import RankFailure
 from shardproof._jobs.launcher import Launcher
 from shardproof._jobs.limits import Limits
 from shardproof._jobs.mpi import find_mpi
-from shardproof._search.self_check import check_methods, saving_ranks
+from shardproof._worker.adapter import Adapter
+from shardproof._worker.shape import parameters_of
 
 
 def limits_of(settings: Settings, budget: Budget) -> Limits:
@@ -39,19 +41,50 @@ def open_launcher(
         shared = Path(
             cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
         ).resolve()
-    gates = "interruption" in settings.suites
     launcher = Launcher(
-        system, python, mpi, limits, settings.fork, gates, settings.import_paths, shared
+        system,
+        python,
+        mpi,
+        limits,
+        settings.fork,
+        settings.interrupts,
+        settings.import_paths,
+        shared,
     )
     with activity(f"loading {system.name}"):
         cleanup.enter_context(launcher)
     if launcher.methods is not None:
-        check_methods(system, launcher.methods)
+        _check_methods(system, launcher.methods)
     if system.package not in launcher.versions:
         raise UsageError(f"versions() of {system.adapter} must have the entry {system.package!r}")
     if launcher.why_plain:
         say(f"Launching plainly, which is slower: {launcher.why_plain}")
     return launcher
+
+
+def _check_methods(system: System, methods: Mapping[str, list[str] | None]) -> None:
+    """`methods` has the parameters of each that the adapter has, or None if it takes any."""
+    capabilities, storage = system.capabilities, system.capabilities.storage
+    optional = {
+        "remove": storage and capabilities.removes_rows,
+        "save_while_training": capabilities.saves_while_training is not None,
+        "read_index": storage and storage.has_index,
+        "next_checkpoint": storage,
+        "latest": storage and storage.tracks_latest,
+    }
+    for name, wanted in parameters_of(Adapter).items():
+        signature = f"{name}({', '.join(['self', *(wanted or [])])})"
+        if not optional.get(name, True):
+            continue
+        if name not in methods:
+            raise UsageError(f"the adapter {system.adapter} lacks the method {signature}")
+        if (own := methods[name]) is not None and set(own) != set(wanted or []):
+            raise UsageError(f"in the adapter {system.adapter}, {name} should be {signature}")
+
+
+def saving_ranks(max_ranks: int) -> int:
+    """A save routine's commonest bug is to save only rank 0's part."""
+    return min(2, max_ranks)
 
 
 def with_own_tables(

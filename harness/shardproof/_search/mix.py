@@ -4,37 +4,32 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from hypothesis.strategies import SearchStrategy
-
 from shardproof._cases.case import Case
+from shardproof._config.suites import Suite
 from shardproof._strategies.drawing import draw_case
 from shardproof._strategies.novelty import Novelty, cost
-from shardproof._strategies.plans import Space
-
-Cases = Callable[[Space], SearchStrategy[Case]]
+from shardproof._strategies.space import Space
 
 _CANDIDATES = 3
 _SPARE_CASES = 40
 _OPENING_RANKS = 3
 OPENING_SHARE = 18
 _FIRST_SHARE = 30  # Of any stream's first case, so that even a short run tries every suite.
-# Round trips are the cheapest cases, and find the most. Any other suite has a share of 1.
-_SHARES = {"round-trip": 8, "upgrade": 8, "history": 9, "interruption": 5, "resume": 5, "damage": 4}
 
 
 @dataclass
 class Stream:
     cases: Iterator[Case]
-    share: int
+    share: float
     owed: int  # How many are played even by a run that does not search.
 
 
 class Source:
     """Draws one suite's cases."""
 
-    def __init__(self, space: Space, cases: Cases, seed: int) -> None:
+    def __init__(self, space: Space, suite: Suite, seed: int) -> None:
         self._space = space
-        self._cases = cases
+        self._suite = suite
         self._seed = seed
         self._novelty = Novelty(space.capabilities)
         most = min(_OPENING_RANKS, space.max_ranks)
@@ -67,25 +62,24 @@ class Source:
     def opening_histories(self) -> Stream:
         """One for each save path that a history can choose."""
         storage = self._space.capabilities.storage
-        assert storage
         space = replace(self._space, first_ranks=(min(_OPENING_RANKS, self._space.max_ranks),))
         cases = (
             self._draw(replace(space, save_path=path), f"opening {path}")
-            for path in storage.interchangeable or [None]
+            for path in (storage.interchangeable if storage else ()) or [None]
         )
-        return Stream(cases, _SHARES["history"], owed=0)
+        return Stream(cases, self._suite.share, owed=0)
 
     def at_random(self, most: int | None) -> Stream:
         """It is owed one case, so that every suite is tried."""
         cases = (self._draw(self._space, str(n)) for n in itertools.islice(itertools.count(), most))
-        return Stream(cases, _SHARES.get(self._space.suite, 1), owed=1)
+        return Stream(cases, self._suite.share, owed=1)
 
     def spare(self) -> Iterator[Case]:
         return (self._draw(self._space, f"spare {number}") for number in range(_SPARE_CASES))
 
     def _draw(self, space: Space, label: str) -> Case:
         seeds = (f"{self._seed} {space.suite} {label} {n}" for n in range(_CANDIDATES))
-        return self._novelty.choose(draw_case(self._cases(space), seed) for seed in seeds)
+        return self._novelty.choose(draw_case(self._suite.cases, space, seed) for seed in seeds)
 
 
 def in_turns(streams: Sequence[Stream], searches: Callable[[], bool]) -> Iterator[Case]:

@@ -2,11 +2,11 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from shardproof._cases.case import Case
+from shardproof._config.settings import Settings
 from shardproof._core import json_files
 from shardproof._findings.ledger import Entry, Severity
 from shardproof._findings.narrow import Reach, narrowed
@@ -18,13 +18,9 @@ _SEVERITY_OF: dict[str, Severity] = {"crash": "crash", "hang": "crash", "leaked-
 
 
 class Results:
-    def __init__(
-        self, out: Path | None, replay_flags: Sequence[str], replayed: Path | None
-    ) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.held: dict[str, None] = {}
-        self._out = out
-        self._replay_flags = replay_flags
-        self._replayed = replayed
+        self._settings = settings
         self._findings: dict[str, Finding] = {}
         self._occurrences: dict[str, Occurrence] = {}
         self._reaches: defaultdict[str, set[Reach]] = defaultdict(set)
@@ -128,6 +124,9 @@ class Results:
 
     def _keep(self, name: str, case: Case) -> dict[str, Any]:
         relative = f"cases/{name}.json"
-        path = self._out / relative if self._out else self._replayed
-        replay = shlex.join(["shardproof", "replay", str(path), *self._replay_flags])
+        settings = self._settings
+        path = settings.out / relative if settings.out else settings.case_path
+        source = settings.suites[case.suite].source
+        flags = [*(["--suite", source] if source else []), *settings.replay_flags]
+        replay = shlex.join(["shardproof", "replay", str(path), *flags])
         return {"suite": case.suite, "case": relative, "replay": replay, "case_data": case}

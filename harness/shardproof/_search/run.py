@@ -11,6 +11,7 @@ from pathlib import Path
 from shardproof._cases.support import unsupported
 from shardproof._checks.comparisons import Comparisons
 from shardproof._config.settings import Settings
+from shardproof._config.suites import Suite, plainest_suite
 from shardproof._core.budget import Budget
 from shardproof._core.errors import UsageError
 from shardproof._core.progress import printable, say
@@ -35,8 +36,7 @@ from shardproof._search.launchers import (
 )
 from shardproof._search.pace import usual_jobs
 from shardproof._search.results import Results
-from shardproof._search.shrink_queue import ShrinkQueue
-from shardproof._strategies.plans import Space
+from shardproof._strategies.space import UNNAMED_SUITE, Space
 
 _SAVE_SECONDS = 10
 _MEMORY_MARGIN = 1.1  # A later case may take a little more than the first.
@@ -83,15 +83,14 @@ class Run:
         self.catalogue = Catalogue(
             [*self.ledger, *hinted], settings.system, self.capabilities, versions, earlier
         )
-        self.results = Results(settings.out, settings.replay_flags, settings.case_path)
+        self.results = Results(settings)
         self.coverage = Coverage(self.capabilities)
         self.comparisons = Comparisons()
         self.has_failed = False
-        self.shrink_queue = ShrinkQueue(self.capabilities)
         self.suites = {name: Tally() for name in settings.suites}
         self.unreached: defaultdict[str, list[str]] = defaultdict(list)
         self.stopped = False
-        self.finished = False
+        self.searched: set[str] = set()  # The suites whose search has ended.
         self._scratch = scratch
         self._folder = folder
         self._saved: tuple[float, object] = (0, None)  # When, and with which findings and doubts.
@@ -99,6 +98,12 @@ class Run:
     @property
     def case_count(self) -> int:
         return sum(tally.cases for tally in self.suites.values())
+
+    @property
+    def round_trips(self) -> Suite | None:
+        """The shipped suite of round trips, if the run has it."""
+        suite = self.settings.suites.get(plainest_suite().name)
+        return None if suite is None or suite.source else suite
 
     @property
     def jobs(self) -> int:
@@ -129,10 +134,17 @@ class Run:
         ranks = f"{self.max_ranks} rank{'s' * (self.max_ranks != 1)}"
         return f"Playing cases of up to {ranks}, {self.jobs} at a time{time_left}"
 
-    def space(self, suite: str) -> Space:
+    def space(self, suite: Suite | None) -> Space:
+        """Without a suite, it is for an ordinary test."""
+        suite_name = suite.name if suite else UNNAMED_SUITE
         name, environments = self.settings.system.name, self.environments(suite)
         return Space(
-            name, self.capabilities, suite, self.max_ranks, environments, rows=self.settings.rows
+            name,
+            self.capabilities,
+            suite_name,
+            self.max_ranks,
+            environments,
+            rows=self.settings.rows,
         )
 
     def first_cluster(self) -> Cluster:
@@ -141,13 +153,13 @@ class Run:
             self.launchers[:1], self.capabilities, self._scratch, False, self._first_folder
         )
 
-    def cluster(self, suite: str, plain: bool) -> Cluster:
-        launchers = self.launchers if suite == "upgrade" else self.launchers[:1]
+    def cluster(self, suite: Suite | None, plain: bool) -> Cluster:
+        launchers = self.launchers if suite and suite.upgrades else self.launchers[:1]
         return Cluster(launchers, self.capabilities, self._scratch, plain)
 
-    def environments(self, suite: str) -> tuple[str, str] | None:
+    def environments(self, suite: Suite | None) -> tuple[str, str] | None:
         """What a case records of where it ran. A path would not travel with the case."""
-        if suite != "upgrade":
+        if not (suite and suite.upgrades):
             return None
         saving, restoring = (
             f"own, release {release}" if isinstance(each, Path) else each.name
@@ -163,14 +175,13 @@ class Run:
         found = [x.id for x in self.results.findings], len(self.results.doubts)
         when, saved = self._saved
         if self._folder and (found != saved or time.monotonic() - when > _SAVE_SECONDS):
-            self._folder.write(self._report([Doubt(reason=UNFINISHED)]))
+            self._folder.write(self.report(Doubt(reason=UNFINISHED)))
             self._saved = time.monotonic(), found
 
     def conclude(self) -> Report:
         """Make the report, and write it if the run has a folder for it."""
-        self.shrink_queue.abandon()
-        if not (self.finished or self.stopped):
-            self.results.add_doubt(f"the run ended before finishing {', '.join(self.suites)}")
+        if (left := [x for x in self.suites if x not in self.searched]) and not self.stopped:
+            self.results.add_doubt(f"the run ended before finishing {', '.join(left)}")
         if not self.case_count and not self.results.doubts:
             self.results.add_doubt("no case ran")
         is_told = self.results.doubts or any(x.status == "new" for x in self.results.findings)
@@ -180,15 +191,15 @@ class Run:
         self.results.add_attachments(
             partial(attachments_of, system=self.settings.system, adapter=adapter)
         )
-        report = self._report([])
+        report = self.report()
         if self._folder:
             self._folder.write(report)
             add_to_step_summary(report)
         return report
 
-    def _report(self, more_doubts: list[Doubt]) -> Report:
+    def report(self, *more_doubts: Doubt) -> Report:
         first, *others = self.launchers
-        names, doubts = self.settings.environment_names, self.results.doubts + more_doubts
+        names, doubts = self.settings.environment_names, [*self.results.doubts, *more_doubts]
         is_broken = any(fails_run(each, self.settings.strict) for each in self.results.findings)
         untested = [name for name, tally in self.suites.items() if not tally.cases]
         unreached = {"suites": untested}

@@ -1,41 +1,38 @@
-"""Refuses an adapter that is malformed, or that would pass on nothing."""
-
-from collections.abc import Mapping
+"""Refuses an adapter or model with which a failed restore would go unseen."""
 
 from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Key, Restore, Save, Start, Train
+from shardproof._config.suites import plainest_suite
 from shardproof._core.capabilities import Capabilities, System
 from shardproof._core.errors import UsageError
 from shardproof._runner.trace import Trace
+from shardproof._search.launchers import saving_ranks
+from shardproof._search.outcome import Outcome, examine
+from shardproof._search.run import Run
 from shardproof._state.compare import compare
-from shardproof._worker.adapter import Adapter
-from shardproof._worker.shape import parameters_of
 
 _KEYS = 8
 _MUST_DIFFER = ("table", "slot", "weight", "counter")
 
 
-def check_methods(system: System, methods: Mapping[str, list[str] | None]) -> None:
-    """`methods` has the parameters of each that the adapter has, or None if it takes any."""
-    capabilities, storage = system.capabilities, system.capabilities.storage
-    optional = {
-        "remove": storage and capabilities.removes_rows,
-        "save_while_training": capabilities.saves_while_training is not None,
-        "read_index": storage and storage.has_index,
-        "next_checkpoint": storage,
-        "latest": storage and storage.tracks_latest,
-    }
-    for name, wanted in parameters_of(Adapter).items():
-        signature = f"{name}({', '.join(['self', *(wanted or [])])})"
-        if not optional.get(name, True):
-            continue
-        if name not in methods:
-            raise UsageError(f"the adapter {system.adapter} lacks the method {signature}")
-        if (own := methods[name]) is not None and set(own) != set(wanted or []):
-            raise UsageError(f"in the adapter {system.adapter}, {name} should be {signature}")
+def check_own_code(run: Run) -> Outcome:
+    """One round trip shows that the user's code can fail, and how much memory it needs."""
+    system, suite = run.settings.system, plainest_suite()
+    case = _simplest_round_trip(system, run.capabilities, run.max_ranks, suite.name)
+    run.say(f"Checking {system.name} on its simplest case: {case.summary()}")
+    outcome = examine(suite, case, run.first_cluster(), run.catalogue)
+    if any(x.saves and x.failures and not x.unrestored for x in outcome.cluster.traces):
+        # A job that cannot even be listed until it has restored will not pass on nothing.
+        outcome = examine(suite, case, run.cluster(suite, plain=False), run.catalogue)
+    if outcome.undecided:
+        raise UsageError(f"{system.name} fails its self-check: {outcome.undecided}")
+    for trace in outcome.cluster.traces:
+        _require_it_can_fail(system, trace)
+    run.fit_to_memory()
+    return outcome
 
 
-def require_it_can_fail(system: System, trace: Trace) -> None:
+def _require_it_can_fail(system: System, trace: Trace) -> None:
     """Just before a job restores, every kind of its state must differ from what was saved."""
     if restore := trace.unrestored:
         differing = {each.part for each in compare(restore.saved, restore.actual, restore.setting)}
@@ -52,12 +49,9 @@ def require_it_can_fail(system: System, trace: Trace) -> None:
             raise UsageError(f"{system.name} would pass on nothing: {problem}; {hint}")
 
 
-def saving_ranks(max_ranks: int) -> int:
-    """A save routine's commonest bug is to save only rank 0's part."""
-    return min(2, max_ranks)
-
-
-def simplest_round_trip(system: System, capabilities: Capabilities, max_ranks: int) -> Case:
+def _simplest_round_trip(
+    system: System, capabilities: Capabilities, max_ranks: int, suite: str
+) -> Case:
     key_dtype, dtypes = next(iter(capabilities.row_dtypes.items()))
     rows = _KEYS if capabilities.fixed_size else None
     plain = {
@@ -85,5 +79,5 @@ def simplest_round_trip(system: System, capabilities: Capabilities, max_ranks: i
         Restore(),
     ]
     return Case.model_validate(
-        {"system": system.name, "suite": "round-trip", "model": model, "steps": steps}
+        {"system": system.name, "suite": suite, "model": model, "steps": steps}
     )

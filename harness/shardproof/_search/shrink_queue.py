@@ -5,27 +5,23 @@ keep the search from the faults that it has yet to meet.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from shardproof._cases.case import Case
 from shardproof._core.capabilities import Capabilities
 from shardproof._findings.derive import symptom_of
+from shardproof._search.outcome import Outcome
 from shardproof._shrinking.shrink import oddities
-from shardproof._state.difference import Difference
 
 
 @dataclass(eq=False)
 class Failure:
-    case: Case
-    difference: Difference
-    investigate: Callable[[], None]
-    abandon: Callable[[], None]
+    outcome: Outcome
+    may_shrink: bool
 
     @property
     def look(self) -> str:
-        symptom = symptom_of(self.difference)
-        past = self.difference.setting.past
+        difference = self.outcome.new[0]
+        symptom, past = symptom_of(difference), difference.setting.past
         return str(
             [symptom.get(name) for name in ("kind", "step", "error", "damage", "acknowledged")]
             + [past and (past.live, past.overtaken, bool(past.fault_rank))]
@@ -38,25 +34,15 @@ class ShrinkQueue:
         self._capabilities = capabilities
         self._taken: Counter[str] = Counter()
 
-    def add(self, failure: Failure) -> None:
-        """Investigates it at once if the run has seen nothing like it."""
-        self.waiting.append(failure)
-        if not self._taken[failure.look]:
-            self.investigate(failure)
+    def has_taken_one_like(self, failure: Failure) -> bool:
+        return bool(self._taken[failure.look])
 
-    def in_turn(self) -> Iterator[Failure]:
-        """The rarest symptoms first, and of those the plainest cases, which shrink fastest."""
-        while self.waiting:
-            yield min(
-                self.waiting,
-                key=lambda each: (self._taken[each.look], oddities(each.case, self._capabilities)),
-            )
-
-    def investigate(self, failure: Failure) -> None:
+    def note_taken(self, failure: Failure) -> None:
         self._taken[failure.look] += 1
-        failure.investigate()
-        self.waiting.remove(failure)  # Only now, so that an interrupted run still reports it.
 
-    def abandon(self) -> None:
-        while self.waiting:
-            self.waiting.pop().abandon()
+    def most_promising(self) -> Failure:
+        """The rarest symptoms first, and of those the plainest cases, which shrink fastest."""
+        return min(
+            self.waiting,
+            key=lambda x: (self._taken[x.look], oddities(x.outcome.case, self._capabilities)),
+        )

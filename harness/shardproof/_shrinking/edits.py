@@ -6,7 +6,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from shardproof._cases.case import Case
-from shardproof._cases.order import HISTORY_SUITES
 from shardproof._cases.support import applicable_options
 from shardproof._core.capabilities import Capabilities
 
@@ -18,9 +17,11 @@ def edited(case: Case, edit: Edit) -> Case | None:
     fields = case.model_dump()
     edit(fields)
     try:
-        return Case.model_validate(fields)
+        changed = Case.model_validate(fields)
     except ValidationError:
         return None
+    # Findings in a history have other facts, so they would not be recognised in other cases.
+    return changed if changed.is_history == case.is_history else None
 
 
 def together(*edits: Edit) -> Edit:
@@ -119,9 +120,9 @@ def rename_in_paths(old: str, new: str) -> Edit:
 
 
 def one_round(fields: Fields) -> None:
-    """Keeps only the first step of each type in the first job, unless the case is a history."""
+    """Keeps only the first step of each type in the first job."""
     steps = fields["steps"]
     end = next((at for at, step in enumerate(steps) if at and step["do"] == "start"), 0)
-    if end and fields["suite"] not in HISTORY_SUITES:
+    if end:
         firsts = {step["do"]: step for step in reversed(steps[:end])}
         steps[:end] = [firsts[do] for do in ("start", "plant", "train", "save") if do in firsts]

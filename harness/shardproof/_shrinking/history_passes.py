@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from shardproof._cases.case import Case
-from shardproof._cases.steps import Damage, Move, Restore, Save, Start, Step
+from shardproof._cases.steps import Damage, Move, Restore, Save, Start, Step, fault_of
 from shardproof._core.capabilities import Capabilities
 from shardproof._shrinking import edits
 from shardproof._shrinking.edits import Edit
@@ -17,7 +17,7 @@ from shardproof._state.difference import Difference
 def to_the_step(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit]:
     """Drops what follows the step that differed, and the jobs before it that left nothing."""
     setting = difference.setting
-    if not setting.past or not setting.step_number or case.suite == "damage":
+    if not setting.past or not setting.step_number or case.has_damage:
         return
     actions = [step.do for step in case.steps]
     idle = [
@@ -63,7 +63,7 @@ def unmoved(case: Case, *_: object) -> Iterator[Edit]:
 def retold(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit]:
     """Most bugs of history need one or two saves in one folder, however they came about."""
     past, last = difference.setting.past, case.steps[-1]
-    if case.suite != "history" or not past or past.live or not isinstance(last, Restore):
+    if any(map(fault_of, case.steps)) or not past or past.live or not isinstance(last, Restore):
         return
     saves = _saves_at_rest(case)
     beside = [each for each in saves if each.save.folder == PurePosixPath(past.path).parent]
@@ -83,7 +83,7 @@ def retold(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit
             yield edits.set_fields([], steps=[step.model_dump() for step in steps])
 
 
-def as_round_trip(case: Case, difference: Difference) -> Case | None:
+def as_round_trip(case: Case, difference: Difference, suite: str) -> Case | None:
     """A history's training and rank counts, with one plain save and restore."""
     setting = difference.setting
     if not setting.past or setting.is_damaged:
@@ -95,7 +95,7 @@ def as_round_trip(case: Case, difference: Difference) -> Case | None:
     if "save_path" in options:
         options["save_path"] = setting.past.save_path
     model = case.model.model_copy(update={"options": options})
-    return Case(system=case.system, suite="round-trip", model=model, steps=steps)
+    return Case(system=case.system, suite=suite, model=model, steps=steps)
 
 
 class _Event(NamedTuple):

@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from itertools import chain, count
 
-from shardproof._cases.case import Case
+from shardproof._cases.case import PLAIN_NAMES, Case
 from shardproof._cases.steps import Key
 from shardproof._core.capabilities import Capabilities
 from shardproof._shrinking import edits
 from shardproof._shrinking.edits import Edit
 from shardproof._state.difference import Difference
-
-PLAIN_NAMES = tuple("abcdefgh")
 
 
 def fewer_filled(case: Case, *_: object) -> Iterator[Edit]:
@@ -39,7 +37,7 @@ def all_at_once(case: Case, _: Difference, capabilities: Capabilities) -> Iterat
     ]
     optimizer = edits.set_fields(["model"], optimizer=next(iter(capabilities.optimizers)))
     feeds = edits.set_in_steps("train", feed="first")
-    training = edits.together(feeds, edits.one_round)
+    training = feeds if case.is_history else edits.together(feeds, edits.one_round)
     dtype = next(iter(capabilities.row_dtypes.values()))[0]
     tables = [
         edits.together(

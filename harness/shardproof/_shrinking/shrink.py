@@ -42,39 +42,44 @@ _PASSES: tuple[Pass, ...] = (
 _WORTH_REPEATING = (passes.fewer_ranks, passes.fewer_keys, passes.fewer_rows)
 
 
-def shrink(
-    case: Case,
-    difference: Difference,
-    capabilities: Capabilities,
-    fails_alike: Callable[[Case], Difference | None],
-    has_time: Callable[[], bool],
-) -> None:
-    """Offers `fails_alike` ever smaller cases, going on from each that still fails."""
-    tried = {case.model_dump_json()}
-    fruitless: set[frozenset[str]] = set()
+class Shrinker:
+    """Offers ever smaller cases. Tell it of each that still fails, and it goes on from there."""
 
-    def try_pass(propose: Pass) -> bool:
-        nonlocal case, difference
-        for edit in propose(case, difference, capabilities):
+    def __init__(self, case: Case, difference: Difference, capabilities: Capabilities) -> None:
+        self._case = case
+        self._difference = difference
+        self._capabilities = capabilities
+        self._tried = {case.model_dump_json()}
+        self._fruitless: set[frozenset[str]] = set()
+
+    def candidates(self) -> Iterator[Case]:
+        start = None
+        while self._case is not start:
+            start = self._case
+            for propose in _PASSES:
+                before = None
+                while self._case is not before:
+                    before = self._case
+                    yield from self._until_one_fails(propose)
+
+    def still_fails(self, candidate: Case, difference: Difference) -> None:
+        self._case, self._difference = candidate, difference
+
+    def _until_one_fails(self, propose: Pass) -> Iterator[Case]:
+        case = self._case
+        for edit in propose(case, self._difference, self._capabilities):
             candidate = edits.edited(case, edit)
-            if not candidate or unsupported(candidate, capabilities) or not has_time():
+            if not candidate or unsupported(candidate, self._capabilities):
                 continue
             text, change = candidate.model_dump_json(), _change(case, candidate)
-            if text in tried or (change in fruitless and propose not in _WORTH_REPEATING):
+            is_hopeless = change in self._fruitless and propose not in _WORTH_REPEATING
+            if text in self._tried or is_hopeless:
                 continue
-            tried.add(text)
-            if found := fails_alike(candidate):
-                case, difference = candidate, found
-                return True
-            fruitless.add(change)
-        return False
-
-    start = None
-    while case is not start:
-        start = case
-        for propose in _PASSES:
-            while has_time() and try_pass(propose):
-                pass
+            self._tried.add(text)
+            yield candidate
+            if self._case is not case:
+                return
+            self._fruitless.add(change)
 
 
 def oddities(case: Case, capabilities: Capabilities) -> int:

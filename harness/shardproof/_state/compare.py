@@ -55,6 +55,14 @@ def compare_lookups(
     yield from pair.report("misplaced-rows", list(wrong.copies), "looked up as something else")
 
 
+def compare_strays(state: Snapshot, setting: Location) -> Iterator[Difference]:
+    """Checks that a live job holds each row where its table will look for it."""
+    for part, contents in state.parts.items():
+        keys = [key for key in contents.copies if (part, key) in state.strays]
+        pair = _Pair(part, contents, contents, setting)
+        yield from pair.report("misplaced-rows", keys, "where the table will not look for them")
+
+
 class _Pair:
     def __init__(self, part: Part, expected: Contents, actual: Contents, setting: Location) -> None:
         self.part, self.expected, self.actual, self.setting = part, expected, actual, setting

@@ -20,6 +20,7 @@ Kind = Literal[
     "leaked-files",
     "crash",
     "hang",
+    "assertion",
 ]
 
 # What a wrong row may hold in place of its saved value. The more specific come first.

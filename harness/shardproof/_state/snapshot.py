@@ -1,10 +1,15 @@
 """A snapshot: all state of a job, as bytes."""
 
-from collections.abc import Sequence, Set
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from shardproof._state.dtypes import numpy_dtype
 from shardproof._worker.adapter import Shard
+from shardproof._worker.cells import unpack_strings
 
 RowKey = int | str | None
 
@@ -63,11 +68,16 @@ class Contents:
         return min((copy.rank for key in keys for copy in self.copies.get(key, [])), default=None)
 
 
-@dataclass
+@dataclass(repr=False)
 class Snapshot:
+    """All state of a job at one moment: every rank's rows, slots, weights and counters."""
+
     ranks: int
+    """How many ranks the job had."""
     parts: dict[Part, Contents]
     moments: tuple[int, ...] = (0,)  # When it was taken, by the journal. A mixture has two.
+    strays: Rows = frozenset()  # Of a live job: rows where their table would not look for them.
+    result: Any = field(default=None, compare=False)  # What a suite's body got it from.
 
     @classmethod
     def gather(cls, shards: Sequence[Shard], moment: int = 0) -> "Snapshot":
@@ -86,6 +96,30 @@ class Snapshot:
         in_order = sorted(parts, key=lambda part: ROLES.index(part.role))
         return cls(len(shards), {part: parts[part] for part in in_order}, (moment,))
 
+    def with_strays(self, strays: Iterable[tuple[str, str | None, RowKey]]) -> "Snapshot":
+        """Each is given by its table, slot and key."""
+        rows = {(Part("slot" if slot else "table", name, slot), key) for name, slot, key in strays}
+        return replace(self, strays=rows)
+
+    def rows(self, table: str, slot: str | None = None) -> dict[RowKey, NDArray[Any]]:
+        """The rows of a table, or of one of its slots, by key."""
+        contents = self._contents(Part("slot" if slot else "table", table, slot))
+        return {key: _array(copies[0], contents) for key, copies in contents.copies.items()}
+
+    def variable(self, name: str) -> NDArray[Any]:
+        """Rank 0's values of a dense weight, dense slot, counter or hyperparameter, in one row."""
+        named = (part for part in self.parts if part.name == name and not part.is_sharded)
+        contents = self._contents(next(named, Part("variable", name)))
+        return _array(contents.copies[None][0], contents)
+
+    def __repr__(self) -> str:
+        return f"<a snapshot of {self.ranks} rank(s): {', '.join(map(str, self.parts))}>"
+
+    def _contents(self, part: Part) -> Contents:
+        if part not in self.parts:
+            raise KeyError(f"there is no {part} in {self!r}")
+        return self.parts[part]
+
     def values(self, part: Part, key: RowKey) -> set[bytes]:
         """Those of every copy of a row. It is empty if no rank has the row."""
         copies = self.parts[part].copies.get(key, []) if part in self.parts else []
@@ -101,7 +135,13 @@ class Snapshot:
             for part, x in self.parts.items()
             if (part, None) not in rows
         }
-        return Snapshot(self.ranks, parts, self.moments)
+        return Snapshot(self.ranks, parts, self.moments, self.strays)
+
+
+def _array(copy: Copy, contents: Contents) -> NDArray[Any]:
+    if contents.dtype == "string":
+        return np.array(unpack_strings(copy.value), object)
+    return np.frombuffer(copy.value, numpy_dtype(contents.dtype))
 
 
 def split_rows(rows: bytes, count: int) -> list[bytes]:

@@ -1,58 +1,54 @@
 """Draws cases from a strategy, repeatably."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from unittest import mock
+import random
+from typing import TypeVar
 
 import hypothesis
-from hypothesis.internal.conjecture import data, providers
-from hypothesis.internal.constants_ast import Constants
 from hypothesis.strategies import SearchStrategy
 
 from shardproof._cases.case import Case
+from shardproof._cases.support import unsupported
+from shardproof._core.errors import UsageError
+from shardproof._strategies.space import Space, drawing_from
 
+T = TypeVar("T")
+
+_TRIES = 200
+_BYTES_A_TRY = 8192
 # Every setting that a profile could change, such as the one loaded when CI is set, is given.
-_SETTINGS = hypothesis.settings(
-    max_examples=2,
-    phases=[hypothesis.Phase.generate],
-    derandomize=False,
-    database=None,
-    deadline=None,
-    backend="hypothesis",
-    verbosity=hypothesis.Verbosity.quiet,
-    suppress_health_check=list(hypothesis.HealthCheck),
-)
+_SETTINGS = hypothesis.settings(database=None, verbosity=hypothesis.Verbosity.quiet)
 
 
-def draw_case(strategy: SearchStrategy[Case], seed: str) -> Case:
-    """The one case that belongs to `seed`.
+def draw_case(strategy: SearchStrategy[Case], space: Space, seed: str) -> Case:
+    """The one case that belongs to `seed`. The strategy may be a user's."""
+    try:
+        with drawing_from(space):
+            case = draw(strategy, seed)
+    except Exception as error:
+        raise UsageError(f"the {space.suite} suite cannot draw a case: {error}") from None
+    if not isinstance(case, Case):
+        raise UsageError(f"the {space.suite} suite drew a {type(case).__name__}, not a Case")
+    if problem := unsupported(case, space.capabilities):
+        raise UsageError(f"the {space.suite} suite drew a case that cannot run: {problem}")
+    return case.model_copy(update={"system": space.system, "suite": space.suite})
 
-    A Hypothesis run starts with its simplest example and goes on to near copies of earlier ones.
-    With seconds to pay for each case, independent draws cover more, so each gets a run of its own.
+
+def draw(strategy: SearchStrategy[T], seed: str) -> T:
+    """A value that depends on the seed alone.
+
+    An ordinary Hypothesis run starts with its simplest example, and goes on to near copies of
+    earlier ones. With seconds to pay for each case, independent draws cover more.
     """
-    drawn: list[Case] = []
+    drawn: list[T] = []
 
-    @hypothesis.seed(seed)
     @_SETTINGS
     @hypothesis.given(strategy)
-    def keep(case: Case) -> None:
-        drawn.append(case)
+    def keep(value: T) -> None:
+        drawn.append(value)
 
-    with _without_local_constants():
-        keep()
-    # The values of this weak cache hold their keys, so it would keep a part of every run for ever.
-    getattr(data, "_DRAW_CHOICE_DATA", {}).clear()
-    return drawn[-1]
-
-
-@contextmanager
-def _without_local_constants() -> Iterator[None]:
-    """Hypothesis mixes in constants from whatever local modules are loaded, and has no switch.
-
-    A seed would then draw other cases in a checkout than in an installed wheel.
-    """
-    none = Constants()
-    providers.CONSTANTS_CACHE.cache.clear()
-    with mock.patch.object(providers, "_get_local_constants", return_value=none):
-        yield
-    providers.CONSTANTS_CACHE.cache.clear()
+    source = random.Random(seed)
+    for _ in range(_TRIES):
+        keep.hypothesis.fuzz_one_input(source.randbytes(_BYTES_A_TRY))  # type: ignore[attr-defined]
+        if drawn:
+            return drawn[0]
+    raise ValueError(f"its strategy rejected {_TRIES} draws in a row, or draws too much data")

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from hypothesis import strategies as st
 
 from shardproof._cases.case import Case, Model, Table
-from shardproof._cases.steps import Key, Plant, Restore, Save, Step, Train
+from shardproof._cases.steps import Key, Plant, Save, Step
 from shardproof._core.capabilities import Capabilities, OptionValue, fits
 from shardproof._state.dtypes import cell_size, is_float
 from shardproof._strategies.keys import (
@@ -18,8 +17,7 @@ from shardproof._strategies.keys import (
     row_numbers,
     weighted,
 )
-
-Feed = Literal["first", "split", "all"]
+from shardproof._strategies.space import Space, current_space
 
 _ORDINARY_NAMES = ("user", "item", "context")
 _AWKWARD_NAMES = (
@@ -51,44 +49,33 @@ _ORDINARY_ROWS = 29  # A prime, so that shards are uneven.
 
 
 @dataclass(frozen=True)
-class Space:
-    """What may be drawn. A run's opening cases fix some of it."""
-
-    system: str
-    capabilities: Capabilities
-    suite: str
-    max_ranks: int
-    environments: tuple[str, str] | None = None
-    first_ranks: tuple[int, ...] = ()
-    wide: bool = False
-    long: bool = False
-    lookalikes: bool = False
-    save_path: str | None = None  # Of a history.
-    rows: int = 1  # Of the scale suite.
-
-    @property
-    def is_opening(self) -> bool:
-        """An opening case is ordinary and has enough keys, so that its rank pair is tested."""
-        return bool(self.first_ranks)
-
-
-@dataclass(frozen=True)
 class Plan:
-    """A model, its jobs' rank counts, and the keys that its steps may use."""
+    """A model, the rank counts of its jobs, and the keys that its steps may use."""
 
     space: Space
     ranks: list[int]
+    """One rank count for each job."""
     model: Model
+    """The tables, the optimizer and the system's options."""
     keys: dict[str, list[Key]]
+    """For each table, the keys that may be trained."""
     planted: dict[str, list[Key]]
     save: Save
+    """A step that saves, under a drawn prefix."""
     most_ranks: int
+    """The most ranks that a further job should have."""
+
+    @property
+    def can_probe(self) -> bool:
+        """Whether `probes` decide what is trained. Your own model trains on its own batches."""
+        return not self.space.capabilities.own_tables
 
     @property
     def planting(self) -> list[Step]:
         return [Plant(keys=self.planted)] if any(self.planted.values()) else []
 
     def case(self, steps: Sequence[Step]) -> Case:
+        """Makes a case of these steps, with the plan's model."""
         return Case(
             system=self.space.system,
             suite=self.space.suite,
@@ -99,8 +86,13 @@ class Plan:
 
 
 @st.composite
-def plans(draw: st.DrawFn, space: Space, jobs: int, mostly_ordinary: bool = False) -> Plan:
-    """`mostly_ordinary` is for suites whose time should go to what happens around the model."""
+def plans(draw: st.DrawFn, jobs: int = 2, mostly_ordinary: bool = False) -> Plan:
+    """Draws a model, its keys, and a rank count for each of `jobs` jobs.
+
+    With `mostly_ordinary`, five models in six are small and plain. Use it if the time should go to
+    what happens around the model.
+    """
+    space = current_space()
     capabilities = space.capabilities
     ordinary = space.is_opening or (mostly_ordinary and draw(weighted({True: 5, False: 1})))
     wide = space.wide or (not ordinary and draw(weighted({False: 29, True: 1})))
@@ -142,62 +134,13 @@ def plans(draw: st.DrawFn, space: Space, jobs: int, mostly_ordinary: bool = Fals
 
 
 def rank_counts(most: int) -> st.SearchStrategy[int]:
-    """A job's cost grows with its ranks, so small jobs come more often."""
+    """Draws a rank count up to `most`. Small jobs cost less, so they come more often."""
     return weighted({count: max(1, min(3, 5 - count)) for count in range(1, most + 1)})
 
 
 def saves() -> st.SearchStrategy[Save]:
+    """Draws a step that saves under one of a few prefixes."""
     return st.builds(Save, to=st.sampled_from(_PREFIXES))
-
-
-@st.composite
-def filling(draw: st.DrawFn, plan: Plan, hold_back: bool = False) -> list[Step]:
-    """Steps that fill the tables. With `hold_back`, some keys stay new for later training."""
-    keys = {
-        name: pool[: len(pool) - len(pool) // 4] if hold_back else pool
-        for name, pool in plan.keys.items()
-    }
-    steps: list[Step] = [Train(keys=keys, feed=draw(feeds()))]
-    steps += [draw(_train_steps(keys)) for _ in range(draw(st.integers(0, 2)))]
-    # An optimizer may rewrite every row of a table of fixed size, which spoils awkward bits.
-    return steps + plan.planting if plan.space.capabilities.fixed_size else plan.planting + steps
-
-
-def training(plan: Plan) -> st.SearchStrategy[list[Train]]:
-    return st.lists(_train_steps(plan.keys), min_size=1, max_size=2)
-
-
-def probes(plan: Plan) -> st.SearchStrategy[list[Train]]:
-    """Training whose result does not depend on the rank count."""
-    one_key = {
-        name: st.lists(st.sampled_from(pool), min_size=1, max_size=1)
-        for name, pool in plan.keys.items()
-        if pool
-    }
-    return st.lists(st.builds(Train, keys=st.fixed_dictionaries(one_key)), min_size=2, max_size=4)
-
-
-def restores(plan: Plan, trains_on: bool = False) -> st.SearchStrategy[Restore]:
-    """Slots are built before the restore or, where the system allows it, after.
-
-    Slots that come after are seen only by training on, so such cases take that order more often.
-    """
-    only_before = plan.space.capabilities.excludes({**plan.model.options, "slots": "after"})
-    late = 0 if only_before else 6 if trains_on else 1
-    return st.sampled_from([Restore()] * 3 + [Restore(slots="after")] * late)
-
-
-def feeds() -> st.SearchStrategy[Feed]:
-    return st.sampled_from(["first", "split", "all"])
-
-
-@st.composite
-def _train_steps(draw: st.DrawFn, pools: dict[str, list[Key]]) -> Train:
-    keys = {}
-    for name, pool in pools.items():
-        keys[name] = pool[:: -draw(st.sampled_from([1, 2, 3]))]
-        keys[name] += keys[name][: draw(st.sampled_from([0, 2]))]  # Real batches repeat keys.
-    return Train(keys=keys, feed=draw(feeds()))
 
 
 @st.composite
@@ -229,14 +172,13 @@ def _lookalikes(
 def _options(
     draw: st.DrawFn, space: Space, optimizer: str, ordinary: bool
 ) -> dict[str, OptionValue]:
-    chosen = {"suite": space.suite, "optimizer": optimizer}
     options: dict[str, OptionValue] = {}
     for name, option in space.capabilities.options.items():
         if fits(option.when, options):
             allowed = {
                 value: weight**2 if ordinary else weight  # The cheap paths, more often still.
                 for value, weight in option.weights.items()
-                if not space.capabilities.excludes({**options, name: value, **chosen})
+                if not space.excludes({**options, name: value, "optimizer": optimizer})
             }
             fixed = space.is_opening or (ordinary and name != "save_path")
             options[name] = next(iter(allowed)) if fixed else draw(weighted(allowed))

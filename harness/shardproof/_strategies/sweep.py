@@ -2,7 +2,7 @@
 
 from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Interruption, Key, Restore, Save, Start, Step, Train
-from shardproof._strategies.plans import Space
+from shardproof._strategies.space import Space
 
 _KEYS = 6
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import sys
 from typing import Any
 
 from shardproof._systems.tfra import live
@@ -16,8 +15,7 @@ _MISPLACED = "rows on the wrong rank"
 
 def take(model: Any, optimizer: Any) -> str:
     optimizer = getattr(model, "optimizer", None) if optimizer is None else optimizer
-    hvd = sys.modules.get("horovod.tensorflow")
-    hvd = hvd if hvd and hvd.is_initialized() else None
+    hvd = live.running_horovod()
     own = _of_this_rank(model, optimizer, *((hvd.rank(), hvd.size()) if hvd else (0, 1)))
     ranks = hvd.allgather_object(own, name="shardproof_fingerprint") if hvd else [own]
     parts = {}
@@ -56,11 +54,8 @@ def check(expected: str, model: Any, optimizer: Any) -> None:
 
 def _of_this_rank(model: Any, optimizer: Any, rank: int, size: int) -> dict[str, Any]:
     """For each part, a count and a digest to add up over the ranks, or a text that they share."""
-    tables = live.live_tables(model, optimizer)
-    if not tables:
-        raise ValueError("the model has no TFRA table; if it makes its layers late, call it first")
     parts: dict[str, Any] = {_MISPLACED: [0, 0]}
-    for table in tables:
+    for table in live.required_tables(model, optimizer):
         count = digest = 0
         for device, (keys, rows) in enumerate(live.shards_of(table)):
             count += len(keys)

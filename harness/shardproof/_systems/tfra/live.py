@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from numbers import Real
 from typing import Any, NamedTuple
@@ -40,6 +41,18 @@ def live_tables(model: Any, optimizer: Any) -> list[LiveTable]:
         owner = max(owners, key=lambda each: len(each.name))
         found.append(owner._replace(slot=params.name.rpartition("/")[2], params=params))
     return found
+
+
+def required_tables(model: Any, optimizer: Any) -> list[LiveTable]:
+    if tables := live_tables(model, optimizer):
+        return tables
+    raise ValueError("the model has no TFRA table; if it makes its layers late, call it first")
+
+
+def running_horovod() -> Any:
+    """The module, if the job has initialised it."""
+    hvd = sys.modules.get("horovod.tensorflow")
+    return hvd if hvd and hvd.is_initialized() else None
 
 
 def all_to_all_layers(model: Any) -> list[Any]:

@@ -1,0 +1,110 @@
+"""Compares the end of a case with the same training in a job that never saved or restored."""
+
+from shardproof._cases.steps import Restore, Save, Train
+from shardproof._checks.examination import Result
+from shardproof._checks.restores import restore_differences, rows_of, with_slots
+from shardproof._core.errors import Undecided
+from shardproof._state.compare import compare
+from shardproof._state.difference import Difference, Location
+from shardproof._state.snapshot import Part, Rows, Snapshot
+
+_TRAINING = "training with a job that never stopped"
+
+
+def differences_in_training(result: Result) -> list[Difference]:
+    trace, examination = result.trace, result.examination
+    if problem := _why_not_comparable(result):
+        raise Undecided(f"the case does not fit its suite: {problem}")
+    if trace.final is None or not trace.saves:
+        examination.miss(_TRAINING, "a rank failed")
+        return []
+    if not trace.restores:
+        return _divergence(result, trace.saves[0].setting.at("train"))
+    place, wrong = trace.restores[0].setting.at("resume"), restore_differences(trace)
+    if not wrong:
+        diverged = _divergence(result, place)
+        # Later steps spread a wrong slot to every row. The first shows which were lost.
+        first_step = diverged and _up_to_the_first_step(result)
+        return (
+            first_step and first_step is not result and _divergence(first_step, place)
+        ) or diverged
+    if new := [each for each in wrong if not examination.is_known(each)]:
+        examination.comparisons.skip(_TRAINING, "the restore was wrong")
+        return new
+    if len(trace.restores) > 1 or not all(map(_is_of_slots, wrong)):
+        examination.miss(_TRAINING, "a known finding changed what every step depends on")
+        return []
+    # A wrong slot changes no gradient of the next step, so all that it does not update must agree.
+    return _divergence(_up_to_the_first_step(result), place, rows_of(wrong))
+
+
+def _why_not_comparable(result: Result) -> str | None:
+    case = result.case
+    (first_ranks, _), *later_jobs = case.jobs()
+    resumed = [(n, step) for n, steps in later_jobs for step in steps if isinstance(step, Train)]
+    resized = [step for ranks, step in resumed if ranks != first_ranks]
+    if case.is_history or any(isinstance(x, Save) and x.while_training for x in case.steps):
+        return "each job must go on from the last save, and no step may overlap a save"
+    if later_jobs and not resumed:
+        return "the second job must train"
+    if resized and result.examination.cluster.capabilities.own_tables is not None:
+        return "training on the model's own batches depends on the rank count"
+    if not all(step.is_probe for step in resized):
+        return 'at another rank count, each step needs the feed "first" and at most one key a table'
+    return None
+
+
+def _is_of_slots(difference: Difference) -> bool:
+    role = difference.part and difference.part.role
+    return role == "dense-slot" or (role == "slot" and bool(difference.keys))
+
+
+def _up_to_the_first_step(result: Result) -> Result:
+    """The case, played as far as the first step after its restore."""
+    steps = result.case.steps
+    restore = next(at for at, step in enumerate(steps) if isinstance(step, Restore))
+    end = next(at for at, step in enumerate(steps) if at > restore and isinstance(step, Train))
+    shorter = result.case.model_copy(update={"steps": steps[: end + 1]})
+    return result if shorter == result.case else result.examination.run(shorter)
+
+
+def _divergence(
+    result: Result, place: Location, wrong_slots: Rows = frozenset()
+) -> list[Difference]:
+    final, examination = result.trace.final, result.examination
+    if final is None:
+        examination.miss(_TRAINING, "a rank failed")
+        return []
+    left_out = _updated_by(wrong_slots, final)
+    if wrong_slots and not _trains_another_row(result, left_out):
+        examination.miss(_TRAINING, "a known finding changed the slots of every trained row")
+        return []
+    reference = _uninterrupted(result)
+    examination.comparisons.count(_TRAINING)
+    left_out = left_out | _updated_by(wrong_slots, reference)
+    differences = list(compare(reference.without(left_out), final.without(left_out), place))
+    if differences and (noise := next(compare(reference, _uninterrupted(result), place), None)):
+        raise Undecided(f"two uninterrupted runs disagree: {noise.title}")
+    return [
+        each.model_copy(update={"kind": "diverged"}) if each.kind == "changed-bits" else each
+        for each in differences
+    ]
+
+
+def _uninterrupted(result: Result) -> Snapshot:
+    final = result.examination.cluster.play(result.case.uninterrupted()).final
+    assert final is not None  # A failure with no checkpoint involved is undecided.
+    return final
+
+
+def _updated_by(slots: Rows, state: Snapshot) -> Rows:
+    """What one step computes from these slots: their keys' rows, or all the dense weights."""
+    has_dense = any(part.role == "dense-slot" for part, _ in slots)
+    dense = [x for x in state.parts if has_dense and x.role in ("weight", "dense-slot")]
+    return with_slots(slots, state) | {(part, None) for part in dense}
+
+
+def _trains_another_row(result: Result, left_out: Rows) -> bool:
+    last = [step for step in result.case.steps if isinstance(step, Train)][-1]
+    rows = ((Part("table", name), key) for name, keys in last.keys.items() for key in keys)
+    return any(row not in left_out for row in rows)

@@ -1,0 +1,82 @@
+"""Examines one case: runs its suite's body, and sorts the differences into known and new."""
+
+import time
+import traceback
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from shardproof._cases.case import Case
+from shardproof._checks.comparisons import Comparisons
+from shardproof._checks.examination import Examination
+from shardproof._config.suites import Suite
+from shardproof._core.budget import OutOfTime
+from shardproof._core.errors import Undecided
+from shardproof._core.progress import activity
+from shardproof._findings.catalogue import Catalogue
+from shardproof._findings.ledger import Entry
+from shardproof._runner.cluster import Cluster
+from shardproof._state.difference import Difference
+
+
+@dataclass
+class Outcome:
+    suite: Suite
+    case: Case
+    cluster: Cluster
+    comparisons: Comparisons
+    known: list[tuple[Entry, Difference]] = field(default_factory=list)
+    new: list[Difference] = field(default_factory=list)
+    undecided: str | None = None
+    cut_short: str | None = None  # What was going on when the budget ended.
+    seconds: float = 0
+    fails_unresharded: bool = False
+
+    @property
+    def holds(self) -> bool:
+        is_conclusive = not (self.cut_short or self.comparisons.why_inconclusive)
+        return is_conclusive and not (self.undecided or self.new or self.known)
+
+    def by_step(self) -> list["Outcome"]:
+        """The steps of a history or chain can break for different reasons, so each stands alone."""
+        groups: dict[object, list[Difference]] = {}
+        for each in self.new:
+            step = each.setting.step_number
+            groups.setdefault(
+                (step, each.setting.step) if step else each.setting.resaved, []
+            ).append(each)
+        return [replace(self, new=group) for group in groups.values()]
+
+    def __str__(self) -> str:
+        if self.cut_short:
+            return f"cut short by the budget ({self.cut_short})"
+        if self.undecided:
+            return "undecided"
+        if self.new:
+            return f"BROKEN ({self.new[0].kind})"
+        if self.known:
+            return f"known ({self.known[0][0].id})"
+        why = self.comparisons.why_inconclusive
+        return f"skipped ({why})" if why else "holds"
+
+
+def examine(suite: Suite, case: Case, cluster: Cluster, catalogue: Catalogue) -> Outcome:
+    started = time.monotonic()
+    examination = Examination(cluster, partial(catalogue.known, case))
+    outcome = Outcome(suite, case, cluster, examination.comparisons)
+    differences = []
+    try:
+        with activity(f"{case.suite}, {case.summary()}"):
+            differences = examination.perform(suite.body, case)
+    except OutOfTime as stage:
+        outcome.cut_short = str(stage)
+    except (Undecided, OSError) as reason:
+        outcome.undecided = str(reason)
+    except Exception as error:
+        outcome.undecided = f"shardproof failed: {error!r}\n{traceback.format_exc()}"
+    for difference in differences:
+        if entries := catalogue.known(case, difference):
+            outcome.known += [(entry, difference) for entry in entries]
+        else:
+            outcome.new.append(difference)
+    outcome.seconds = time.monotonic() - started
+    return outcome

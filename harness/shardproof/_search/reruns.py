@@ -1,0 +1,82 @@
+"""Plays a failing case again: in smaller versions, as a round trip, and with plain launches."""
+
+import time
+
+from shardproof._cases.case import Case
+from shardproof._config.suites import Suite
+from shardproof._findings.derive import symptom_of
+from shardproof._search.outcome import Outcome, examine
+from shardproof._search.run import Run
+from shardproof._shrinking import edits
+from shardproof._shrinking.history_passes import as_round_trip
+from shardproof._shrinking.shrink import Shrinker
+from shardproof._state.difference import Difference
+
+
+def smallest_failure(run: Run, first: Outcome) -> Outcome:
+    """Shrinks for as long as the shrink budget lasts."""
+    was_impatient = run.limits.is_impatient
+    run.limits.is_impatient |= first.new[0].kind == "hang"
+    try:
+        smallest = _shrink(run, first)
+        smallest.fails_unresharded = _fails_unresharded(run, smallest)
+    finally:
+        run.limits.is_impatient = was_impatient
+    return smallest
+
+
+def failing_round_trip(run: Run, first: Outcome) -> Outcome | None:
+    """A round trip that suffers the same harm as a longer history, if there is one."""
+    suite = run.round_trips
+    case = as_round_trip(first.case, first.new[0], suite.name) if suite else None
+    if not suite or not case:
+        return None
+    outcome = _again(run, suite, case)
+    return outcome if any(_harm(each) == _harm(first.new[0]) for each in outcome.new) else None
+
+
+def plain_repeat(run: Run, seen: Outcome) -> Outcome | None:
+    """The failure with plainly launched ranks: at the same step, if perhaps in another way."""
+    parts = _again(run, seen.suite, seen.case, plain=True).by_step()
+    step = seen.new[0].setting.step_number
+    same_step = [part for part in parts if part.new[0].setting.step_number == step]
+    return max(same_step, key=lambda part: _look_alike(part, seen), default=None)
+
+
+def _shrink(run: Run, first: Outcome) -> Outcome:
+    deadline = time.monotonic() + run.settings.shrink_budget
+    shrinker, smallest = Shrinker(first.case, first.new[0], run.capabilities), first
+    for case in shrinker.candidates():
+        if time.monotonic() >= deadline:
+            break
+        for part in _again(run, first.suite, case).by_step():
+            # One that was met before has slipped to another fault with this symptom.
+            if _look_alike(part, first) and not run.catalogue.met_before(case, part.new[0]):
+                run.say(f"  shrunk to {case.summary()}, {len(case.steps)} steps")
+                shrinker.still_fails(case, part.new[0])
+                smallest = part
+                break
+    return smallest
+
+
+def _fails_unresharded(run: Run, smallest: Outcome) -> bool:
+    """Shrinking turns 2→2 into 2→1 if it can, which does not show that resharding matters."""
+    counts = smallest.case.rank_counts
+    setting = smallest.new[0].setting
+    if setting.restored_ranks in (None, setting.saved_ranks) or setting.leftovers:
+        return False
+    level = edits.edited(smallest.case, edits.set_in_steps("start", ranks=max(counts)))
+    parts = _again(run, smallest.suite, level).by_step() if level else []
+    return any(_look_alike(part, smallest) for part in parts)
+
+
+def _again(run: Run, suite: Suite, case: Case, plain: bool = False) -> Outcome:
+    return examine(suite, case, run.cluster(suite, plain), run.catalogue)
+
+
+def _look_alike(one: Outcome, other: Outcome) -> bool:
+    return symptom_of(one.new[0]) == symptom_of(other.new[0])
+
+
+def _harm(difference: Difference) -> tuple[object, ...]:
+    return difference.kind, difference.part, symptom_of(difference).get("error")

@@ -1,0 +1,107 @@
+"""A process that rank 0 starts. If a rank crashes, hangs or is left waiting, it says why.
+
+It then has rank 0 exit with an error, upon which the launcher ends the job.
+"""
+
+import os
+import select
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from shardproof._core.progress import printable
+from shardproof._world.files import JobFiles, polling, read_json
+
+_POLL_SECONDS = 0.05
+_SECONDS_TO_DUMP = 1  # Each rank writes its stack at the hang limit, by its own clock.
+_SECONDS_TO_EXIT = 3
+_LIBRARY_FRAMES = ("/_pytest/", "/pluggy/", "/hypothesis/", "/pytest/", "/shardproof/_plugin/")
+
+
+class Watchdog:
+    def __init__(self, files: JobFiles, size: int) -> None:
+        self.stage: dict[str, Any] = {"test": "", "doing": "", "limit": None, "message": -1}
+        self._files = files
+        self._ranks = range(size)
+        self._started = time.monotonic()
+        self._failed_at: float | None = None
+
+    def trouble(self) -> list[str]:
+        """In lines, of which the first sums it up. There are none while all is well."""
+        now = time.monotonic()
+        if (stage := read_json(self._files.stage) or self.stage) != self.stage:
+            self.stage, self._started, self._failed_at = stage, now, None
+        ends = {x: read_json(self._files.message(stage["message"], x)) for x in self._ranks}
+        busy = [rank for rank, message in ends.items() if message is None]
+        failed = {rank: x["failure"] for rank, x in ends.items() if x and x.get("failure")}
+        failures = [f"Rank {rank} failed:\n{text}" for rank, text in failed.items()]
+        self._failed_at = self._failed_at or (now if failed else None)
+        if dead := list(filter(self._files.has_died, self._ranks)):
+            return [f"{_named(dead)} crashed or exited", *failures, *self._stacks(dead)]
+        if busy and self._failed_at and now - self._failed_at > stage["grace"]:
+            waiting = f"{_named(busy)} did not end within {stage['grace']:g} s of that"
+            return [f"{_named(list(failed))} failed, and {waiting}", *failures]
+        if busy and stage["limit"] and now - self._started > stage["limit"] + _SECONDS_TO_DUMP:
+            advice = "If the test needs longer, give hang_limit to its shardproof_mpi marker."
+            return [f"{_named(busy)} hung for {stage['limit']:g} s", *self._stacks(busy), advice]
+        return []
+
+    def _stacks(self, ranks: list[int]) -> list[str]:
+        stacks = []
+        for rank in ranks:
+            path = self._files.stack(rank)
+            lines = path.read_text(errors="replace").splitlines() if path.exists() else []
+            own = [line for line in lines if not any(x in line for x in _LIBRARY_FRAMES)]
+            own = [line for line in own if not line.startswith("Extension modules:")]
+            stacks.append(f"Rank {rank}:\n" + ("\n".join(own) or "It left no traceback."))
+        return stacks
+
+
+def main(folder: str, size: str, junit: str, pipe: str) -> int:
+    # The launcher signals the whole job when a rank dies, which is when there is most to say.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    watchdog, rank_0 = Watchdog(JobFiles(Path(folder)), int(size)), os.getppid()
+    while not (trouble := watchdog.trouble()):
+        if select.select([sys.stdin], [], [], _POLL_SECONDS)[0] and sys.stdin.read():
+            os.write(int(pipe), b"stopped")
+            return 0
+    test, doing = watchdog.stage["test"], watchdog.stage["doing"]
+    text = printable("\n\n".join([f"{trouble[0]}, {doing}".strip(", "), *trouble[1:]]))
+    try:
+        if junit:
+            _write_junit(Path(junit), test, trouble[0], text)
+        print(f"\nFAILED {printable(test)}\nshardproof ends the job: {text}", flush=True)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    # Rank 0 exits when it finds its pipe closed, but cannot while a call holds Python's lock.
+    os.close(int(pipe))
+    for waited in polling():
+        if os.getppid() != rank_0:
+            break
+        if waited > _SECONDS_TO_EXIT:
+            os.kill(rank_0, signal.SIGKILL)
+            break
+    return 1
+
+
+def _named(ranks: list[int]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}"
+
+
+def _write_junit(path: Path, test: str, summary: str, text: str) -> None:
+    suites = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(suites, "testsuite", name="pytest", tests="1", failures="1")
+    file, _, name = printable(test).partition("::")
+    module = file.removesuffix(".py").replace("/", ".")
+    case = ElementTree.SubElement(suite, "testcase", classname=module, name=name)
+    ElementTree.SubElement(case, "failure", message=summary).text = text
+    path.parent.mkdir(parents=True, exist_ok=True)
+    ElementTree.ElementTree(suites).write(path, "utf-8", xml_declaration=True)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
