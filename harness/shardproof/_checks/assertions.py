@@ -34,6 +34,7 @@ def require(condition: object, need: str) -> None:
     Shrinking and hand-written files can give a suite a case that its strategy would never draw.
     Use this to turn away one that would compare nothing, or on which a correct system would fail.
     """
+    __tracebackhide__ = True
     if not condition:
         raise Undecided(f"the case does not fit its suite: {need}")
 
@@ -45,6 +46,7 @@ def assert_restored(result: Result) -> None:
     one owner, and the layer must look up the row that is stored. After damage or an interrupted
     save, a restore may raise an error instead.
     """
+    __tracebackhide__ = True
     _count_restores(result)
     differences = restore_differences(result.trace) + lost_too_early(result.trace)
     result.examination.report(differences, result.case)
@@ -62,6 +64,7 @@ def assert_same_state(
     save or restore at which the two must be equal, and the finding then says so. Rows that a
     known finding damaged in a restore are noted as that finding, and left out.
     """
+    __tracebackhide__ = True
     if not (isinstance(expected, Snapshot) and isinstance(actual, Snapshot)):
         raise TypeError(
             "assert_same_state compares two snapshots, such as shardproof.snapshot gives"
@@ -87,11 +90,13 @@ def assert_trains_alike(result: Result) -> None:
     This plays the case again in one job. It finds state that no snapshot lists, and slots that
     are restored only at the first step. At another rank count, the training must be `probes`.
     """
+    __tracebackhide__ = True
     result.examination.report(training.differences_in_training(result), result.case)
 
 
 def assert_kept_until_next_save(result: Result) -> None:
     """Asserts that a job saves what it restored, if it has not trained since."""
+    __tracebackhide__ = True
     case, trace = result.case, result.trace
     later_steps = [step for _, steps in list(case.jobs())[1:] for step in steps]
     is_changed = any(isinstance(step, Plant | Train) for step in later_steps)
@@ -108,6 +113,7 @@ def assert_kept_until_next_save(result: Result) -> None:
 
 def assert_pruned(result: Result) -> None:
     """Asserts that no file remains of a checkpoint that the system was to prune."""
+    __tracebackhide__ = True
     comparisons = result.examination.comparisons
     comparisons.count("pruned checkpoints with the files left", result.trace.pruned)
     result.examination.report(result.trace.leaks, result.case)

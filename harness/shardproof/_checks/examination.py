@@ -88,6 +88,7 @@ class Examination:
 
     def report(self, differences: Sequence[Difference], case: Case | None = None) -> None:
         """Notes those that are known findings, and raises the others."""
+        __tracebackhide__ = True
         new = []
         for each in differences:
             if not self.is_known(each):

@@ -71,7 +71,7 @@ def call_on_all_ranks(
         if phase:
             stored.begin(ranks.size)
         if is_property:
-            _draw_examples(item.obj, fixtures, test)
+            _draw_examples(item, fixtures, test)
         else:
             test.lead({})
         return stored.finish(ranks.size) if phase else 0
@@ -81,14 +81,17 @@ def call_on_all_ranks(
         test.dismiss()
 
 
-def _draw_examples(given_test: Any, fixtures: dict[str, Any], test: SharedTest) -> None:
+def _draw_examples(item: pytest.Function, fixtures: dict[str, Any], test: SharedTest) -> None:
     __tracebackhide__ = True
+    given_test = item.obj
+    # A method's `self` is a parameter of the function that the bound method lacks.
+    own = inspect.signature(item.function).parameters
     inner_test: Callable[..., object] = given_test.hypothesis.inner_test
 
     @wraps(inner_test)
     def on_all_ranks(*_: object, **arguments: Any) -> None:
         __tracebackhide__ = True
-        test.lead({k: v for k, v in arguments.items() if k not in fixtures})
+        test.lead({k: v for k, v in arguments.items() if k not in own})
 
     given_test.hypothesis.inner_test = on_all_ranks
     try:

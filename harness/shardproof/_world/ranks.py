@@ -56,6 +56,8 @@ class Ranks:
             command, stdin=subprocess.PIPE, pass_fds=[pipe], start_new_session=True
         )
         os.close(pipe)
+        if not os.read(answers, 1):
+            raise OSError("the watchdog did not start")
         threading.Thread(target=_exit_unless_answered, args=[answers], daemon=True).start()
 
     def stop_watchdog(self) -> None:
@@ -131,6 +133,6 @@ class Ranks:
 
 
 def _exit_unless_answered(answers: int) -> None:
-    """The watchdog answers when it is told to stop. It closes the pipe to end the job."""
+    """The watchdog answers once more when it is told to stop. It closes the pipe to end the job."""
     if not os.read(answers, 1):
         os._exit(1)

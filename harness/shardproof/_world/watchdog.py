@@ -16,10 +16,11 @@ from xml.etree import ElementTree
 from shardproof._core.progress import printable
 from shardproof._world.files import JobFiles, polling, read_json
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.02
 _SECONDS_TO_DUMP = 1  # Each rank writes its stack at the hang limit, by its own clock.
 _SECONDS_TO_EXIT = 3
-_LIBRARY_FRAMES = ("/_pytest/", "/pluggy/", "/hypothesis/", "/pytest/", "/shardproof/_plugin/")
+_OWN_THREAD = "in _exit_unless_answered"
+_LIBRARY_FRAMES = ("/_pytest/", "/pluggy/", "/hypothesis/", "/pytest/", "/shardproof/_")
 
 
 class Watchdog:
@@ -54,7 +55,8 @@ class Watchdog:
         stacks = []
         for rank in ranks:
             path = self._files.stack(rank)
-            lines = path.read_text(errors="replace").splitlines() if path.exists() else []
+            threads = path.read_text(errors="replace").split("\n\n") if path.exists() else []
+            lines = "\n\n".join(x for x in threads if _OWN_THREAD not in x).splitlines()
             own = [line for line in lines if not any(x in line for x in _LIBRARY_FRAMES)]
             own = [line for line in own if not line.startswith("Extension modules:")]
             stacks.append(f"Rank {rank}:\n" + ("\n".join(own) or "It left no traceback."))
@@ -65,9 +67,10 @@ def main(folder: str, size: str, junit: str, pipe: str) -> int:
     # The launcher signals the whole job when a rank dies, which is when there is most to say.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     watchdog, rank_0 = Watchdog(JobFiles(Path(folder)), int(size)), os.getppid()
+    os.write(int(pipe), b"1")
     while not (trouble := watchdog.trouble()):
         if select.select([sys.stdin], [], [], _POLL_SECONDS)[0] and sys.stdin.read():
-            os.write(int(pipe), b"stopped")
+            os.write(int(pipe), b"1")
             return 0
     test, doing = watchdog.stage["test"], watchdog.stage["doing"]
     text = printable("\n\n".join([f"{trouble[0]}, {doing}".strip(", "), *trouble[1:]]))
