@@ -1,4 +1,4 @@
-.PHONY: check test test-all bench docs lock setup
+.PHONY: check test test-fast test-all bench docs lock setup
 
 check: setup
 	.venv/bin/shardproof run --budget 270 $(ARGS)
@@ -8,11 +8,17 @@ test test-all:
 	@scripts/setup --for-tests
 	UV_SYSTEM_CERTS=1 .venv/bin/tox run-parallel --parallel 2 --parallel-no-spinner $(ONLY)
 
+test-fast: setup
+	.venv/bin/ruff check && .venv/bin/ruff format --check && .venv/bin/lint-imports --no-logo
+	.venv/bin/mypy
+	.venv/bin/pytest tests/unit -q --numprocesses 2 --dist worksteal -m 'not (processes or extended)'
+
 bench: setup
 	for name in launch budget heavy blind_spots diff scale detection soak; do .venv/bin/python benchmarks/$$name.py || exit; done
 
 docs: setup
 	.venv/bin/python scripts/write_findings_page.py
+	.venv/bin/python scripts/write_python_page.py
 
 lock: setup
 	scripts/lock

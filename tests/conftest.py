@@ -4,6 +4,11 @@ from simulation.command import InProcessShell
 from support import TOY_FOLDER, Shell, ToyShell
 
 
+def pytest_itemcollected(item):
+    if "shell" in item.fixturenames:
+        item.add_marker("processes")
+
+
 @pytest.fixture
 def toy(tmp_path, request):
     """The command runs in this process, unless the test has the marker `processes`."""

@@ -19,12 +19,15 @@ from shardproof._checks.assertions import (
 from shardproof._checks.examination import Result
 from shardproof._config.suites import Need, Opening, Suite
 from shardproof._core.options import SUITE_ATTRIBUTE
+from shardproof._runner.trace import Restored, Saved
 from shardproof._state.snapshot import Snapshot
 from shardproof._world.world import World
 
 __all__ = [
     "Cluster",
+    "Restored",
     "Result",
+    "Saved",
     "Snapshot",
     "World",
     "assert_kept_until_next_save",

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from shardproof._cases.case import Table
+from shardproof._cases.steps import Train
 from shardproof._cases.support import options_of
 from shardproof._config.settings import make_settings
 from shardproof._search.run import open_run
@@ -51,6 +52,22 @@ def test_each_server_is_a_process_that_listens_on_loopback_only(
             hosts = [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
             assert hosts
             assert all(ipaddress.ip_address(x.removeprefix("::ffff:")).is_loopback for x in hosts)
+
+
+@pytest.mark.parametrize("environment", ["torchrec-1.8"])
+def test_an_empty_shard_does_not_change_how_a_wider_table_trains(tmp_path, environment):
+    case = make_case(
+        ranks=[1, 2],
+        system="torchrec",
+        suite="resume",
+        tables=[Table(name="a", dim=16, rows=1), Table(name="b", dim=128, rows=2)],
+        keys={"a": [0], "b": [0, 1]},
+        optimizer="adagrad",
+        options={"plan": "row-wise", "module": "bags"},
+        after=[Train(keys={"b": [1]})],
+    )
+    result = Shell(tmp_path).replay(case, "--launch", "fork")
+    assert result.status == 0, result
 
 
 @pytest.mark.extended

@@ -188,3 +188,8 @@ def test_a_new_finding_never_takes_an_accepted_ones_id(toy):
     result = toy.replay(case, TOY_ZEROS_FROM_DIM="2")
     assert [each["id"] for each in result.findings("known")] == [finding["id"]]
     assert (result.status, "table 'b'" in result.findings()[0]["title"]) == (1, True)
+
+
+def test_a_wrong_lookup_says_what_the_table_holds(toy):
+    (finding,) = toy.replay(make_case(), TOY_FAULT="looks-up-elsewhere").findings()
+    assert {tuple(each["holds"]) for each in finding["differences"]} == {("saved-value",)}

@@ -62,6 +62,7 @@ def test_what_a_changed_row_holds(row, holds):
         ({2: SAVED[2]}, False, "nothing"),
         (SAVED | {1: [6, 6]}, False, "other"),
         (SAVED | {3: [3, 3]}, True, "another-save"),
+        (SAVED | {4: [4, 5]}, False, "never-saved"),
         (SAVED | {3: [3, 4]}, True, "other"),  # Only `holds` looks at the bits of an extra row.
     ],
 )

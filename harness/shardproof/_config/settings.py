@@ -31,7 +31,6 @@ from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._jobs.mpi import names_hosts
 from shardproof._jobs.preload import NEEDS_COMPILER, find_compiler
 from shardproof._reports.report import Finding, read_report
-from shardproof._systems.tfra.own_system import with_own_model
 
 _HANG_LIMIT_AT_SCALE = 3600
 
@@ -183,7 +182,11 @@ def _system(flags: Mapping[str, Any], case: Case | None, import_paths: list[Path
     if case and case.system in {*all_systems(), *registered_systems()}:
         return find_system(case.system)
     system = find_system(flags["system"], import_paths)
-    system = with_own_model(system, flags["model"]) if flags["model"] else system
+    if flags["model"]:
+        if system.with_model is None:
+            takers = " or ".join(name for name, each in all_systems().items() if each.with_model)
+            raise UsageError(f"--model takes a model of {takers}, which {system.name} cannot run")
+        system = system.with_model(system, flags["model"])
     if case and case.system != system.name:
         raise UsageError(
             f"unknown system {case.system!r}; choose from {', '.join(all_systems())}, or give the "
@@ -193,7 +196,7 @@ def _system(flags: Mapping[str, Any], case: Case | None, import_paths: list[Path
 
 
 def _usual_environment(system: System) -> Environment | Path:
-    has_own = system.resembles and find_spec("tensorflow_recommenders_addons")
+    has_own = system.resembles and system.module and find_spec(system.module)
     return Path(sys.executable) if has_own or not system.environments else system.environments[0]
 
 

@@ -1,7 +1,7 @@
 """What the driver knows about a system. Plain data."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -158,4 +158,7 @@ class System:
     environments: tuple[Environment, ...] = ()
     variables: Mapping[str, str | None] = field(default_factory=dict)  # None unsets.
     listens_everywhere: bool = False  # Its servers cannot be told to stay on loopback.
+    module: str | None = None  # A user's model runs in shardproof's own interpreter if it has this.
+    # If it takes --model: makes a system of itself and the user's MODULE:NAME.
+    with_model: "Callable[[System, str], System] | None" = None
     resembles: "System | None" = None  # Of a user's model: whose known findings are hints.

@@ -12,16 +12,24 @@ from shardproof._state.snapshot import Contents, Part, RowKey, Snapshot
 
 @dataclass
 class Saved:
+    """One save of a case that was played."""
+
     setting: Location
     before: Snapshot
+    """The job's state just before it saved."""
     after: Snapshot
+    """The job's state just after it saved."""
 
 
 @dataclass
 class Restored:
+    """One restore of a case that was played."""
+
     setting: Location
     saved: Snapshot
+    """The state that was saved in the checkpoint."""
     actual: Snapshot
+    """The job's state just after it restored."""
     or_else: list[Snapshot]  # After a fault, older states that would do as well.
     inherits_from: list[int]  # The restores that led to it, by their place in the trace.
     other_states: list[Snapshot]  # Of every other save, and of a live job before it restored.

@@ -99,7 +99,7 @@ def with_own_tables(
             fields = ("name", "key_dtype", "dtype", "dim")
             tables = [dict(zip(fields, each, strict=True)) for each in job.call("describe")[0]]
         if not tables:
-            raise UsageError("the model has no TFRA table")
+            raise UsageError("the model has no embedding table that its system can list")
         Model.model_validate({"tables": tables, "optimizer": "own"})
     except (RankFailure, Undecided) as failure:
         raise UsageError(

@@ -38,6 +38,7 @@ Holding = Literal[
     "flipped-bit",
     "one-bit-off",
     "damaged-bytes",
+    "never-saved",
     "other",
 ]
 HOLDINGS: tuple[Holding, ...] = get_args(Holding)

@@ -84,7 +84,12 @@ class WrongRows:
             "mixed-saves": len(versions) > 1 and _is_mixed(versions, value, count),
         }
         # A damaged file holds most saved values too, so that alone does not say what a row is.
-        return fits | {"damaged-bytes": value in damaged.after, "other": not any(fits.values())}
+        # Nor does it that no save had the row.
+        return fits | {
+            "damaged-bytes": value in damaged.after,
+            "never-saved": not (saved or elsewhere),
+            "other": not any(fits.values()),
+        }
 
     @cached_property
     def _saved_parts_by_value(self) -> dict[bytes, set[Part]]:

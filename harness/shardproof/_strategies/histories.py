@@ -38,12 +38,15 @@ class History:
     def __init__(self, draw: st.DrawFn, fewest_ranks: int = 1) -> None:
         self._draw = draw
         self.plan = plan = draw(plans(jobs=1, mostly_ordinary=True))
+        """The drawn model and keys."""
         if not (storage := plan.space.capabilities.storage):
             raise ValueError(f"{plan.space.system} does not describe its files")
         self._storage = storage
         ranks = max(plan.ranks[0], min(fewest_ranks, plan.most_ranks))
         self.steps: list[Step] = [Start(ranks=ranks), *plan.planting]
+        """The steps so far. You may add your own."""
         self.saves: list[Save] = []
+        """The saves so far."""
         self._place = Save()  # Where and how the job saves now.
         self._folders: set[str] = set()
         self.change_folder()

@@ -18,6 +18,7 @@ _SAME_RANK_STRIDE = 840
 
 
 def weighted(weights: Mapping[T, int]) -> st.SearchStrategy[T]:
+    """Draws one of the dictionary's keys, each as often as its value says."""
     return st.sampled_from([choice for choice, weight in weights.items() for _ in range(weight)])
 
 

@@ -11,8 +11,6 @@ _ROW_DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "int32", "in
 
 
 def with_own_model(base: System, spec: str) -> System:
-    if base.package != "tfra":
-        raise UsageError(f"--model takes a TFRA Keras model, which {base.name} cannot run")
     if not re.fullmatch(r"[\w.]+:\w+", spec):
         raise UsageError(f"--model {spec!r} should be MODULE:NAME, such as recommender:build")
     capabilities = Capabilities(

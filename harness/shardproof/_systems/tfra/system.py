@@ -1,5 +1,6 @@
 from shardproof._core.capabilities import Capabilities, Exclusion, Option, Storage, System
 from shardproof._systems.tfra import releases
+from shardproof._systems.tfra.own_system import with_own_model
 
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
 _KERAS_PATHS = ("checkpoint", "files")
@@ -10,6 +11,8 @@ SYSTEM = System(
     summary="TFRA's de.Variable and Keras layers in one process, sharded over devices",
     adapter="shardproof._systems.tfra.adapter",
     package="tfra",
+    module="tensorflow_recommenders_addons",
+    with_model=with_own_model,
     uses_mpi=False,
     capabilities=Capabilities(
         row_dtypes={

@@ -1,5 +1,6 @@
 from shardproof._core.capabilities import Capabilities, Option, Storage, System
 from shardproof._systems.tfra import releases
+from shardproof._systems.tfra.own_system import with_own_model
 
 _CHECKPOINT_PATHS = {"checkpoint": 16, "write": 6, "manager": 6}
 _KERAS_PATHS = {
@@ -18,6 +19,8 @@ SYSTEM = System(
     summary="TFRA's tables sharded over Horovod's ranks",
     adapter="shardproof._systems.tfra_horovod.adapter",
     package="tfra",
+    module="tensorflow_recommenders_addons",
+    with_model=with_own_model,
     uses_mpi=True,
     capabilities=Capabilities(
         # TFRA has no float16 table with int32 keys, and Horovod cannot exchange bfloat16.

@@ -51,9 +51,12 @@ class Recommender(torch.nn.Module):  # type: ignore[misc]
         for table in tables:
             groups.setdefault((0 if pools else table["dim"], table["dtype"]), []).append(table)
         for index, ((_, dtype), group) in enumerate(groups.items()):
-            # On the CPU, a backward pass reads out of bounds if a rank's last shard is empty.
-            for dim in {table["dim"]: None for table in group}:
-                group.append({"name": f"{_BALLAST}{index}-{dim}", "rows": 64, "dim": dim})
+            # On the CPU, a backward pass takes an empty shard and the next for one table, with the
+            # first's width, and reads out of bounds if there is no next. So the tables of each
+            # width are followed by one that has rows on every rank.
+            dims = list({table["dim"]: None for table in group})
+            group += [{"name": f"{_BALLAST}{index}-{dim}", "rows": 64, "dim": dim} for dim in dims]
+            group.sort(key=lambda table: dims.index(table["dim"]))
             configs = [
                 config(
                     name=table["name"],
