@@ -71,9 +71,7 @@ def _parameters(function: Any) -> str:
     parameters = [
         each.replace(annotation=each.empty)
         for each in inspect.signature(function).parameters.values()
-        if each.name != "self"
-        and not (each.name == "do" and each.default != "move")
-        and "<class" not in repr(each.default)
+        if each.name != "self" and not (each.name == "do" and each.default != "move")
     ]
     return str(inspect.Signature(parameters))
 

@@ -1,18 +1,74 @@
+import json
 import re
 import runpy
+import shlex
+import sys
 from pathlib import Path
 
+import pytest
+
+from shardproof._cases.case import Case
+from shardproof._cli.commands import _parser
 from shardproof._jobs.environments import folder_of
 from shardproof._systems.tfra.releases import TFRA_08
 
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
-def test_the_page_of_known_findings_is_not_stale():
-    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "write_findings_page.py"))
+
+def blocks(language, *pages):
+    pattern = rf"^```{language}\n(.*?)^```"
+    return [x for page in pages for x in re.findall(pattern, page.read_text(), re.M | re.S)]
+
+
+@pytest.mark.parametrize("name", ["findings", "python"])
+def test_a_generated_page_is_not_stale(name):
+    script = runpy.run_path(str(ROOT / "scripts" / f"write_{name}_page.py"))
     assert script["PAGE"].read_text() == script["page"](), "run make docs"
 
 
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+            anchors = [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
+            assert anchor in anchors, (page, path)
+
+
+def test_every_command_parses_and_every_case_is_valid():
+    lines = "\n".join(blocks("sh", *PAGES)).replace("\\\n", "").splitlines()
+    commands = [x.partition("&&")[0] for x in lines if x.startswith("shardproof ")]
+    parsed = [_parser().parse_args(shlex.split(x, comments=True)[1:]) for x in commands]
+    cases = [Case(**json.loads(x)) for x in blocks("json", *PAGES) if x.startswith("{")]
+    assert len(parsed) > 20
+    assert len(cases) == 2
+
+
+def test_the_code_of_the_mpirun_guide_is_that_of_the_tested_example():
+    example = (ROOT / "examples/mpirun/test_rollback.py").read_text()
+    assert [x in example for x in blocks("python", ROOT / "docs/mpirun.md")] == [True] * 3
+
+
+@pytest.mark.parametrize(("fault", "summary"), [("", "2 passed"), ("everyone-owns", "2 failed")])
+def test_the_guide_to_properties(shell, fault, summary):
+    for number, code in enumerate(blocks("python", ROOT / "docs/own-property.md")):
+        assert len(code.splitlines()) <= 15
+        (shell.folder / f"test_{number}.py").write_text(code)
+    (shell.folder / "pyproject.toml").write_text("[tool.shardproof]\nsuite = ['chain']")
+    shell.command = [sys.executable, "-m", "pytest", "-p", "toy_system", "--hypothesis-seed=1"]
+    flags = ["system=store", f"python={sys.executable}", "max-ranks=2", "examples=1", "seed=1"]
+    options = [f"--shardproof-{each}" for each in [*flags, "shrink-budget=0"]]
+    result = shell.run(*options, TOY_FAULT=fault)
+    assert (result.status, summary in result.stdout) == (int(bool(fault)), True), result
+    assert [each["name"] for each in result.report["suites"]] == ["own-round-trip"]
+    assert len(result.stdout) < 30_000
+
+
 def test_the_example_workflow_caches_an_environment_with_its_interpreter(shell):
-    workflow = (Path(__file__).parents[2] / "examples/github-actions/shardproof.yml").read_text()
+    workflow = (ROOT / "examples/github-actions/shardproof.yml").read_text()
     settings = dict(re.findall(r"^ +(\w+): (.*)$", workflow, re.MULTILINE))
     assert settings["UV_PYTHON_INSTALL_DIR"].startswith(f"{settings['SHARDPROOF_CACHE']}/")
     assert workflow.index("apt-get update") < workflow.index("apt-get install")

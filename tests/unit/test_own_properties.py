@@ -106,16 +106,6 @@ def test_a_bad_suite_is_refused(toy, name, cases, cause):
     assert_refused(toy.run("run", "--suite", name), cause)
 
 
-@pytest.mark.parametrize(("fault", "summary"), [("", "2 passed"), ("everyone-owns", "2 failed")])
-def test_the_example_under_pytest(shell, fault, summary):
-    shutil.copy(EXAMPLE, shell.folder)
-    (shell.folder / "pyproject.toml").write_text("[tool.shardproof]\nsuite = ['chain']")
-    result = pytest_on(shell, "--shardproof-shrink-budget=0", TOY_FAULT=fault)
-    assert (result.status, summary in result.stdout) == (int(bool(fault)), True), result
-    assert [each["name"] for each in result.report["suites"]] == ["restore-twice"]
-    assert len(result.stdout) < 30_000
-
-
 def test_each_shipped_suite_does_its_own_work_so_that_x_stops_the_rest(shell):
     selection = ["-k", "chain or resume or harmless", "-x", "--shardproof-shrink-budget=0"]
     result = pytest_on(shell, SUITES_FOLDER, *selection, TOY_FAULT="forgets-unlisted")
