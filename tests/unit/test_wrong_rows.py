@@ -6,6 +6,7 @@ import pytest
 from shardproof._state.compare import compare
 from shardproof._state.damaged_bytes import DamagedBytes
 from shardproof._state.difference import Location
+from shardproof._state.shards import has_own_rows
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.written_rows import note_written
 from shardproof._state.wrong_rows import WrongRows
@@ -92,3 +93,11 @@ def test_rows_that_hold_different_things_are_pieces_of_any_kind_that_the_whole_i
 def test_a_missing_row_was_written_if_one_shard_has_its_key_and_value(shards, was_written):
     (difference,) = compare(state(SAVED), state({1: SAVED[1]}), SETTING)
     assert note_written(difference, state(SAVED), shards).was_written == was_written
+
+
+@pytest.mark.parametrize(
+    ("rows", "has_own"), [({}, False), ({1: SAVED[1], 2: [5, 6]}, False), ({2: SAVED[2]}, True)]
+)
+def test_only_a_row_that_no_other_save_had_shows_that_a_saves_files_exist(rows, has_own):
+    other = state({1: SAVED[1], 2: [5, 6]})
+    assert has_own_rows(state(rows), state(SAVED), [other]) == has_own

@@ -7,7 +7,7 @@ from dataclasses import replace
 from shardproof._runner.trace import Restored, Trace
 from shardproof._state.compare import compare, compare_lookups
 from shardproof._state.difference import Difference
-from shardproof._state.shards import note_whole_shards
+from shardproof._state.shards import has_own_rows, note_whole_shards
 from shardproof._state.snapshot import RowKey, Rows, Snapshot
 from shardproof._state.written_rows import note_written
 from shardproof._state.wrong_rows import WrongRows
@@ -107,6 +107,8 @@ def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
     for part, (moment, looked_up) in restore.lookups.items():
         found = compare_lookups(part, restore.actual.parts[part], looked_up, restore.setting)
         differences += [rows.describe(each).shown_by(moment=moment) for each in found]
+    if differences and has_own_rows(restore.actual, restore.saved, restore.other_states):
+        differences = [each.model_copy(update={"own_rows": True}) for each in differences]
     if restore.written:
         differences = [note_written(x, nearest_state, restore.written) for x in differences]
     if damaged:

@@ -34,6 +34,18 @@ def note_whole_shards(
     return list(map(noted, differences))
 
 
+def has_own_rows(actual: Snapshot, saved: Snapshot, others: Sequence[Snapshot]) -> bool:
+    """Whether a row came back that no other state had, which shows that the save's files exist."""
+    return any(
+        (saved.values(part, key) & actual.values(part, key)).difference(
+            *(other.values(part, key) for other in others)
+        )
+        for part, contents in saved.parts.items()
+        if part.is_sharded
+        for key in contents.copies
+    )
+
+
 def _shards(part: Part, states: Sequence[Snapshot]) -> Iterator[set[RowKey]]:
     for contents in (state.parts[part] for state in states if part in state.parts):
         by_rank: defaultdict[int, set[RowKey]] = defaultdict(set)
