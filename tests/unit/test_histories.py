@@ -35,7 +35,7 @@ def damaged(how, **details):
 def test_the_correct_store_passes_all_three_suites(store):
     suites = ["--suite", "history", "--suite", "damage", "--suite", "interruption"]
     result = store.run("run", *suites, "--seed", 1, "--examples", 10, "--scratch", "scratch")
-    assert (result.status, result.report["cases"]) == (0, 32), result  # 2 opening histories.
+    assert (result.status, result.report["cases"]) == (0, 33), result  # 2 opening, and 1 spare.
     coverage = result.report["coverage"]
     assert set(coverage["histories"]) == {"live", "moved", "overtaken", "overwrites", "pruned"}
     assert any(outcome.endswith("refused") for outcome in coverage["damage"])

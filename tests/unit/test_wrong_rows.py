@@ -101,3 +101,11 @@ def test_a_missing_row_was_written_if_one_shard_has_its_key_and_value(shards, wa
 def test_only_a_row_that_no_other_save_had_shows_that_a_saves_files_exist(rows, has_own):
     other = state({1: SAVED[1], 2: [5, 6]})
     assert has_own_rows(state(rows), state(SAVED), [other]) == has_own
+
+
+@pytest.mark.parametrize(("lost", "is_flipped"), [(1, False), (2, True)])
+def test_a_flip_in_a_file_of_keys_accounts_for_that_key_alone(lost, is_flipped):
+    damaged = DamagedBytes(raw([1, 2], "int64"), raw([1, 2 + 2**40], "int64"), frozenset())
+    saved, actual = state(SAVED), state({k: v for k, v in SAVED.items() if k != lost})
+    (difference,) = compare(saved, actual, SETTING)
+    assert damaged.note(difference, saved, actual).flipped_key == is_flipped

@@ -48,7 +48,8 @@ def judge_restores(trace: Trace) -> list[tuple[str, list[Difference]]]:
         # One row on the wrong rank strands those of its slots, so misplaced rows do not count.
         hit = {each.part for each in differences if each.kind != "misplaced-rows"}
         counted: dict[str, object] = {"parts_hit": len(hit - {each.part for each in undamaged})}
-        counted |= {"kind": "silent-damage"} if restore.setting.is_damaged else {}
+        if restore.setting.is_damaged and not (restore.damaged and restore.damaged.is_unchanged):
+            counted["kind"] = "silent-damage"
         judged.append((outcome, [each.model_copy(update=counted) for each in differences]))
     return judged
 

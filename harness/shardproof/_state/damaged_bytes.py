@@ -11,6 +11,11 @@ class DamagedBytes(NamedTuple):
     after: bytes
     narrow_tables: frozenset[str]  # Those with 32-bit keys.
 
+    @property
+    def is_unchanged(self) -> bool:
+        """A file was replaced by an equal one, so the damage can account for nothing."""
+        return bool(self.before) and self.before == self.after
+
     def has_flipped(self, saved: bytes, found: bytes, cell_size: int) -> bool:
         """Whether the cell in which two rows differ is the one that changed in the files."""
         in_row, in_files = _first_change(saved, found), _first_change(self.before, self.after)
@@ -31,14 +36,22 @@ class DamagedBytes(NamedTuple):
         contents = self.before + self.after
         key_size = 4 if part.name in self.narrow_tables else 8
 
+        at = _first_change(self.before, self.after) or 0
+        changed_keys = {
+            int.from_bytes(files[at // size * size :][:size], "little", signed=True)
+            for files in (self.before, self.after)
+            for size in (key_size, 8)  # A file may hold 32-bit keys in 64 bits.
+        }
+
         def is_there(key: RowKey) -> bool:
             if not isinstance(key, int) or rows.dtype == "string":
                 return True  # Strings have no raw form to look for.
             raw_key = (key % 256**key_size).to_bytes(key_size, "little")
             return any(x in contents for x in [raw_key, *(y.value for y in rows.copies[key])])
 
+        flipped = all(not isinstance(x, int) or x in changed_keys for x in difference.keys)
         return difference.model_copy(
-            update={"in_damaged_file": all(map(is_there, difference.keys))}
+            update={"in_damaged_file": all(map(is_there, difference.keys)), "flipped_key": flipped}
         )
 
 

@@ -191,6 +191,7 @@ class Difference(Record):
     highest_rank: int | None = None
     whole_shards: bool | None = None  # Whether the part has the keys of whole shards of some saves.
     in_damaged_file: bool | None = None  # Whether the harmed files account for each of them.
+    flipped_key: bool | None = None  # Whether each key is the one whose bit changed in a file.
     own_rows: bool = False  # The restore gave some row, of any table, that only its save had.
     was_written: bool = False  # An interrupted save had finished a file with a missing row.
     parts_hit: int | None = None  # In how many parts its restore has wrong contents.
