@@ -5,7 +5,7 @@ from support import TOY_FOLDER, Shell, ToyShell
 
 
 def pytest_itemcollected(item):
-    if "shell" in item.fixturenames:
+    if {"shell", "project"} & set(item.fixturenames):
         item.add_marker("processes")
 
 
@@ -13,6 +13,11 @@ def pytest_itemcollected(item):
 def toy(tmp_path, request):
     """The command runs in this process, unless the test has the marker `processes`."""
     return (ToyShell if request.node.get_closest_marker("processes") else InProcessShell)(tmp_path)
+
+
+@pytest.fixture
+def few_spare_cases(monkeypatch):
+    monkeypatch.setattr("shardproof._search.mix._SPARE_CASES", 3)
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ class Store:
         return self.shards[key % self.ranks][part]
 
     def row(self, part, key):
-        return self.shard_of(part, key).get(key, bytes(self.width(part[0])))
+        return self.shard_of(part, key).get(key) or bytes(self.width(part[0]))
 
     def insert(self, table, keys, rows):
         for key, row in zip(keys, split_rows(rows, len(keys)), strict=True):
@@ -47,7 +47,8 @@ class Store:
             for key in sorted({key for batch in batches for key in batch[table]}):
                 gradients.append(mixed(8, self.row((table, None), key), self.dense["weight"]))
                 parts = [(table, slot) for slot in [None, *self.slots]]
-                inputs = gradients[-1], self.dense["counter"], [self.row(x, key) for x in parts]
+                rows = b"".join(self.row(each, key) for each in parts)
+                inputs = gradients[-1], self.dense["counter"], hashlib.sha1(rows).digest()
                 for part in parts:
                     self.shard_of(part, key)[key] = mixed(self.width(table), part, inputs)
         for role in "dense-slot", "weight":

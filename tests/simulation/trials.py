@@ -70,7 +70,7 @@ def try_case(suite, seed):
     )
     bugs = {bug for bug in BUGS if chance.random() < 0.6}
     salts = []
-    new, known, cluster = _judge(case, bugs, lambda _, salt: salts.append(salt))
+    new, known, cluster = judge(case, bugs, lambda _, salt: salts.append(salt))
     fault, restores = chance.choice(FAULTS), cluster.traces[0].restores
     if not restores:
         return Trial([each.title for each in new], fault, False, False, False)
@@ -84,7 +84,7 @@ def try_case(suite, seed):
             hit["part"] = strike(store, fault, random.Random(seed))
             hit["struck"] = before != (store.shards, store.dense)
 
-    seen, *_ = _judge(case, bugs, after_restore)
+    seen, *_ = judge(case, bugs, after_restore)
     # After damage, what was wrong with whole files is reported there, and only there.
     moments = {restores[x].actual.moments[0] for x in [number, *restores[number].undamaged]}
     harmed = {x.part[1:] for x in known if x.part and x.evidence.moment in moments}
@@ -94,7 +94,7 @@ def try_case(suite, seed):
     return Trial(alarms, fault, hit["struck"], bool(seen), hit["part"] in harmed, mimics)
 
 
-def _judge(case, bugs, after_restore):
+def judge(case, bugs, after_restore):
     is_known = partial(_catalogue(bugs).known, case)
     with (
         tempfile.TemporaryDirectory() as folder,

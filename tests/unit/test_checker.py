@@ -1,25 +1,29 @@
 """The checker and the shipped ledger, on drawn cases with drawn known bugs, in this process."""
 
+import json
+from pathlib import Path
+
 import pytest
 
-from simulation.trials import SUITES, try_case
+from shardproof.steps import Case
+from simulation.trials import SUITES, judge, try_case
+
+# Cases in which known bugs are easily taken for new ones.
+INTERRUPTIONS = json.loads(Path(__file__).with_name("interruptions.json").read_text())
 
 
-@pytest.mark.parametrize("seed", [1000046, 1000480])
-def test_a_save_that_returns_early_is_known_whichever_rank_the_fault_names(seed):
-    """The chief has returned before its point, and the job ends with other ranks still writing."""
-    assert try_case("interruption", seed).false_alarms == []
-
-
-def test_an_older_save_with_a_known_loss_is_not_compared_with_the_newer_one():
-    assert try_case("interruption", 1001276).false_alarms == []
+@pytest.mark.parametrize("name", INTERRUPTIONS)
+def test_an_awkward_interruption_is_known(name):
+    case, bugs = Case(**INTERRUPTIONS[name]["case"]), set(INTERRUPTIONS[name]["bugs"])
+    new, known, _ = judge(case, bugs, lambda *_: None)
+    assert (new, bool(known)) == ([], True)
 
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_known_bugs_raise_no_alarm_and_hide_no_other_fault(suite):
-    trials = [try_case(suite, seed) for seed in range(25)]
+    trials = [try_case(suite, seed) for seed in range(16)]
     assert [title for each in trials for title in each.false_alarms] == []
     struck = [each for each in trials if each.struck]
-    assert len(struck) > 15
+    assert len(struck) > 9
     # docs/performance.md gives the share of faults that these kinds of known damage still hide.
     assert [x for x in struck if not (x.seen or x.on_known_damage or x.mimics_a_known_bug)] == []

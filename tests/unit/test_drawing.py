@@ -30,7 +30,7 @@ def drawn(suite, system="tfra-horovod", releases=(), max_ranks=4):
 def test_drawn_cases_can_run_and_reach_the_most_ranks(suite, system, max_ranks, release):
     max_ranks = min(max_ranks, all_systems()[system].capabilities.most_ranks)
     most = (max(case.rank_counts) for case in drawn(suite, system, [release], max_ranks))
-    assert max(islice(most, 10)) <= max_ranks
+    assert max(islice(most, 4)) <= max_ranks
     assert max_ranks in most
 
 

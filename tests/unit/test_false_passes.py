@@ -162,7 +162,7 @@ def test_a_suite_goes_on_until_it_has_compared_something(store, most_ranks, stat
     assert ("no case of the damage suite made its comparison" in result.stdout) == bool(status)
 
 
-def test_a_run_that_meets_only_known_crashes_does_not_pass(toy):
+def test_a_run_that_meets_only_known_crashes_does_not_pass(toy, few_spare_cases):
     write_entry(toy, {"kind": "crash"}, {"step": "restore"}, "toy")
     result = toy.run("run", "--quick", "--max-ranks", 1, TOY_FAULT="raises")
     assert (result.status, result.findings()) == (2, []), result

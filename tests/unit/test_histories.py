@@ -35,11 +35,12 @@ def damaged(how, **details):
 def test_the_correct_store_passes_all_three_suites(store):
     suites = ["--suite", "history", "--suite", "damage", "--suite", "interruption"]
     result = store.run("run", *suites, "--seed", 1, "--examples", 10, "--scratch", "scratch")
-    assert (result.status, result.report["cases"]) == (0, 33), result  # 2 opening, and 1 spare.
+    cases = {each["name"]: each["cases"] for each in result.report["suites"]}
+    assert (result.status, cases["history"], cases["damage"]) == (0, 12, 10), result  # 2 open it.
     coverage = result.report["coverage"]
     assert set(coverage["histories"]) == {"live", "moved", "overtaken", "overwrites", "pruned"}
     assert any(outcome.endswith("refused") for outcome in coverage["damage"])
-    assert len(result.report["interruptions"]) == 10
+    assert len(result.report["interruptions"]) == cases["interruption"] >= 10
     assert not list((store.folder / "scratch").iterdir())
 
 

@@ -85,7 +85,7 @@ def test_a_crash_is_a_finding_whatever_the_body_asserts(toy):
         ("assert_pruned(cluster.run(case))", "it has nothing to compare"),
     ],
 )
-def test_a_suite_that_compares_nothing_is_undecided(toy, body, cause):
+def test_a_suite_that_compares_nothing_is_undecided(toy, few_spare_cases, body, cause):
     result = toy.run(*own_suite(toy, body))
     assert (result.status, cause in result.stdout) == (2, True), result
 

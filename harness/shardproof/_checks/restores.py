@@ -104,6 +104,8 @@ def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
     damaged = restore.damaged
     rows = WrongRows(nearest_state, restore.actual, others, restore.before, damaged)
     differences = [rows.describe(x).shown_by(expected=expected, beside=beside) for x in nearest]
+    if nearest_state is not restore.saved:
+        differences = [each.shown_by(older_ranks=nearest_state.ranks) for each in differences]
     differences = note_whole_shards(differences, restore.actual, [*states, *others])
     for part, (moment, looked_up) in restore.lookups.items():
         found = compare_lookups(part, restore.actual.parts[part], looked_up, restore.setting)

@@ -72,9 +72,7 @@ def facts_of(
         "rows": _extent(difference),
         "stale": difference.stale,
         "error": difference.error,
-        "saved_ranks": setting.saved_ranks,
         "restored_ranks": setting.restored_ranks,
-        "resharded": setting.restored_ranks not in (None, setting.saved_ranks),
         "leftovers": setting.leftovers,
         "resaved": setting.resaved,
         "slots": setting.slots,
@@ -96,12 +94,18 @@ def facts_of(
     }
     if past := setting.past:
         shared |= past.model_dump() | {OPTION_PREFIX + "save_path": past.save_path}
+    # After a fault a restore may give an older save, whose bugs depend on its own rank count.
+    rank_counts = dict.fromkeys(
+        filter(None, [setting.saved_ranks, difference.evidence.older_ranks])
+    )
     for table in case.model.tables:
         if part and part.is_sharded and part.name != table.name:
             continue
         lookalikes = list(_lookalikes(table, case)) or [None]
-        for lookalike, holds in product(lookalikes, difference.holds or [None]):
+        for lookalike, holds, ranks in product(lookalikes, difference.holds or [None], rank_counts):
             yield shared | {
+                "saved_ranks": ranks,
+                "resharded": setting.restored_ranks not in (None, ranks),
                 "holds": holds,
                 "table.name": table.name,
                 "table.dim": table.dim,

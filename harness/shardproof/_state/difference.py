@@ -167,6 +167,7 @@ class Evidence(NamedTuple):
     dtype: str | None = None
     is_failure: bool = False  # The call did not return.
     is_misplaced: bool = False  # The bytes are right, and the ranks wrong.
+    older_ranks: int | None = None  # Of an older save, if the restore was compared with that.
 
 
 class RowGroup(NamedTuple):

@@ -1,6 +1,7 @@
 """What the driver knows about the dtypes of rows."""
 
 import importlib
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -27,6 +28,7 @@ def _home_of(dtype: str) -> ModuleType:
     return importlib.import_module("ml_dtypes") if dtype.startswith(("bfloat", "float8")) else np
 
 
+@cache
 def cell_size(dtype: str) -> int:
     return STRING_CELL if dtype == "string" else numpy_dtype(dtype).itemsize
 
