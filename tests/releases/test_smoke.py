@@ -36,11 +36,13 @@ def test_a_short_run_meets_just_the_findings_listed_for_its_release(tmp_path, sy
         for entry in LEDGER
         if system in entry.systems and entry.case.suite != "upgrade"
     }
+    found = {finding["id"]: finding["status"] for finding in result.report["findings"]}
     for entry in LEDGER:
         if f"the case of {entry.id}" in result.report["not_applicable"]:
             assert entry.case.system != system, "only another system's case may not apply"
-            del expected[entry.id]
-    assert {finding["id"]: finding["status"] for finding in result.report["findings"]} == expected
+            if found.get(entry.id) != "known":  # A drawn case may meet it all the same.
+                del expected[entry.id]
+    assert found == expected
 
 
 @pytest.mark.parametrize("restoring", ["tfra-0.7"])

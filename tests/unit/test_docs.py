@@ -60,11 +60,11 @@ def test_the_guide_to_properties(shell, fault, summary):
     (shell.folder / "pyproject.toml").write_text("[tool.shardproof]\nsuite = ['chain']")
     shell.command = [sys.executable, "-m", "pytest", "-p", "toy_system", "--hypothesis-seed=1"]
     flags = ["system=store", f"python={sys.executable}", "max-ranks=2", "examples=1", "seed=1"]
-    options = [f"--shardproof-{each}" for each in [*flags, "shrink-budget=0"]]
+    options = [f"--shardproof-{each}" for each in [*flags, "shrink-budget=0", "fail-fast"]]
     result = shell.run(*options, TOY_FAULT=fault)
     assert (result.status, summary in result.stdout) == (int(bool(fault)), True), result
     assert [each["name"] for each in result.report["suites"]] == ["own-round-trip"]
-    assert len(result.stdout) < 30_000
+    assert ("case=<a case with" in result.stdout) == bool(fault)  # And not all its keys.
 
 
 def test_the_example_workflow_caches_an_environment_with_its_interpreter(shell):

@@ -107,8 +107,9 @@ def test_a_bad_suite_is_refused(toy, name, cases, cause):
 
 
 def test_each_shipped_suite_does_its_own_work_so_that_x_stops_the_rest(shell):
-    selection = ["-k", "chain or resume or harmless", "-x", "--shardproof-shrink-budget=0"]
-    result = pytest_on(shell, SUITES_FOLDER, *selection, TOY_FAULT="forgets-unlisted")
+    selection = ["-k", "chain or resume or harmless or scale", "-x", "--shardproof-shrink-budget=0"]
+    shutil.copytree(SUITES_FOLDER, shell.folder / "suites")  # As a clone has them.
+    result = pytest_on(shell, "suites", *selection, TOY_FAULT="forgets-unlisted")
     assert (result.status, "1 failed, 1 passed" in result.stdout) == (1, True), result
     cases = {each["name"]: each["cases"] for each in result.report["suites"]}
-    assert (cases["chain"], cases["save-is-harmless"]) == (1, 0)
+    assert (cases["chain"], cases["save-is-harmless"], "scale" in cases) == (1, 0, False)

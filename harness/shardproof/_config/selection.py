@@ -33,8 +33,10 @@ def choose_suites(
         if each.source and each.name not in by_name:
             raise UsageError(f"pytest has not collected the suite {each.source}")
     # The user's own suites are ordinary tests, so they run unless the command line names others.
-    own = [x for x in collected if x.source and not is_typed and (upgrades or not x.upgrades)]
-    return in_order([*(by_name[each.name] for each in chosen if each.name in by_name), *own])
+    own = [x for x in collected if x.name not in SUITES and (upgrades or not x.upgrades)]
+    return in_order(
+        [*(by_name[each.name] for each in chosen if each.name in by_name), *own * (not is_typed)]
+    )
 
 
 def suite_of_case(

@@ -3,6 +3,7 @@
 Whatever goes wrong with the run affects its own tests alone: the session is the user's.
 """
 
+import filecmp
 import os
 import re
 from collections import Counter
@@ -178,7 +179,8 @@ def _name_of(item: pytest.Item) -> str:
 
 def _suite_of(item: pytest.Item) -> Suite:
     suite: Suite | None = _marker(item).kwargs.get("suite")
-    if suite is None or item.path.resolve().parent == SUITES_FOLDER:
+    shipped = SUITES_FOLDER / item.path.name  # A clone has its own copy of the installed file.
+    if suite is None or (shipped.exists() and filecmp.cmp(shipped, item.path, shallow=False)):
         return suite or shipped_suite(_name_of(item))
     return replace(suite, source=f"{os.path.relpath(item.path)}:{suite.name}")
 

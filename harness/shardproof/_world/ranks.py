@@ -1,8 +1,10 @@
 """One rank's side of a job whose ranks go through the same stages together."""
 
+import ctypes
 import faulthandler
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -42,7 +44,7 @@ class Ranks:
         cls, rank: int, size: int, scratch: Path, seconds: float, cleanup: ExitStack
     ) -> "Ranks":
         ranks = cls(rank, size, meet(rank, size, scratch, seconds, cleanup), True)
-        faulthandler.enable(ranks._stack)
+        _dump_stack_and_linger_on_a_crash(ranks._stack)
         return ranks
 
     def start_watchdog(self, junit: str | None) -> None:
@@ -130,6 +132,19 @@ class Ranks:
         else:
             os.write(self._stack, why.encode(errors="replace"))
             self.files.lock(self.rank).unlink(missing_ok=True)
+
+
+def _dump_stack_and_linger_on_a_crash(stack: int) -> None:
+    """A launcher may stop passing output on as soon as a rank dies, before the watchdog speaks.
+
+    After its dump, faulthandler calls the previous handler. That is C's `sleep` here, which takes
+    the signal's number for seconds. `sysv_signal` installs it for one call, so the rank then dies.
+    """
+    faulthandler.disable()
+    libc = ctypes.CDLL(None)
+    for number in signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL:
+        libc.sysv_signal(number, libc.sleep)
+    faulthandler.enable(stack)
 
 
 def _exit_unless_answered(answers: int) -> None:

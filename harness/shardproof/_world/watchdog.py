@@ -9,6 +9,7 @@ import shutil
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -17,7 +18,7 @@ from shardproof._core.progress import printable
 from shardproof._world.files import JobFiles, polling, read_json
 
 _POLL_SECONDS = 0.02
-_SECONDS_TO_DUMP = 1  # Each rank writes its stack at the hang limit, by its own clock.
+_SECONDS_TO_DUMP = 1  # For a rank to write its stack, when it crashes or reaches the hang limit.
 _SECONDS_TO_EXIT = 3
 _OWN_THREAD = "in _exit_unless_answered"
 _LIBRARY_FRAMES = ("/_pytest/", "/pluggy/", "/hypothesis/", "/pytest/", "/shardproof/_")
@@ -41,7 +42,7 @@ class Watchdog:
         failed = {rank: x["failure"] for rank, x in ends.items() if x and x.get("failure")}
         failures = [f"Rank {rank} failed:\n{text}" for rank, text in failed.items()]
         self._failed_at = self._failed_at or (now if failed else None)
-        if dead := list(filter(self._files.has_died, self._ranks)):
+        if dead := [x for x in self._ranks if self._files.has_died(x) or self._is_dying(x)]:
             return [f"{_named(dead)} crashed or exited", *failures, *self._stacks(dead)]
         if busy and self._failed_at and now - self._failed_at > stage["grace"]:
             waiting = f"{_named(busy)} did not end within {stage['grace']:g} s of that"
@@ -50,6 +51,13 @@ class Watchdog:
             advice = "If the test needs longer, give hang_limit to its shardproof_mpi marker."
             return [f"{_named(busy)} hung for {stage['limit']:g} s", *self._stacks(busy), advice]
         return []
+
+    def _is_dying(self, rank: int) -> bool:
+        path = self._files.stack(rank)
+        if not (path.exists() and b"Fatal Python error" in path.read_bytes()):
+            return False
+        time.sleep(_SECONDS_TO_DUMP)
+        return True
 
     def _stacks(self, ranks: list[int]) -> list[str]:
         stacks = []
@@ -75,9 +83,10 @@ def main(folder: str, size: str, junit: str, pipe: str) -> int:
     test, doing = watchdog.stage["test"], watchdog.stage["doing"]
     text = printable("\n\n".join([f"{trouble[0]}, {doing}".strip(", "), *trouble[1:]]))
     try:
+        with suppress(OSError):  # The launcher may have gone.
+            print(f"\nFAILED {printable(test)}\nshardproof ends the job: {text}", flush=True)
         if junit:
             _write_junit(Path(junit), test, trouble[0], text)
-        print(f"\nFAILED {printable(test)}\nshardproof ends the job: {text}", flush=True)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
     # Rank 0 exits when it finds its pipe closed, but cannot while a call holds Python's lock.
