@@ -34,9 +34,8 @@ def choose_suites(
             raise UsageError(f"pytest has not collected the suite {each.source}")
     # The user's own suites are ordinary tests, so they run unless the command line names others.
     own = [x for x in collected if x.name not in SUITES and (upgrades or not x.upgrades)]
-    return in_order(
-        [*(by_name[each.name] for each in chosen if each.name in by_name), *own * (not is_typed)]
-    )
+    wanted = [by_name[each.name] for each in chosen if each.name in by_name]
+    return in_order(wanted if is_typed else wanted + own)
 
 
 def suite_of_case(
