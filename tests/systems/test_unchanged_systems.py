@@ -54,6 +54,13 @@ def test_each_server_is_a_process_that_listens_on_loopback_only(
             assert all(ipaddress.ip_address(x.removeprefix("::ffff:")).is_loopback for x in hosts)
 
 
+@pytest.mark.parametrize("environment", ["elasticdl-0.2"])
+def test_a_server_that_gets_no_gradient_can_run_nadam(tmp_path, environment):
+    case = make_case(ranks=[3, 1], system="elasticdl", keys={"user": []}, optimizer="nadam")
+    result = Shell(tmp_path).replay(case, "--launch", "fork")
+    assert result.status == 0, result
+
+
 @pytest.mark.parametrize("environment", ["torchrec-1.8"])
 def test_an_empty_shard_does_not_change_how_a_wider_table_trains(tmp_path, environment):
     case = make_case(

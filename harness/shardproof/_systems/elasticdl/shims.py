@@ -35,3 +35,10 @@ def _stack_any_iterable(arrays: Any, *arguments: Any, **more: Any) -> Any:
 
 vars(np)["stack"] = _stack_any_iterable
 APPLIED.append("numpy.stack accepts a dict's values")
+
+# A worker pushes to every server, also to one for which it has no gradient. Every optimizer but
+# Nadam then does nothing. Nadam raises, whether or not the job has ever saved or restored.
+_Nadam = getattr(tf.keras.optimizers, "legacy", tf.keras.optimizers).Nadam
+_create_slots = _Nadam._create_slots
+_Nadam._create_slots = lambda self, variables: variables and _create_slots(self, variables)
+APPLIED.append("Nadam accepts a push with no gradient")
