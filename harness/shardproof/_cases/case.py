@@ -87,6 +87,9 @@ class Case(Record):
         """The number of ranks in each job."""
         return [step.ranks for step in self.steps if isinstance(step, Start)]
 
+    def table(self, name: str) -> Table:
+        return next(table for table in self.model.tables if table.name == name)
+
     def keys(
         self, table: str, steps: tuple[type[Plant | Train | Remove], ...] = (Plant, Train)
     ) -> list[Key]:

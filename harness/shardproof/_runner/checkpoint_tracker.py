@@ -56,6 +56,9 @@ class CheckpointTracker:
         )
         return pruned
 
+    def is_numbered(self, stored: ExpectedCheckpoint) -> bool:
+        return stored.past.save_path in (*self._storage.numbered, *self._storage.prunes)
+
     def interrupted_files(self) -> list[bytes]:
         """What an interrupted save wrote, shard by shard. Temporary files have no known kind."""
         shards: defaultdict[str, bytes] = defaultdict(bytes)

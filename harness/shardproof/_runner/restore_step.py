@@ -1,0 +1,92 @@
+"""Plays a restore, and records what the job then holds beside what it should hold."""
+
+from shardproof._cases.steps import Restore
+from shardproof._cases.support import options_of
+from shardproof._core.capabilities import fits
+from shardproof._repro.journal import Listed
+from shardproof._runner.expected_checkpoints import ExpectedCheckpoint
+from shardproof._runner.playing import PlayedJob
+from shardproof._runner.trace import Restored
+from shardproof._state.difference import Location
+from shardproof._state.overlapping_save import closest_mixture
+from shardproof._state.snapshot import Contents
+
+
+class NoLatest(Exception):
+    """The system finds no latest checkpoint."""
+
+
+def restore(step: Restore, job: PlayedJob) -> None:
+    played = job.played
+    tracker, expected = played.tracker, played.tracker.expected_checkpoints
+    live = bool(job.saves or job.restores)
+    if step.slots == "before" and not live:
+        job.call("build_slots")
+    named = expected.find(step.of) if step.of else None
+    stored = named or expected.latest()
+    saved = stored.state
+    asks = not named and expected.asks_system(stored)
+    past = stored.past.model_copy(update={"live": live, "latest": asks})
+    location = job.locate(_location(step, stored, job), past)
+    played.rewound |= saved is not expected.saves[-1].state
+    others = [each.state for each in expected.saves if each.state is not saved]
+    is_listed = live or played.lists_first or played.capabilities.lists_before_restoring
+    before = job.snapshot() if is_listed else None
+    others += [before] if before and live else []
+    if before and played.lists_first:
+        played.trace.unrestored = Restored(location, saved, before, [], [], [])
+    _call_restore(stored, job, asks)
+    inherits_from = [*stored.after_restores, *job.restores]
+    actual = job.snapshot()
+    if stored.trained_on:
+        saved = closest_mixture(saved, stored.trained_on, actual)
+    restored = Restored(location, saved, actual, stored.or_else, inherits_from, others, before)
+    restored.written = tracker.interrupted_files() if stored.past.interrupted else []
+    restored.undamaged, restored.damaged = played.whole_restores or (), tracker.damaged
+    # A job that has lost count may take any name. That loss is reported as it is.
+    knows_count = tracker.is_numbered(stored) and saved.counters() == actual.counters()
+    job.ancestors = [*stored.ancestors, stored] if knows_count else []
+    job.steps = stored.steps
+    job.restores = sorted({*inherits_from, len(played.trace.restores)})
+    played.trace.restores.append(restored)
+    _look_up(restored, job)
+
+
+def _location(step: Restore, stored: ExpectedCheckpoint, job: PlayedJob) -> Location:
+    beside = job.played.tracker.expected_checkpoints.beside(stored)
+    return Location(
+        step="restore",
+        saved_ranks=stored.state.ranks,
+        restored_ranks=job.ranks,
+        slots=step.slots,
+        resaved=bool(stored.after_restores),
+        leftovers=any(each.state.ranks != stored.state.ranks for each in beside),
+    )
+
+
+def _call_restore(stored: ExpectedCheckpoint, job: PlayedJob, asks_for_latest: bool) -> None:
+    played, disk = job.played, job.played.tracker.disk
+    options = options_of(played.case, played.capabilities)
+    job.restoring, job.due = stored, [stored.state, *stored.or_else]
+    played.journal.append(Listed(disk.sizes()))
+    arguments = {"checkpoint": disk.spell(stored.name), "save_path": stored.past.save_path}
+    call = job.note("restore", [arguments])
+    call.may_refuse = stored.may_refuse or fits(played.capabilities.may_refuse, options)
+    call.displaced = stored.displaced
+    if asks_for_latest:
+        call.latest_in = disk.spell(stored.prefix.parent)
+        arguments["checkpoint"] = job.job.call("latest", folder=call.latest_in)[0]
+        if arguments["checkpoint"] is None:
+            # This is no error that a job would see: it would start again from nothing.
+            call.may_refuse &= not played.tracker.expected_checkpoints.has_fallback(stored)
+            raise NoLatest
+    job.job.call("restore", **arguments)
+    job.restoring = None
+
+
+def _look_up(restored: Restored, job: PlayedJob) -> None:
+    job.begin("lookup")
+    for part, keys in restored.keys_to_look_up():
+        answers = job.call("lookup", table=part.name, keys=keys)
+        dtype = restored.actual.parts[part].dtype
+        restored.lookups[part] = job.played.moment, Contents.of_ranks(dtype, keys, answers)
