@@ -126,3 +126,11 @@ def test_every_stored_collection_stops_at_its_first_error(shape):
     found = list(collections(shape.__pydantic_core_schema__))
     assert found
     assert [each for each in found if not each.get("fail_fast")] == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_history"),
+    [({}, False), ({"history": True}, True), ({"suite": " Damage"}, True)],
+)
+def test_ordinary_steps_are_a_history_if_the_file_says_so(tmp_path, fields, is_history):
+    assert read(tmp_path, changed(steps=[START, TRAIN, SAVE], **fields)).is_history == is_history

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
-from shardproof._cases.order import check_order, is_history
+from shardproof._cases.order import check_order, is_a_line
 from shardproof._cases.steps import (
     Damage,
     Fill,
@@ -65,6 +65,8 @@ class Case(Record):
     environments: tuple[Name, Name] | None = None
     # How the system is told its paths, if not as they are written.
     spelling: Annotated[Spelling | None, Folded] = None
+    # It stays a history even after shrinking has left only the steps of an ordinary case.
+    history: bool | None = None
     model: Model
     steps: ListOf[Annotated[Step, Field(discriminator="do"), BeforeValidator(_fold_action)]] = (
         Field(min_length=1, max_length=1000)
@@ -72,7 +74,8 @@ class Case(Record):
 
     @property
     def is_history(self) -> bool:
-        return is_history(self.suite, self.steps)
+        """In a history, jobs save, restore and stop in any order, and saves have a past."""
+        return bool(self.history) or not is_a_line(self.steps)
 
     @property
     def has_damage(self) -> bool:
@@ -115,7 +118,8 @@ class Case(Record):
         return self.model_copy(update={"steps": [self.steps[0], *work]})
 
     def digest(self) -> str:
-        text = json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+        fields = self.model_dump(mode="json", exclude_defaults=True, exclude={"history"})
+        text = json.dumps(fields, sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def summary(self) -> str:
@@ -134,10 +138,20 @@ class Case(Record):
         """Hypothesis prints a failing example, and all the keys may take hundreds of kilobytes."""
         return f"<a case with {self.summary()}: {', '.join(step.do for step in self.steps)}>"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, fields: Any) -> Any:
+        """A file that lacks the field `history` says by its suite that it is one."""
+        fields = fold_names(fields)
+        suite = str(fields.get("suite")).strip().lower() if isinstance(fields, dict) else None
+        if suite in ("history", "damage", "interruption") and fields.get("history") is None:
+            return {**fields, "history": True}
+        return fields
+
     @model_validator(mode="after")
     def _is_an_experiment(self) -> "Case":
         _check_keys(self)
-        check_order(self.suite, self.steps)
+        check_order(self.steps, self.is_history)
         return self
 
 

@@ -18,16 +18,8 @@ from shardproof._cases.steps import (
     fault_of,
 )
 
-# In a history, jobs may save, restore and stop in any order, and each checkpoint's past is
-# recorded. Case files say so by their suite: a shrunk history may look like any other case.
-_HISTORY_SUITES = ("history", "damage", "interruption")
 
-
-def is_history(suite: str, steps: Sequence[Step]) -> bool:
-    return suite in _HISTORY_SUITES or not _is_a_line(steps)
-
-
-def check_order(suite: str, steps: Sequence[Step]) -> None:
+def check_order(steps: Sequence[Step], is_history: bool) -> None:
     if not isinstance(steps[0], Start):
         raise ValueError('the first step must be "start"')
     if not any(isinstance(step, Save) for step in steps):
@@ -36,7 +28,7 @@ def check_order(suite: str, steps: Sequence[Step]) -> None:
         actions = [step.do for step in steps[:-1]]
         if actions != ["start", "fill", "save", "start"] or steps[-1] != Restore():
             raise ValueError('a case with "fill" is start, fill, save, start and restore')
-    if is_history(suite, steps):
+    if is_history:
         _check_restores(steps)
         _check_moves(steps)
         _check_fault(steps)
@@ -52,7 +44,7 @@ def check_order(suite: str, steps: Sequence[Step]) -> None:
             raise ValueError('a job must train, or restore with slots "before", to be able to save')
 
 
-def _is_a_line(steps: Sequence[Step]) -> bool:
+def is_a_line(steps: Sequence[Step]) -> bool:
     """Whether each job ends with a plain save, which the next job starts by restoring."""
     for number, (before, step) in enumerate(pairwise([*steps, None])):
         if (

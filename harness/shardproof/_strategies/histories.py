@@ -58,7 +58,7 @@ class History:
     def case(self) -> Case:
         """Makes a case of the steps so far."""
         spelling = self._draw(weighted(_SPELLINGS))
-        return self.plan.case(self.steps).model_copy(update={"spelling": spelling})
+        return self.plan.case(self.steps).model_copy(update={"spelling": spelling, "history": True})
 
     @property
     def ranks(self) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 
 from shardproof._cases.case import Case, Model, Table
+from shardproof._cases.order import is_a_line
 from shardproof._cases.steps import Key, Plant, Save, Step
 from shardproof._core.capabilities import Capabilities, OptionValue, fits
 from shardproof._state.dtypes import cell_size, is_float
@@ -80,6 +81,7 @@ class Plan:
             system=self.space.system,
             suite=self.space.suite,
             environments=self.space.environments,
+            history=None if is_a_line(steps) else True,
             model=self.model,
             steps=list(steps),
         )
