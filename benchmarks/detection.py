@@ -1,4 +1,4 @@
-"""Plants each fault of rare_faults.py and masked_faults.py, and times a default run until it fails.
+"""Plants rare, masked and production faults in TFRA, and times a default run until it fails.
 
 Results are kept in build/detection.json as they come, and a later call goes on from there.
 """
@@ -84,15 +84,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Path, default=ROOT / "build" / "detection.json")
     parser.add_argument("--only", default="", help="text that a trial's label must have")
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     flags = parser.parse_args()
     results = flags.results
     results.parent.mkdir(exist_ok=True)
     trials: dict[str, Trial] = json.loads(results.read_text()) if results.exists() else {}
     sys.path.append(str(FAULTS))
-    import_module("masked_faults")  # It adds its faults to the same list.
+    for others in "masked_faults", "production_faults":
+        import_module(others)  # It adds its faults to the same list.
     labels = {
         label: (name, seed)
-        for seed in SEEDS
+        for seed in flags.seeds
         for name, kind in import_module("rare_faults").KINDS.items()
         if flags.only in (label := f"{kind}: {name}, seed {seed}")
     }

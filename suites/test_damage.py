@@ -1,4 +1,7 @@
-"""When one file of a checkpoint is damaged, the restore fails with an error or is exact."""
+"""When one file of a checkpoint is damaged, the restore fails with an error or is exact.
+
+The job that meets the last damage goes on, and its next save into the same folder restores.
+"""
 
 from typing import get_args
 
@@ -19,10 +22,13 @@ def damaged_checkpoints(draw: st.DrawFn) -> Case:
         history.train()
         history.save()
     fresh_job = Start(ranks=draw(st.just(history.ranks) | rank_counts(history.plan.most_ranks)))
-    for harm in HARMS:
+    for harm in draw(st.permutations(HARMS)):
         history.damage(harm)
         history.steps.append(fresh_job)
         history.roll_back(draw(st.sampled_from([None, history.saves[-1]])))
+    history.train()
+    history.save()
+    history.resume()
     return history.case()
 
 

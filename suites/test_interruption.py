@@ -1,7 +1,8 @@
 """A save that is cut short harms no earlier checkpoint, and leaves no mixture.
 
 The checkpoint being written, and the one that the system calls the latest, restore to the old state
-or the new, or are refused. Once the chief's save has returned, they restore to the new.
+or the new, or are refused. Once the chief's save has returned, they restore to the new. A job that
+resumes from what is there can save into the same folder again, and that save restores.
 """
 
 from hypothesis import strategies as st
@@ -27,9 +28,16 @@ def interrupted_saves(draw: st.DrawFn) -> Case:
         if before != "a save":
             history.restart(history.saves[0], fewest_ranks)
         history.train()
-    history.save(interrupted=True)
-    for save in [*history.saves, *[None] * history.tracks_latest]:
-        history.restart(save)
+    unchecked = 0
+    for interrupted in [True, *draw(st.sampled_from([[False], [False], [True, False]]))]:
+        if unchecked:
+            history.train()
+        history.save(interrupted)
+        # The last save is restored by the job that resumes, unless that asks for the latest.
+        for save in history.saves[unchecked : None if history.tracks_latest else -1]:
+            history.restart(save)
+        history.resume(fewest_ranks if interrupted else 1)
+        unchecked = max(1, len(history.saves) - 1)
     return history.case()
 
 

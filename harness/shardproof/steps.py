@@ -1,6 +1,6 @@
 """A case, and the steps that it is made of. All are immutable, and take keyword arguments."""
 
-from shardproof._cases.case import Case, Model, Table
+from shardproof._cases.case import Age, Case, Model, Table
 from shardproof._cases.steps import (
     Damage,
     Harm,
@@ -15,6 +15,7 @@ from shardproof._cases.steps import (
 )
 
 __all__ = [
+    "Age",
     "Case",
     "Damage",
     "Harm",

@@ -4,9 +4,10 @@ from shardproof._core.capabilities import (
     Capabilities,
     Environment,
     Exclusion,
+    Loader,
     Option,
     Storage,
     System,
 )
 
-__all__ = ["Capabilities", "Environment", "Exclusion", "Option", "Storage", "System"]
+__all__ = ["Capabilities", "Environment", "Exclusion", "Loader", "Option", "Storage", "System"]

@@ -48,6 +48,9 @@ class Job:
         self.store = Store(model, salt, ranks)
         self.checkpoints = Checkpoints(self.store, self.workdir, salt, self.launcher.bugs)
 
+    def age(self, steps, saves):
+        self.store.dense["counter"], self.store.saves = steps, saves
+
     def build_slots(self):
         self.store.has_slots = True
 
@@ -66,6 +69,10 @@ class Job:
     def restore(self, checkpoint, save_path):
         self.checkpoints.restore(checkpoint)
         self.launcher.after_restore(self.store, self.checkpoints.salt)
+
+    def load(self, checkpoint, save_path, loader, tables):
+        self.store.is_for_training = False
+        self.restore(checkpoint, save_path)
 
 
 @contextmanager

@@ -19,9 +19,10 @@ class Store:
         self.slots = [f"s{number}" for number in range(releases.OPTIMIZERS[model["optimizer"]])]
         self.parts = [(name, slot) for name in self.tables for slot in [None, *self.slots]]
         self.shards = [{part: {} for part in self.parts} for _ in range(ranks)]
-        self.dense = {"weight": salt, "dense-slot": salt, "counter": 1000 * salt}
+        self.dense = {"weight": salt, "dense-slot": salt, "counter": 700 * salt}
         self.saves = 0
         self.has_slots = False
+        self.is_for_training = True
 
     def width(self, table):
         return self.tables[table]["dim"] * cell_size(self.tables[table]["dtype"])

@@ -42,7 +42,7 @@ class Trial(NamedTuple):
 def strike(store, fault, chance):
     """Returns the part that it chose."""
     if fault == "dense":
-        store.dense[chance.choice(list(store.dense))] += 1
+        store.dense[chance.choice(list(store.dense)) if store.is_for_training else "weight"] += 1
         return None
     parts = store.parts if store.has_slots else [x for x in store.parts if not x[1]]
     rank, part = chance.randrange(store.ranks), chance.choice(parts)

@@ -43,9 +43,9 @@ def test_every_kind_of_input_is_drawn():
         (case.model.optimizer, case.model.options.get("keras_optimizer")) for case in cases
     }
     assert len(optimizers) == 6 * 3  # Both Keras families, and graph mode's.
-    assert len({tuple(case.rank_counts) for case in cases}) == 16
+    assert len({tuple(case.rank_counts[:2]) for case in cases}) == 16
     assert len({(table.key_dtype, table.dtype) for table in tables}) == 5
-    assert {len(case.model.tables) for case in cases} == {1, 2, 3}
+    assert {len(case.model.tables) for case in cases} == {1, 2, 3, 11, 12, 17}
     assert {0, 1} < {len(keys) for keys in key_sets}
     assert max(map(len, key_sets)) > 2000
     assert {-(2**63), 2**63 - 1, -(2**31), 2**31 - 1, 0} < {k for keys in key_sets for k in keys}

@@ -13,6 +13,7 @@ from shardproof._runner.disk import Disk
 from support import assert_refused, make_history
 
 FIRST, SECOND = Save(label="first"), Save(label="second")
+HARMED = [Damage(how="flip"), 1, Restore()]
 PRUNING = Save(save_path="numbered", keep=1)
 ROLLBACK = make_history("history", 2, [1], FIRST, [2], Restore(of="first"))
 PRUNED = make_history("history", 1, [1], PRUNING, [1], PRUNING, [1], PRUNING)
@@ -139,14 +140,16 @@ def test_a_history_that_is_unsafe_or_unfair_is_refused(store, save, cause):
         ("history", [Restore(of="second")], "no save with the label 'second'"),
         ("history", [FIRST], "two saves have the label"),
         ("history", [1, [1]], "straight after"),
-        ("history", [1, Restore(slots="after")], 'built "before"'),
+        ("history", [1, Restore(slots="after"), [1]], 'built "before"'),
         ("history", [Move(folder="other", to="new"), 1, Restore()], "not a folder that holds"),
         ("history", [Move(folder=".", to="new"), 1, Restore()], "not a folder that holds"),
         ("history", [Move(folder="checkpoints", to="checkpoints/in"), 1, Restore()], "new folder"),
         ("history", [Move(folder="checkpoints", to="new"), Restore()], "between jobs"),
-        ("damage", [Damage(how="flip"), Restore()], "fresh jobs that only restore"),
+        ("damage", [Damage(how="flip"), Restore()], "a fresh job that restores"),
         ("damage", [Damage(how="substitute"), 1, Restore()], "needs two"),
-        ("round-trip", [Damage(how="flip"), 1, Restore(), [1]], "fresh jobs that only restore"),
+        ("round-trip", [*HARMED, [1], Save(), *HARMED], "jobs may only restore"),
+        ("history", [1, Restore(loader="serving"), [1]], "all that its job does"),
+        ("history", [1, Restore(loader="warm", tables=["item"])], "which the model lacks"),
     ],
 )
 def test_a_malformed_history_is_refused(suite, steps, cause):

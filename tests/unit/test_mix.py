@@ -1,7 +1,7 @@
 """How a search spends its time."""
 
 from collections import Counter
-from itertools import islice, repeat
+from itertools import count, islice, repeat
 
 from shardproof._cases.steps import Remove, Save
 from shardproof._config.suites import shipped_suite
@@ -19,9 +19,9 @@ def test_streams_share_every_stretch_by_cost_and_get_what_they_are_owed():
     def streams():
         return [Stream(repeat(cheap), share=1, owed=2), Stream(repeat(dear), share=1, owed=1)]
 
-    costs = Counter(map(cost, islice(in_turns(streams(), lambda: True), 9)))
+    costs = Counter(map(cost, islice(in_turns(streams(), lambda: True, cost), 9)))
     assert costs == {6: 6, 12: 3}
-    assert sorted(map(cost, in_turns(streams(), lambda: False))) == [6, 6, 12]
+    assert sorted(map(cost, in_turns(streams(), lambda: False, cost))) == [6, 6, 12]
 
 
 def test_chosen_cases_cover_more_pairs_than_plain_draws():
@@ -31,18 +31,21 @@ def test_chosen_cases_cover_more_pairs_than_plain_draws():
 
     def pairs(drawn):
         novelty = Novelty(capabilities)
-        for case in drawn:
-            novelty.choose([case])
+        spent = 0
+        while spent < 500:
+            spent += cost(novelty.choose([next(drawn)]))
         return len(novelty.covered)
 
-    chosen = pairs(Source(space, suite, seed=1).at_random(30).cases)
-    assert chosen > 1.1 * pairs(draw_case(suite.cases, space, str(seed)) for seed in range(30))
+    chosen = pairs(Source(space, suite, 1, Novelty(capabilities)).at_random(None).cases)
+    assert chosen > 1.1 * pairs(draw_case(suite.cases, space, str(seed)) for seed in count())
 
 
 def test_each_save_path_gets_a_history_that_saves_again_in_one_place():
     capabilities = all_systems()["tfra-horovod"].capabilities
     suite = shipped_suite("history")
-    source = Source(Space("tfra-horovod", capabilities, "history", 4), suite, seed=1)
+    source = Source(
+        Space("tfra-horovod", capabilities, "history", 4), suite, 1, Novelty(capabilities)
+    )
     places = []
     for case in source.opening_histories().cases:
         ranks, steps = next(iter(case.jobs()))
@@ -57,6 +60,8 @@ def test_each_save_path_gets_a_history_that_saves_again_in_one_place():
 def test_an_opening_case_has_every_kind_of_lookalike_name():
     capabilities = all_systems()["tfra-horovod"].capabilities
     suite = shipped_suite("round-trip")
-    source = Source(Space("tfra-horovod", capabilities, "round-trip", 2), suite, seed=1)
+    source = Source(
+        Space("tfra-horovod", capabilities, "round-trip", 2), suite, 1, Novelty(capabilities)
+    )
     names = [{table.name for table in case.model.tables} for case in source.opening().cases]
     assert {"user", "user_1", "user2", "user-v2", "user/m", "old_user", "USER"} in names

@@ -21,7 +21,7 @@ def test_a_correct_system_holds_and_the_run_says_what_it_covered(toy):
     result = toy.run("run", "--seed", 1, "--examples", 3, "--scratch", "scratch")
     report = result.report
     assert (result.status, report["verdict"], report["findings"]) == (0, "holds", []), result
-    assert report["cases"] == 10 + 3 * len(SUITES)
+    assert report["cases"] == 11 + 3 * len(SUITES)
     assert {f"{n}→{m}" for n in "123" for m in "123"} <= set(report["coverage"]["rank_pairs"])
     assert report["coverage"]["launches"]["plain"] == 1
     assert max(map(int, report["coverage"]["dims"])) > 100
@@ -35,7 +35,7 @@ def test_a_correct_system_holds_and_the_run_says_what_it_covered(toy):
 
 def test_a_budget_of_0_plays_the_fixed_cases(toy):
     result = toy.run("run", "--budget", 0, "--max-ranks", 1)
-    assert [suite["cases"] for suite in result.report["suites"]] == [3, 1, 1, 1]
+    assert [suite["cases"] for suite in result.report["suites"]] == [4, 1, 1, 1]
 
 
 @pytest.mark.parametrize(

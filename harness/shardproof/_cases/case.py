@@ -15,6 +15,7 @@ from shardproof._cases.steps import (
     Name,
     Plant,
     Remove,
+    Restore,
     Start,
     Step,
     Train,
@@ -48,6 +49,13 @@ class Model(Record):
     options: Annotated[DictOf[str, StrictInt | Word], BeforeValidator(fold_names)] = {}
 
 
+class Age(Record):
+    """How many steps and saves the first job counts as done when it starts."""
+
+    steps: StrictInt = Field(default=0, ge=0, lt=2**63)
+    saves: StrictInt = Field(default=0, ge=0, lt=2**63)
+
+
 def _fold_action(step: Any) -> Any:
     step = fold_names(step)
     if isinstance(step, dict) and isinstance(step.get("do"), str):
@@ -67,6 +75,7 @@ class Case(Record):
     spelling: Annotated[Spelling | None, Folded] = None
     # It stays a history even after shrinking has left only the steps of an ordinary case.
     history: bool | None = None
+    age: Age | None = None
     model: Model
     steps: ListOf[Annotated[Step, Field(discriminator="do"), BeforeValidator(_fold_action)]] = (
         Field(min_length=1, max_length=1000)
@@ -128,7 +137,8 @@ class Case(Record):
         ranks = "→".join(map(str, counts))
         tables, keys = len(self.model.tables), self.key_count
         faults = [fault for fault in map(fault_of, self.steps) if fault]
-        fault = f", {len(faults)} harms" if faults[1:] else f", {faults[0]}" if faults else ""
+        many = f"{len(faults)} {'harms' if self.has_damage else 'faults'}"
+        fault = f", {many}" if faults[1:] else f", {faults[0]}" if faults else ""
         return (
             f"{ranks} rank{'s' * (ranks != '1')}, {self.model.optimizer}, "
             f"{tables} table{'s' * (tables != 1)}, {keys} key{'s' * (keys != 1)}{fault}"
@@ -160,10 +170,13 @@ def _check_keys(case: Case) -> None:
     if len(set(names)) < len(names):
         raise ValueError("two tables have the same name")
     kinds = [(table.key_dtype, is_float(table.dtype), table.rows) for table in case.model.tables]
+    if case.is_filled_by_ranks and case.age:
+        raise ValueError('a case with "fill" takes no "age"')
     if case.is_filled_by_ranks and kinds != [("int64", True, None)]:
         raise ValueError('a case with "fill" takes one growing table, of int64 keys and float rows')
     batches = [step.keys for step in case.steps if isinstance(step, Plant | Train | Remove)]
-    if unknown := {name for batch in batches for name in batch}.difference(names):
+    loaded = [step.tables or () for step in case.steps if isinstance(step, Restore)]
+    if unknown := {name for used in [*batches, *loaded] for name in used}.difference(names):
         raise ValueError(f"a step uses the table {min(unknown)!r}, which the model lacks")
     if sum(len(keys) for batch in batches for keys in batch.values()) > MAX_KEYS:
         raise ValueError(f"the steps hold more than {MAX_KEYS:,} keys")

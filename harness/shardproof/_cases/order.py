@@ -1,6 +1,5 @@
 """Refuses orders of steps in which a correct system would differ, or nothing is tested."""
 
-import re
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import PurePosixPath
@@ -28,10 +27,11 @@ def check_order(steps: Sequence[Step], is_history: bool) -> None:
         actions = [step.do for step in steps[:-1]]
         if actions != ["start", "fill", "save", "start"] or steps[-1] != Restore():
             raise ValueError('a case with "fill" is start, fill, save, start and restore')
+    _check_loaders(steps)
     if is_history:
         _check_restores(steps)
         _check_moves(steps)
-        _check_fault(steps)
+        _check_faults(steps)
         if any(isinstance(step, Save) and step.while_training for step in steps):
             raise ValueError('"while_training" needs jobs that each restore the save before')
     has_slots = False
@@ -73,8 +73,22 @@ def _check_restores(steps: Sequence[Step]) -> None:
         if isinstance(step, Restore) and step.of not in labels:
             which = f" with the label {step.of!r}" if step.of else ""
             raise ValueError(f"step {number + 1} restores, but no save{which} comes before it")
-        if isinstance(step, Restore) and step.slots == "after":
-            raise ValueError('in a history, slots must be built "before" a restore')
+        if isinstance(step, Restore) and step.slots == "after" and not _is_alone(steps, number):
+            raise ValueError(
+                'in a history, slots must be built "before" a restore, unless its job does no more'
+            )
+
+
+def _check_loaders(steps: Sequence[Step]) -> None:
+    for number, step in enumerate(steps):
+        if isinstance(step, Restore) and step.loader and not _is_alone(steps, number):
+            raise ValueError('a restore with a "loader" must be all that its job does')
+
+
+def _is_alone(steps: Sequence[Step], number: int) -> bool:
+    """Whether the step is the only one of its job."""
+    is_last = all(isinstance(x, Start | Move | Damage) for x in steps[number + 1 : number + 2])
+    return isinstance(steps[number - 1], Start) and is_last
 
 
 def _check_moves(steps: Sequence[Step]) -> None:
@@ -97,19 +111,28 @@ def _check_moves(steps: Sequence[Step]) -> None:
             full = shifted | {each for each in full if step.do == "copy" or not step.shift(each)}
 
 
-def _check_fault(steps: Sequence[Step]) -> None:
+def _check_faults(steps: Sequence[Step]) -> None:
     for number, step in enumerate(steps):
         if not fault_of(step):
             continue
         fault = "damage" if isinstance(step, Damage) else "interruption"
-        later = " ".join(each.do for each in steps[number + 1 :])
-        # Each damage undoes the one before, so one save serves for many.
-        again = "(damage )?" * isinstance(step, Damage)
-        if not re.fullmatch(f"start restore( {again}start restore)*", later):
-            raise ValueError(f"the {fault} must be followed by fresh jobs that only restore")
-        saves = sum(isinstance(each, Save) for each in steps[:number])
-        if isinstance(step, Damage) and saves < 1 + (step.how == "substitute"):
-            raise ValueError('"damage" needs a save before it, and "substitute" needs two')
+        if [each.do for each in steps[number + 1 : number + 3]] != ["start", "restore"]:
+            raise ValueError(f"the {fault} must be followed by a fresh job that restores")
+        if isinstance(step, Damage):
+            _check_damage(step, steps[:number])
         ranks = [each.ranks for each in steps[:number] if isinstance(each, Start)][-1]
         if isinstance(step, Save) and step.interrupt and step.interrupt.rank >= ranks:
             raise ValueError(f"a job of {ranks} has no rank {step.interrupt.rank} to interrupt")
+
+
+def _check_damage(step: Damage, earlier: Sequence[Step]) -> None:
+    needed = 1 + (step.how == "substitute")
+    saves = [each for each in earlier if isinstance(each, Save)]
+    if len(saves) < needed:
+        raise ValueError('"damage" needs a save before it, and "substitute" needs two')
+    if any(each.interrupt for each in saves[-needed:]):
+        raise ValueError('"damage" needs a save that was not interrupted')
+    # Each damage undoes the one before, so one save serves for many.
+    first = next((at for at, each in enumerate(earlier) if isinstance(each, Damage)), len(earlier))
+    if not all(isinstance(each, Damage | Start | Restore) for each in earlier[first:]):
+        raise ValueError('between one "damage" and the next, jobs may only restore')

@@ -123,12 +123,15 @@ class Save(Record):
 class Restore(Record):
     """Restore the save with the label `of`, or else the latest.
 
-    Slots are built `before` it, or appear at the first step `after`.
+    Slots are built `before` it, or appear at the first step `after`. With a `loader` of the
+    system's, a fresh job loads the save in that way and then ends. A warm start takes `tables`.
     """
 
     do: Literal["restore"] = "restore"
     slots: Annotated[Literal["before", "after"], Folded] = "before"
     of: Name | None = None
+    loader: Word | None = None
+    tables: tuple[Name, ...] | None = Field(default=None, min_length=1, max_length=64)
 
 
 class Move(Record):

@@ -1,10 +1,10 @@
 """Checks a case against what its system offers."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import pairwise
 from pathlib import PurePosixPath
 
-from shardproof._cases.case import Case, Table
+from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Damage, Move, Remove, Restore, Save, Start, Step
 from shardproof._core.capabilities import Capabilities, OptionValue, Storage, fits
 
@@ -37,6 +37,8 @@ def unsupported(case: Case, capabilities: Capabilities) -> str | None:
         or _wrong_size(case, capabilities)
         or _excluded(case, capabilities)
         or _unsafe_name(case)
+        or _too_old(case, capabilities)
+        or _unknown_loader(case, capabilities)
     )
     if problem or not case.is_history:
         return problem
@@ -49,6 +51,56 @@ def unsupported(case: Case, capabilities: Capabilities) -> str | None:
         or _unknown_storage(case, capabilities, capabilities.storage)
         or _shared_folder(case, capabilities, capabilities.storage)
     )
+
+
+def export_paths(model: Model, capabilities: Capabilities) -> list[str]:
+    """The save paths with which this model can be exported beside its checkpoints."""
+    storage, options = capabilities.storage, applicable_options(model.options, capabilities)
+    if not storage or options.get("save_path") not in storage.interchangeable:
+        return []
+    return [
+        path
+        for path in storage.exports
+        if not capabilities.excludes(chosen := {**options, "save_path": path})
+        and all(capabilities.accepts_name(table.name, chosen) for table in model.tables)
+    ]
+
+
+def loaders_for(save_path: str, options: Mapping[str, OptionValue], of: Capabilities) -> list[str]:
+    chosen = {**options, "save_path": save_path}
+    return [name for name, loader in of.loaders.items() if fits(loader.when, chosen)]
+
+
+def restored_saves(case: Case) -> Iterator[tuple[Restore, Save]]:
+    """Each restore, with the save that it asks for."""
+    saves: dict[str | None, Save] = {}
+    for step in case.steps:
+        if isinstance(step, Save):
+            saves[step.label] = saves[None] = step
+        elif isinstance(step, Restore):
+            yield step, saves[step.of]
+
+
+def _unknown_loader(case: Case, capabilities: Capabilities) -> str | None:
+    options = options_of(case, capabilities)
+    for step, save in restored_saves(case):
+        usable = loaders_for(save_path_of(save, case, capabilities), options, capabilities)
+        if step.loader and step.loader not in usable:
+            others = ", ".join(usable) or "none"
+            return f"not applicable: this save has no loader {step.loader!r}; it has {others}"
+        is_partial = step.loader and capabilities.loaders[step.loader].purpose == "warm-start"
+        if bool(step.tables) != bool(is_partial):
+            return 'a restore takes "tables" if its loader is a warm start, and only then'
+    return None
+
+
+def _too_old(case: Case, capabilities: Capabilities) -> str | None:
+    for counter, count in case.age.model_dump().items() if case.age else ():
+        if count and counter not in capabilities.counters:
+            return f"not applicable: {case.system} cannot set its count of {counter}"
+        if count and count + len(case.steps) > capabilities.counters[counter]:
+            return f"not applicable: {case.system} cannot count {count:,} {counter} and more"
+    return None
 
 
 def _depends_on_files(step: Step) -> bool:
@@ -142,7 +194,8 @@ def _unknown_event(case: Case, capabilities: Capabilities) -> str | None:
 
 def _unknown_storage(case: Case, capabilities: Capabilities, storage: Storage) -> str | None:
     own = save_path_of(Save(), case, capabilities)
-    usable = storage.interchangeable if own in storage.interchangeable else (own,)
+    exports = export_paths(case.model, capabilities)
+    usable = (*storage.interchangeable, *exports) if own in storage.interchangeable else (own,)
     kinds = [*storage.file_kinds, "other"]
     for step in case.steps:
         if isinstance(step, Damage) and step.file and step.file not in kinds:
@@ -167,4 +220,7 @@ def _shared_folder(case: Case, capabilities: Capabilities, storage: Storage) -> 
             here.add((save_path_of(step, case, capabilities), PurePosixPath(step.to).name))
             if len(here) > 1 and any(path in storage.prunes for path, _ in here):
                 return f"{str(step.folder)!r} is pruned, so it takes one prefix and one save path"
+            paths = {path for path, _ in here}
+            if len(paths) > 1 and paths & set(storage.exports):
+                return f"{str(step.folder)!r} holds an export, so it takes one save path"
     return None

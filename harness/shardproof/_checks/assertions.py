@@ -25,6 +25,7 @@ from shardproof._state.snapshot import Snapshot
 
 _RESTORES = "restored state with saved state"
 _INDEXES = "an index with its files"
+_PRUNED = "pruned checkpoints with the files left"
 _INTERRUPTIONS = "what an interrupted save left with the old and the new state"
 
 
@@ -50,8 +51,8 @@ def assert_restored(result: Result) -> None:
     _count_restores(result)
     differences = restore_differences(result.trace) + lost_too_early(result.trace)
     result.examination.report(differences, result.case)
-    if any(step.do == "save" and fault_of(step) for step in result.case.steps):
-        _count_interruption(result)
+    if planned := sum(step.do == "save" and bool(fault_of(step)) for step in result.case.steps):
+        _count_interruptions(result, planned)
     _require_a_restore(result)
 
 
@@ -115,7 +116,8 @@ def assert_pruned(result: Result) -> None:
     """Asserts that no file remains of a checkpoint that the system was to prune."""
     __tracebackhide__ = True
     comparisons = result.examination.comparisons
-    comparisons.count("pruned checkpoints with the files left", result.trace.pruned)
+    comparisons.count(_PRUNED, result.trace.pruned)
+    comparisons.skip(_PRUNED, "a fault had struck since", result.trace.pruned_after_fault)
     result.examination.report(result.trace.leaks, result.case)
 
 
@@ -134,25 +136,28 @@ def _known_damage(state: Snapshot) -> list[Difference]:
 def _count_restores(result: Result) -> None:
     trace, comparisons = result.trace, result.examination.comparisons
     made = len(trace.restores) + len(trace.refusals)
-    planned = sum(isinstance(step, Restore) for step in trace.steps)
+    planned = sum(isinstance(step, Restore) for step in trace.steps) + trace.fallbacks
     comparisons.count(_RESTORES, made)
     comparisons.skip(_RESTORES, "the checkpoint had been pruned or saved over", trace.superseded)
-    comparisons.skip(_RESTORES, "a rank failed", planned - made - trace.superseded)
+    why = trace.ended_because or "a rank failed"
+    comparisons.skip(_RESTORES, why, planned - made - trace.superseded)
     comparisons.count(_INDEXES, sum(map(bool, trace.indexes)))
     comparisons.skip(_INDEXES, "the checkpoint has no index", trace.indexes.count(0))
 
 
-def _count_interruption(result: Result) -> None:
-    trace, examination = result.trace, result.examination
-    if trace.strike is None:
-        examination.miss(_INTERRUPTIONS, "a rank failed")
-    elif trace.strike.operation is None and trace.strike.is_finished:
-        examination.miss(_INTERRUPTIONS, "the save ended before the point of its fault")
-    # An error is a refusal only if the fault caused it.
-    elif trace.refusals and not trace.restores and _fails_after_a_whole_save(result):
-        examination.miss(_INTERRUPTIONS, "the restore fails after a whole save too")
-    else:
-        examination.comparisons.count(_INTERRUPTIONS)
+def _count_interruptions(result: Result, planned: int) -> None:
+    trace, comparisons = result.trace, result.examination.comparisons
+    reasons = ["a rank failed"] * (planned - len(trace.strikes))
+    for strike in trace.strikes.values():
+        if strike.operation is None and strike.is_finished:
+            reasons.append("the save ended before the point of its fault")
+        # An error is a refusal only if the fault caused it.
+        elif trace.refusals and not trace.restores and _fails_after_a_whole_save(result):
+            reasons.append("the restore fails after a whole save too")
+        else:
+            comparisons.count(_INTERRUPTIONS)
+    for why in reasons:
+        (comparisons.miss if len(reasons) == planned else comparisons.skip)(_INTERRUPTIONS, why)
 
 
 def _fails_after_a_whole_save(result: Result) -> bool:

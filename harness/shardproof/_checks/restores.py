@@ -25,8 +25,8 @@ def restore_differences(trace: Trace) -> list[Difference]:
 
 def lost_too_early(trace: Trace) -> list[Difference]:
     """A save that was due to be pruned may be gone, but only once its successor is whole."""
-    has_no_successor = any(not each.displaced for each in trace.refusals)
-    return [each.difference for each in trace.refusals if each.displaced and has_no_successor]
+    no_successor = {each.strikes for each in trace.refusals if not each.displaced}
+    return [x.difference for x in trace.refusals if x.displaced and x.strikes in no_successor]
 
 
 def judge_restores(trace: Trace) -> list[tuple[str, list[Difference]]]:
@@ -110,6 +110,8 @@ def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
     for part, (moment, looked_up) in restore.lookups.items():
         found = compare_lookups(part, restore.actual.parts[part], looked_up, restore.setting)
         differences += [rows.describe(each).shown_by(moment=moment) for each in found]
+    if restore.untouched:
+        differences += compare(*restore.untouched, restore.setting.at("untouched"))
     if differences and has_own_rows(restore.actual, restore.saved, restore.other_states):
         differences = [each.model_copy(update={"own_rows": True}) for each in differences]
     if restore.written:

@@ -18,7 +18,7 @@ else:
     import tomli as tomllib
 
 _FLAGS = COMMON | SEARCH
-_PATHS = ("ledger", "out", "scratch", "recheck", "python", "restore-python")
+_PATHS = ("ledger", "out", "scratch", "recheck", "coverage", "python", "restore-python")
 _ALTERNATIVES = [("env", "python"), ("restore-env", "restore-python")]
 
 

@@ -67,6 +67,7 @@ class Settings:
     seed: int
     fail_fast: bool
     recheck: list[Finding]  # Of an earlier report.
+    coverage_file: Path | None
     replay_flags: list[str]
     case: Case | None  # The one case of a replay.
     case_path: Path | None
@@ -163,6 +164,7 @@ def make_settings(
         seed=secrets.randbelow(10**6) if flags["seed"] is None else flags["seed"],
         fail_fast=bool(flags["fail-fast"]),
         recheck=_earlier_findings(None if case else flags["recheck"], system),
+        coverage_file=_path(flags["coverage"]) if flags["coverage"] and not case else None,
         replay_flags=_replay_flags(flags, layered(), system),
         case=case,
         case_path=case_path,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from shardproof._core.options import MAX_RANKS
 
@@ -37,6 +37,8 @@ class Environment:
 class Option:
     weights: Mapping[Any, int]  # How often each value is drawn. The simplest comes first.
     when: Choices = field(default_factory=dict)  # Otherwise the option does not exist.
+    # Whether it varies in small and ordinary models too, which otherwise take the simplest value.
+    is_everyday: bool = False
 
     @property
     def simplest(self) -> OptionValue:
@@ -54,6 +56,16 @@ class Exclusion:
 
 
 @dataclass(frozen=True)
+class Loader:
+    """A way to load a checkpoint, beside the usual one of its save path."""
+
+    purpose: Literal["training", "evaluation", "serving", "warm-start"]
+    when: Choices = field(default_factory=dict)  # Of options, with the save path of the save.
+    # It makes its model from the files alone, so its job builds none, and cannot list slots.
+    is_standalone: bool = False
+
+
+@dataclass(frozen=True)
 class Storage:
     """How checkpoints live on disk. A save path is a value of the option `save_path`."""
 
@@ -68,6 +80,8 @@ class Storage:
     points_of_chief: int = 30
     # Those that give a save a new name if the job has trained since the last. All that prune do.
     numbered: tuple[str, ...] = ()
+    # Those that a job of the interchangeable ones can also use, for a folder of their own.
+    exports: tuple[str, ...] = ()
 
     def kind_of(self, path: str) -> str:
         kinds = (kind for kind, rule in self.file_kinds.items() if re.search(rule, path))
@@ -104,6 +118,11 @@ class Capabilities:
     storage: Storage | None = None  # Without it, histories and faults are not applicable.
     # Of a user's model, which trains on batches of its own. Empty until a job has listed them.
     own_tables: tuple[Mapping[str, Any], ...] | None = None
+    loaders: Mapping[str, Loader] = field(default_factory=dict)
+    # The counters that the adapter's `age` can set, "steps" and "saves", with the most each holds.
+    counters: Mapping[str, int] = field(default_factory=dict)
+    # What a save costs with these choices, if much: as many times a job of one rank.
+    slow_saves: tuple[tuple[Choices, int], ...] = ()
 
     def in_releases(self, releases: Collection[str]) -> "Capabilities":
         """With what any of these releases lacks excluded."""

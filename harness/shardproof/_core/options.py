@@ -106,6 +106,7 @@ SEARCH = {
         "N", "of the scale suite", type=number(int, 1, MAX_FILLED_ROWS), default=10_000_000
     ),
     "recheck": _flag("DIR", "first run the cases of this earlier report's findings again"),
+    "coverage": _flag("FILE", "keeps what has held between runs, so that each explores more"),
     "every-point": {"action": "store_true", "help": "interrupt a small save at each of its points"},
     "fail-fast": {"action": "store_true", "help": "stop at the first new finding"},
 }

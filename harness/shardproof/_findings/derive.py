@@ -59,9 +59,13 @@ def derive_pattern(
         ]
     key_dtype, dtypes = next(iter(capabilities.row_dtypes.items()))
     plainest: dict[str, Any] = {"slots": "before", "resharded": False, "leftovers": False}
+    plainest["loader"] = None
     # One rank more than the other side has is all that resharding needs.
     most_ranks = 2 if facts["resharded"] else 1
     largest_plain = {"saved_ranks": most_ranks, "restored_ranks": most_ranks}
+    largest_plain |= {"age.steps": 0, "age.saves": 0}
+    if not capabilities.own_tables:
+        largest_plain["tables"] = len(PLAIN_NAMES)
     tables = {(each["table.name"], each["table.lookalike"]) for each in of_each_table}
     if len(tables) == 1 and not capabilities.own_tables:
         plainest |= {
@@ -90,7 +94,16 @@ def derive_pattern(
 
 
 def _history_trigger(case: Case, past: CheckpointFacts) -> dict[str, Any]:
-    events = ("overwrites", "followed", "overtaken", "rewound", "moved", "earlier_job", "live")
+    events: tuple[str, ...] = (
+        "overwrites",
+        "followed",
+        "overtaken",
+        "rewound",
+        "moved",
+        "earlier_job",
+        "live",
+    )
+    events += ("after_fault",)
     trigger: dict[str, Any] = {name: True for name in events if getattr(past, name)}
     if case.spelling:
         trigger["spelling"] = case.spelling

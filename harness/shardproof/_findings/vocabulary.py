@@ -11,7 +11,7 @@ from shardproof._findings.facts import OPTION_PREFIX, Fact
 from shardproof._state.difference import HOLDINGS, Kind
 from shardproof._state.snapshot import ROLES
 
-_STEPS = "plant save index restore lookup train resume chain prune next-save exit check"
+_STEPS = "plant save index restore untouched lookup train resume chain prune next-save exit check"
 WORDS: dict[str, Collection[str]] = {
     "kind": get_args(Kind),
     "step": _STEPS.split(),
@@ -24,7 +24,7 @@ WORDS: dict[str, Collection[str]] = {
     "fault": get_args(Fault),
     "table.key_dtype": ("int64", "int32", "string"),
 }
-_WORDS_CHECKED_LATER = ("optimizer", "file", "table.dtype", "suite")
+_WORDS_CHECKED_LATER = ("optimizer", "file", "table.dtype", "suite", "loader")
 _TEXTS = ("name", "slot", "error", "path", "table.name", "table.lookalike")
 _NUMBERS = (
     *(
@@ -36,6 +36,7 @@ _NUMBERS = (
         "earlier_saves",
     ),
     *("rows_hit", "parts_hit", "smallest_key", "table.dim", "table.rows", "table.largest_key"),
+    *("tables", "age.steps", "age.saves"),
 )
 _IN_WORDS = {str: "text", int: "a whole number", bool: "true or false"}
 
@@ -76,6 +77,7 @@ def words_of_systems(systems: Iterable[System]) -> dict[str, Collection[str]]:
     for capabilities in (system.capabilities for system in systems):
         found = {
             "optimizer": capabilities.optimizers,
+            "loader": capabilities.loaders,
             "file": capabilities.storage.file_kinds if capabilities.storage else (),
             "table.dtype": [
                 dtype for dtypes in capabilities.row_dtypes.values() for dtype in dtypes

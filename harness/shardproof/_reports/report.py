@@ -98,6 +98,18 @@ class ComparisonCount(Record):
     skipped: DictOf[str, int]  # By reason.
 
 
+class PairCoverage(Record):
+    """Counts of pairs of choices. The earlier runs are those of the coverage file."""
+
+    drawn: int  # In any case that was drawn, played or not, or held in an earlier run.
+    played: int
+    held: int
+    held_ever: int
+    unreached: int  # Neither played now nor held earlier.
+    unreached_choices: ListOf[str] = []
+    unreached_pairs: ListOf[str] = []  # The first few hundred.
+
+
 class Trial(Record):
     """What came of one interrupted save."""
 
@@ -133,6 +145,7 @@ class Report(Record):
     coverage: DictOf[str, DictOf[str, int]]
     comparisons: DictOf[str, ComparisonCount] = {}  # By what was compared.
     not_covered: DictOf[str, ListOf[str]] = {}
+    pairs: PairCoverage | None = None
     max_ranks: int | None = None
     rank_pairs: ListOf[RankPair] = []
     held: ListOf[str] = []  # The digest of each case that had no difference at all.

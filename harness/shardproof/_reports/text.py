@@ -4,10 +4,11 @@ import textwrap
 from collections.abc import Iterator
 
 from shardproof._core.progress import printable
-from shardproof._reports.report import Doubt, Finding, Report
+from shardproof._reports.report import Doubt, Finding, PairCoverage, Report
 from shardproof._state.difference import Difference
 
 _SHOWN_DIFFERENCES = 6
+_SHOWN_CHOICES = 8
 _LOG_LINES = 15
 
 
@@ -53,9 +54,21 @@ def describe_coverage(report: Report) -> str:
     for topic, values in counts.items():
         listed = ", ".join(f"{value} ({count:,})" for value, count in values.items())
         lines.append(f"{topic.replace('_', ' ')}: {listed or 'none'}")
+    lines += [f"pairs of choices: {describe_pairs(report.pairs)}"] if report.pairs else []
     lines += [f"not covered: {gap}" for gap in describe_gaps(report)]
     lines += [f"not applicable: {what}" for what in report.not_applicable]
     return _block(f"Covered, for {report.system} in {report.environment}:", lines)
+
+
+def describe_pairs(pairs: PairCoverage) -> str:
+    words = f"{pairs.drawn:,} drawn, {pairs.played:,} played, {pairs.held:,} held"
+    if pairs.held_ever > pairs.held:
+        words += f" ({pairs.held_ever:,} with earlier runs)"
+    words += f", {pairs.unreached:,} never reached"
+    if choices := pairs.unreached_choices:
+        more = f" and {len(choices) - _SHOWN_CHOICES} more" * (len(choices) > _SHOWN_CHOICES)
+        words += f", among them all with {'; '.join(choices[:_SHOWN_CHOICES])}{more}"
+    return words
 
 
 def describe_gaps(report: Report) -> list[str]:

@@ -50,7 +50,8 @@ class Plan:
         }
         if self._moment not in refused:
             return []
-        return [self._moment, next(at for at, call in refused.items() if not call.displaced)]
+        successors = [at for at, call in refused.items() if not call.displaced]
+        return [self._moment, min(successors, key=lambda at: abs(at - self._moment))]
 
     def _jobs(self) -> Iterator[range]:
         """Each with what followed it on disk, up to the last moment that matters."""
@@ -107,7 +108,9 @@ class Plan:
     def _call(self, at: int, call: Called) -> Iterator[str]:
         source = _source_of(call)
         if call.latest_in is not None:
-            source = f"job.restore_latest({call.latest_in!r}, {call.arguments[0]['save_path']!r})"
+            others = {k: v for k, v in call.arguments[0].items() if k != "checkpoint"}
+            latest = f"checkpoint=job.find_latest({call.latest_in!r})"
+            source = f"job.{call.method}({latest}, {_keywords(others)})"
         if call.may_refuse:
             refused = "refusals.append(error)" if self._refusals else "return  # That is no bug."
             yield from ["try:", f"    {source}", "except Raised as error:", f"    {refused}"]

@@ -94,11 +94,11 @@ class Job:
                 state.setdefault(each["name"], {None: []})[None].append((rank, each["value"]))
         return state
 
-    def restore_latest(self, folder: str, save_path: str) -> None:
+    def find_latest(self, folder: str) -> str:
         checkpoint = self.latest(folder=folder)[0]
         if checkpoint is None:
             raise Raised(f"there is no latest checkpoint in {folder}")
-        self.restore(checkpoint=checkpoint, save_path=save_path)
+        return str(checkpoint)
 
     def start_save(self, turns: list[tuple[int, str, int]], **arguments: Any) -> None:
         self.gates = []

@@ -1,7 +1,7 @@
 """A case's checkpoints: keeps the reference model and the case's folder in step."""
 
 from collections import defaultdict
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Move, Save
@@ -30,6 +30,7 @@ class CheckpointTracker:
         self.disk = Disk(workdir, case.spelling)
         self._written: list[Written] = []
         self._pruned: list[ExpectedCheckpoint] = []
+        self._unlisted: ExpectedCheckpoint | None = None  # Interrupted, in a job that is ending.
         self.damaged: DamagedBytes | None = None
 
     def add(
@@ -43,8 +44,10 @@ class CheckpointTracker:
         )
         if strike:
             for each in self.expected_checkpoints.saves:
-                each.note(fault=strike.plan.fault, fault_rank=strike.plan.rank)
+                if not each.past.interrupted:
+                    each.note(fault=strike.plan.fault, fault_rank=strike.plan.rank)
             new.note(interrupted=True, acknowledged=strike.acknowledged)
+            self._unlisted = new
         elif self._case.is_history:
             written = self.disk.note_save(new.name)
             if self._case.has_damage:
@@ -59,13 +62,17 @@ class CheckpointTracker:
     def is_numbered(self, stored: ExpectedCheckpoint) -> bool:
         return stored.past.save_path in (*self._storage.numbered, *self._storage.prunes)
 
-    def interrupted_files(self) -> list[bytes]:
-        """What an interrupted save wrote, shard by shard. Temporary files have no known kind."""
+    def list_interrupted_files(self) -> None:
+        """Notes what an interrupted save wrote, once its job has ended. No later save owns that."""
+        if self._unlisted is None:
+            return
         shards: defaultdict[str, bytes] = defaultdict(bytes)
         for path in self.disk.changed_files():
-            if self._storage.kind_of(str(path)) != "other":
+            if self._storage.kind_of(str(path)) != "other":  # Temporary files have no known kind.
                 shards[shard_name(path)] += self.disk.inside(path).read_bytes()
-        return list(shards.values())
+        self._unlisted.written = list(shards.values())
+        self._unlisted = None
+        self.disk.note_save(PurePosixPath())
 
     def leaks(
         self, pruned: list[ExpectedCheckpoint], setting: Location, saves_of_job: int
@@ -77,6 +84,7 @@ class CheckpointTracker:
         last = self.expected_checkpoints.saves[-1]
         beside = self.expected_checkpoints.beside(last)
         overdue = [each for each in self._pruned if each in beside and each.name != last.name]
+        overdue = [each for each in overdue if not any(x.has_met_a_fault for x in beside)]
         self._pruned = [each for each in self._pruned if each not in beside] + pruned
         leftovers = any(each.state.ranks != last.state.ranks for each in beside)
         setting = setting.model_copy(update={"leftovers": leftovers})

@@ -3,11 +3,11 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
-from itertools import chain, pairwise
+from itertools import chain, pairwise, takewhile
 from pathlib import Path
 
 from shardproof._cases.case import Case
-from shardproof._cases.steps import Damage, Start
+from shardproof._cases.steps import Damage, Restore, Save, Start
 from shardproof._cases.support import unsupported
 from shardproof._core.capabilities import Capabilities
 from shardproof._core.errors import Undecided
@@ -70,5 +70,10 @@ def _with_undamaged_restores(case: Case) -> Case:
     if first is None:
         return case
     before, after = case.steps[:first], case.steps[first:]
-    jobs = dict.fromkeys(pair for pair in pairwise(after) if isinstance(pair[0], Start))
+    until_a_save = list(takewhile(lambda step: not isinstance(step, Save), after))
+    resuming = [step.ranks for step in until_a_save if isinstance(step, Start)][-1]
+    jobs = dict.fromkeys(pair for pair in pairwise(until_a_save) if isinstance(pair[0], Start))
+    labels = [step.label for step in before if isinstance(step, Save)]
+    if any(isinstance(step, Save) for step in after) and labels[1:] and labels[-2]:
+        jobs[Start(ranks=resuming), Restore(of=labels[-2])] = None  # The job may fall back on it.
     return case.model_copy(update={"steps": [*before, *chain(*jobs), *after]})

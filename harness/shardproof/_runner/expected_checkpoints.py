@@ -28,6 +28,16 @@ class ExpectedCheckpoint:
     or_else: list[Snapshot] = field(default_factory=list)
     may_refuse: bool = False
     displaced: bool = False  # The interrupted save was to prune it.
+    replaces_whole: bool = False  # It was interrupted as it saved over a whole checkpoint.
+    written: list[bytes] = field(default_factory=list)  # By an interrupted save, shard by shard.
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.past.interrupted and not self.past.acknowledged
+
+    @property
+    def has_met_a_fault(self) -> bool:
+        return bool(self.past.fault or self.past.damage)
 
     def note(self, **facts: Any) -> None:
         self.past = self.past.model_copy(update=facts)
@@ -54,7 +64,7 @@ class ExpectedCheckpoints:
         namesake = next((each for each in reversed(folder.saves) if each.name == new.name), None)
         replaces = namesake is not None and _may_replace(new, namesake)
         new.key = namesake.key if namesake and replaces else str(len(self.saves))
-        new.note(overwrites=replaces)
+        new.note(overwrites=replaces, after_fault=any(x.has_met_a_fault for x in folder.saves))
         for earlier in folder.kept.values():
             earlier.note(followed=True)
             if earlier.prefix != new.prefix:
@@ -68,9 +78,10 @@ class ExpectedCheckpoints:
         surplus = list(folder.kept.values())[:-keep] if keep else []
         if whole:
             return [folder.kept.pop(each.key) for each in surplus]
-        new.or_else, new.may_refuse = [old.state] if old else [], True
-        for each in surplus:
-            each.may_refuse = each.displaced = True
+        new.or_else, new.may_refuse = [old.state, *old.or_else] if old else [], True
+        new.replaces_whole = bool(old and (old.replaces_whole or not old.may_refuse))
+        for each in surplus:  # One that an earlier fault may have taken is no loss of this one's.
+            each.may_refuse, each.displaced = True, not each.may_refuse
         return []
 
     def find(self, label: str) -> ExpectedCheckpoint | None:
@@ -80,6 +91,10 @@ class ExpectedCheckpoints:
 
     def is_intact(self, label: str) -> bool:
         return self.find(label) is self._labels[label]
+
+    def is_damaged(self, folder: PurePosixPath) -> bool:
+        """Whether it has been since its last save."""
+        return any(x.past.damage for x in self._folders.get(folder, Folder()).saves[-1:])
 
     def asks_system(self, stored: ExpectedCheckpoint) -> bool:
         return stored.past.save_path in self._tracks_latest
@@ -91,16 +106,33 @@ class ExpectedCheckpoints:
             return last
         earlier = self.beside(last)[:-1]
         if last.past.fault:  # Only the record as it stood before will do.
-            names = [each.name for each in earlier if self.asks_system(each)][-1:]
-            earlier = [each for each in earlier if each.name in names][-1:]
+            tracked = list(filter(self.asks_system, earlier))
+            whole = [at for at, each in enumerate(tracked) if not each.may_refuse or each.displaced]
+            names = {each.name for each in tracked[max(whole, default=0) :]}
+            earlier = _current([each for each in earlier if each.name in names])
         return replace(last, or_else=[*last.or_else, *(each.state for each in earlier)])
 
     def has_fallback(self, stored: ExpectedCheckpoint) -> bool:
         """Whether its folder had a whole checkpoint before it, to be called the latest."""
         last = self.saves[-1]
         kept = self._folders[stored.prefix.parent].kept.values()
-        was_saved_over = last.past.interrupted and last.or_else
-        return bool(was_saved_over) or any(x is not last and self.asks_system(x) for x in kept)
+        others = (x for x in kept if x is not last and self.asks_system(x))
+        if last.past.interrupted:
+            return last.replaces_whole or any(x.displaced or not x.may_refuse for x in others)
+        return any(not each.is_unfinished for each in others)
+
+    def before(self, refused: ExpectedCheckpoint) -> ExpectedCheckpoint | None:
+        """What an operator tries next: the save before it in its folder, if that is still kept."""
+        kept = list(self._folders[refused.prefix.parent].kept.values())
+        keys = [each.key for each in kept]
+        earlier = kept[: keys.index(refused.key)] if refused.key in keys else []
+        return earlier[-1] if earlier else None
+
+    def note_restored(self, stored: ExpectedCheckpoint, actual: Snapshot) -> None:
+        """A whole save that came back after an interruption must go on doing so."""
+        for each in self._folders[stored.prefix.parent].kept.values():
+            if each.displaced and each.state.counters() == actual.counters() != {}:
+                each.may_refuse = each.displaced = False
 
     def beside(self, stored: ExpectedCheckpoint) -> list[ExpectedCheckpoint]:
         """Every save that was made in its folder."""
@@ -126,3 +158,12 @@ def _may_replace(new: ExpectedCheckpoint, old: ExpectedCheckpoint) -> bool:
     # The prefix "step", numbered 5, meets the prefix "step-5".
     prefixes = (old.prefix.name, new.prefix.name)
     return old.prefix == new.prefix or all(map(new.name.name.startswith, prefixes))
+
+
+def _current(saves: list[ExpectedCheckpoint]) -> list[ExpectedCheckpoint]:
+    """Without those that a later one has certainly saved over."""
+    return [
+        each
+        for at, each in enumerate(saves)
+        if not any(x.name == each.name and not x.is_unfinished for x in saves[at + 1 :])
+    ]

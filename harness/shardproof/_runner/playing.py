@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardproof._cases.case import Case
-from shardproof._cases.steps import Key
-from shardproof._core.capabilities import Capabilities
+from shardproof._cases.steps import Key, Restore
+from shardproof._cases.support import options_of
+from shardproof._core.capabilities import Capabilities, Loader
 from shardproof._jobs.job import Job
 from shardproof._repro.journal import Called, Journal
 from shardproof._runner.checkpoint_tracker import CheckpointTracker
@@ -35,6 +36,14 @@ class PlayedCase:
     def moment(self) -> int:
         return len(self.journal) - 1
 
+    @property
+    def model(self) -> dict[str, Any]:
+        """As the adapter takes it."""
+        return self.case.model.model_dump() | {"options": options_of(self.case, self.capabilities)}
+
+    def loader_of(self, step: Restore) -> Loader | None:
+        return self.capabilities.loaders[step.loader] if step.loader else None
+
     def so_far(self) -> Case:
         return self.case.model_copy(update={"steps": self.case.steps[: self.step_number]})
 
@@ -48,6 +57,7 @@ class PlayedJob:
     job: Job = field(init=False)  # From when its processes have started.
     saves: int = 0
     restores: list[int] = field(default_factory=list)  # By their place in the trace.
+    fallback: ExpectedCheckpoint | None = None  # It restores this first, after a refusal.
     restoring: ExpectedCheckpoint | None = None
     ancestors: list[ExpectedCheckpoint] = field(default_factory=list)
     steps: int = 0  # Of training, since the first job began.
@@ -72,7 +82,7 @@ class PlayedJob:
     def snapshot(self) -> Snapshot:
         shards = [shard for each in self.call("export") for shard in each]
         snapshot = Snapshot.gather(shards, self.played.moment)
-        if self.location is None:
+        if self.location is None and not self.played.tracker.expected_checkpoints.saves:
             require_preconditions(snapshot, self.played.so_far(), self.played.capabilities)
         return snapshot
 

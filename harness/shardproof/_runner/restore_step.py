@@ -1,10 +1,13 @@
 """Plays a restore, and records what the job then holds beside what it should hold."""
 
+from typing import Any
+
 from shardproof._cases.steps import Restore
 from shardproof._cases.support import options_of
-from shardproof._core.capabilities import fits
+from shardproof._core.capabilities import Loader, fits
 from shardproof._repro.journal import Listed
 from shardproof._runner.expected_checkpoints import ExpectedCheckpoint
+from shardproof._runner.loaded_state import as_loaded, saved_keys
 from shardproof._runner.playing import PlayedJob
 from shardproof._runner.trace import Restored
 from shardproof._state.difference import Location
@@ -19,10 +22,10 @@ class NoLatest(Exception):
 def restore(step: Restore, job: PlayedJob) -> None:
     played = job.played
     tracker, expected = played.tracker, played.tracker.expected_checkpoints
-    live = bool(job.saves or job.restores)
-    if step.slots == "before" and not live:
+    live, loader = bool(job.saves or job.restores), played.loader_of(step)
+    if step.slots == "before" and not live and _needs_slots(loader):
         job.call("build_slots")
-    named = expected.find(step.of) if step.of else None
+    named = (not live and job.fallback) or (expected.find(step.of) if step.of else None)
     stored = named or expected.latest()
     saved = stored.state
     asks = not named and expected.asks_system(stored)
@@ -30,26 +33,45 @@ def restore(step: Restore, job: PlayedJob) -> None:
     location = job.locate(_location(step, stored, job), past)
     played.rewound |= saved is not expected.saves[-1].state
     others = [each.state for each in expected.saves if each.state is not saved]
-    is_listed = live or played.lists_first or played.capabilities.lists_before_restoring
-    before = job.snapshot() if is_listed else None
+    # A damaged save that a job went on from may still lie in the folder, as that job found it.
+    earlier = (played.trace.restores[at] for at in stored.after_restores)
+    others += [each.actual for each in earlier if each.setting.is_damaged]
+    before = job.snapshot() if live or _lists_first(loader, job) else None
     others += [before] if before and live else []
     if before and played.lists_first:
         played.trace.unrestored = Restored(location, saved, before, [], [], [])
-    _call_restore(stored, job, asks)
+    _call_restore(step, stored, job, asks)
     inherits_from = [*stored.after_restores, *job.restores]
     actual = job.snapshot()
     if stored.trained_on:
         saved = closest_mixture(saved, stored.trained_on, actual)
     restored = Restored(location, saved, actual, stored.or_else, inherits_from, others, before)
-    restored.written = tracker.interrupted_files() if stored.past.interrupted else []
-    restored.undamaged, restored.damaged = played.whole_restores or (), tracker.damaged
+    restored.written = stored.written
+    if stored.past.damage:
+        whole = {at: played.trace.restores[at].saved for at in played.whole_restores or ()}
+        restored.undamaged = [at for at, x in whole.items() if x.moments == saved.moments]
+        restored.damaged = tracker.damaged
+    expected.note_restored(stored, actual)
     # A job that has lost count may take any name. That loss is reported as it is.
     knows_count = tracker.is_numbered(stored) and saved.counters() == actual.counters()
     job.ancestors = [*stored.ancestors, stored] if knows_count else []
     job.steps = stored.steps
     job.restores = sorted({*inherits_from, len(played.trace.restores)})
+    if loader:
+        restored = as_loaded(restored, loader, step, job)
     played.trace.restores.append(restored)
-    _look_up(restored, job)
+    if not (loader and loader.is_standalone):  # Its rows were listed by lookups already.
+        _look_up(restored, job)
+
+
+def _needs_slots(loader: Loader | None) -> bool:
+    return loader is None or (loader.purpose == "training" and not loader.is_standalone)
+
+
+def _lists_first(loader: Loader | None, job: PlayedJob) -> bool:
+    if loader:
+        return loader.purpose == "warm-start"
+    return job.played.lists_first or job.played.capabilities.lists_before_restoring
 
 
 def _location(step: Restore, stored: ExpectedCheckpoint, job: PlayedJob) -> Location:
@@ -59,18 +81,31 @@ def _location(step: Restore, stored: ExpectedCheckpoint, job: PlayedJob) -> Loca
         saved_ranks=stored.state.ranks,
         restored_ranks=job.ranks,
         slots=step.slots,
+        loader=step.loader,
         resaved=bool(stored.after_restores),
         leftovers=any(each.state.ranks != stored.state.ranks for each in beside),
     )
 
 
-def _call_restore(stored: ExpectedCheckpoint, job: PlayedJob, asks_for_latest: bool) -> None:
+def _call_restore(
+    step: Restore, stored: ExpectedCheckpoint, job: PlayedJob, asks_for_latest: bool
+) -> None:
     played, disk = job.played, job.played.tracker.disk
     options = options_of(played.case, played.capabilities)
-    job.restoring, job.due = stored, [stored.state, *stored.or_else]
+    job.restoring = stored
+    job.due = [] if step.loader else [stored.state, *stored.or_else]
     played.journal.append(Listed(disk.sizes()))
-    arguments = {"checkpoint": disk.spell(stored.name), "save_path": stored.past.save_path}
-    call = job.note("restore", [arguments])
+    arguments: dict[str, Any] = {
+        "checkpoint": disk.spell(stored.name),
+        "save_path": stored.past.save_path,
+    }
+    if loader := played.loader_of(step):
+        arguments |= {"loader": step.loader, "tables": list(step.tables or ())}
+        if loader.is_standalone:
+            arguments |= {"model": played.model, "keys": saved_keys(stored.state)}
+            del arguments["tables"]
+    method = "restore" if not loader else "serve" if loader.is_standalone else "load"
+    call = job.note(method, [arguments])
     call.may_refuse = stored.may_refuse or fits(played.capabilities.may_refuse, options)
     call.displaced = stored.displaced
     if asks_for_latest:
@@ -80,7 +115,7 @@ def _call_restore(stored: ExpectedCheckpoint, job: PlayedJob, asks_for_latest: b
             # This is no error that a job would see: it would start again from nothing.
             call.may_refuse &= not played.tracker.expected_checkpoints.has_fallback(stored)
             raise NoLatest
-    job.job.call("restore", **arguments)
+    job.job.call(method, **arguments)
     job.restoring = None
 
 

@@ -42,11 +42,13 @@ def save(step: Save, job: PlayedJob) -> None:
         new.ancestors, job.ancestors = job.ancestors, [*job.ancestors, new]
     if step.interrupt:
         played.journal.append(event := Interrupted(arguments))
-        trace.strike = interrupt_save(job.job, event, step.interrupt)
-        tracker.add(step, new, trace.strike)
+        strike = trace.strikes[played.step_number] = interrupt_save(job.job, event, step.interrupt)
+        tracker.add(step, new, strike)
         return
-    pruned = tracker.add(step, new, None)
+    surplus = tracker.add(step, new, None)
+    pruned = [each for each in surplus if not each.has_met_a_fault]
     trace.pruned += len(pruned)
+    trace.pruned_after_fault += len(surplus) - len(pruned)
     trace.leaks += tracker.leaks(pruned, location, job.saves)
     trace.saves.append(Saved(location, before, job.snapshot()))
     if step.while_training and not capabilities.saves_a_snapshot:
@@ -65,7 +67,10 @@ def _begin_save(step: Save, job: PlayedJob, arguments: dict[str, Any]) -> str:
         so_far = job.played.so_far()
         batch = {table.name: so_far.keys(table.name, (Train,)) for table in so_far.model.tables}
         method, arguments = "save_while_training", {"batch": batch, **arguments}
-    return str(job.call(method, **arguments)[0])
+    call = job.note(method, [arguments])
+    # A system may read the folder before it writes, and an error about damage is no finding.
+    call.may_refuse = job.played.tracker.expected_checkpoints.is_damaged(step.folder)
+    return str(job.job.call(method, **arguments)[0])
 
 
 def _check_planted(listed: Snapshot, job: PlayedJob) -> None:

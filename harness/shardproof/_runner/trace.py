@@ -37,6 +37,8 @@ class Restored:
     undamaged: Sequence[int] = ()  # After damage, the same restores from the whole files.
     damaged: DamagedBytes | None = None
     written: Sequence[bytes] = ()  # Of an interrupted save, the files of each shard.
+    # Of a warm start: the state that it must leave alone, before it and after it.
+    untouched: tuple[Snapshot, Snapshot] | None = None
     lookups: dict[Part, tuple[int, Contents]] = field(default_factory=dict)  # With their moments.
 
     def keys_to_look_up(self) -> Iterator[tuple[Part, list[RowKey]]]:
@@ -53,6 +55,7 @@ class Refused:
 
     difference: Difference
     displaced: bool  # The checkpoint was whole, but the interrupted save was to prune it.
+    strikes: int = 0  # How many saves had been interrupted by then.
 
 
 @dataclass
@@ -63,12 +66,17 @@ class Trace:
     unrestored: Restored | None = None  # Of a self-check: the job just before it restored.
     refusals: list[Refused] = field(default_factory=list)
     digested: int = 0  # Rows that were compared by their digests.
+    ended_because: str | None = None  # Why a job could not go on after a fault, with no failure.
     pruned: int = 0
+    pruned_after_fault: int = 0  # The system may have lost track of these, so files may remain.
     superseded: int = 0  # Restores that were left out, since their checkpoint should be gone.
     indexes: list[int] = field(default_factory=list)  # How many weights each listed.
     altered: list[Difference] = field(default_factory=list)  # Planted rows, before any save.
     leaks: list[Difference] = field(default_factory=list)
     index_errors: list[Difference] = field(default_factory=list)
-    strike: Strike | None = None
+    strikes: dict[int, Strike] = field(default_factory=dict)  # By the number of the save's step.
+    fallbacks: int = (
+        0  # Restores of an earlier save, after a refusal. The case has no step for them.
+    )
     final: Snapshot | None = None  # None if a rank failed.
     failures: list[Difference] = field(default_factory=list)

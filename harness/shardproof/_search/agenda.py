@@ -10,9 +10,9 @@ from shardproof._config.suites import Suite
 from shardproof._findings.ledger import Entry
 from shardproof._search.mix import OPENING_SHARE, Source, Stream, in_turns
 from shardproof._search.run import Run
-from shardproof._strategies.novelty import cost
+from shardproof._strategies.novelty import Novelty, cost
 
-_LEDGER_SHARE = 12
+_LEDGER_SHARE = 5
 
 
 @dataclass(eq=False)
@@ -42,12 +42,21 @@ def _opener(run: Run) -> Suite | None:
     return first if first and first.opening == "rank-pairs" else None
 
 
+def _source(run: Run, suite: Suite) -> Source:
+    earlier = run.pairs.earlier
+    novelty = Novelty(run.capabilities, earlier.held.get(suite.name), run.forecast.meets_known)
+    run.pairs.watch(novelty.drawn)
+    # With a coverage file, each run draws other candidates, even if it is given the same seed.
+    seed = f"{run.settings.seed}+{earlier.runs}" if earlier.runs else run.settings.seed
+    return Source(run.space(suite), suite, seed, novelty)
+
+
 class Agenda:
     def __init__(self, run: Run, suites: Sequence[Suite]) -> None:
         self._run = run
         self._settings = run.settings
         self._suites = suites
-        self._sources = {x.name: Source(run.space(x), x, run.settings.seed) for x in suites}
+        self._sources = {suite.name: _source(run, suite) for suite in suites}
         self._spares = {suite: source.spare() for suite, source in self._sources.items()}
         opener = _opener(run)
         self._opener = self._sources.get(opener.name) if opener else None
@@ -82,9 +91,11 @@ class Agenda:
         for each in self._suites:
             if each.opening == "save-paths":
                 streams.append(self._sources[each.name].opening_histories())
+        if self._opener:
+            streams.append(self._opener.with_many_ranks(settings.examples))
         by_case = {id(each.case): each for each in [*opening, *ledger]}
         yield from first
-        for case in in_turns([*streams, *random.values()], lambda: settings.searches):
+        for case in in_turns([*streams, *random.values()], lambda: settings.searches, self._cost):
             yield by_case.get(id(case)) or Planned(case)
 
     def spare(self, suite: str) -> list[Planned]:
@@ -94,6 +105,9 @@ class Agenda:
     def tick_off(self, planned: Planned) -> None:
         if planned.topic:
             self._run.unreached[planned.topic].remove(planned.name)
+
+    def _cost(self, case: Case) -> int:
+        return cost(case, self._run.capabilities)
 
     def _list(self, planned: Planned) -> Planned:
         self._run.unreached[planned.topic].append(planned.name)
@@ -120,7 +134,7 @@ class Agenda:
                 continue
             topic = "the ledger's cases (--whole-ledger plays them all)"
             planned.append(Planned(case, topic, entry.id, may_shrink=False, entry=entry))
-        planned.sort(key=lambda x: (not (x.entry and x.entry.control), cost(x.case)))
+        planned.sort(key=lambda x: (not (x.entry and x.entry.control), self._cost(x.case)))
         return list(map(self._list, planned))
 
     def _earlier_cases(self) -> list[Planned]:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from shardproof._cases.case import Case
-from shardproof._cases.steps import Restore
+from shardproof._cases.steps import Restore, Save
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Capabilities
 from shardproof._reports.report import RankPair, Trial
@@ -14,7 +14,7 @@ from shardproof._search.restore_outcomes import restore_outcomes
 from shardproof._state.difference import Difference
 from shardproof._state.snapshot import Snapshot
 
-_EVENTS = ("overwrites", "overtaken", "moved", "live")
+_EVENTS = ("overwrites", "overtaken", "moved", "live", "after_fault")
 
 
 class Coverage:
@@ -36,6 +36,8 @@ class Coverage:
             pair = f"{restore.saved.ranks}→{restore.actual.ranks}"
             self._counts["rank_pairs"][pair] += 1
             self._counts["slots_built"][f"{restore.setting.slots} the restore"] += 1
+            if restore.setting.loader:
+                self._counts["loaders"][restore.setting.loader] += 1
             self._count_compared(restore.actual)
             self._counts["compared"]["lookups"] += sum(
                 len(x.copies) for _, x in restore.lookups.values()
@@ -47,7 +49,7 @@ class Coverage:
         if any(trace.indexes):
             self._counts["compared"]["index entries"] += sum(trace.indexes)
         if case.is_history:
-            self._count_history(case, trace)
+            self._count_history(trace)
         elif trace.final is None:
             return
         elif len(cluster.traces) > 1:
@@ -83,6 +85,7 @@ class Coverage:
         capabilities = self._capabilities
         offered: dict[str, Iterable[object]] = {
             "optimizers": capabilities.optimizers,
+            "loaders": capabilities.loaders,
             "key_dtypes": capabilities.row_dtypes,
             "row_dtypes": dict.fromkeys(
                 x for each in capabilities.row_dtypes.values() for x in each
@@ -112,7 +115,7 @@ class Coverage:
             self._pairs[pair]["new"] += pair in pairs(new)
             self._pairs[pair]["known"] += pair in pairs(known) - pairs(new)
 
-    def _count_history(self, case: Case, trace: Trace) -> None:
+    def _count_history(self, trace: Trace) -> None:
         events = Counter(pruned=trace.pruned)
         for past in filter(None, (restore.setting.past for restore in trace.restores)):
             events.update(name for name in _EVENTS if getattr(past, name))
@@ -128,12 +131,15 @@ class Coverage:
                 self._counts["damage"][f"{setting.past.damage} {setting.past.file}: {outcome}"] += 1
             elif setting.past.interrupted:
                 self._counts["interrupted_saves"][f"{setting.past.fault}: {outcome}"] += 1
-        if strike := trace.strike:
-            steps = dict(enumerate(case.steps, 1))
+        steps = dict(enumerate(trace.steps, 1))
+        for number, strike in trace.strikes.items():
+            saves = (at for at, step in steps.items() if at > number and isinstance(step, Save))
+            until_a_save = range(number, next(saves, len(steps) + 1))
             restores = {
                 step.of or "latest": outcome
                 for setting, outcome in outcomes
-                if isinstance(step := steps[setting.step_number or 0], Restore)
+                if (at := setting.step_number or 0) in until_a_save
+                and isinstance(step := steps[at], Restore)
             }
             self.interruptions.append(
                 Trial(

@@ -68,6 +68,9 @@ def _check_methods(system: System, methods: Mapping[str, list[str] | None]) -> N
     optional = {
         "remove": storage and capabilities.removes_rows,
         "save_while_training": capabilities.saves_while_training is not None,
+        "age": capabilities.counters,
+        "load": any(not each.is_standalone for each in capabilities.loaders.values()),
+        "serve": any(each.is_standalone for each in capabilities.loaders.values()),
         "read_index": storage and storage.has_index,
         "next_checkpoint": storage,
         "latest": storage and storage.tracks_latest,

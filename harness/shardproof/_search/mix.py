@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from shardproof._cases.case import Case
 from shardproof._config.suites import Suite
 from shardproof._strategies.drawing import draw_case
-from shardproof._strategies.novelty import Novelty, cost
+from shardproof._strategies.novelty import Novelty
+from shardproof._strategies.quantities import FEW_RANKS
 from shardproof._strategies.space import Space
 
-_CANDIDATES = 3
+_CANDIDATES = 5
 _SPARE_CASES = 40
 _OPENING_RANKS = 3
-OPENING_SHARE = 18
+OPENING_SHARE = 14
+_MANY_RANKS_SHARE = 30
 _FIRST_SHARE = 30  # Of any stream's first case, so that even a short run tries every suite.
 
 
@@ -27,11 +29,11 @@ class Stream:
 class Source:
     """Draws one suite's cases."""
 
-    def __init__(self, space: Space, suite: Suite, seed: int) -> None:
+    def __init__(self, space: Space, suite: Suite, seed: object, novelty: Novelty) -> None:
         self._space = space
         self._suite = suite
         self._seed = seed
-        self._novelty = Novelty(space.capabilities)
+        self._novelty = novelty
         most = min(_OPENING_RANKS, space.max_ranks)
         # Those that reshard come first, and the cheapest of them is the plain one.
         pairs = itertools.product(range(1, most + 1), repeat=2)
@@ -48,7 +50,7 @@ class Source:
         return [self._draw(replace(self._space, first_ranks=x), f"simplest {x}") for x in pairs]
 
     def opening(self) -> Stream:
-        """With the plain case, each rank pair. Long, wide and lookalike tables each come once."""
+        """With the plain case, each rank pair. Long, wide, lookalike and many tables come once."""
         spaces = [
             replace(self._space, first_ranks=pair, long=number == 1, lookalikes=number == 2)
             for number, pair in enumerate(self._pairs)
@@ -56,6 +58,7 @@ class Source:
         if not self._space.capabilities.own_tables:
             ranks = min(2, self._space.max_ranks)
             spaces.insert(3, replace(self._space, first_ranks=(ranks,), wide=True))
+            spaces.insert(4, replace(self._space, first_ranks=(ranks, 1), many_tables=True))
         cases = [self._draw(space, f"opening {number}") for number, space in enumerate(spaces)]
         return Stream(iter(cases), OPENING_SHARE, owed=len(cases))
 
@@ -68,6 +71,12 @@ class Source:
             for path in (storage.interchangeable if storage else ()) or [None]
         )
         return Stream(cases, self._suite.share, owed=0)
+
+    def with_many_ranks(self, most: int | None) -> Stream:
+        """Their cost would otherwise keep them from being chosen."""
+        space = replace(self._space, many_ranks=True)
+        numbers = itertools.islice(itertools.count(), most if space.max_ranks > FEW_RANKS else 0)
+        return Stream((self._draw(space, f"many {n}") for n in numbers), _MANY_RANKS_SHARE, owed=1)
 
     def at_random(self, most: int | None) -> Stream:
         """It is owed one case, so that every suite is tried."""
@@ -82,7 +91,9 @@ class Source:
         return self._novelty.choose(draw_case(self._suite.cases, space, seed) for seed in seeds)
 
 
-def in_turns(streams: Sequence[Stream], searches: Callable[[], bool]) -> Iterator[Case]:
+def in_turns(
+    streams: Sequence[Stream], searches: Callable[[], bool], cost: Callable[[Case], int]
+) -> Iterator[Case]:
     """Each stream gets its share of any stretch of the search, so no kind of fault comes last."""
     heads = {at: case for at, each in enumerate(streams) if (case := next(each.cases, None))}
     spent = dict.fromkeys(heads, 0)

@@ -28,7 +28,7 @@ def smallest_failure(run: Run, first: Outcome) -> Outcome:
 def failing_round_trip(run: Run, first: Outcome) -> Outcome | None:
     """A round trip that suffers the same harm as a longer history, if there is one."""
     suite = run.round_trips
-    case = as_round_trip(first.case, first.new[0], suite.name) if suite else None
+    case = as_round_trip(first.case, first.new[0], suite.name, run.capabilities) if suite else None
     if not suite or not case:
         return None
     outcome = _again(run, suite, case)

@@ -17,6 +17,7 @@ from shardproof._core.errors import UsageError
 from shardproof._core.progress import printable, say
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.catalogue import Catalogue
+from shardproof._findings.forecast import Forecast
 from shardproof._findings.hints import hints
 from shardproof._findings.ledger import Entry, load_ledger
 from shardproof._jobs import machine
@@ -35,6 +36,7 @@ from shardproof._search.launchers import (
     with_own_tables,
 )
 from shardproof._search.pace import usual_jobs
+from shardproof._search.pairs import Pairs, read_coverage
 from shardproof._search.results import Results
 from shardproof._strategies.space import UNNAMED_SUITE, Space
 
@@ -85,6 +87,9 @@ class Run:
         )
         self.results = Results(settings)
         self.coverage = Coverage(self.capabilities)
+        self.pairs = Pairs(settings.coverage_file, " ".join([settings.system.name, *self.releases]))
+        applying = [entry for entry in self.ledger if self.releases[0] in entry.releases]
+        self.forecast = Forecast(applying, self.capabilities)
         self.comparisons = Comparisons()
         self.has_failed = False
         self.suites = {name: Tally() for name in settings.suites}
@@ -191,6 +196,10 @@ class Run:
         self.results.add_attachments(
             partial(attachments_of, system=self.settings.system, adapter=adapter)
         )
+        try:
+            self.pairs.store()
+        except (OSError, UsageError) as error:
+            self.results.add_doubt(f"the coverage file could not be updated: {error}")
         report = self.report()
         if self._folder:
             self._folder.write(report)
@@ -229,6 +238,7 @@ class Run:
             coverage=self.coverage.counts(),
             comparisons=self.comparisons.counts(),
             not_covered=self.coverage.gaps(),
+            pairs=None if self.settings.case else self.pairs.summary(),
             max_ranks=None if self.settings.case else self.max_ranks,
             rank_pairs=self.coverage.rank_pairs(),
             held=list(self.results.held),
@@ -246,6 +256,7 @@ def open_run(
     """Check what is quick to check, then bring up the environment. Leaves no process or scratch."""
     with ExitStack() as cleanup:
         ledger = load_ledger(settings.ledgers, settings.system)
+        read_coverage(settings.coverage_file)
         scratch = cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
         limits = limits_of(settings, budget or Budget(None))
         launchers = [open_launcher(settings, x, limits, cleanup) for x in settings.environments]

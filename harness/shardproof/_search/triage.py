@@ -23,6 +23,7 @@ class Triage:
         known = [difference for _, difference in outcome.known]
         self._run.coverage.add(outcome.case, outcome.cluster, outcome.new, known)
         self._run.comparisons.add(outcome.comparisons)
+        self._run.pairs.add(outcome.case, outcome.holds)
         self._run.has_failed |= bool(outcome.new)
         if outcome.holds:
             results.held[outcome.case.digest()] = None

@@ -51,6 +51,10 @@ def _batches(fields: Fields) -> list[dict[str, list[Any]]]:
     return [step["keys"] for step in fields["steps"] if "keys" in step]
 
 
+def _warm_starts(fields: Fields) -> list[Fields]:
+    return [step for step in fields["steps"] if step.get("tables")]
+
+
 def keep_tables(names: list[str]) -> Edit:
     def edit(fields: Fields) -> None:
         model = fields["model"]
@@ -58,6 +62,8 @@ def keep_tables(names: list[str]) -> Edit:
         for batch in _batches(fields):
             for name in set(batch).difference(names):
                 del batch[name]
+        for step in _warm_starts(fields):
+            step["tables"] = [name for name in step["tables"] if name in names]
 
     return edit
 
@@ -84,6 +90,8 @@ def rename(old: str, new: str) -> Edit:
         for batch in _batches(fields):
             if old in batch:
                 batch[new] = batch.pop(old)
+        for step in _warm_starts(fields):
+            step["tables"] = [new if name == old else name for name in step["tables"]]
 
     return edit
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Move, Restore, Save, Start, Step, fault_of
+from shardproof._cases.support import applicable_options
 from shardproof._core.capabilities import Capabilities
 from shardproof._shrinking import edits
 from shardproof._shrinking.edits import Edit
@@ -37,6 +38,15 @@ def one_damage(case: Case, difference: Difference, _: Capabilities) -> Iterator[
             yield edits.together(
                 edits.drop_steps(end, len(case.steps)), edits.drop_steps(places[0], start)
             )
+
+
+def fewer_faults(case: Case, *_: object) -> Iterator[Edit]:
+    interrupted = [at for at, step in enumerate(case.steps) if step.do == "save" and fault_of(step)]
+    is_last_event = not any(
+        step.do == "save" for step in case.steps[max(interrupted, default=0) + 1 :]
+    )
+    for at in interrupted[:-1] if is_last_event else interrupted:
+        yield edits.set_fields(["steps", at], interrupt=None)
 
 
 def smaller_jobs(case: Case, *_: object) -> Iterator[Edit]:
@@ -79,23 +89,30 @@ def retold(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit
                 steps += [each.start, Restore()]
             steps += [*each.work, each.save]
         if targets and len(steps) + 2 < len(case.steps):
-            steps += [Start(ranks=case.rank_counts[-1]), Restore(of=targets[-1].label)]
+            steps += [
+                Start(ranks=case.rank_counts[-1]),
+                last.model_copy(update={"of": targets[-1].label}),
+            ]
             yield edits.set_fields([], steps=[step.model_dump() for step in steps])
 
 
-def as_round_trip(case: Case, difference: Difference, suite: str) -> Case | None:
+def as_round_trip(
+    case: Case, difference: Difference, suite: str, capabilities: Capabilities
+) -> Case | None:
     """A history's training and rank counts, with one plain save and restore."""
     setting = difference.setting
     if not setting.past or setting.is_damaged:
         return None
     work = [step for step in case.steps[: setting.step_number] if step.do in ("plant", "train")]
     restoring = Start(ranks=setting.restored_ranks or setting.saved_ranks)
-    steps: list[Step] = [Start(ranks=setting.saved_ranks), *work, Save(), restoring, Restore()]
+    failed = case.steps[(setting.step_number or 1) - 1]
+    restore = failed.model_copy(update={"of": None}) if isinstance(failed, Restore) else Restore()
+    steps: list[Step] = [Start(ranks=setting.saved_ranks), *work, Save(), restoring, restore]
     options = dict(case.model.options)
     if "save_path" in options:
         options["save_path"] = setting.past.save_path
-    model = case.model.model_copy(update={"options": options})
-    return Case(system=case.system, suite=suite, model=model, steps=steps)
+    model = case.model.model_copy(update={"options": applicable_options(options, capabilities)})
+    return Case(system=case.system, suite=suite, age=case.age, model=model, steps=steps)
 
 
 class _Event(NamedTuple):

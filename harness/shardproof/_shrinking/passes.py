@@ -10,6 +10,8 @@ from shardproof._shrinking import edits
 from shardproof._shrinking.edits import Edit
 from shardproof._state.difference import Difference
 
+_SMALL_AGES = (0, 8, 98, 2**16, 2**24, 2**31)  # From each, a counter soon passes a boundary.
+
 
 def fewer_filled(case: Case, *_: object) -> Iterator[Edit]:
     for step in case.steps:
@@ -25,7 +27,8 @@ def to_the_fault(case: Case, difference: Difference, _: Capabilities) -> Iterato
             yield edits.together(edits.keep_tables([name]), edits.keep_keys(name, keys))
         yield edits.keep_tables([name])
     if len(names) > 1:
-        yield from (edits.keep_tables([name]) for name in names)
+        yield from (edits.keep_tables([name]) for name in names[:3])
+        yield from (edits.keep_tables(half) for half in (names[::2], names[1::2]) if names[3:])
         yield from (edits.keep_tables([name for name in names if name != gone]) for gone in names)
 
 
@@ -53,6 +56,14 @@ def all_at_once(case: Case, _: Difference, capabilities: Capabilities) -> Iterat
     yield edits.together(optimizer, training, *tables)
     yield edits.together(*options[1:])
     yield training
+
+
+def younger(case: Case, *_: object) -> Iterator[Edit]:
+    if case.age:
+        yield edits.set_fields([], age=None)
+        for counter, value in case.age.model_dump().items():
+            smaller = (each for each in _SMALL_AGES if each < value)
+            yield from (edits.set_fields(["age"], **{counter: each}) for each in smaller)
 
 
 def smaller_buffer(case: Case, _: Difference, capabilities: Capabilities) -> Iterator[Edit]:
@@ -115,6 +126,7 @@ def plainer_steps(case: Case, *_: object) -> Iterator[Edit]:
             yield edits.set_fields(["steps", index], feed="first")
         elif step.do == "restore":
             yield edits.set_fields(["steps", index], slots="before")
+            yield edits.set_fields(["steps", index], loader=None, tables=None)
         elif step.do == "save":
             yield edits.set_fields(["steps", index], while_training=None)
 

@@ -49,7 +49,7 @@ def compare_lookups(
     wrong = Contents(stored.dtype)
     for key, copies in stored.copies.items():
         for copy in looked_up.copies.get(key, []):
-            if not _reads_as(copies[0].value, copy.value, stored.dtype):
+            if not reads_as(copies[0].value, copy.value, stored.dtype):
                 wrong.add(key, copy)
     pair = _Pair(part, stored, Contents(stored.dtype, stored.copies | wrong.copies), setting)
     yield from pair.report("misplaced-rows", list(wrong.copies), "looked up as something else")
@@ -140,7 +140,7 @@ def _any_differs(expected: list[Copy], actual: list[Copy]) -> bool:
     return any(copy.value != expected[0].value for copy in actual)
 
 
-def _reads_as(stored: bytes, read: bytes, dtype: str) -> bool:
+def reads_as(stored: bytes, read: bytes, dtype: str) -> bool:
     """Whether `read` is `stored`, or `stored` added to zero.
 
     Layers assemble rows from several ranks by adding them to zeros, with or without a restore.

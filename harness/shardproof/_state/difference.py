@@ -103,6 +103,7 @@ class CheckpointFacts(Record):
     latest: bool = False  # The system was asked which save is the latest.
     earlier_job: bool = False  # Of a leak: the job that prunes the checkpoint did not save it.
     live: bool = False  # The job that restores it is not a fresh one.
+    after_fault: bool = False  # It was saved into a folder that a fault had struck.
     damage: str | None = None
     file: str | None = None  # The kind of file that was damaged.
     fault: str | None = None  # What interrupted a save: this one, or a later one.
@@ -120,6 +121,7 @@ class CheckpointFacts(Record):
             "as the latest": self.latest,
             "from an earlier job": self.earlier_job,
             "into a live job": self.live,
+            "saved after a fault": self.after_fault,
             f"{self.file} file: {self.damage}": self.damage,
             f"{self.fault} of rank {self.fault_rank}": self.fault,
             "in a later save": self.fault and not self.interrupted,
@@ -135,6 +137,7 @@ class Location(Record):
     saved_ranks: int
     restored_ranks: int | None = None
     slots: str | None = None
+    loader: str | None = None
     leftovers: bool = False  # Another rank count had saved in the checkpoint's folder before.
     resaved: bool = False  # The job that saved the checkpoint had restored another.
     past: CheckpointFacts | None = None
@@ -154,7 +157,8 @@ class Location(Record):
     def __str__(self) -> str:
         counts = "→".join(str(each) for each in (self.saved_ranks, self.restored_ranks) if each)
         past = f"; {self.past}" if self.past else ""
-        return f"{self.step}, {counts} rank{'s' * (counts != '1')}{past}"
+        loader = f" by {self.loader}" if self.loader else ""
+        return f"{self.step}{loader}, {counts} rank{'s' * (counts != '1')}{past}"
 
 
 class Evidence(NamedTuple):

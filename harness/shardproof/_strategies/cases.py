@@ -7,16 +7,21 @@ from shardproof._cases.steps import Fill, Restore, Save, Start
 from shardproof._core.capabilities import fits
 from shardproof._strategies.histories import History
 from shardproof._strategies.keys import weighted
-from shardproof._strategies.plans import plans
+from shardproof._strategies.plans import Plan, plans
+from shardproof._strategies.quantities import rank_counts
 from shardproof._strategies.space import current_space
-from shardproof._strategies.steps import filling, restores, training
+from shardproof._strategies.steps import filling, loads, restores, training
+
+_FURTHER_COUNTS = 3  # So many are drawn, of which some are alike.
+_MANY_SAVES = 11
 
 
 @st.composite
-def round_trips(draw: st.DrawFn) -> Case:
+def round_trips(draw: st.DrawFn, several_restores: bool = False) -> Case:
     """Draws a case in which one job trains and saves, and a fresh job restores.
 
-    The first job may save twice. If the system can do it, a step may overlap the last save.
+    The first job may save twice. If the system can do it, a step may overlap the last save. With
+    `several_restores`, more fresh jobs restore that save: at other rank counts, and with loaders.
     """
     plan = draw(plans(jobs=2))
     saving, restoring = plan.ranks
@@ -27,7 +32,23 @@ def round_trips(draw: st.DrawFn) -> Case:
     if can_overlap and draw(st.booleans()):
         steps[-1] = plan.save.model_copy(update={"while_training": True})
     restore = Restore() if plan.space.is_opening else draw(restores(plan))
-    return plan.case([*steps, Start(ranks=restoring), restore])
+    jobs = [(Start(ranks=restoring), restore)]
+    if several_restores and steps[-1] == plan.save:
+        jobs += draw(_further_restores(plan))
+    return plan.case([*steps, *(step for job in jobs for step in job)])
+
+
+@st.composite
+def _further_restores(draw: st.DrawFn, plan: Plan) -> list[tuple[Start, Restore]]:
+    """A model and its save cost more than a restore, so each should serve for several."""
+    saving, restoring = plan.ranks
+    counts = dict.fromkeys(draw(rank_counts(plan.most_ranks)) for _ in range(_FURTHER_COUNTS))
+    jobs = [(Start(ranks=count), draw(restores(plan))) for count in counts if count != restoring]
+    by_loaders = draw(loads(plan, plan.save, saving))
+    # An export takes so long that no loader which needs one should miss its chance.
+    loaders = plan.space.capabilities.loaders
+    standalone = [job for job in by_loaders if loaders[str(job[1].loader)].is_standalone]
+    return jobs + (standalone or by_loaders[: draw(st.sampled_from([1, 1, 2]))])
 
 
 @st.composite
@@ -53,19 +74,27 @@ def large_round_trips(draw: st.DrawFn) -> Case:
 def histories(draw: st.DrawFn) -> Case:
     """Draws the life of a job that saves several times. Fresh jobs then restore each save.
 
-    Between saves the job may restart, roll back, remove rows, move its folder, or change where
-    and how it saves. The system must describe its files.
+    Between saves the job may restart, roll back, remove rows, export its model, move its folder,
+    or change where and how it saves. The system must describe its files.
     """
     history = History(draw)
     history.train()
     history.save()
     if history.plan.space.is_opening:
         _stay_in_one_place(history)
+    elif draw(weighted({False: 11, True: 1})):
+        for _ in range(_MANY_SAVES - 1):
+            history.train()
+            history.save()
     else:
         for _ in range(draw(st.sampled_from([1, 2, 2, 3])) + history.prunes):
             _go_on_to_another_save(history, draw)
-    for save in [*history.saves[:-1], draw(st.sampled_from([None, history.saves[-1]]))]:
+    *earlier, last = history.saves
+    if len(earlier) >= _MANY_SAVES - 1:
+        earlier = [earlier[0], *earlier[-2:]]
+    for save in [*earlier, draw(st.sampled_from([None, last]))]:
         history.restart(save)
+    history.load(draw(st.sampled_from([*earlier, last, last])))
     return history.case()
 
 
@@ -91,6 +120,8 @@ def _go_on_to_another_save(history: History, draw: st.DrawFn) -> None:
         history.train()
         history.roll_back(draw(st.sampled_from([None, *history.saves])))
     history.train()
+    if draw(weighted({False: 7, True: 1})):
+        history.export()
     if draw(weighted({False: 1, True: capabilities.removes_rows})):
         history.remove()
     changes = {"none": 12 if history.prunes else 4, "prefix": 3, "save path": 1, "folder": 1}

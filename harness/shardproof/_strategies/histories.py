@@ -19,9 +19,11 @@ from shardproof._cases.steps import (
     Step,
     Train,
 )
+from shardproof._cases.support import export_paths
 from shardproof._strategies.keys import weighted
-from shardproof._strategies.plans import plans, rank_counts
-from shardproof._strategies.steps import feeds
+from shardproof._strategies.plans import plans
+from shardproof._strategies.quantities import rank_counts
+from shardproof._strategies.steps import feeds, loads
 
 _FOLDERS = ("checkpoints", "run-7", "2024-01-05", "v1.2", "my run", "模型", "lr=0.1,bs=64")
 _PREFIXES = ("ckpt", "best", "last", "model.ckpt", "my-model", "epoch 3", "étape", "step-5")
@@ -47,6 +49,7 @@ class History:
         """The steps so far. You may add your own."""
         self.saves: list[Save] = []
         """The saves so far."""
+        self._ranks_of: dict[Save, int] = {}
         self._place = Save()  # Where and how the job saves now.
         self._folders: set[str] = set()
         self.change_folder()
@@ -93,11 +96,27 @@ class History:
         self.steps.append(Remove(keys=keys))
 
     def save(self, interrupted: bool = False) -> None:
-        """Saves, and adds the step to `saves`. After an interrupted save, only restart."""
+        """Saves, and adds the step to `saves`. A restart must follow an interrupted save."""
         interrupt = self._interruption() if interrupted else None
-        label = f"save {len(self.saves) + 1}"
-        self.saves.append(self._place.model_copy(update={"label": label, "interrupt": interrupt}))
-        self.steps.append(self.saves[-1])
+        self._add(self._place.model_copy(update={"interrupt": interrupt}))
+
+    def export(self) -> None:
+        """Exports the model to a folder of its own, if the system can. That counts as a save."""
+        if paths := export_paths(self.plan.model, self.plan.space.capabilities):
+            to = f"export/{len(self.saves) + 1}"
+            self._add(Save(to=f"{to}/model", save_path=self._draw(st.sampled_from(paths))))
+
+    def load(self, of: Save) -> None:
+        """Starts a fresh job that loads that save with a loader, if any can, and then ends."""
+        for job in self._draw(loads(self.plan, of, self._ranks_of[of]))[:1]:
+            self.steps += job
+
+    def resume(self, fewest_ranks: int = 1) -> None:
+        """Starts a fresh job on the last save, as an operator would after a fault.
+
+        If that is refused, the job tries the save before it, and in the end starts from nothing.
+        """
+        self.restart(None if self.tracks_latest else self.saves[-1], fewest_ranks)
 
     def change_folder(self) -> None:
         """Later saves go to a new folder, perhaps by another save path."""
@@ -140,6 +159,11 @@ class History:
     def roll_back(self, to: Save | None) -> None:
         """Restores that save, or the latest if it is None, into the current job."""
         self.steps.append(Restore(of=to.label if to else None))
+
+    def _add(self, save: Save) -> None:
+        self.saves.append(save.model_copy(update={"label": f"save {len(self.saves) + 1}"}))
+        self.steps.append(self.saves[-1])
+        self._ranks_of[self.saves[-1]] = self.ranks
 
     def _interruption(self) -> Interruption:
         draw, ranks = self._draw, self.ranks
@@ -191,5 +215,5 @@ class History:
     def _settle(self, to: str, save_paths: list[str | None]) -> None:
         path = self._draw(st.sampled_from(save_paths))
         prunes = (path or self.plan.model.options.get("save_path")) in self._storage.prunes
-        keep = self._draw(st.sampled_from([1, 1, 2])) if prunes else None
+        keep = self._draw(st.sampled_from([1, 1, 1, 2, 2, 3])) if prunes else None
         self._place = Save(to=to, save_path=path, keep=keep)

@@ -1,69 +1,64 @@
-"""Prefers cases that bring together choices which no earlier case has.
+"""Prefers cases that bring together choices which have not yet been seen to work together.
 
 Most faults need one or two particular choices, so covering pairs finds them sooner than chance.
 """
 
-from collections.abc import Iterable, Iterator
-from itertools import combinations, pairwise
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 
 from shardproof._cases.case import Case
-from shardproof._cases.steps import Restore, Save
-from shardproof._core.capabilities import Capabilities
+from shardproof._cases.choices import pairs_of
+from shardproof._cases.steps import Save
+from shardproof._cases.support import options_of, save_path_of
+from shardproof._core.capabilities import Capabilities, fits
 
-Pair = tuple[str, str]
-
-# An option's rare values are its slow ones. They are drawn as often as they are, and no more.
-_COMMON_SHARE = 1 / 8
 _JOB_OVERHEAD = 2  # Starting a job costs about as much as two of its ranks.
+_USUAL_TABLES = 3
+_KNOWN_EVERY = 8  # One choice in so many may be a case that is expected to meet a known finding.
 
 
 class Novelty:
-    def __init__(self, capabilities: Capabilities) -> None:
-        self.covered: set[Pair] = set()
+    def __init__(
+        self,
+        capabilities: Capabilities,
+        held_before: Mapping[str, int] | None = None,
+        meets_known: Callable[[Case], bool] = lambda _: False,
+    ) -> None:
+        """`held_before` says in how many cases of earlier runs each pair has held."""
+        self.covered = Counter(held_before)
+        self.drawn: set[str] = set()  # The pairs of all candidates, chosen or not.
         self._capabilities = capabilities
+        self._meets_known = meets_known
+        self._choices = 0
 
     def choose(self, candidates: Iterable[Case]) -> Case:
-        """The one with the most new pairs for its cost."""
-        new = [(case, self._pairs(case) - self.covered) for case in candidates]
-        case, pairs = max(new, key=lambda each: len(each[1]) / cost(each[0]))
-        self.covered |= pairs
+        """The one with the most new pairs for its cost. It depends on no case's outcome."""
+        self._choices += 1
+        wants_known = self._choices % _KNOWN_EVERY == 0
+        rated = [(case, pairs_of(case), self._meets_known(case)) for case in candidates]
+        case, pairs, is_known = max(
+            rated, key=lambda x: (x[2] == wants_known, self._worth(x[1]) / self._cost(x[0]))
+        )
+        self.drawn.update(*(each[1] for each in rated))
+        self.covered.update(() if is_known else pairs)
         return case
 
-    def _pairs(self, case: Case) -> set[Pair]:
-        choices = {*self._options(case), *_tables(case), *_events(case)}
-        return set(combinations(sorted(choices), 2))
+    def _worth(self, pairs: set[str]) -> float:
+        """Once every pair has been tried, those that were tried least still count for most."""
+        return sum(1 / (1 + self.covered[pair]) ** 3 for pair in pairs)
 
-    def _options(self, case: Case) -> Iterator[str]:
-        yield case.model.optimizer
-        for name, value in case.model.options.items():
-            weights = self._capabilities.options[name].weights
-            if weights[value] >= _COMMON_SHARE * sum(weights.values()):
-                yield f"{name} {value}"
+    def _cost(self, case: Case) -> int:
+        return cost(case, self._capabilities)
 
 
-def cost(case: Case) -> int:
+def cost(case: Case, capabilities: Capabilities | None = None) -> int:
     """An estimate, where a measurement would make a seed's cases differ from run to run."""
-    return sum(_JOB_OVERHEAD + ranks for ranks in case.rank_counts)
-
-
-def _tables(case: Case) -> Iterator[str]:
-    for table in case.model.tables:
-        yield f"dtypes {table.key_dtype} {table.dtype}"
-        yield f"name {table.name}"
-        yield f"dim {table.dim.bit_length()}"
-        yield f"keys {len(case.keys(table.name)).bit_length()}"
-
-
-def _events(case: Case) -> Iterator[str]:
-    yield from (f"ranks {pair}" for pair in pairwise(case.rank_counts[:3]))
-    saves = [(at, step) for at, step in enumerate(case.steps) if isinstance(step, Save)]
-    # What a save does to an earlier one's files depends on what happened between the two.
-    for (start, old), (end, new) in pairwise(saves):
-        for between in case.steps[start + 1 : end]:
-            yield f"{between.do}, then same prefix {old.to == new.to} {new.keep is None}"
-    for before, step in pairwise(case.steps):
-        if isinstance(step, Save):
-            plan = step.interrupt
-            yield f"save {step.save_path} {step.keep} {plan and (plan.fault, plan.rank > 0)}"
-        elif isinstance(step, Restore):
-            yield f"restore {step.slots} {before.do == 'start'}"
+    of_rank = max(1, len(case.model.tables) // _USUAL_TABLES)
+    total = sum(_JOB_OVERHEAD + ranks * of_rank for ranks in case.rank_counts)
+    if capabilities and capabilities.slow_saves:
+        options = options_of(case, capabilities)
+        for save in (step for step in case.steps if isinstance(step, Save)):
+            chosen = {**options, "save_path": save_path_of(save, case, capabilities)}
+            jobs = sum(extra for when, extra in capabilities.slow_saves if fits(when, chosen))
+            total += jobs * (_JOB_OVERHEAD + 1)
+    return total

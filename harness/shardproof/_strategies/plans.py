@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
-from shardproof._cases.case import Case, Model, Table
+from shardproof._cases.case import Age, Case, Model, Table
 from shardproof._cases.order import is_a_line
 from shardproof._cases.steps import Key, Plant, Save, Step
 from shardproof._core.capabilities import Capabilities, OptionValue, fits
@@ -17,6 +17,13 @@ from shardproof._strategies.keys import (
     row_counts,
     row_numbers,
     weighted,
+)
+from shardproof._strategies.quantities import (
+    FEW_RANKS,
+    ages,
+    many_ranks,
+    many_tables,
+    rank_counts,
 )
 from shardproof._strategies.space import Space, current_space
 
@@ -46,6 +53,7 @@ _LOOKALIKES = ("{}_1", "{}2", "{}-v2", "{}/m", "old_{}")
 _PREFIXES = ("checkpoints/ckpt", "run-7/model", "out/v1.2/ckpt")
 _WIDEST_DIM = 512
 _LONG_TABLE = range(4200, 9000)  # More rows than the usual buffers hold.
+_KEYS_OF_MANY_TABLES = 8
 _ORDINARY_ROWS = 29  # A prime, so that shards are uneven.
 
 
@@ -65,6 +73,8 @@ class Plan:
     """A step that saves, under a drawn prefix."""
     most_ranks: int
     """The most ranks that a further job should have."""
+    age: Age | None = None
+    """How many steps and saves the first job counts as done."""
 
     @property
     def can_probe(self) -> bool:
@@ -82,6 +92,7 @@ class Plan:
             suite=self.space.suite,
             environments=self.space.environments,
             history=None if is_a_line(steps) else True,
+            age=self.age,
             model=self.model,
             steps=list(steps),
         )
@@ -96,10 +107,18 @@ def plans(draw: st.DrawFn, jobs: int = 2, mostly_ordinary: bool = False) -> Plan
     """
     space = current_space()
     capabilities = space.capabilities
+    has_many_ranks = space.max_ranks > FEW_RANKS and (
+        space.many_ranks or (not space.is_opening and draw(weighted({False: 5, True: 1})))
+    )
     ordinary = space.is_opening or (mostly_ordinary and draw(weighted({True: 5, False: 1})))
+    ordinary |= has_many_ranks
     wide = space.wide or (not ordinary and draw(weighted({False: 29, True: 1})))
-    most_ranks = min(2, space.max_ranks) if wide else space.max_ranks
+    most_ranks = (
+        space.max_ranks if has_many_ranks else min(2 if wide else FEW_RANKS, space.max_ranks)
+    )
     ranks = [*space.first_ranks, *(draw(rank_counts(most_ranks)) for _ in range(jobs))][:jobs]
+    if has_many_ranks:
+        ranks[draw(st.sampled_from(range(jobs)))] = draw(many_ranks(most_ranks))
     optimizers = [
         name for name in capabilities.optimizers if not capabilities.excludes({"optimizer": name})
     ]
@@ -107,20 +126,21 @@ def plans(draw: st.DrawFn, jobs: int = 2, mostly_ordinary: bool = False) -> Plan
     options = draw(_options(space, optimizer, ordinary))
     chosen = {**options, "optimizer": optimizer}
     # A table costs far less than a job, so most cases have several.
-    several = 3 if space.is_opening else draw(weighted({1: 1, 2: 1, 3: 2}))
-    count = 1 if wide or space.long or (ordinary and mostly_ordinary) else several
-    count = min(count, capabilities.most_tables)
-    names = _ORDINARY_NAMES[:count] if ordinary else draw(_names(count, capabilities, options))
-    if space.lookalikes:
-        names = [names[0], *_lookalikes(names[0], capabilities, options)][
-            : capabilities.most_tables
-        ]
+    count = 3 if space.is_opening else draw(weighted({1: 3, 2: 3, 3: 6, 0: not ordinary}))
+    if ordinary and (mostly_ordinary or has_many_ranks):
+        count = draw(weighted({1: 3, 2: 1}))
+    count = 1 if wide or space.long else 0 if space.many_tables else count
+    names = draw(_all_names(space, options, count, ordinary))[: capabilities.most_tables]
+    is_tiny = has_many_ranks or not count
     tables = [Table.model_validate(each) for each in capabilities.own_tables or ()]
-    tables = tables or [draw(_tables(space, chosen, name, wide, ordinary)) for name in names]
+    tables = tables or [
+        draw(_tables(space, chosen, name, wide, ordinary, is_tiny)) for name in names
+    ]
     buffer = int(options.get(capabilities.buffer_option or "", MANY_KEYS))
     keys, planted = {}, {}
     for table in tables:
         size = 96 if space.is_opening else 24 if ordinary else draw(key_counts(buffer, ranks[0]))
+        size = 8 * max(ranks) if has_many_ranks else size if count else _KEYS_OF_MANY_TABLES
         size = draw(st.sampled_from(_LONG_TABLE)) if space.long else size
         if table.rows:
             size = min(size, table.rows)
@@ -132,17 +152,28 @@ def plans(draw: st.DrawFn, jobs: int = 2, mostly_ordinary: bool = False) -> Plan
         spare = spare if is_float(table.dtype) else size
         planted[table.name], keys[table.name] = pool[:spare], pool[spare:]
     model = Model(tables=tables, optimizer=optimizer, options=options)
-    return Plan(space, ranks, model, keys, planted, draw(saves()), most_ranks)
-
-
-def rank_counts(most: int) -> st.SearchStrategy[int]:
-    """Draws a rank count up to `most`. Small jobs cost less, so they come more often."""
-    return weighted({count: max(1, min(3, 5 - count)) for count in range(1, most + 1)})
+    age = draw(ages(capabilities.counters))
+    return Plan(space, ranks, model, keys, planted, draw(saves()), most_ranks, age)
 
 
 def saves() -> st.SearchStrategy[Save]:
     """Draws a step that saves under one of a few prefixes."""
     return st.builds(Save, to=st.sampled_from(_PREFIXES))
+
+
+@st.composite
+def _all_names(
+    draw: st.DrawFn, space: Space, options: Mapping[str, OptionValue], count: int, ordinary: bool
+) -> list[str]:
+    """A count of 0 stands for many."""
+    capabilities = space.capabilities
+    if not count:
+        numbered = [f"feature{number}" for number in range(draw(many_tables()))]
+        return [x for x in numbered if capabilities.accepts_name(x, options)] or ["user"]
+    if space.lookalikes:
+        return ["user", *_lookalikes("user", capabilities, options)]
+    count = min(count, capabilities.most_tables)
+    return list(_ORDINARY_NAMES[:count] if ordinary else draw(_names(count, capabilities, options)))
 
 
 @st.composite
@@ -183,6 +214,7 @@ def _options(
                 if not space.excludes({**options, name: value, "optimizer": optimizer})
             }
             fixed = space.is_opening or (ordinary and name != "save_path")
+            fixed = fixed and not option.is_everyday
             options[name] = next(iter(allowed)) if fixed else draw(weighted(allowed))
     return options
 
@@ -195,6 +227,7 @@ def _tables(
     name: str,
     wide: bool,
     ordinary: bool,
+    is_tiny: bool,
 ) -> Table:
     capabilities = space.capabilities
     row_bytes = next(limit for choices, limit in capabilities.widest_rows if fits(choices, chosen))
@@ -211,12 +244,12 @@ def _tables(
     key_dtype, dtype = draw(weighted(dtypes))
     widest = min(_WIDEST_DIM, row_bytes // cell_size(dtype))
     small = weighted({1: 4, 2: 4, 3: 4, 4: 4, 5: 2, 7: 1, 8: 2, 9: 1, 16: 1, 17: 1, 32: 1})
-    if space.long or (ordinary and not space.is_opening):
+    if space.long or is_tiny or (ordinary and not space.is_opening):
         small = st.sampled_from([1, 2, 3])
     dim = draw(st.sampled_from(range(narrowest, widest + 1)) if wide else small)
     dim = dim - dim % capabilities.dim_step if wide else dim * capabilities.dim_step
     fields = {"name": name, "key_dtype": key_dtype, "dtype": dtype, "dim": dim}
     if capabilities.fixed_size:
-        rows = _ORDINARY_ROWS if ordinary else draw(row_counts())
+        rows = _ORDINARY_ROWS if ordinary or is_tiny else draw(row_counts())
         fields["rows"] = _LONG_TABLE.stop + 1 if space.long else rows
     return Table.model_validate(fields)

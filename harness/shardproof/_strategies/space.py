@@ -26,6 +26,8 @@ class Space:
     wide: bool = False
     long: bool = False
     lookalikes: bool = False
+    many_tables: bool = False
+    many_ranks: bool = False
     save_path: str | None = None
 
     @property

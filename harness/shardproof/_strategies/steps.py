@@ -4,8 +4,10 @@ from typing import Literal
 
 from hypothesis import strategies as st
 
-from shardproof._cases.steps import Key, Restore, Step, Train
+from shardproof._cases.steps import Key, Restore, Save, Start, Step, Train
+from shardproof._cases.support import loaders_for
 from shardproof._strategies.plans import Plan
+from shardproof._strategies.quantities import rank_counts
 
 
 @st.composite
@@ -52,6 +54,23 @@ def restores(plan: Plan, trains_on: bool = False) -> st.SearchStrategy[Restore]:
     only_before = plan.space.capabilities.excludes({**plan.model.options, "slots": "after"})
     late = 0 if only_before else 6 if trains_on else 1
     return st.sampled_from([Restore()] * 3 + [Restore(slots="after")] * late)
+
+
+@st.composite
+def loads(draw: st.DrawFn, plan: Plan, save: Save, saved_ranks: int) -> list[tuple[Start, Restore]]:
+    """A fresh job for each loader that can read the save, in a drawn order."""
+    capabilities, options = plan.space.capabilities, plan.model.options
+    save_path = save.save_path or str(options.get("save_path", ""))
+    jobs = []
+    for name in draw(st.permutations(loaders_for(save_path, options, capabilities))):
+        loader, tables = capabilities.loaders[name], None
+        if loader.purpose == "warm-start":
+            names = draw(st.permutations([table.name for table in plan.model.tables]))
+            tables = tuple(names[: draw(st.sampled_from(range(1, max(2, len(names)))))])
+        # A standalone model is laid out as it was saved.
+        ranks = saved_ranks if loader.is_standalone else draw(rank_counts(plan.most_ranks))
+        jobs.append((Start(ranks=ranks), Restore(of=save.label, loader=name, tables=tables)))
+    return jobs
 
 
 def feeds() -> st.SearchStrategy[Literal["first", "split", "all"]]:

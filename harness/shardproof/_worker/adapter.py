@@ -58,6 +58,9 @@ class Adapter(Protocol):
     def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
         """Make the model. Weights, initial rows and counters must differ from salt to salt."""
 
+    def age(self, steps: int, saves: int) -> None:
+        """Set the counters of a new job as if it had taken so many steps and made so many saves."""
+
     def build_slots(self) -> None:
         """Make the optimizer's slots without training a row, and salt the dense ones."""
 
@@ -90,6 +93,19 @@ class Adapter(Protocol):
         """What the system takes for the latest checkpoint in the folder."""
 
     def restore(self, checkpoint: str, save_path: str) -> None: ...
+
+    def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> None:
+        """Load into the built model with one of the loaders. Only a warm start has `tables`."""
+
+    def serve(
+        self,
+        checkpoint: str,
+        save_path: str,
+        loader: str,
+        model: dict[str, Any],
+        keys: dict[str, list[Any]],
+    ) -> None:
+        """For a standalone loader, in place of `build`. `export` then looks up the `keys`."""
 
     def export(self) -> list[Shard]:
         """List the state of each rank in this process, from the live objects, changing nothing."""

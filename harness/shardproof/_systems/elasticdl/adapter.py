@@ -43,6 +43,11 @@ class Adapter:
         self._worker: Worker | None = None
         self._savers: dict[tuple[str, int], Any] = {}
 
+    def age(self, steps: int, saves: int) -> None:
+        self._start()
+        self._parameters.version = steps
+        self._optimizer.iterations.assign(steps)
+
     def build_slots(self) -> None:
         """A server restores first, and makes its slot tables when a worker announces the model."""
 

@@ -36,6 +36,7 @@ SYSTEM = System(
         removes_rows=False,
         restores_live=False,
         saves_while_training={"updates": ("async", "modulated")},
+        counters={"steps": 2**31 - 1},  # The version is an int32 in its files.
         storage=Storage(
             {"shard": r"\.ckpt$"},
             tracks_latest=("versions",),

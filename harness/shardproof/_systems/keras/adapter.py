@@ -27,6 +27,9 @@ class Adapter:
         self._options, self._salt = model["options"], salt
         self._model = make_model(model, salt)
 
+    def age(self, steps: int, saves: int) -> None:
+        self._model.optimizer.iterations.assign(steps)
+
     def build_slots(self) -> None:
         self._model.optimizer.build(self._model.trainable_variables)
         for variable in self._model.optimizer.variables[2:]:  # After the step and the rate.
@@ -63,13 +66,24 @@ class Adapter:
         else:
             self._model.load_weights(checkpoint)
 
+    def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> None:
+        if loader == "load-model-uncompiled":
+            self._model = keras.saving.load_model(checkpoint, compile=False)
+            return
+        self._model = keras.Model(self._model.inputs, self._model.outputs)  # It has no optimizer.
+        if loader == "skip-layers":
+            others = [layer for layer in layers_of(self._model) if layer.name not in tables]
+            self._model.load_weights(checkpoint, objects_to_skip=others)
+        else:
+            self._model.load_weights(checkpoint)
+
     def export(self) -> list[Shard]:
-        optimizer = self._model.optimizer
-        tables = []
-        replicas = [
-            replica("iterations", "counter", optimizer.iterations.numpy()),
-            replica("learning_rate", "hyperparameter", optimizer.learning_rate.numpy()),
-        ]
+        tables, replicas = [], []
+        if self._model.compiled:
+            optimizer = self._model.optimizer
+            replicas.append(replica("iterations", "counter", optimizer.iterations.numpy()))
+            rate = optimizer.learning_rate.numpy()
+            replicas.append(replica("learning_rate", "hyperparameter", rate))
         for layer in layers_of(self._model):
             for weight in layer.weights:
                 for slot, variable in [(None, weight), *self._slots(weight).items()]:
@@ -93,6 +107,8 @@ class Adapter:
 
     def _slots(self, weight: Any) -> dict[str, Any]:
         """An optimizer keeps a list for each slot, in the order of the weights."""
+        if not self._model.compiled:
+            return {}
         weights = self._model.trainable_variables
         place = [each is weight for each in weights].index(True)
         return {

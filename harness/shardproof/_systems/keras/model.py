@@ -47,7 +47,7 @@ def make_model(model: dict[str, Any], salt: int) -> Any:
     made = keras.Model(inputs, outputs)
     class_name, arguments = _OPTIMIZERS[model["optimizer"]]
     optimizer = getattr(keras.optimizers, class_name)(0.05 / (1 + salt), **arguments)
-    optimizer.iterations.assign(1000 * salt)
+    optimizer.iterations.assign(700 * salt)
     made.compile(optimizer, loss="mse", jit_compile=False, auto_scale_loss=False)
     return made
 

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from shardproof.system import Capabilities, Environment, Exclusion, Option, Storage, System
+from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
 
 _SAVE_PATHS = {"sharded": 5, "weights": 1, "archive": 1, "load-model": 2}
 
@@ -33,6 +33,12 @@ SYSTEM = System(
         most_ranks=1,
         removes_rows=False,
         lists_before_restoring=True,
+        loaders={
+            "without-optimizer": Loader("evaluation"),
+            "load-model-uncompiled": Loader("serving", {"save_path": ("load-model",)}),
+            "skip-layers": Loader("warm-start", {"save_path": ("weights",)}),
+        },
+        counters={"steps": 2**63 - 1},
         storage=Storage(
             {"shard": r"\.h5$", "map": r"\.json$", "archive": r"\.keras$"},
             points_per_part=12,

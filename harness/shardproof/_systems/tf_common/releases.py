@@ -35,5 +35,6 @@ NO_PROXY: dict[str, str | None] = dict.fromkeys(("grpc_proxy", "https_proxy", "h
 CLUSTER_VARIABLES = VARIABLES | NO_PROXY | {"TF_NUM_INTEROP_THREADS": "8"}
 
 OPTIMIZERS = {"sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 1, "adam": 2, "ftrl": 2}
+COUNTERS = {"steps": 2**63 - 1, "saves": 2**63 - 1}
 FILE_KINDS = {"index": r"\.index$", "data": r"\.data-\d+-of-\d+$", "state": r"(^|/)checkpoint$"}
 SCOPE_NAME = r"[A-Za-z0-9.][A-Za-z0-9_./>-]*"

@@ -34,19 +34,25 @@ _V1: dict[str, tuple[str, dict[str, float]]] = {
 LEARNING_RATE = 0.05
 # The words that mark a Keras slot in the name of its variable.
 SLOT_NAMES = {"m", "v", "momentum", "accumulator", "linear", "rms", "velocity"}
+# Far from the counts at which an aged job saves, so that a restore which skips the counter shows.
+STEPS_OF_A_SALT = 700
 
 
-def keras_optimizer(name: str, family: str) -> Any:
+def keras_optimizer(name: str, family: str, has_schedule: bool = False) -> Any:
     class_name, arguments = _KERAS[name]
     module = tf.keras.optimizers
     if family == "legacy":
         module = getattr(module, "legacy", module)  # Old releases have no other.
+    if has_schedule:
+        schedule = tf.keras.optimizers.schedules.InverseTimeDecay(LEARNING_RATE, 10, 0.01)
+        return getattr(module, class_name)(schedule, **arguments)
     return getattr(module, class_name)(**arguments)
 
 
-def salt_optimizer(optimizer: Any, salt: int) -> None:
-    optimizer.iterations.assign(1000 * salt)
-    optimizer.learning_rate.assign(LEARNING_RATE / (1 + salt))
+def salt_optimizer(optimizer: Any, salt: int, has_schedule: bool = False) -> None:
+    optimizer.iterations.assign(STEPS_OF_A_SALT * salt)
+    if not has_schedule:
+        optimizer.learning_rate.assign(LEARNING_RATE / (1 + salt))
 
 
 def v1_optimizer(name: str) -> Any:

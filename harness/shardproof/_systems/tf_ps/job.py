@@ -21,7 +21,9 @@ _PARTITIONERS = {
     "min-size": lambda shards: _partitioners.MinSizePartitioner(1, max_shards=shards),
     "max-size": lambda shards: _partitioners.MaxSizePartitioner(1, max_shards=shards),
 }
-_SMALL_FILE_BYTES = 200  # Small enough to cut a table's shards.
+# Small enough to cut a table's shards. A large table gets larger files, or its save takes minutes.
+_SMALL_FILE_BYTES = 200
+_MOST_FILES_A_TABLE = 16
 _WEIGHT_NAME = r"(?:table|kernel|bias)\d+(?:/part_\d+)?"
 
 
@@ -57,6 +59,10 @@ class Job:
         self._step = tf.function(
             lambda keys: self._strategy.run(self._apply, [keys]), [specs], autograph=False
         )
+
+    def age(self, steps: int, saves: int) -> None:
+        self._optimizer.iterations.assign(steps)
+        self._checkpoint.save_counter.assign(saves)
 
     def build_slots(self) -> None:
         self.train({name: [] for name in self._tables})
@@ -99,6 +105,13 @@ class Job:
 
     def restore(self, checkpoint: str, save_path: str) -> None:
         (self._checkpoint.read if save_path == "write" else self._checkpoint.restore)(checkpoint)
+
+    def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> None:
+        if loader == "some-tables":
+            wanted = tf.train.Checkpoint(tables={name: self._tables[name] for name in tables})
+        else:
+            wanted = tf.train.Checkpoint(tables=dict(self._tables), heads=self._heads)
+        (wanted.read if save_path == "write" else wanted.restore)(checkpoint).expect_partial()
 
     def export(self) -> list[Shard]:
         optimizer = self._optimizer
@@ -169,10 +182,11 @@ class Job:
         if name == "default":
             return {}
         policies = tf.train.experimental
+        largest = max(x.shape.num_elements() * x.dtype.size for x in self._tables.values())
         policy = (
             policies.ShardByTaskPolicy()
             if name == "by-task"
-            else policies.MaxShardSizePolicy(_SMALL_FILE_BYTES)
+            else policies.MaxShardSizePolicy(max(_SMALL_FILE_BYTES, largest // _MOST_FILES_A_TABLE))
         )
         return {"experimental_sharding_callback": policy}
 

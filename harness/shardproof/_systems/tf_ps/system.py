@@ -1,4 +1,4 @@
-from shardproof._core.capabilities import Capabilities, Exclusion, Option, Storage, System
+from shardproof._core.capabilities import Capabilities, Exclusion, Loader, Option, Storage, System
 from shardproof._systems.tf_common import releases
 
 _CHECKPOINT_PATHS = {"checkpoint": 3, "write": 2, "manager": 2}
@@ -27,6 +27,8 @@ SYSTEM = System(
         fixed_size=True,
         removes_rows=False,
         lists_before_restoring=True,
+        loaders={"without-optimizer": Loader("evaluation"), "some-tables": Loader("warm-start")},
+        counters=releases.COUNTERS,
         storage=Storage(
             releases.FILE_KINDS,
             interchangeable=tuple(_CHECKPOINT_PATHS),

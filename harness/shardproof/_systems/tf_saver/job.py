@@ -71,6 +71,9 @@ class Job:
         self._session = v1.Session(target, config=config)
         self._session.run(v1.global_variables_initializer())
 
+    def age(self, steps: int, saves: int) -> None:
+        self._step.load(steps, self._session)
+
     def build_slots(self) -> None:
         for variable in self._optimizer.variables():
             variable.load(self._session.run(variable) + self._salt, self._session)
@@ -100,6 +103,14 @@ class Job:
 
     def restore(self, checkpoint: str, save_path: str) -> None:
         self._saver("overwrite", "", 0).restore(self._session, checkpoint)
+
+    def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> None:
+        if loader == "warm-start":
+            parts = [part for name in tables for part in self._tables[name].parts]
+            v1.train.warm_start(checkpoint, parts)
+            self._session.run(v1.variables_initializer(parts))
+        else:
+            v1.train.Saver(v1.trainable_variables()).restore(self._session, checkpoint)
 
     def export(self) -> list[Shard]:
         sharded = [
@@ -138,7 +149,9 @@ class Job:
             self._tables[table["name"]] = _Table(table, initial, self._options, self._ranks)
             weights = zip(("kernel", "bias"), arrays.head_weights(index, table["dim"], self._salt))
             self._heads.append([tf.Variable(x, name=f"{name}{index}") for name, x in weights])
-        self._step = tf.Variable(1000 * self._salt, False, name="global_step", dtype=tf.int64)
+        self._step = tf.Variable(
+            training.STEPS_OF_A_SALT * self._salt, False, name="global_step", dtype=tf.int64
+        )
 
     def _minimize(self) -> Any:
         losses = [

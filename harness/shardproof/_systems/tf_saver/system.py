@@ -1,4 +1,4 @@
-from shardproof._core.capabilities import Capabilities, Exclusion, Option, Storage, System
+from shardproof._core.capabilities import Capabilities, Exclusion, Loader, Option, Storage, System
 from shardproof._systems.tf_common import releases
 
 _SAVE_PATHS = {"numbered": 2, "overwrite": 1, "pruning": 1}
@@ -29,6 +29,8 @@ SYSTEM = System(
         fixed_size=True,
         removes_rows=False,
         one_process={"cluster": ("none",)},
+        loaders={"without-optimizer": Loader("evaluation"), "warm-start": Loader("warm-start")},
+        counters={"steps": releases.COUNTERS["steps"]},
         storage=Storage(
             releases.FILE_KINDS,
             interchangeable=tuple(_SAVE_PATHS),

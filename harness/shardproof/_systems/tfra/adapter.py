@@ -14,6 +14,7 @@ from shardproof._systems.tf_common.training import turn_off_graph_rewrites
 from shardproof._systems.tfra.graph_job import GraphJob
 from shardproof._systems.tfra.keras_job import KerasJob
 from shardproof._systems.tfra.save_paths import SAVE_PATHS
+from shardproof._systems.tfra.served_job import ServedJob
 from shardproof._systems.tfra.tables import Place
 
 
@@ -29,7 +30,17 @@ class Adapter:
     def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
         turn_off_graph_rewrites()
         job = KerasJob if model["options"]["save_path"] in SAVE_PATHS else GraphJob
-        self._job = job(model, salt, self.place(ranks))
+        self._job: Any = job(model, salt, self.place(ranks))
+
+    def serve(
+        self,
+        checkpoint: str,
+        save_path: str,
+        loader: str,
+        model: dict[str, Any],
+        keys: dict[str, list[Any]],
+    ) -> None:
+        self._job = ServedJob(checkpoint, loader, model, keys)
 
     def place(self, ranks: int) -> Place:
         return Place(devices=ranks)

@@ -70,7 +70,9 @@ class GraphJob:
             ]
             self._weights += head
             losses.append(tf.reduce_sum(training.row_losses(made.batch_rows, *head)))
-        self._step = tf.Variable(1000 * salt, False, name="global_step", dtype=tf.int64)
+        self._step = tf.Variable(
+            training.STEPS_OF_A_SALT * salt, False, name="global_step", dtype=tf.int64
+        )
         self._optimizer = de.DynamicEmbeddingOptimizer(training.v1_optimizer(model["optimizer"]))
         self._train = self._minimize(tf.add_n(losses))
         self._dense_slots = [
@@ -81,6 +83,10 @@ class GraphJob:
         self._exports = self._make_exports()
         self._save_path = model["options"]["save_path"]
         self._session.run(v1.global_variables_initializer())
+
+    def age(self, steps: int, saves: int) -> None:
+        """A Saver numbers its checkpoints by the step."""
+        self._step.load(steps, self._session)
 
     def build_slots(self) -> None:
         """A graph has its slots from the start."""
@@ -116,6 +122,10 @@ class GraphJob:
 
     def restore(self, checkpoint: str, save_path: str) -> None:
         self._saver.restore(self._session, checkpoint)
+
+    def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> None:
+        chosen = [self._tables[name].params for name in tables]
+        self._session.run(de.warm_start(checkpoint, chosen))
 
     def export(self) -> list[Shard]:
         roles = {"counter": [self._step], "weight": self._weights, "dense-slot": self._dense_slots}

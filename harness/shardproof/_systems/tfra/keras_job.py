@@ -27,10 +27,13 @@ class KerasJob:
         self._heads: list[Head] = []
         self.model = make_model(model, place, salt, self._note_tower)
         self.optimizer = self._make_optimizer(model["optimizer"])
+        self.optimizers = {"optimizer": self.optimizer}
+        if self.options.get("optimizers") == "two":
+            self.optimizers["dense_optimizer"] = self._make_optimizer(model["optimizer"])
         save_path = SAVE_PATHS[self.options["save_path"]]
         fits = self.options["training"] == "fit"
         if fits or self.options.get("handing") == "compiled" or save_path.needs_compiling:
-            self.model.compile(self.optimizer, loss=lambda _, losses: tf.reduce_sum(losses))
+            self.compile()
         self._train = self._step
         # The model has no control flow, and AutoGraph would spend 10 s rewriting the libraries.
         if fits:
@@ -46,6 +49,16 @@ class KerasJob:
         """One for the whole job, whichever save paths it uses."""
         return make_checkpoint(self)
 
+    def compile(self) -> None:
+        if not self.model.compiled_loss:
+            self.model.compile(self.optimizer, loss=lambda _, losses: tf.reduce_sum(losses))
+
+    def age(self, steps: int, saves: int) -> None:
+        for optimizer in self.optimizers.values():
+            optimizer.iterations.assign(steps)
+        if "handing" in self.options:  # Otherwise no checkpoint object counts the saves.
+            self.checkpoint.save_counter.assign(saves)
+
     def call_once(self) -> None:
         """A subclassed model has no shapes, and may have no layers, until it is called."""
         if not self.model.built:
@@ -54,8 +67,7 @@ class KerasJob:
     def build_slots(self) -> None:
         self._need_layers()
         # A step of zero gradients is the one public way to build slots in both families.
-        variables = self.model.trainable_variables
-        self.optimizer.apply_gradients([(tf.zeros_like(each), each) for each in variables])
+        self._apply([(tf.zeros_like(each), each) for each in self.model.trainable_variables])
         for variable in self._dense_slots():
             variable.assign_add(tf.ones_like(variable) * self._salt)
 
@@ -69,6 +81,9 @@ class KerasJob:
     def train(self, batch: dict[str, list[Any]]) -> None:
         self._need_layers()
         self._train(self._inputs(batch))
+        for head in self._heads:
+            if head.untrained:
+                head.untrained.update(head.kernel)
 
     def remove(self, table: str, keys: list[Any]) -> None:
         self._embeddings[table].params.remove(tf.constant(keys, self._key_dtypes[table]))
@@ -82,9 +97,18 @@ class KerasJob:
     def restore(self, checkpoint: str, save_path: str) -> None:
         self._save_path(save_path).restore(checkpoint)
 
+    def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> None:
+        if loader == "inference-mode":
+            de.enable_inference_mode()
+        if loader == "some-files":
+            self._save_path(save_path).load_tables(checkpoint, tables)
+        else:
+            self._save_path(save_path).load_model(checkpoint)
+
     def export(self) -> list[Shard]:
         self._need_layers()
         replicas = [replica(name, role, each.numpy()) for name, role, each in self.dense()]
+        replicas += [replica(k, "weight", v.numpy()) for k, v in self._untrained_values().items()]
         return [
             {
                 "tables": [
@@ -117,13 +141,45 @@ class KerasJob:
 
     def dense(self) -> Iterator[tuple[str, str, tf.Variable]]:
         """Every other variable, with its name and role."""
-        yield "iterations", "counter", self.optimizer.iterations
-        yield "learning_rate", "hyperparameter", self.optimizer.learning_rate
+        for name, optimizer in self.optimizers.items():
+            owner = name.removesuffix("optimizer")
+            yield f"{owner}iterations", "counter", optimizer.iterations
+            if self.options["learning_rate"] == "constant":
+                yield f"{owner}learning_rate", "hyperparameter", optimizer.learning_rate
         for head in self._heads:
-            for variable in head.weights:
+            for variable in head.trainable_weights:
                 yield _plain_name(variable), "weight", variable
         for variable in self._dense_slots():
             yield _plain_name(variable), "dense-slot", variable
+
+    def untrained(self) -> dict[str, Any]:
+        """The objects that hold state which no gradient updates."""
+        return {
+            k: v for x in self._heads if x.untrained for k, v in x.untrained.trackables().items()
+        }
+
+    def signatures(self) -> dict[str, Any]:
+        """What a server can ask an exported model for: each table's rows, and the weights."""
+
+        def look_up(layer: Any) -> Any:
+            return lambda keys: {"rows": layer(keys)}
+
+        def weights() -> dict[str, Any]:
+            dense = {name: each for name, role, each in self.dense() if role == "weight"}
+            return {**dense, **self._untrained_values()}
+
+        signatures = {"weights": tf.function(weights, [], autograph=False)}
+        for index, (name, dtype) in enumerate(self._key_dtypes.items()):
+            if self.options["api"] == "variable":  # TFRA's own layers track this buffer themselves.
+                self._embeddings[name].ids = self._embeddings[name].shadow.ids
+            spec = tf.TensorSpec([None], dtype, "keys")
+            signatures[f"table{index}"] = tf.function(
+                look_up(self._embeddings[name]), [spec], autograph=False
+            )
+        return signatures
+
+    def _untrained_values(self) -> dict[str, tf.Tensor]:
+        return {k: v for x in self._heads if x.untrained for k, v in x.untrained.values().items()}
 
     def _save_path(self, name: str) -> SavePath:
         if name not in self._save_paths:
@@ -139,9 +195,10 @@ class KerasJob:
             self.call_once()
 
     def _make_optimizer(self, name: str) -> Any:
-        inner = training.keras_optimizer(name, self.options["keras_optimizer"])
+        has_schedule = self.options["learning_rate"] == "schedule"
+        inner = training.keras_optimizer(name, self.options["keras_optimizer"], has_schedule)
         optimizer = de.DynamicEmbeddingOptimizer(inner, synchronous=bool(self.place.hvd))
-        training.salt_optimizer(optimizer, self._salt)
+        training.salt_optimizer(optimizer, self._salt, has_schedule)
         return optimizer
 
     def _inputs(self, batch: dict[str, list[Any]]) -> list[tf.Tensor]:
@@ -151,7 +208,15 @@ class KerasJob:
         with tf.GradientTape() as tape:
             loss = tf.add_n([tf.reduce_sum(each) for each in tf.nest.flatten(self.model(keys))])
         variables = self.model.trainable_variables
-        self.optimizer.apply_gradients(list(zip(tape.gradient(loss, variables), variables)))
+        self._apply(list(zip(tape.gradient(loss, variables), variables)))
+
+    def _apply(self, gradients: list[tuple[Any, Any]]) -> None:
+        if self.options.get("optimizers") == "two":
+            of_dense = [x for x in gradients if not isinstance(x[1], de.TrainableWrapper)]
+            self.optimizers["dense_optimizer"].apply_gradients(of_dense)
+            gradients = [x for x in gradients if isinstance(x[1], de.TrainableWrapper)]
+        if gradients:
+            self.optimizer.apply_gradients(gradients)
 
     def _fit(self, keys: list[tf.Tensor]) -> None:
         labels = tuple(tf.zeros([len(each), 1]) for each in keys)
@@ -166,9 +231,10 @@ class KerasJob:
     def _dense_slots(self) -> list[tf.Variable]:
         return [
             variable
-            for variable in self.optimizer.variables()
+            for optimizer in self.optimizers.values()
+            for variable in optimizer.variables()
             if not isinstance(variable, de.TrainableWrapper)
-            and variable is not self.optimizer.iterations
+            and variable is not optimizer.iterations
         ]
 
 

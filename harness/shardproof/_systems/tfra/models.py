@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import tensorflow as tf
@@ -10,6 +11,7 @@ from tensorflow_recommenders_addons import dynamic_embedding as de
 
 from shardproof._systems.tf_common.training import row_losses
 from shardproof._systems.tfra.tables import Place, table_arguments
+from shardproof._systems.tfra.untrained import UntrainedState
 from shardproof._worker.arrays import head_weights
 
 keras = tf.keras
@@ -18,17 +20,29 @@ keras = tf.keras
 class Head(tf.keras.layers.Layer):  # type: ignore[misc]
     """The dense layer on one table."""
 
-    def __init__(self, index: int, dim: int, salt: int) -> None:
+    def __init__(self, index: int, dim: int, salt: int, has_untrained_state: bool) -> None:
         super().__init__(name=f"head{index}", autocast=False)
         kernel, bias = head_weights(index, dim, salt)
         self.kernel = self._weight(f"kernel{index}", kernel)
         self.bias = self._weight(f"bias{index}", bias)
+        self.untrained = UntrainedState(index, kernel, salt) if has_untrained_state else None
 
     def _weight(self, name: str, value: Any) -> tf.Variable:
         return self.add_weight(name, value.shape, initializer=tf.constant_initializer(value))
 
     def call(self, rows: tf.Tensor) -> tf.Tensor:
         return row_losses(rows, self.kernel, self.bias)
+
+
+class Group(tf.keras.layers.Layer):  # type: ignore[misc]
+    """Holds its layers deep inside a dictionary, a list and a tuple."""
+
+    def __init__(self, embedding: Any, head: Head, name: str) -> None:
+        super().__init__(name=name)
+        self.parts: Any = {"sparse": [(embedding,)], "dense": {"head": head}}
+
+    def call(self, keys: tf.Tensor) -> tf.Tensor:
+        return self.parts["dense"]["head"](self.parts["sparse"][0][0](keys))
 
 
 class VariableLookup(tf.keras.layers.Layer):  # type: ignore[misc]
@@ -53,6 +67,14 @@ class Subclassed(tf.keras.Model):  # type: ignore[misc]
 
     def call(self, keys: list[tf.Tensor]) -> list[tf.Tensor]:
         return _apply(self.towers, keys)
+
+
+class Sharing(Subclassed):
+    """Each embedding belongs to its tower, and also to an evaluation tower beside it."""
+
+    def __init__(self, towers: list[list[Any]]) -> None:
+        super().__init__(towers)
+        self.evaluation = [Group(x, head, f"evaluation{at}") for at, (x, head) in enumerate(towers)]
 
 
 class BuiltOnFirstCall(Subclassed):
@@ -92,11 +114,13 @@ def make_model(
         towers = []
         for index, table in enumerate(tables):
             arguments = table_arguments(table, options, place, salt)
-            layers = [
-                embedding_class(embedding_size=table["dim"], **arguments),
-                Head(index, table["dim"], salt),
-            ]
-            on_tower(*layers)
+            with tf.name_scope(f"towers/tower{index}") if structure == "scoped" else nullcontext():
+                embedding = embedding_class(embedding_size=table["dim"], **arguments)
+            head = Head(index, table["dim"], salt, options["untrained_state"] == "some")
+            on_tower(embedding, head)
+            layers = [embedding, head]
+            if structure == "containers":
+                layers = [Group(embedding, head, f"group{index}")]
             if structure == "sequential":
                 layers = [keras.Sequential([key_input(table), *layers], name=f"tower{index}")]
             towers.append(layers)
@@ -109,4 +133,4 @@ def make_model(
         return keras.Model(inputs, _apply(make_towers(), inputs), name="recommender")
     if structure == "built-on-first-call":
         return BuiltOnFirstCall(make_towers)
-    return Subclassed(make_towers())
+    return (Sharing if structure == "shared" else Subclassed)(make_towers())

@@ -2,7 +2,14 @@
 
 from pathlib import Path
 
-from shardproof._core.capabilities import Choices, Environment, Exclusion, Option, SourceBuild
+from shardproof._core.capabilities import (
+    Choices,
+    Environment,
+    Exclusion,
+    Loader,
+    Option,
+    SourceBuild,
+)
 from shardproof._systems.tf_common import releases as tensorflow
 
 _LOCKS = Path(__file__).parent / "locks"
@@ -51,11 +58,15 @@ TFRA_06 = Environment(
 VARIABLES = {
     **tensorflow.VARIABLES,
     "HOROVOD_FUSION_THRESHOLD": "0",  # Fusion would change the order of float sums.
+    "HOROVOD_CYCLE_TIME": "5",  # Milliseconds. Ranks that poll every 1 take an eighth of the cores.
     # It would send every table to a folder that shardproof did not make.
     "TFRA_SAVED_KV": None,
 }
 
 OPTIMIZERS = tensorflow.OPTIMIZERS
+COUNTERS = tensorflow.COUNTERS
+EXPORTS = ("save-model", "model-save", "callback", "plain-model-save", "plain-saved-model")
+SLOW_SAVES: tuple[tuple[Choices, int], ...] = (({"save_path": EXPORTS}, 3),)
 BUFFER_SIZES = {4096: 3, 1024: 3, 100: 3, 64: 3, 32: 3, 17: 2, 16: 2, 4: 1}
 FILE_KINDS = {"keys": r"-keys$", "values": r"-values$", **tensorflow.FILE_KINDS}
 
@@ -68,13 +79,33 @@ def model_options(
     return {
         "keras_optimizer": Option({"legacy": 1, "new": 1}, keras),
         "structure": Option(
-            {"subclassed": 3, "built-on-first-call": 1, "functional": 1, "sequential": 1}, keras
+            {"subclassed": 3, "built-on-first-call": 1, "functional": 1, "sequential": 1}
+            | {"containers": 1, "shared": 1, "scoped": 1},
+            keras,
         ),
         "training": Option({"eager": 8, "function": 1, "fit": 1}, keras),
         "handing": Option(
             {"named": 5, "root": 1, "compiled": 1, "lists": 1}, {"save_path": checkpoint_paths}
         ),
         "restrict_policy": Option({"none": 6, "frequency": 1, "timestamp": 1}),
+        "learning_rate": Option({"constant": 2, "schedule": 1}, keras, is_everyday=True),
+        "untrained_state": Option({"none": 1, "some": 1}, keras, is_everyday=True),
+        # A compiled model has one.
+        "optimizers": Option(
+            {"one": 2, "two": 1},
+            {"training": ("eager", "function"), "handing": ("named", "root", "lists")},
+            is_everyday=True,
+        ),
+        "partitioner": Option({"default": 3, "own": 1}),
+        "capacity": Option({"default": 3, "one-row": 1}),
+    }
+
+
+def checkpoint_loaders(checkpoint_paths: tuple[str, ...]) -> dict[str, Loader]:
+    when = {"save_path": checkpoint_paths}
+    return {
+        "without-optimizer": Loader("evaluation", when),
+        "inference-mode": Loader("serving", when),
     }
 
 
@@ -87,6 +118,9 @@ def exclusions(graph_paths: tuple[str, ...]) -> tuple[Exclusion, ...]:
         Exclusion(
             {"save_path": (*graph_paths, "files"), "slots": ("after",)},
             "this save path restores only into slots that exist",
+        ),
+        Exclusion(
+            {"optimizers": ("two",), "save_path": EXPORTS}, "an export holds only one optimizer"
         ),
         Exclusion({"keras_optimizer": ("new",)}, "the new Keras optimizers", ("0.6",)),
         # With these, making the slots raises, so there is nothing to save.

@@ -13,16 +13,17 @@ if TYPE_CHECKING:
     from shardproof._systems.tfra.keras_job import KerasJob
 
 
-def make_checkpoint(job: KerasJob) -> Any:
+def make_checkpoint(job: KerasJob, with_optimizers: bool = True) -> Any:
+    optimizers = job.optimizers if with_optimizers else {}
     make = de.train.DECheckpoint if job.place.hvd else tf.train.Checkpoint
     handing = job.options["handing"]
     if handing == "named":
-        return make(model=job.model, optimizer=job.optimizer)
+        return make(model=job.model, **optimizers)
     if handing == "root":
-        return make(job.model, optimizer=job.optimizer)
+        return make(job.model, **optimizers)
     if handing == "compiled":
         return make(job.model)
-    return make(models=[job.model], optimizers=[job.optimizer])
+    return make(models=[job.model], optimizers=list(optimizers.values()))
 
 
 class SavePath:
@@ -40,6 +41,13 @@ class SavePath:
     def restore(self, checkpoint: str) -> None:
         raise NotImplementedError
 
+    def load_model(self, checkpoint: str) -> None:
+        """Without the optimizer."""
+        raise NotImplementedError
+
+    def load_tables(self, checkpoint: str, names: list[str]) -> None:
+        raise NotImplementedError
+
 
 class Checkpoint(SavePath):
     def __init__(self, job: KerasJob) -> None:
@@ -55,6 +63,9 @@ class Checkpoint(SavePath):
     def restore(self, checkpoint: str) -> None:
         self.checkpoint.restore(checkpoint)
 
+    def load_model(self, checkpoint: str) -> None:
+        make_checkpoint(self.job, with_optimizers=False).restore(checkpoint).expect_partial()
+
 
 class Write(Checkpoint):
     def save(self, prefix: str, keep: int) -> str:
@@ -65,6 +76,9 @@ class Write(Checkpoint):
 
     def restore(self, checkpoint: str) -> None:
         self.checkpoint.read(checkpoint)
+
+    def load_model(self, checkpoint: str) -> None:
+        make_checkpoint(self.job, with_optimizers=False).read(checkpoint).expect_partial()
 
 
 class Manager(Checkpoint):
@@ -91,12 +105,21 @@ class Files(SavePath):
     def restore(self, checkpoint: str) -> None:
         self._dense_checkpoint().read(checkpoint)
         for _, _, params in self.job.tables():
-            params.load_from_file_system_with_restore_function(
-                f"{checkpoint}.tables", buffer_size=self._buffer_size
-            )
+            self._load(params, checkpoint)
+
+    def load_tables(self, checkpoint: str, names: list[str]) -> None:
+        for name, slot, params in self.job.tables():
+            if name in names and not slot:
+                self._load(params, checkpoint)
+
+    def _load(self, params: Any, checkpoint: str) -> None:
+        params.load_from_file_system_with_restore_function(
+            f"{checkpoint}.tables", buffer_size=self._buffer_size
+        )
 
     def _dense_checkpoint(self) -> Any:
-        return tf.train.Checkpoint(dense={name: each for name, _, each in self.job.dense()})
+        dense = {name: each for name, _, each in self.job.dense()}
+        return tf.train.Checkpoint(dense=dense, untrained=self.job.untrained())
 
     @property
     def _buffer_size(self) -> int:
@@ -108,15 +131,22 @@ class SaveModel(SavePath):
 
     def __init__(self, job: KerasJob) -> None:
         super().__init__(job)
+        job.compile()  # A job that only checkpointed until now may not have.
         self.options = tf.saved_model.SaveOptions(namespace_whitelist=["TFRA"])
 
     def save(self, prefix: str, keep: int) -> str:
         self.job.call_once()
-        self.write(prefix)
+        # The model has no control flow, and AutoGraph would spend 6 s rewriting the libraries.
+        tf.autograph.experimental.do_not_convert(self.write)(prefix)
         return prefix
 
     def write(self, folder: str) -> None:
-        de.keras.models.save_model(self.job.model, folder, options=self.options)
+        de.keras.models.save_model(self.job.model, folder, **self.arguments())
+
+    def arguments(self) -> dict[str, Any]:
+        """Under Horovod, the graph is that of one rank of a job, which no server could use."""
+        signatures = None if self.job.place.hvd else self.job.signatures()
+        return {"signatures": signatures, "options": self.options}
 
     def restore(self, checkpoint: str) -> None:
         self.job.model.load_weights(checkpoint)
@@ -142,7 +172,7 @@ class WeightsCallback(Callback):
 class PlainModelSave(SaveModel):
     def write(self, folder: str) -> None:
         if self.job.place.rank == 0:
-            self.job.model.save(folder, options=self.options)
+            self.job.model.save(folder, **self.arguments())
 
 
 class PlainSavedModel(SaveModel):
@@ -159,6 +189,7 @@ SAVE_PATHS: dict[str, type[SavePath]] = {
     "save-model": SaveModel,
     "callback": Callback,
     "weights-callback": WeightsCallback,
+    "model-save": PlainModelSave,
     "plain-model-save": PlainModelSave,
     "plain-saved-model": PlainSavedModel,
 }

@@ -1,9 +1,11 @@
-from shardproof._core.capabilities import Capabilities, Exclusion, Option, Storage, System
+from shardproof._core.capabilities import Capabilities, Exclusion, Loader, Option, Storage, System
 from shardproof._systems.tfra import releases
 from shardproof._systems.tfra.own_system import with_own_model
 
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
-_KERAS_PATHS = ("checkpoint", "files")
+_CHECKPOINT_PATHS = ("checkpoint",)
+_EXPORTS = ("save-model", "model-save")
+_KERAS_PATHS = (*_CHECKPOINT_PATHS, "files", *_EXPORTS)
 _GRAPH_PATHS = ("saver", "tfra-saver")
 
 SYSTEM = System(
@@ -22,16 +24,21 @@ SYSTEM = System(
         },
         optimizers=releases.OPTIMIZERS,
         options={
-            "save_path": Option({"checkpoint": 4, "files": 3, "saver": 1, "tfra-saver": 2}),
+            "save_path": Option(
+                {"checkpoint": 4, "files": 3, "saver": 1, "tfra-saver": 2}
+                | dict.fromkeys(_EXPORTS, 1)
+            ),
             "saver": Option(
-                {"file-system": 2, "none": 1}, {"save_path": ("checkpoint", *_GRAPH_PATHS)}
+                {"file-system": 2, "none": 1},
+                {"save_path": (*_CHECKPOINT_PATHS, *_EXPORTS, *_GRAPH_PATHS)},
             ),
             "buffer_size": Option(releases.BUFFER_SIZES, {"saver": ("file-system", None)}),
             "api": Option({"layer": 1, "variable": 1}, {"save_path": _KERAS_PATHS}),
-            **releases.model_options(_KERAS_PATHS, ("checkpoint",)),
+            **releases.model_options(_KERAS_PATHS, _CHECKPOINT_PATHS),
         },
         exclusions=(
             *releases.exclusions(_GRAPH_PATHS),
+            Exclusion({"save_path": ("save-model",)}, "de.keras.models.save_model", ("0.6",)),
             Exclusion(
                 {"key_dtype": ("int32",), "dtype": ("bfloat16",)},
                 "bfloat16 rows with int32 keys",
@@ -39,12 +46,32 @@ SYSTEM = System(
             ),
         ),
         # A checkpoint ignores FileSystemSaver's buffer_size when it saves, and fills 4 Mi rows.
-        widest_rows=(({"save_path": ("checkpoint",), "saver": ("file-system",)}, 512), ({}, 32768)),
-        name_rules=releases.name_rules(_GRAPH_PATHS),
+        widest_rows=(
+            ({"save_path": (*_CHECKPOINT_PATHS, *_EXPORTS), "saver": ("file-system",)}, 512),
+            ({}, 32768),
+        ),
+        name_rules=releases.name_rules((*_GRAPH_PATHS, *_EXPORTS)),
         buffer_option="buffer_size",
         one_process={},
+        loaders={
+            **releases.checkpoint_loaders(_CHECKPOINT_PATHS),
+            "some-files": Loader("warm-start", {"save_path": ("files",)}),
+            "warm-start": Loader("warm-start", {"save_path": _GRAPH_PATHS, "saver": ("none",)}),
+            **dict.fromkeys(
+                ("saved-model-load", "load-model", "session"),
+                Loader("serving", {"save_path": _EXPORTS}, is_standalone=True),
+            ),
+            # After TFRA's own export, Keras revives an optimizer that cannot train.
+            "load-model-to-train": Loader(
+                "training", {"save_path": ("model-save",)}, is_standalone=True
+            ),
+        },
+        counters=releases.COUNTERS,
+        slow_saves=releases.SLOW_SAVES,
         storage=Storage(
             releases.FILE_KINDS,
+            interchangeable=_CHECKPOINT_PATHS,
+            exports=_EXPORTS,
             tracks_latest=("checkpoint", *_GRAPH_PATHS),
             numbered=("checkpoint", *_GRAPH_PATHS),
         ),

@@ -39,7 +39,7 @@ def table_arguments(
         initializer = tf.keras.initializers.Constant(salt + 2.0)
     else:
         initializer = tf.constant([initial] * table["dim"], table["dtype"])
-    return {
+    arguments = {
         "name": table["name"],
         "key_dtype": tf.as_dtype(table["key_dtype"]),
         "value_dtype": tf.as_dtype(table["dtype"]),
@@ -49,6 +49,17 @@ def table_arguments(
         "kv_creator": de.CuckooHashTableCreator(saver=saver),
         "restrict_policy": _POLICIES.get(options["restrict_policy"]),
     }
+    if options["partitioner"] == "own":
+        arguments["partitioner"] = _partition_by_hash
+    if options["capacity"] == "one-row":
+        is_layer = "structure" in options and options.get("api") != "variable"
+        arguments["init_capacity" if is_layer else "init_size"] = 1
+    return arguments
+
+
+def _partition_by_hash(keys: Any, shard_num: int) -> Any:
+    text = keys if keys.dtype == tf.string else tf.strings.as_string(keys)
+    return tf.cast(tf.strings.to_hash_bucket_strong(text, shard_num, [1, 2]), tf.int32)
 
 
 def key_array(keys: list[Any], params: Any) -> Any:

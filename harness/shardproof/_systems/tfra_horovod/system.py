@@ -5,8 +5,7 @@ from shardproof._systems.tfra.own_system import with_own_model
 _CHECKPOINT_PATHS = {"checkpoint": 16, "write": 6, "manager": 6}
 _KERAS_PATHS = {
     **_CHECKPOINT_PATHS,
-    # A SavedModel takes about 8 s to write.
-    "save-model": 1,
+    "save-model": 2,
     "callback": 1,
     "weights-callback": 2,
     # TFRA says that these do not work across ranks. The ledger's controls use them.
@@ -34,16 +33,18 @@ SYSTEM = System(
         exclusions=releases.exclusions(("hvd-saver",)),
         # Most save paths ignore buffer_size, and fill 4 Mi rows: 2 GiB at this width.
         widest_rows=(({}, 512),),
-        name_rules=releases.name_rules(
-            ("hvd-saver", "save-model", "callback", "plain-model-save", "plain-saved-model")
-        ),
+        name_rules=releases.name_rules(("hvd-saver", *releases.EXPORTS)),
         buffer_option="buffer_size",
+        loaders=releases.checkpoint_loaders(tuple(_CHECKPOINT_PATHS)),
+        counters=releases.COUNTERS,
+        slow_saves=releases.SLOW_SAVES,
         storage=Storage(
             releases.FILE_KINDS,
             interchangeable=tuple(_CHECKPOINT_PATHS),
             tracks_latest=("checkpoint", "manager", "hvd-saver"),
             numbered=("checkpoint", "hvd-saver"),
             prunes=("manager",),
+            exports=("save-model",),
         ),
     ),
     environments=(releases.TFRA_08, releases.TFRA_07),

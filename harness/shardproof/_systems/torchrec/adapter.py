@@ -72,6 +72,12 @@ class Adapter:
             rows = initial_rows(table, index, salt)
             self.insert(table["name"], list(range(len(rows))), rows.tobytes())
 
+    def age(self, steps: int, saves: int) -> None:
+        self.build_slots()
+        for state in self._optimizer.state.values():
+            if "step" in state:
+                state["step"].fill_(steps)
+
     def build_slots(self) -> None:
         """A fused optimizer has its state from the start. The others make theirs in a step."""
         for _, optimizer in self._optimizer.optimizers[1:]:
@@ -133,6 +139,12 @@ class Adapter:
         optimizer = self._optimizer.state_dict()
         optimizer["state"].update(state["optimizer"])
         self._optimizer.load_state_dict(optimizer)
+
+    def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> None:
+        state = self._model.state_dict()
+        wanted = dict(map(self._weight, tables)) if loader == "some-tables" else state
+        dcp.load({"model": wanted}, checkpoint_id=checkpoint)
+        self._model.load_state_dict({**state, **wanted})
 
     def export(self) -> list[Shard]:
         states = self._optimizer.state_dict()["state"]

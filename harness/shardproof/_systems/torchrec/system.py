@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from shardproof.system import Capabilities, Environment, Exclusion, Option, Storage, System
+from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
 
 _PLANS = {
     "row-wise": 4,
@@ -48,11 +48,13 @@ SYSTEM = System(
         name_rules=(({}, r"(?!(keys|values|items)$)[^.]+"),),  # It is a key of a ModuleDict.
         dim_step=4,
         fixed_size=True,
-        most_ranks=8,
+        most_ranks=32,
         removes_rows=False,
         saves_while_training={"save_path": ("async-save",)},
         saves_a_snapshot=True,
         may_refuse={"restored_dtype": ("other",)},
+        loaders={"without-optimizer": Loader("evaluation"), "some-tables": Loader("warm-start")},
+        counters={"steps": 2**24},  # PyTorch counts in a float32, which then stands still.
         storage=Storage(
             {"shard": r"\.distcp$", "metadata": r"\.metadata$"},
             interchangeable=("save", "async-save"),

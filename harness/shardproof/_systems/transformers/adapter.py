@@ -33,8 +33,11 @@ class Adapter:
         others = {"base": family.base, "other-head": family.other_head}
         self._saved_class = family.same
         self._loaded_class = others.get(self._options["loaded_as"], family.same)
-        # A later job has no model until it loads one, which starts out with random weights.
-        self._model: Any = None if salt else models.make_model(self._table, self._options)
+
+    @cached_property
+    def _model(self) -> Any:
+        """A job that loads one never makes this. A loaded one starts out with random weights."""
+        return models.make_model(self._table, self._options)
 
     def build_slots(self) -> None:
         """Plain gradient descent has none."""

@@ -1,0 +1,72 @@
+"""Predicts from a case alone whether it will meet a known finding.
+
+This only steers the search, and excuses nothing. It goes by the model and by plain events, so it
+misses the findings that depend on a fault or on the files that a folder holds.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from shardproof._cases.case import Case
+from shardproof._cases.steps import Restore, Save, Start
+from shardproof._cases.support import save_path_of
+from shardproof._core.capabilities import Capabilities
+from shardproof._findings.facts import facts_of
+from shardproof._findings.ledger import Entry
+from shardproof._findings.pattern import Condition, all_hold
+from shardproof._state.difference import CheckpointFacts, Difference, Location
+
+# These say what the damage looks like, and not when it happens.
+_OF_THE_DAMAGE = {"kind", "step", "part", "name", "slot", "rows", "stale", "error", "holds"}
+_OF_THE_DAMAGE |= {"smallest_key", "lowest_rank", "highest_rank", "rows_hit", "parts_hit"}
+_OF_THE_DAMAGE |= {"whole_shards", "own_rows"}
+
+
+class Forecast:
+    def __init__(self, entries: Sequence[Entry], capabilities: Capabilities) -> None:
+        self._capabilities = capabilities
+        self._causes = [
+            (entry.trigger, [_without_damage(symptom) for symptom in entry.symptoms])
+            for entry in entries
+        ]
+
+    def meets_known(self, case: Case) -> bool:
+        for location in set(self._locations(case)) if self._causes else ():
+            difference = Difference(kind="changed-bits", setting=location, problem="")
+            for facts in facts_of(case, difference, self._capabilities, {}):
+                for trigger, symptoms in self._causes:
+                    if all_hold(trigger, facts) and any(all_hold(x, facts) for x in symptoms):
+                        return True
+        return False
+
+    def _locations(self, case: Case) -> Iterator[Location]:
+        ranks, saves = 0, list[tuple[Save, int]]()
+        for before, step in pairwise([None, *case.steps]):
+            if isinstance(step, Start):
+                ranks = step.ranks
+            elif isinstance(step, Save):
+                saves.append((step, ranks))
+            elif isinstance(step, Restore):
+                at = max(at for at, x in enumerate(saves) if step.of in (None, x[0].label))
+                save, saved_ranks = saves[at]
+                past = CheckpointFacts(
+                    path=save.to,
+                    save_path=save_path_of(save, case, self._capabilities),
+                    earlier_saves=0,
+                    overtaken=any(
+                        x.folder == save.folder and x.to != save.to for x, _ in saves[at:]
+                    ),
+                    live=not isinstance(before, Start),
+                )
+                yield Location(
+                    step="restore",
+                    saved_ranks=saved_ranks,
+                    restored_ranks=ranks,
+                    slots=step.slots,
+                    loader=step.loader,
+                    past=past,
+                )
+
+
+def _without_damage(symptom: dict[str, Condition]) -> dict[str, Condition]:
+    return {name: test for name, test in symptom.items() if name not in _OF_THE_DAMAGE}
