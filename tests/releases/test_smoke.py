@@ -39,7 +39,8 @@ def test_a_short_run_meets_just_the_findings_listed_for_its_release(tmp_path, sy
     found = {finding["id"]: finding["status"] for finding in result.report["findings"]}
     for entry in LEDGER:
         if f"the case of {entry.id}" in result.report["not_applicable"]:
-            assert entry.case.system != system, "only another system's case may not apply"
+            is_listed = entry.case.system == system and release in entry.releases
+            assert not is_listed, "only the case of another system or release may not apply"
             if found.get(entry.id) != "known":  # A drawn case may meet it all the same.
                 del expected[entry.id]
     assert found == expected

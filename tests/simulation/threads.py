@@ -26,7 +26,8 @@ class ThreadLauncher:
 
     def __init__(self, settings, environment, limits, cleanup):
         """It takes the arguments of `open_launcher`."""
-        for name in "toy_adapter", "store_adapter":  # They read their faults as they are imported.
+        # They read their faults as they are imported.
+        for name in "toy_adapter", "store_adapter", "loading_adapter":
             sys.modules.pop(name, None)
         self._module = importlib.import_module(settings.system.adapter)
         self.adapter_file = Path(self._module.__file__)

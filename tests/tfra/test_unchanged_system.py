@@ -4,14 +4,14 @@ import pytest
 
 from hosts import on_two_hosts
 from shardproof._cases.case import Table
-from shardproof._cases.steps import Train
+from shardproof._cases.steps import Restore, Save, Train
 from shardproof._checks.examination import Examination
 from shardproof._checks.restores import restore_differences
 from shardproof._config.settings import make_settings
 from shardproof._core.registry import all_systems
 from shardproof._search.run import open_run
 from shardproof.testing import assert_trains_alike
-from support import Shell, make_case
+from support import Shell, make_case, make_history
 
 TABLES = [
     Table(name="a", dim=3),
@@ -84,3 +84,11 @@ def test_two_hosts(tmp_path):
     case = make_case(system="tfra-horovod", keys={"user": list(range(10))})
     result = shell.replay(case, *on_two_hosts(shell))
     assert (result.status, result.report["coverage"]["compared"]["rows"]) == (0, 10), result
+
+
+def test_one_job_can_both_checkpoint_and_export(run):
+    steps = [2, [1, 2], Save(label="a"), Save(to="export/model", save_path="save-model", label="b")]
+    steps += [[3], Save(), 1, Restore(of="a"), 1, Restore(of="b"), 1, Restore()]
+    case = make_history("history", *steps, system="tfra-horovod", save_path="manager")
+    trace = run.cluster(None, plain=False).play(case)
+    assert (trace.failures, len(trace.restores), restore_differences(trace)) == ([], 3, [])

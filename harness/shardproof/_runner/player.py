@@ -73,6 +73,7 @@ class Player:
 
     def _restores_a_removed_save(self, steps: list[Step]) -> bool:
         """Whether the job would only restore a save that has been pruned, or saved over whole."""
+        steps = [step for step in steps if not isinstance(step, Move | Damage)]
         if len(steps) != 1 or not isinstance(steps[0], Restore) or not steps[0].of:
             return False
         return not self._tracker.expected_checkpoints.is_intact(steps[0].of)

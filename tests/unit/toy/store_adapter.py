@@ -113,4 +113,4 @@ class Adapter(toy_adapter.Adapter):
         if "merges" not in FAULTS:
             self.rows = {part: {} for part in self.rows}
         for content in contents:
-            self.load(*content)
+            self.load_shard(*content)

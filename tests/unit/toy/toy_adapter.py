@@ -93,9 +93,9 @@ class Adapter:
     def restore(self, checkpoint, save_path):
         if self.rank == self.size - 1:
             self.misbehave()
-        self.load(*json.loads(Path(checkpoint).read_text()))
+        self.load_shard(*json.loads(Path(checkpoint).read_text()))
 
-    def load(self, rows, dense, unlisted):
+    def load_shard(self, rows, dense, unlisted):
         self.dense = dense
         if "loses-dense-slots" in FAULTS:
             self.dense["dense-slot"] = 0

@@ -1,4 +1,4 @@
-"""Importing this adds the toy and the store to the systems; running it runs the command."""
+"""Importing this adds the toy and its two stores to the systems; running it runs the command."""
 
 import os
 import sys
@@ -10,6 +10,7 @@ from shardproof._core.capabilities import (
     Capabilities,
     Environment,
     Exclusion,
+    Loader,
     Option,
     Storage,
     System,
@@ -47,6 +48,20 @@ all_systems()["store"] = replace(
             points_per_part=2,
             points_of_chief=5,
         ),
+    ),
+)
+all_systems()["loading"] = replace(
+    TOY,
+    name="loading",
+    adapter="loading_adapter",
+    capabilities=replace(
+        all_systems()["store"].capabilities,
+        counters={"steps": 2**60},
+        loaders={
+            "evaluation": Loader("evaluation"),
+            "warm": Loader("warm-start"),
+            "server": Loader("serving", is_standalone=True),
+        },
     ),
 )
 

@@ -44,7 +44,7 @@ def keras_optimizer(name: str, family: str, has_schedule: bool = False) -> Any:
     if family == "legacy":
         module = getattr(module, "legacy", module)  # Old releases have no other.
     if has_schedule:
-        schedule = tf.keras.optimizers.schedules.InverseTimeDecay(LEARNING_RATE, 10, 0.01)
+        schedule = tf.keras.optimizers.schedules.PolynomialDecay(LEARNING_RATE, 1000, 0.01)
         return getattr(module, class_name)(schedule, **arguments)
     return getattr(module, class_name)(**arguments)
 

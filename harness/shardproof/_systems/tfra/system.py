@@ -38,7 +38,8 @@ SYSTEM = System(
         },
         exclusions=(
             *releases.exclusions(_GRAPH_PATHS),
-            Exclusion({"save_path": ("save-model",)}, "de.keras.models.save_model", ("0.6",)),
+            # It has no `save_model`, and its Keras cannot revive a table's layer.
+            Exclusion({"save_path": _EXPORTS}, "exports", ("0.6",)),
             Exclusion(
                 {"key_dtype": ("int32",), "dtype": ("bfloat16",)},
                 "bfloat16 rows with int32 keys",
