@@ -21,7 +21,7 @@ def resumed_jobs(draw: st.DrawFn) -> Case:
     return plan.case([*before, Start(ranks=restoring), restore, *after])
 
 
-@suite("resume", resumed_jobs())
+@suite("resume", resumed_jobs(), share=7)
 def test_resume(case: Case, cluster: Cluster) -> None:
     require(len(case.rank_counts) == 2, "it must have two jobs")
     result = cluster.run(case)

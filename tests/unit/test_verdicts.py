@@ -21,7 +21,7 @@ def test_a_correct_system_holds_and_the_run_says_what_it_covered(toy):
     result = toy.run("run", "--seed", 1, "--examples", 3, "--scratch", "scratch")
     report = result.report
     assert (result.status, report["verdict"], report["findings"]) == (0, "holds", []), result
-    assert report["cases"] == 11 + 3 * len(SUITES)
+    assert report["cases"] == 7 + 3 * len(SUITES)
     assert {f"{n}→{m}" for n in "123" for m in "123"} <= set(report["coverage"]["rank_pairs"])
     assert report["coverage"]["launches"]["plain"] == 1
     assert max(map(int, report["coverage"]["dims"])) > 100
@@ -104,7 +104,7 @@ def test_a_failure_is_shrunk_reported_once_and_replays(toy):
 
 def test_two_faults_with_one_symptom_are_two_findings_whatever_the_seed(toy):
     def ids(seed):
-        flags = ["--seed", seed, "--examples", 12, "--suite", "round-trip", "--max-ranks", 1]
+        flags = ["--seed", seed, "--examples", 20, "--suite", "round-trip", "--max-ranks", 1]
         result = toy.run("run", *flags, TOY_FAULT="loses-negative loses-wide")
         triggers = {fact for each in result.findings() for fact in each["pattern"]["trigger"]}
         assert triggers == {"table.dim", "table.largest_key"}, result

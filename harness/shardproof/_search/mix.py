@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from shardproof._cases.case import Case
+from shardproof._cases.steps import Restore
 from shardproof._config.suites import Suite
 from shardproof._strategies.drawing import draw_case
 from shardproof._strategies.novelty import Novelty
 from shardproof._strategies.quantities import FEW_RANKS
-from shardproof._strategies.space import Space
+from shardproof._strategies.space import OPENING_RANKS, Space
 
 _CANDIDATES = 5
 _SPARE_CASES = 40
-_OPENING_RANKS = 3
 OPENING_SHARE = 14
 _MANY_RANKS_SHARE = 30
 _FIRST_SHARE = 30  # Of any stream's first case, so that even a short run tries every suite.
@@ -34,38 +34,44 @@ class Source:
         self._suite = suite
         self._seed = seed
         self._novelty = novelty
-        most = min(_OPENING_RANKS, space.max_ranks)
+        most = min(OPENING_RANKS, space.max_ranks)
         # Those that reshard come first, and the cheapest of them is the plain one.
         pairs = itertools.product(range(1, most + 1), repeat=2)
         self._plain_pair, *self._pairs = sorted(pairs, key=lambda pair: pair[0] == pair[1])
 
     def plain(self) -> Case:
         """To show that the system also works with no fork server."""
-        return self._draw(replace(self._space, first_ranks=self._plain_pair), "plain")
+        return self._draw(
+            replace(self._space, first_ranks=self._plain_pair, is_least=True), "plain"
+        )
 
     def simplest(self) -> list[Case]:
         """Ordinary cases that reshard. Most bugs need several saving ranks, so those lead."""
         most = self._space.max_ranks
         pairs = dict.fromkeys((min(n, most), min(m, most)) for n, m in [(2, 1), (2, 3), (1, 2)])
-        return [self._draw(replace(self._space, first_ranks=x), f"simplest {x}") for x in pairs]
+        space = replace(self._space, is_least=True)
+        return [self._draw(replace(space, first_ranks=x), f"simplest {x}") for x in pairs]
 
     def opening(self) -> Stream:
-        """With the plain case, each rank pair. Long, wide, lookalike and many tables come once."""
-        spaces = [
-            replace(self._space, first_ranks=pair, long=number == 1, lookalikes=number == 2)
-            for number, pair in enumerate(self._pairs)
-        ]
+        """With the plain case, each rank pair. Long, lookalike, wide and many tables come once."""
+        cases: list[Case] = []
+        for pair in self._pairs:
+            if len(cases) < 3 or not any(pair in _rank_pairs(case) for case in cases):
+                number = len(cases)
+                space = replace(self._space, long=number == 1, lookalikes=number == 2)
+                cases.append(self._draw(replace(space, first_ranks=pair), f"opening {number}"))
         if not self._space.capabilities.own_tables:
             ranks = min(2, self._space.max_ranks)
-            spaces.insert(3, replace(self._space, first_ranks=(ranks,), wide=True))
-            spaces.insert(4, replace(self._space, first_ranks=(ranks, 1), many_tables=True))
-        cases = [self._draw(space, f"opening {number}") for number, space in enumerate(spaces)]
+            wide = replace(self._space, first_ranks=(ranks,), wide=True)
+            many = replace(self._space, first_ranks=(1, ranks), many_tables=True)
+            cases[2:2] = [self._draw(wide, "opening wide")]
+            cases[4:4] = [self._draw(many, "opening many")]
         return Stream(iter(cases), OPENING_SHARE, owed=len(cases))
 
     def opening_histories(self) -> Stream:
         """One for each save path that a history can choose."""
         storage = self._space.capabilities.storage
-        space = replace(self._space, first_ranks=(min(_OPENING_RANKS, self._space.max_ranks),))
+        space = replace(self._space, first_ranks=(min(OPENING_RANKS, self._space.max_ranks),))
         cases = (
             self._draw(replace(space, save_path=path), f"opening {path}")
             for path in (storage.interchangeable if storage else ()) or [None]
@@ -89,6 +95,13 @@ class Source:
     def _draw(self, space: Space, label: str) -> Case:
         seeds = (f"{self._seed} {space.suite} {label} {n}" for n in range(_CANDIDATES))
         return self._novelty.choose(draw_case(self._suite.cases, space, seed) for seed in seeds)
+
+
+def _rank_pairs(case: Case) -> set[tuple[int, int]]:
+    """From the first job to each that restores its save in the usual way."""
+    (saving, _), *later = case.jobs()
+    only_restore = {(saving, ranks) for ranks, steps in later if steps == [Restore()]}
+    return only_restore if case.is_history else {(saving, ranks) for ranks, _ in later[:1]}
 
 
 def in_turns(

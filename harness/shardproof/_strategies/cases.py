@@ -9,7 +9,7 @@ from shardproof._strategies.histories import History
 from shardproof._strategies.keys import weighted
 from shardproof._strategies.plans import Plan, plans
 from shardproof._strategies.quantities import rank_counts
-from shardproof._strategies.space import current_space
+from shardproof._strategies.space import OPENING_RANKS, current_space
 from shardproof._strategies.steps import filling, loads, restores, training
 
 _FURTHER_COUNTS = 3  # So many are drawn, of which some are alike.
@@ -33,7 +33,7 @@ def round_trips(draw: st.DrawFn, several_restores: bool = False) -> Case:
         steps[-1] = plan.save.model_copy(update={"while_training": True})
     restore = Restore() if plan.space.is_opening else draw(restores(plan))
     jobs = [(Start(ranks=restoring), restore)]
-    if several_restores and steps[-1] == plan.save:
+    if several_restores and steps[-1] == plan.save and not plan.space.is_least:
         jobs += draw(_further_restores(plan))
     return plan.case([*steps, *(step for job in jobs for step in job)])
 
@@ -44,6 +44,10 @@ def _further_restores(draw: st.DrawFn, plan: Plan) -> list[tuple[Start, Restore]
     saving, restoring = plan.ranks
     counts = dict.fromkeys(draw(rank_counts(plan.most_ranks)) for _ in range(_FURTHER_COUNTS))
     jobs = [(Start(ranks=count), draw(restores(plan))) for count in counts if count != restoring]
+    if plan.space.is_opening:
+        is_costly = plan.space.wide or plan.space.many_tables
+        small = () if is_costly else range(1, min(OPENING_RANKS, plan.most_ranks) + 1)
+        jobs = [(Start(ranks=count), Restore()) for count in small if count != restoring]
     by_loaders = draw(loads(plan, plan.save, saving))
     # An export takes so long that no loader which needs one should miss its chance.
     loaders = plan.space.capabilities.loaders

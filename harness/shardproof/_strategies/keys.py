@@ -2,8 +2,9 @@
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain, count, cycle
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
@@ -19,7 +20,13 @@ _SAME_RANK_STRIDE = 840
 
 def weighted(weights: Mapping[T, int]) -> st.SearchStrategy[T]:
     """Draws one of the dictionary's keys, each as often as its value says."""
-    return st.sampled_from([choice for choice, weight in weights.items() for _ in range(weight)])
+    return _weighted(*(each for pair in weights.items() for each in pair))
+
+
+@lru_cache(maxsize=1024, typed=True)  # Hypothesis takes longer to check a strategy than to draw.
+def _weighted(*choices_and_weights: Any) -> st.SearchStrategy[Any]:
+    pairs = zip(choices_and_weights[::2], choices_and_weights[1::2], strict=True)
+    return st.sampled_from([choice for choice, weight in pairs for _ in range(weight)])
 
 
 def key_sets(key_dtype: str, size: int, mixed: bool) -> st.SearchStrategy[Sequence[Key]]:

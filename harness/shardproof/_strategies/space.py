@@ -10,6 +10,7 @@ from shardproof._core.options import DEFAULT_MAX_RANKS, DEFAULT_SYSTEM
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import SUITES
 
+OPENING_RANKS = 3  # The opening cases have every pair of rank counts up to this.
 UNNAMED_SUITE = "own"  # Of a case that is drawn for an ordinary `@given` test.
 
 
@@ -23,6 +24,7 @@ class Space:
     rows: int = 1  # Of a table that the ranks fill themselves.
     # A run's opening cases fix some of the choices:
     first_ranks: tuple[int, ...] = ()
+    is_least: bool = False  # It has no further restores, since its jobs may start slowly.
     wide: bool = False
     long: bool = False
     lookalikes: bool = False

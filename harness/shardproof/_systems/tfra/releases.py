@@ -66,7 +66,7 @@ VARIABLES = {
 OPTIMIZERS = tensorflow.OPTIMIZERS
 COUNTERS = tensorflow.COUNTERS
 EXPORTS = ("save-model", "model-save", "callback", "plain-model-save", "plain-saved-model")
-SLOW_SAVES: tuple[tuple[Choices, int], ...] = (({"save_path": EXPORTS}, 3),)
+SLOW_SAVES: tuple[tuple[Choices, int], ...] = (({"save_path": EXPORTS}, 2),)
 BUFFER_SIZES = {4096: 3, 1024: 3, 100: 3, 64: 3, 32: 3, 17: 2, 16: 2, 4: 1}
 FILE_KINDS = {"keys": r"-keys$", "values": r"-values$", **tensorflow.FILE_KINDS}
 

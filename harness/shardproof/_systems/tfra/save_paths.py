@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
+from tensorflow.python.autograph.core import config as autograph_config
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
 from shardproof._systems.tf_common.managers import Managers
@@ -132,12 +133,14 @@ class SaveModel(SavePath):
     def __init__(self, job: KerasJob) -> None:
         super().__init__(job)
         job.compile()  # A job that only checkpointed until now may not have.
+        # AutoGraph leaves Keras alone, but TensorFlow 2.16 knows it only by its old name. It would
+        # spend 6 s rewriting it.
+        autograph_config.CONVERSION_RULES += (autograph_config.DoNotConvert("tf_keras"),)
         self.options = tf.saved_model.SaveOptions(namespace_whitelist=["TFRA"])
 
     def save(self, prefix: str, keep: int) -> str:
         self.job.call_once()
-        # The model has no control flow, and AutoGraph would spend 6 s rewriting the libraries.
-        tf.autograph.experimental.do_not_convert(self.write)(prefix)
+        self.write(prefix)
         return prefix
 
     def write(self, folder: str) -> None:
