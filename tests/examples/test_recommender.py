@@ -15,6 +15,7 @@ from support import Shell
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "recommender"
 PYTEST = [sys.executable, "-m", "pytest", "--shardproof-seed=1", "--shardproof-budget=0"]
+PYTEST.append("--shardproof-max-ranks=2")
 MODEL = ["--model", "recommender:build"]
 FINGERPRINTS = """
 import json, sys
@@ -112,7 +113,7 @@ def test_a_shipped_finding_gives_its_workaround_and_fails_until_it_is_accepted(p
     assert project.run(*replay).status == 0
 
 
-def test_verify_passes_a_good_restore_and_catches_the_bug_between_builds(project):
+def test_verify_passes_a_good_restore_and_leaves_the_checkpoint_alone(project):
     on_horovod(project, 3, "recommender.py", "saved")
     assert project.run("inspect", "saved").status == 0
     tidy = "hvd.rank() or tf.io.gfile.remove(f'{folder}/scrap')"
@@ -121,6 +122,11 @@ def test_verify_passes_a_good_restore_and_catches_the_bug_between_builds(project
     result = project.run("verify", "saved", *MODEL, "--ranks", 2)
     assert (result.status, "slot 'v' of table 'item'" in result.stdout) == (0, True), result
     assert (project.folder / "saved" / "scrap").exists()
+
+
+@pytest.mark.extended
+def test_verify_catches_the_bug_between_builds(project):
+    on_horovod(project, 3, "recommender.py", "saved")
     result = project.run("verify", "saved", *MODEL, "--ranks", 3, "--env", "tfra-0.7", "--json")
     problems = " ".join(json.loads(result.stdout)["problems"])
     assert (result.status, "wrong rank" in problems, "looked up" in problems) == (1, True, True)

@@ -15,4 +15,4 @@ def boundary_row_repeats(checkpoint):
 
 def plant(module, fault):
     restore = module.Checkpoint.restore
-    module.Checkpoint.restore = lambda self, path: (restore(self, path), fault(self))
+    module.Checkpoint.restore = lambda self, path: (restore(self, path), fault(self))[0]

@@ -2,6 +2,7 @@
 
 import os
 import time
+from types import SimpleNamespace
 
 TARGET = "tensorflow_recommenders_addons"
 
@@ -17,6 +18,12 @@ def optimizer_of(checkpoint):
     if hasattr(checkpoint, "optimizers"):
         return checkpoint.optimizers[0]
     return getattr(checkpoint, "optimizer", None) or model_of(checkpoint).optimizer
+
+
+def slots_of(checkpoint):
+    """A job that only evaluates has no optimizer."""
+    has_optimizer = getattr(checkpoint, "optimizers", True) and optimizer_of(checkpoint)
+    return optimizer_of(checkpoint).variables() if has_optimizer else []
 
 
 def tables_of(checkpoint):
@@ -41,7 +48,7 @@ def flipped_bit(checkpoint, restore):
 def swapped_slots(checkpoint, restore):
     restore()
     by_table = {}
-    for each in optimizer_of(checkpoint).variables():
+    for each in slots_of(checkpoint):
         if hasattr(each, "params"):
             by_table.setdefault(each.params.name.partition("-shadow/")[0], []).append(each.params)
     for slots in (each for each in by_table.values() if len(each) == 2):
@@ -52,7 +59,7 @@ def swapped_slots(checkpoint, restore):
 
 def wrong_rank(checkpoint, restore):
     """Each rank loads its neighbour's rows and slots, so every byte is there, and owned once."""
-    for variable in [*model_of(checkpoint).variables, *optimizer_of(checkpoint).variables()]:
+    for variable in [*model_of(checkpoint).variables, *slots_of(checkpoint)]:
         if hasattr(variable, "params"):
             saveable = variable.params.saveable
             saveable.proc_rank = (saveable.proc_rank + 1) % saveable.proc_size
@@ -87,4 +94,9 @@ def hang(checkpoint, restore):
 def plant(tfra, fault):
     checkpoint = tfra.dynamic_embedding.train.DECheckpoint
     restore = checkpoint.restore
-    checkpoint.restore = lambda self, path: fault(self, lambda: restore(self, path))
+
+    def restore_wrongly(self, path):
+        fault(self, lambda: restore(self, path))
+        return SimpleNamespace(expect_partial=lambda: None)
+
+    checkpoint.restore = restore_wrongly

@@ -25,7 +25,9 @@ def shell(tmp_path):
 )
 def test_the_search_catches_the_fault(shell, environment, system, fault, kind, words):
     flags = ["--env", environment, "--seed", 1, "--fail-fast", "--shrink-budget", 10]
-    result = shell.run("run", "--system", system, "--jobs", 1, *flags, PLANTED_FAULT=fault)
+    result = shell.run(
+        "run", "--system", system, "--jobs", 1, "--max-ranks", 2, *flags, PLANTED_FAULT=fault
+    )
     (finding,) = result.findings()
     assert (result.status, finding["kind"]) == (1, kind), result
     assert words in finding["title"].replace("'user'", "'a'")

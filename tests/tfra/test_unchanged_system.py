@@ -79,6 +79,7 @@ def test_a_gradient_of_zero_has_the_same_sign_at_any_rank_count(run):
     assert played_and_trained_alike(run, case).failures == []
 
 
+@pytest.mark.extended
 def test_two_hosts(tmp_path):
     shell = Shell(tmp_path)
     case = make_case(system="tfra-horovod", keys={"user": list(range(10))})

@@ -39,7 +39,10 @@ def test_the_correct_store_passes_all_three_suites(store):
     cases = {each["name"]: each["cases"] for each in result.report["suites"]}
     assert (result.status, cases["history"], cases["damage"]) == (0, 12, 10), result  # 2 open it.
     coverage = result.report["coverage"]
-    assert set(coverage["histories"]) == {"live", "moved", "overtaken", "overwrites", "pruned"}
+    assert set(coverage["histories"]) == {
+        *("live", "moved", "overtaken", "overwrites", "pruned"),
+        "after_fault",
+    }
     assert any(outcome.endswith("refused") for outcome in coverage["damage"])
     assert len(result.report["interruptions"]) == cases["interruption"] >= 10
     assert not list((store.folder / "scratch").iterdir())

@@ -3,6 +3,9 @@
 import pytest
 
 from shardproof._cases.steps import Damage, Interruption, Restore, Save
+from shardproof._core.registry import all_systems
+from shardproof._shrinking.history_passes import as_round_trip
+from shardproof._state.difference import CheckpointFacts, Difference, Location
 from support import make_history
 
 RESTORES = "restored state with saved state"
@@ -59,3 +62,13 @@ def test_two_interruptions_each_have_their_outcome(store):
         {"latest": "older"}
     ] * 2
     assert result.report["comparisons"][RESTORES] == {"planned": 3, "made": 3, "skipped": {}}
+
+
+def test_a_failure_after_many_harms_can_be_tried_as_a_round_trip():
+    """Its step is counted with the undamaged restores, which the case does not list."""
+    case = after_damage("numbered")
+    past = CheckpointFacts(path="a", save_path="numbered", earlier_saves=0, after_fault=True)
+    place = Location(step="restore", saved_ranks=2, restored_ranks=1, past=past, step_number=17)
+    difference = Difference(kind="changed-bits", setting=place, problem="")
+    capabilities = all_systems()["tf-ps"].capabilities
+    assert as_round_trip(case, difference, "round-trip", capabilities).rank_counts == [2, 1]

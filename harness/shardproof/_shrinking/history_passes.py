@@ -105,8 +105,9 @@ def as_round_trip(
         return None
     work = [step for step in case.steps[: setting.step_number] if step.do in ("plant", "train")]
     restoring = Start(ranks=setting.restored_ranks or setting.saved_ranks)
-    failed = case.steps[(setting.step_number or 1) - 1]
-    restore = failed.model_copy(update={"of": None}) if isinstance(failed, Restore) else Restore()
+    alike = (x for x in case.steps if isinstance(x, Restore) and x.loader == setting.loader)
+    fields = {"slots": setting.slots or "before", "loader": setting.loader}
+    restore = Restore.model_validate({**fields, "tables": next(alike, Restore()).tables})
     steps: list[Step] = [Start(ranks=setting.saved_ranks), *work, Save(), restoring, restore]
     options = dict(case.model.options)
     if "save_path" in options:
