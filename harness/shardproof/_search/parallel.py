@@ -3,34 +3,45 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import TypeVar
+from contextlib import contextmanager
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def in_order(
-    work: Callable[[T], R], items: Iterable[T], at_once: int, needs_quiet: Callable[[R], object]
-) -> Iterator[R]:
-    """A result that `needs_quiet` is given only when nothing else is at work."""
-    if at_once == 1:
-        yield from map(work, items)
-        return
-    pool = ThreadPoolExecutor(at_once)
-    pending: deque[Future[R]] = deque()
+class InOrder(Generic[T, R]):
+    def __init__(self, work: Callable[[T], R], at_once: int) -> None:
+        self._work = work
+        self._at_once = at_once
+        self._pool = ThreadPoolExecutor(at_once)
+        self._pending: deque[tuple[T, Future[R]]] = deque()
 
-    def oldest() -> R:
-        result = pending.popleft().result()
-        wait(pending if needs_quiet(result) else ())
-        return result
+    def results(self, items: Iterable[T]) -> Iterator[R]:
+        if self._at_once == 1:
+            yield from map(self._work, items)
+            return
+        try:
+            for item in items:
+                self._submit(item)
+                # Some wait their turn, so that one slow item does not leave the threads idle.
+                if len(self._pending) >= 2 * self._at_once:
+                    yield self._pending.popleft()[1].result()
+            while self._pending:
+                yield self._pending.popleft()[1].result()
+        finally:
+            self._pool.shutdown(wait=False, cancel_futures=True)
 
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            # Some wait their turn, so that one slow item does not leave the threads idle.
-            if len(pending) >= 2 * at_once:
-                yield oldest()
-        while pending:
-            yield oldest()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Nothing is at work inside it. Items that have not started are put back."""
+        put_back = []
+        while self._pending and self._pending[-1][1].cancel():
+            put_back.append(self._pending.pop()[0])
+        wait([future for _, future in self._pending])
+        yield
+        for item in reversed(put_back):
+            self._submit(item)
+
+    def _submit(self, item: T) -> None:
+        self._pending.append((item, self._pool.submit(self._work, item)))

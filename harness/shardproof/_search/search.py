@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import get_args
 
 from shardproof._cases.steps import Fault, Interruption
@@ -12,7 +13,7 @@ from shardproof._reports.report import Report
 from shardproof._search.agenda import Agenda, Planned, fraction_of
 from shardproof._search.outcome import Outcome, examine
 from shardproof._search.pace import Pace
-from shardproof._search.parallel import in_order
+from shardproof._search.parallel import InOrder
 from shardproof._search.run import Run
 from shardproof._search.self_check import check_own_code
 from shardproof._search.sufficiency import Sufficiency
@@ -57,6 +58,7 @@ class Search:
         """Its round trip counts as the first case, if the run has that suite."""
         outcome = check_own_code(self.run)
         if (self.run.round_trips and not self._settings.case) or outcome.cut_short:
+            self._announce(Planned(outcome.case), outcome)
             self._record(Planned(outcome.case), outcome)
 
     def _follow_agenda(self, suites: Sequence[Suite]) -> None:
@@ -121,15 +123,16 @@ class Search:
         run = self.run
         self._too_long_in_a_row = 0
         wanted = itertools.takewhile(self._goes_on, plans)
-        # Looking into a new failure stops the budget's clock and changes the hang limit.
-        for planned, outcome in in_order(
-            self._examine, wanted, run.jobs, needs_quiet=lambda x: x[1] and x[1].new
-        ):
+        examining = InOrder(self._examine, run.jobs)
+        for planned, outcome in examining.results(wanted):
             if run.stopped:
                 return
             self._too_long_in_a_row = 0 if outcome else self._too_long_in_a_row + 1
             if outcome:
-                self._record(planned, outcome)
+                self._announce(planned, outcome)
+                # Looking into a new failure stops the budget's clock and changes the hang limit.
+                with examining.paused() if outcome.new else nullcontext():
+                    self._record(planned, outcome)
             if outcome and not outcome.cut_short:
                 if agenda:
                     agenda.tick_off(planned)
@@ -150,16 +153,18 @@ class Search:
         """There is no outcome if there is no time for the case."""
         run, case = self.run, planned.case
         grace = run.budget.grace if self._sufficiency.needs(case.suite) else 0
-        if self._pace.estimate(case) > run.budget.left + grace or self._has_had_its_turn(
-            case.suite
-        ):
+        is_too_long = self._pace.estimate(case) > run.budget.left + grace
+        if run.stopped or is_too_long or self._has_had_its_turn(case.suite):
             return planned, None
         suite = self._settings.suites[case.suite]
         return planned, examine(suite, case, run.cluster(suite, planned.plain), run.catalogue)
 
+    def _announce(self, planned: Planned, outcome: Outcome) -> None:
+        case = planned.case
+        self.run.say(f"{case.suite}: {case.summary()}{', plain' * planned.plain}: {outcome}")
+
     def _record(self, planned: Planned, outcome: Outcome) -> None:
         run, case = self.run, planned.case
-        run.say(f"{case.suite}: {case.summary()}{', plain' * planned.plain}: {outcome}")
         is_too_short = not run.budget.has_finished_a_case and run.budget.left < 0
         if is_too_short:
             needed = run.budget.too_short(run.budget.spent, is_measured=not outcome.cut_short)
