@@ -55,7 +55,8 @@ class Source:
     def opening(self) -> Stream:
         """With the plain case, each rank pair. Long, lookalike, wide and many tables come once."""
         cases: list[Case] = []
-        for pair in self._pairs:
+        # Most bugs need several saving ranks, so those lead.
+        for pair in sorted(self._pairs, key=lambda pair: pair[0] == 1):
             if len(cases) < 3 or not any(pair in _rank_pairs(case) for case in cases):
                 number = len(cases)
                 space = replace(self._space, long=number == 1, lookalikes=number == 2)
