@@ -44,7 +44,9 @@ def test_the_correct_store_passes_all_three_suites(store):
         "after_fault",
     }
     assert any(outcome.endswith("refused") for outcome in coverage["damage"])
-    assert len(result.report["interruptions"]) == cases["interruption"] >= 10
+    # Each case has one interrupted save, and some have a second.
+    assert 10 <= cases["interruption"] < len(result.report["interruptions"])
+    assert len(result.report["interruptions"]) < 2 * cases["interruption"]
     assert not list((store.folder / "scratch").iterdir())
 
 
