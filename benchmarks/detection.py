@@ -75,7 +75,7 @@ def summarise(trials: list[Trial]) -> None:
     found = sum(each["found"] is not None for each in trials)
     shrinks = [each["shrunk"] for each in trials if each["shrunk"] is not None]
     show(f"detection: % found ({found} of {len(trials)})", 100 * found / len(trials), least=100)
-    show("detection: median seconds to the first failure", statistics.median(times), most=30)
+    show("detection: median seconds to the first failure", statistics.median(times), most=15)
     if shrinks:
         show("detection: median seconds to shrink", statistics.median(shrinks), most=60)
 

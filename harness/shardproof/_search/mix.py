@@ -81,7 +81,7 @@ class Source:
 
     def with_many_ranks(self, most: int | None) -> Stream:
         """Their cost would otherwise keep them from being chosen."""
-        space = replace(self._space, many_ranks=True)
+        space = replace(self._space, many_ranks=True, is_least=True)
         numbers = itertools.islice(itertools.count(), most if space.max_ranks > FEW_RANKS else 0)
         return Stream((self._draw(space, f"many {n}") for n in numbers), _MANY_RANKS_SHARE, owed=1)
 
