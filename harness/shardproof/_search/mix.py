@@ -83,7 +83,12 @@ class Source:
         """Their cost would otherwise keep them from being chosen."""
         space = replace(self._space, many_ranks=True, is_least=True)
         numbers = itertools.islice(itertools.count(), most if space.max_ranks > FEW_RANKS else 0)
-        return Stream((self._draw(space, f"many {n}") for n in numbers), _MANY_RANKS_SHARE, owed=1)
+        # The first case saves with the largest count, and the second restores with it.
+        fixed = {0: (space.max_ranks,), 1: (2, space.max_ranks)}
+        cases = (
+            self._draw(replace(space, first_ranks=fixed.get(n, ())), f"many {n}") for n in numbers
+        )
+        return Stream(cases, _MANY_RANKS_SHARE, owed=1)
 
     def at_random(self, most: int | None) -> Stream:
         """It is owed one case, so that every suite is tried."""

@@ -117,7 +117,7 @@ def plans(draw: st.DrawFn, jobs: int = 2, mostly_ordinary: bool = False) -> Plan
         space.max_ranks if has_many_ranks else min(2 if wide else FEW_RANKS, space.max_ranks)
     )
     ranks = [*space.first_ranks, *(draw(rank_counts(most_ranks)) for _ in range(jobs))][:jobs]
-    if has_many_ranks:
+    if has_many_ranks and not space.is_opening:
         ranks[draw(st.sampled_from(range(jobs)))] = draw(many_ranks(most_ranks))
     optimizers = [
         name for name in capabilities.optimizers if not capabilities.excludes({"optimizer": name})
