@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from itertools import combinations, pairwise, product
 
 from shardproof._cases.case import Case, Table
-from shardproof._cases.steps import Damage, Restore, Save, Start
+from shardproof._cases.restores import planned_restores
+from shardproof._cases.steps import Damage, Save
 
 SEPARATOR = " & "
 _LONG_NAME = 40
@@ -71,17 +72,11 @@ def _of_saves(case: Case) -> Iterator[str]:
 
 
 def _of_restores(case: Case) -> Iterator[frozenset[str]]:
-    ranks, saved_by = 0, dict[str | None, int]()
-    for before, step in pairwise([None, *case.steps]):
-        if isinstance(step, Start):
-            ranks = step.ranks
-        elif isinstance(step, Save):
-            saved_by[step.label] = saved_by[None] = ranks
-        elif isinstance(step, Restore):
-            way = f"loader {step.loader}" if step.loader else f"slots {step.slots}"
-            way = way if isinstance(before, Start) else "rollback"
-            counts = (_size(each, 1, 2, 3, 4, 9) for each in (saved_by[step.of], ranks))
-            yield frozenset([way, "ranks {} to {}".format(*counts)])
+    for restore in planned_restores(case):
+        step = restore.step
+        way = f"loader {step.loader}" if step.loader else f"slots {step.slots}"
+        counts = (_size(each, 1, 2, 3, 4, 9) for each in (restore.saved_ranks, restore.ranks))
+        yield frozenset(["rollback" if restore.is_live else way, "ranks {} to {}".format(*counts)])
 
 
 def _size(value: int, *edges: int) -> str:

@@ -1,10 +1,11 @@
 """Checks a case against what its system offers."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from itertools import pairwise
 from pathlib import PurePosixPath
 
 from shardproof._cases.case import Case, Model, Table
+from shardproof._cases.restores import planned_restores
 from shardproof._cases.steps import Damage, Move, Remove, Restore, Save, Start, Step
 from shardproof._core.capabilities import Capabilities, OptionValue, Storage, fits
 
@@ -71,19 +72,10 @@ def loaders_for(save_path: str, options: Mapping[str, OptionValue], of: Capabili
     return [name for name, loader in of.loaders.items() if fits(loader.when, chosen)]
 
 
-def restored_saves(case: Case) -> Iterator[tuple[Restore, Save]]:
-    """Each restore, with the save that it asks for."""
-    saves: dict[str | None, Save] = {}
-    for step in case.steps:
-        if isinstance(step, Save):
-            saves[step.label] = saves[None] = step
-        elif isinstance(step, Restore):
-            yield step, saves[step.of]
-
-
 def _unknown_loader(case: Case, capabilities: Capabilities) -> str | None:
     options = options_of(case, capabilities)
-    for step, save in restored_saves(case):
+    for restore in planned_restores(case):
+        step, save = restore.step, restore.save
         usable = loaders_for(save_path_of(save, case, capabilities), options, capabilities)
         if step.loader and step.loader not in usable:
             others = ", ".join(usable) or "none"

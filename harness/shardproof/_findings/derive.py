@@ -12,6 +12,16 @@ from shardproof._state.difference import CheckpointFacts, Difference
 from shardproof._state.error_summary import error_summary
 
 _PLAIN_KEY_SIZE = 10
+_EVENTS = (
+    "overwrites",
+    "followed",
+    "overtaken",
+    "rewound",
+    "moved",
+    "earlier_job",
+    "live",
+    "after_fault",
+)
 # Rows from the wrong save show as any of these, by what training did in between.
 _OTHER_SAVES_ROWS = ["missing-rows", "extra-rows", "changed-bits"]
 
@@ -58,8 +68,12 @@ def derive_pattern(
             name for name, count in capabilities.optimizers.items() if count >= slots
         ]
     key_dtype, dtypes = next(iter(capabilities.row_dtypes.items()))
-    plainest: dict[str, Any] = {"slots": "before", "resharded": False, "leftovers": False}
-    plainest["loader"] = None
+    plainest: dict[str, Any] = {
+        "slots": "before",
+        "resharded": False,
+        "leftovers": False,
+        "loader": None,
+    }
     # One rank more than the other side has is all that resharding needs.
     most_ranks = 2 if facts["resharded"] else 1
     largest_plain = {"saved_ranks": most_ranks, "restored_ranks": most_ranks}
@@ -94,17 +108,7 @@ def derive_pattern(
 
 
 def _history_trigger(case: Case, past: CheckpointFacts) -> dict[str, Any]:
-    events: tuple[str, ...] = (
-        "overwrites",
-        "followed",
-        "overtaken",
-        "rewound",
-        "moved",
-        "earlier_job",
-        "live",
-    )
-    events += ("after_fault",)
-    trigger: dict[str, Any] = {name: True for name in events if getattr(past, name)}
+    trigger: dict[str, Any] = {name: True for name in _EVENTS if getattr(past, name)}
     if case.spelling:
         trigger["spelling"] = case.spelling
     if marks := sorted(set(re.findall(r"[^a-z/]", past.path))):

@@ -5,10 +5,9 @@ misses the findings that depend on a fault or on the files that a folder holds.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 from shardproof._cases.case import Case
-from shardproof._cases.steps import Restore, Save, Start
+from shardproof._cases.restores import planned_restores
 from shardproof._cases.support import save_path_of
 from shardproof._core.capabilities import Capabilities
 from shardproof._findings.facts import facts_of
@@ -40,32 +39,23 @@ class Forecast:
         return False
 
     def _locations(self, case: Case) -> Iterator[Location]:
-        ranks, saves = 0, list[tuple[Save, int]]()
-        for before, step in pairwise([None, *case.steps]):
-            if isinstance(step, Start):
-                ranks = step.ranks
-            elif isinstance(step, Save):
-                saves.append((step, ranks))
-            elif isinstance(step, Restore):
-                at = max(at for at, x in enumerate(saves) if step.of in (None, x[0].label))
-                save, saved_ranks = saves[at]
-                past = CheckpointFacts(
-                    path=save.to,
-                    save_path=save_path_of(save, case, self._capabilities),
-                    earlier_saves=0,
-                    overtaken=any(
-                        x.folder == save.folder and x.to != save.to for x, _ in saves[at:]
-                    ),
-                    live=not isinstance(before, Start),
-                )
-                yield Location(
-                    step="restore",
-                    saved_ranks=saved_ranks,
-                    restored_ranks=ranks,
-                    slots=step.slots,
-                    loader=step.loader,
-                    past=past,
-                )
+        for restore in planned_restores(case):
+            save, later = restore.save, restore.later_saves
+            past = CheckpointFacts(
+                path=save.to,
+                save_path=save_path_of(save, case, self._capabilities),
+                earlier_saves=0,
+                overtaken=any(x.folder == save.folder and x.to != save.to for x in later),
+                live=restore.is_live,
+            )
+            yield Location(
+                step="restore",
+                saved_ranks=restore.saved_ranks,
+                restored_ranks=restore.ranks,
+                slots=restore.step.slots,
+                loader=restore.step.loader,
+                past=past,
+            )
 
 
 def _without_damage(symptom: dict[str, Condition]) -> dict[str, Condition]:

@@ -13,9 +13,13 @@ from shardproof._state.snapshot import Contents, Copy, Part, RowKey, Snapshot
 _MODEL_ROLES = ("table", "weight")
 
 
+def loads_everything(loader: Loader | None) -> bool:
+    return loader is None or (loader.purpose == "training" and not loader.is_standalone)
+
+
 def as_loaded(restored: Restored, loader: Loader, step: Restore, job: PlayedJob) -> Restored:
     """The restore, without the state that the loader is not meant to bring back."""
-    if loader.purpose == "training" and not loader.is_standalone:
+    if loads_everything(loader):
         return restored
     roles = (*_MODEL_ROLES, "counter") if loader.purpose == "training" else _MODEL_ROLES
 

@@ -57,7 +57,7 @@ class Player:
             launch = _Launch(launchers[-1 if number else 0], bool(number and launchers[1:]), plain)
             if self._restores_a_removed_save(steps):
                 trace.superseded += 1
-                next(self._salts)
+                next(self._salts)  # So that a later job's salt does not depend on what was pruned.
             elif not self._play_or_fall_back(ranks, numbered, launch):
                 break  # Later jobs need what this one was to leave.
             if isinstance(between, Move):

@@ -7,7 +7,7 @@ from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Loader, fits
 from shardproof._repro.journal import Listed
 from shardproof._runner.expected_checkpoints import ExpectedCheckpoint
-from shardproof._runner.loaded_state import as_loaded, saved_keys
+from shardproof._runner.loaded_state import as_loaded, loads_everything, saved_keys
 from shardproof._runner.playing import PlayedJob
 from shardproof._runner.trace import Restored
 from shardproof._state.difference import Location
@@ -23,7 +23,7 @@ def restore(step: Restore, job: PlayedJob) -> None:
     played = job.played
     tracker, expected = played.tracker, played.tracker.expected_checkpoints
     live, loader = bool(job.saves or job.restores), played.loader_of(step)
-    if step.slots == "before" and not live and _needs_slots(loader):
+    if step.slots == "before" and not live and loads_everything(loader):
         job.call("build_slots")
     named = (not live and job.fallback) or (expected.find(step.of) if step.of else None)
     stored = named or expected.latest()
@@ -62,10 +62,6 @@ def restore(step: Restore, job: PlayedJob) -> None:
     played.trace.restores.append(restored)
     if not (loader and loader.is_standalone):  # Its rows were listed by lookups already.
         _look_up(restored, job)
-
-
-def _needs_slots(loader: Loader | None) -> bool:
-    return loader is None or (loader.purpose == "training" and not loader.is_standalone)
 
 
 def _lists_first(loader: Loader | None, job: PlayedJob) -> bool:

@@ -42,14 +42,14 @@ class Source:
     def plain(self) -> Case:
         """To show that the system also works with no fork server."""
         return self._draw(
-            replace(self._space, first_ranks=self._plain_pair, is_least=True), "plain"
+            replace(self._space, first_ranks=self._plain_pair, one_restore=True), "plain"
         )
 
     def simplest(self) -> list[Case]:
         """Ordinary cases that reshard. Most bugs need several saving ranks, so those lead."""
         most = self._space.max_ranks
         pairs = dict.fromkeys((min(n, most), min(m, most)) for n, m in [(2, 1), (2, 3), (1, 2)])
-        space = replace(self._space, is_least=True)
+        space = replace(self._space, one_restore=True)
         return [self._draw(replace(space, first_ranks=x), f"simplest {x}") for x in pairs]
 
     def opening(self) -> Stream:
@@ -81,7 +81,7 @@ class Source:
 
     def with_many_ranks(self, most: int | None) -> Stream:
         """Their cost would otherwise keep them from being chosen."""
-        space = replace(self._space, many_ranks=True, is_least=True)
+        space = replace(self._space, many_ranks=True, one_restore=True)
         numbers = itertools.islice(itertools.count(), most if space.max_ranks > FEW_RANKS else 0)
         # The first case saves with the largest count, and the second restores with it.
         fixed = {0: (space.max_ranks,), 1: (2, space.max_ranks)}

@@ -33,7 +33,7 @@ def round_trips(draw: st.DrawFn, several_restores: bool = False) -> Case:
         steps[-1] = plan.save.model_copy(update={"while_training": True})
     restore = Restore() if plan.space.is_opening else draw(restores(plan))
     jobs = [(Start(ranks=restoring), restore)]
-    if several_restores and steps[-1] == plan.save and not plan.space.is_least:
+    if several_restores and steps[-1] == plan.save and not plan.space.one_restore:
         jobs += draw(_further_restores(plan))
     return plan.case([*steps, *(step for job in jobs for step in job)])
 

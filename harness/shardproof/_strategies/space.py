@@ -24,7 +24,7 @@ class Space:
     rows: int = 1  # Of a table that the ranks fill themselves.
     # A run's opening cases fix some of the choices:
     first_ranks: tuple[int, ...] = ()
-    is_least: bool = False  # It has no further restores, since its jobs are slow.
+    one_restore: bool = False  # For a case whose jobs are slow.
     wide: bool = False
     long: bool = False
     lookalikes: bool = False
