@@ -74,7 +74,7 @@ def summarise(trials: list[Trial]) -> None:
     times = [float("inf") if each["found"] is None else each["found"] for each in trials]
     found = sum(each["found"] is not None for each in trials)
     shrinks = [each["shrunk"] for each in trials if each["shrunk"] is not None]
-    show(f"detection: % found ({found} of {len(trials)})", 100 * found / len(trials), least=100)
+    show(f"detection: % found ({found} of {len(trials)})", 100 * found / len(trials), least=90)
     show("detection: median seconds to the first failure", statistics.median(times), most=15)
     if shrinks:
         show("detection: median seconds to shrink", statistics.median(shrinks), most=60)

@@ -71,6 +71,7 @@ def test_the_search_finds_what_was_taken_out_and_shrinks_it(store, suite, fault,
     [
         (ROLLBACK, "merges", ["extra-rows"]),
         (PRUNED, "leaks", ["leaked-files", "leaked-files"]),  # At once, and one save later.
+        (PRUNED, "puts-back", ["leaked-files", "leaked-files"]),
         (TWO_PREFIXES, "oldest-is-latest", ["extra-rows"]),
         (MOVED, "fixed-paths", ["crash"]),
         (damaged("substitute", file="shard"), "no-checksum", ["silent-damage"]),

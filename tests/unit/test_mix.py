@@ -49,12 +49,17 @@ def test_each_save_path_gets_a_history_that_saves_again_in_one_place():
     places = []
     for case in source.opening_histories().cases:
         ranks, steps = next(iter(case.jobs()))
-        saves = [step for step in steps if isinstance(step, Save)]
+        saves = [x for x in steps if isinstance(x, Save) and not x.to.startswith("export")]
+        exports = sum(isinstance(x, Save) for x in steps) - len(saves)
         (place,) = {(save.to, save.save_path, save.keep) for save in saves}
-        places.append(place)
-        assert (ranks, len(saves), type(steps[-2])) == (3, 3, Remove)
+        places.append((*place, len(saves), exports))
+        assert (ranks, type(steps[-2])) == (3, Remove)
     to = "checkpoints/ckpt"
-    assert places == [(to, "checkpoint", None), (to, "write", None), (to, "manager", 2)]
+    assert places == [
+        (to, "checkpoint", None, 3, 1),
+        (to, "write", None, 3, 0),
+        (to, "manager", 2, 11, 0),
+    ]
 
 
 def test_an_opening_case_has_every_kind_of_lookalike_name():
@@ -64,4 +69,5 @@ def test_an_opening_case_has_every_kind_of_lookalike_name():
         Space("tfra-horovod", capabilities, "round-trip", 2), suite, 1, Novelty(capabilities)
     )
     names = [{table.name for table in case.model.tables} for case in source.opening().cases]
-    assert {"user", "user_1", "user2", "user-v2", "user/m", "old_user", "USER"} in names
+    lookalikes = {"user", "user_1", "user2", "user-v2", "user/m", "old_user", "USER"}
+    assert any(each > lookalikes for each in names)

@@ -49,7 +49,10 @@ class CheckpointTracker:
             new.note(interrupted=True, acknowledged=strike.acknowledged)
             self._unlisted = new
         elif self._case.is_history:
-            written = self.disk.note_save(new.name)
+            # A file of no known kind, such as a description of the model, may serve every save.
+            files = (path for each in pruned for path in self.disk.files_of(each.name))
+            doomed = {path for path in files if self._storage.kind_of(str(path)) != "other"}
+            written = self.disk.note_save(new.name, doomed)
             if self._case.has_damage:
                 self._written.append(
                     {path: self.disk.inside(path).read_bytes() for path in written}

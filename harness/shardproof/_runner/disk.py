@@ -3,6 +3,8 @@
 import os
 import shutil
 import stat
+import zlib
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -23,6 +25,7 @@ class Disk:
         self._lead = _LEADS[spelling]
         self._stamps: dict[PurePosixPath, tuple[int, ...]] = {}
         self._writers: dict[PurePosixPath, PurePosixPath] = {}
+        self._checksums: dict[PurePosixPath, int] = {}
 
     def spell(self, path: str | PurePosixPath) -> str:
         return f"{self._lead}{path}"
@@ -30,11 +33,20 @@ class Disk:
     def unspell(self, checkpoint: str) -> PurePosixPath:
         return PurePosixPath(checkpoint.removeprefix(self._lead))
 
-    def note_save(self, name: PurePosixPath) -> list[PurePosixPath]:
-        """Returns the files that are new or changed, which then count as this checkpoint's."""
+    def note_save(
+        self, name: PurePosixPath, doomed: Collection[PurePosixPath] = ()
+    ) -> list[PurePosixPath]:
+        """Returns the files that are new or changed, which then count as this checkpoint's.
+
+        The `doomed` files should have been deleted. One that was only put back keeps its writer.
+        """
         before, self._stamps = self._stamps, self._list()
         written = sorted(path for path, stamp in self._stamps.items() if before.get(path) != stamp)
-        self._writers |= dict.fromkeys(written, name)
+        for path in written:
+            checksum = zlib.crc32(self.inside(path).read_bytes())
+            if not (path in doomed and checksum and checksum == self._checksums.get(path)):
+                self._writers[path] = name
+            self._checksums[path] = checksum
         return written
 
     def files_of(self, name: PurePosixPath) -> list[PurePosixPath]:

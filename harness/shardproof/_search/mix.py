@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from shardproof._cases.case import Case
-from shardproof._cases.steps import Restore
+from shardproof._cases.steps import Restore, Save
 from shardproof._config.suites import Suite
 from shardproof._strategies.drawing import draw_case
 from shardproof._strategies.novelty import Novelty
@@ -53,30 +53,30 @@ class Source:
         return [self._draw(replace(space, first_ranks=x), f"simplest {x}") for x in pairs]
 
     def opening(self) -> Stream:
-        """With the plain case, each rank pair. Long, lookalike, wide and many tables come once."""
+        """With the plain case, each rank pair. Long, wide and many tables come once."""
         cases: list[Case] = []
         # Most bugs need several saving ranks, so those lead.
         for pair in sorted(self._pairs, key=lambda pair: pair[0] == 1):
             if len(cases) < 3 or not any(pair in _rank_pairs(case) for case in cases):
                 number = len(cases)
-                space = replace(self._space, long=number == 1, lookalikes=number == 2)
+                space = replace(self._space, long=number == 1)
                 cases.append(self._draw(replace(space, first_ranks=pair), f"opening {number}"))
         if not self._space.capabilities.own_tables:
             ranks = min(2, self._space.max_ranks)
             wide = replace(self._space, first_ranks=(ranks,), wide=True)
             many = replace(self._space, first_ranks=(1, ranks), many_tables=True)
             cases[2:2] = [self._draw(wide, "opening wide")]
-            cases[4:4] = [self._draw(many, "opening many")]
+            cases[1:1] = [self._draw(many, "opening many")]
         return Stream(iter(cases), OPENING_SHARE, owed=len(cases))
 
     def opening_histories(self) -> Stream:
         """One for each save path that a history can choose."""
         storage = self._space.capabilities.storage
         space = replace(self._space, first_ranks=(min(OPENING_RANKS, self._space.max_ranks),))
-        cases = (
-            self._draw(replace(space, save_path=path), f"opening {path}")
-            for path in (storage.interchangeable if storage else ()) or [None]
-        )
+        paths = (storage.interchangeable if storage else ()) or [None]
+        drawn = (self._candidates(replace(space, save_path=x), f"opening {x}") for x in paths)
+        # The cheapest candidate would be one that cannot export.
+        cases = (self._novelty.choose(_with_most_saves(each)) for each in drawn)
         return Stream(cases, self._suite.share, owed=0)
 
     def with_many_ranks(self, most: int | None) -> Stream:
@@ -99,8 +99,16 @@ class Source:
         return (self._draw(self._space, f"spare {number}") for number in range(_SPARE_CASES))
 
     def _draw(self, space: Space, label: str) -> Case:
+        return self._novelty.choose(self._candidates(space, label))
+
+    def _candidates(self, space: Space, label: str) -> list[Case]:
         seeds = (f"{self._seed} {space.suite} {label} {n}" for n in range(_CANDIDATES))
-        return self._novelty.choose(draw_case(self._suite.cases, space, seed) for seed in seeds)
+        return [draw_case(self._suite.cases, space, seed) for seed in seeds]
+
+
+def _with_most_saves(cases: list[Case]) -> list[Case]:
+    counts = [sum(isinstance(step, Save) for step in case.steps) for case in cases]
+    return [case for case, count in zip(cases, counts, strict=True) if count == max(counts)]
 
 
 def _rank_pairs(case: Case) -> set[tuple[int, int]]:

@@ -103,9 +103,15 @@ def histories(draw: st.DrawFn) -> Case:
 
 
 def _stay_in_one_place(history: History) -> None:
-    """What most jobs do, and what chance seldom draws: each save meets the files of the last."""
-    history.train()
-    history.save()
+    """What most jobs do, and what chance seldom draws: each save meets the files of the last.
+
+    A job that prunes saves many times. One that keeps every save also exports its model.
+    """
+    for _ in range(_MANY_SAVES - 2 if history.prunes else 1):
+        history.train()
+        history.save()
+    if history.tracks_latest and not history.prunes:
+        history.export()
     history.train()
     if history.plan.space.capabilities.removes_rows:
         history.remove()

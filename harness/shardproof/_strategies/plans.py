@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from shardproof._cases.case import Age, Case, Model, Table
 from shardproof._cases.order import is_a_line
 from shardproof._cases.steps import Key, Plant, Save, Step
-from shardproof._core.capabilities import Capabilities, OptionValue, fits
+from shardproof._core.capabilities import Capabilities, Option, OptionValue, fits
 from shardproof._state.dtypes import cell_size, is_float
 from shardproof._strategies.keys import (
     MANY_KEYS,
@@ -48,6 +48,7 @@ _AWKWARD_NAMES = (
     "embedding_of_" + "recently_viewed_" * 3 + "items",
     "_X_".join(f"user_profile_feature_{number}" for number in range(5)),
 )
+_OPENING_NAMES = ("item.category", "catégorie", "feature9", "feature10")
 # Ways to name a second table so that it is easily confused with the first.
 _LOOKALIKES = ("{}_1", "{}2", "{}-v2", "{}/m", "old_{}")
 _PREFIXES = ("checkpoints/ckpt", "run-7/model", "out/v1.2/ckpt")
@@ -168,10 +169,10 @@ def _all_names(
     """A count of 0 stands for many."""
     capabilities = space.capabilities
     if not count:
-        numbered = [f"feature{number}" for number in range(draw(many_tables()))]
-        return [x for x in numbered if capabilities.accepts_name(x, options)] or ["user"]
-    if space.lookalikes:
-        return ["user", *_lookalikes("user", capabilities, options)]
+        names = [f"feature{number}" for number in range(draw(many_tables()))]
+        if space.many_tables:  # One opening case has most kinds of name.
+            names = ["user", *_lookalikes("user", capabilities, options), *_OPENING_NAMES]
+        return [x for x in names if capabilities.accepts_name(x, options)] or ["user"]
     count = min(count, capabilities.most_tables)
     return list(_ORDINARY_NAMES[:count] if ordinary else draw(_names(count, capabilities, options)))
 
@@ -209,7 +210,7 @@ def _options(
     for name, option in space.capabilities.options.items():
         if fits(option.when, options):
             allowed = {
-                value: weight**2 if ordinary else weight  # The cheap paths, more often still.
+                value: _weight(weight, option, space, ordinary)
                 for value, weight in option.weights.items()
                 if not space.excludes({**options, name: value, "optimizer": optimizer})
             }
@@ -217,6 +218,12 @@ def _options(
             fixed = fixed and not option.is_everyday
             options[name] = next(iter(allowed)) if fixed else draw(weighted(allowed))
     return options
+
+
+def _weight(usual: int, option: Option, space: Space, ordinary: bool) -> int:
+    if option.is_everyday:  # The few opening cases should try all its values between them.
+        return min(usual, 1) if space.is_opening else usual
+    return usual**2 if ordinary else usual  # The cheap paths, more often still.
 
 
 @st.composite

@@ -27,7 +27,6 @@ class Space:
     one_restore: bool = False  # For a case whose jobs are slow.
     wide: bool = False
     long: bool = False
-    lookalikes: bool = False
     many_tables: bool = False
     many_ranks: bool = False
     save_path: str | None = None

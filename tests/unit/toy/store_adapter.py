@@ -92,8 +92,11 @@ class Adapter(toy_adapter.Adapter):
             raise
         for each, files in before.items():
             if after.get(each) != files and "leaks" not in FAULTS:
-                for file, _ in files:
-                    (folder / file).unlink(missing_ok=True)
+                for path in (folder / file for file, _ in files):
+                    content = path.read_bytes() if "puts-back" in FAULTS else None
+                    path.unlink(missing_ok=True)
+                    if content:
+                        path.write_bytes(content)
 
     def read_index(self, checkpoint, save_path):
         return json.loads(os.environ["TOY_INDEX"])

@@ -77,11 +77,12 @@ def model_options(
     """How the model is written. Tracing a step takes seconds, so eager steps come most often."""
     keras = {"save_path": keras_paths}
     return {
-        "keras_optimizer": Option({"legacy": 1, "new": 1}, keras),
+        "keras_optimizer": Option({"legacy": 1, "new": 1}, keras, is_everyday=True),
         "structure": Option(
             {"subclassed": 3, "built-on-first-call": 1, "functional": 1, "sequential": 1}
             | {"containers": 1, "shared": 1, "scoped": 1},
             keras,
+            is_everyday=True,
         ),
         "training": Option({"eager": 8, "function": 1, "fit": 1}, keras),
         "handing": Option(
@@ -96,8 +97,8 @@ def model_options(
             {"training": ("eager", "function"), "handing": ("named", "root", "lists")},
             is_everyday=True,
         ),
-        "partitioner": Option({"default": 3, "own": 1}),
-        "capacity": Option({"default": 3, "one-row": 1}),
+        "partitioner": Option({"default": 3, "own": 1}, is_everyday=True),
+        "capacity": Option({"default": 3, "one-row": 1}, is_everyday=True),
     }
 
 
