@@ -56,7 +56,8 @@ CHECKPOINTS = {
 
 
 def main() -> None:
-    shutil.rmtree(FOLDER, ignore_errors=True)
+    for name in (name for cases in CHECKPOINTS.values() for name in cases):
+        shutil.rmtree(FOLDER / name, ignore_errors=True)
     for (system, environment), cases in CHECKPOINTS.items():
         with tempfile.TemporaryDirectory() as scratch:
             settings = make_settings({"system": system, "env": environment, "out": scratch})

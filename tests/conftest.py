@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+from shardproof._cli import main
 from simulation.command import InProcessShell
 from support import TOY_FOLDER, Shell, ToyShell
 
@@ -29,3 +32,18 @@ def store(toy):
 @pytest.fixture
 def shell(tmp_path):
     return Shell(tmp_path, PYTHONPATH=str(TOY_FOLDER), SHARDPROOF_CACHE=str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def ask(capsys):
+    """Runs `inspect` or `diff` twice, for its status, its words and its JSON."""
+
+    def ask(*arguments):
+        arguments = list(map(str, arguments))
+        status = main(arguments)
+        said = "".join(capsys.readouterr())
+        assert main([*arguments, "--json"]) == status
+        printed = capsys.readouterr().out
+        return status, said, json.loads(printed or "null")
+
+    return ask

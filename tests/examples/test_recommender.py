@@ -122,6 +122,17 @@ def test_verify_passes_a_good_restore_and_leaves_the_checkpoint_alone(project):
     result = project.run("verify", "saved", *MODEL, "--ranks", 2)
     assert (result.status, "slot 'v' of table 'item'" in result.stdout) == (0, True), result
     assert (project.folder / "saved" / "scrap").exists()
+    assert "kernel/.OPTIMIZER_SLOT/optimizer/v'" in result.stdout
+
+
+@pytest.mark.extended
+def test_verify_catches_a_dense_weight_that_one_rank_lacks(project):
+    on_horovod(project, 1, "recommender.py", "saved")
+    spoil = "hvd.rank() and model.layers[-1].bias.assign_add([1.0])"
+    plant(project, ".restore(latest)", f".restore(latest)\n    {spoil}")
+    result = project.run("verify", "saved", *MODEL, "--ranks", 2, "--json")
+    (differing,) = [x["name"] for x in json.loads(result.stdout)["compared"] if x["differs"]]
+    assert (result.status, differing.endswith("/bias")) == (1, True), result
 
 
 @pytest.mark.extended

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from shardproof._checkpoints import buckets
 from shardproof._checkpoints.contents import Assumptions
 from shardproof._checkpoints.diff import diff
+from shardproof._checkpoints.formats.tfra import read_tables
 from shardproof._checkpoints.inspection import inspect
-from shardproof._checkpoints.tfra import read_tfra
 from shardproof._worker.digests import row_digests
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -39,7 +39,7 @@ def write(folder, table, ranks, key_dtype, given):
         np.array(keys, key_dtype).tofile(folder / f"t_mht_1of1_rank{rank}_size{ranks}-keys")
         rows = b"".join(table[key] for key in keys)
         (folder / f"t_mht_1of1_rank{rank}_size{ranks}-values").write_bytes(rows)
-    return read_tfra(folder, given)
+    return read_tables(folder, given)
 
 
 @SEEDED

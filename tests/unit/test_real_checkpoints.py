@@ -1,14 +1,11 @@
 """`inspect` and `diff` on files that the real releases wrote."""
 
-import json
 import os
 import shutil
 from pathlib import Path
 
 import h5py
 import pytest
-
-from shardproof._cli import main
 
 WRITTEN = Path(__file__).parents[2] / "fixtures" / "checkpoints"
 TABLES = "TFRADynamicEmbedding-1"
@@ -17,19 +14,6 @@ FAULTY = {
     "0.8-restrict-policy": "missing the shard of rank 1",
 }
 WEIGHTS = ["safetensors", "h5", "whole-safetensors", "whole-h5"]
-
-
-@pytest.fixture
-def ask(capsys):
-    def ask(*arguments):
-        arguments = list(map(str, arguments))
-        status = main(arguments)
-        said = "".join(capsys.readouterr())
-        assert main([*arguments, "--json"]) == status
-        printed = capsys.readouterr().out
-        return status, said, json.loads(printed or "null")
-
-    return ask
 
 
 @pytest.fixture
@@ -50,7 +34,7 @@ def test_just_the_faulty_ones_have_problems_and_none_is_written_to(ask, folder):
     before = {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")]}
     status, said, _ = ask("inspect", folder)
     assert status == (folder.name in FAULTY), said
-    assert FAULTY.get(folder.name, "Not read") in said
+    assert FAULTY.get(folder.name, "NO PROBLEM") in said
     assert ask("diff", folder, folder)[0] == status
     assert before == {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")]}
 
@@ -114,8 +98,11 @@ def remove(pattern):
         (remove("*/*_m_*rank1*"), "slot 'm' of table 'user' is missing the shard of rank 1"),
         (remove("*/user-parameter_mht*"), "its table has none"),
         (remove("*/*rank1*-values"), "lacks the values file"),
+        (remove("*/*_v_*"), "user-shadow/v' has no files"),
+        (lambda at: shutil.rmtree(at / TABLES), "there are no table files"),
+        (lambda at: edit(at / "ckpt-1.data-00000-of-00001", bytes.swapcase), "fails its checksum"),
         (remove("*/*"), "there are no table files"),
-        (remove("*.data*"), "ckpt-1.data-* is missing"),
+        (remove("*.data*"), "ckpt-1.data-00000-of-00001 is missing"),
         (remove("*.index"), "ckpt-1.index is missing"),
         (lambda at: edit(at / "ckpt-1.index", lambda x: x[:-1]), "ckpt-1.index is truncated"),
         (lambda at: edit(shard(at, 1, "values"), lambda x: x[:24]), "truncated shard on rank 1"),
@@ -169,6 +156,10 @@ def test_a_harmed_weight_file(ask, copy, name, harm):
 def test_newer_weights_that_would_not_be_loaded(ask, copy):
     folder = copy("whole-safetensors")
     shutil.copy(WRITTEN / "whole-h5" / "tf_model.h5", folder)
+    assert ask("inspect", folder)[0] == 0  # The two hold the same values.
+    with h5py.File(folder / "tf_model.h5", "r+") as file:
+        array = file.visititems(lambda _, x: x if isinstance(x, h5py.Dataset) else None)
+        array[0] = array[0] + 1
     assert "PROBLEM: tf_model.h5 is no older" in ask("inspect", folder)[1]
 
 

@@ -4,17 +4,21 @@ A key falls in the same bucket in every table. Many keys go through temporary fi
 """
 
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from shardproof._checkpoints.contents import Array, Table, chunks, mapped
+from shardproof._checkpoints.checksums import THREADS
+from shardproof._checkpoints.contents import Table, chunks, rows_of
+from shardproof._checkpoints.files import Array
 from shardproof._checkpoints.keys import KEY_BYTES, read_keys
 
-BUCKET_KEYS = 1 << 20
+T = TypeVar("T")
+BUCKET_KEYS = 1 << 18
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -24,24 +28,29 @@ class Bucket(NamedTuple):
     repeated: Array
 
 
-def buckets(tables: Sequence[Table]) -> Iterator[list[Bucket]]:
-    """One for each table at a time."""
+def over_buckets(tables: Sequence[Table], work: Callable[[list[Bucket]], T]) -> Iterator[T]:
+    """Calls `work` with one bucket of each table, in threads. The results keep their order."""
     count = -(-max(table.rows for table in tables) // BUCKET_KEYS)
     if count <= 1:
-        yield [_sorted(np.concatenate([_no_records(x), *_records(x)])) for x in tables]
+        yield work([_sorted(np.concatenate([_no_records(x), *_records(x)])) for x in tables])
         return
-    with ExitStack() as cleanup:
-        folders = [
-            Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardproof")))
-            for _ in tables
-        ]
-        for table, folder in zip(tables, folders, strict=True):
-            _spill(table, folder, count)
+    with (
+        tempfile.TemporaryDirectory(prefix="shardproof") as scratch,
+        ThreadPoolExecutor(THREADS) as pool,
+    ):
+        folders = [Path(scratch, str(number)) for number in range(len(tables))]
+        list(pool.map(_spill, tables, folders, [count] * len(tables)))
+
+        def one(number: int) -> T:
+            files = zip(folders, map(_no_records, tables), strict=True)
+            return work([_sorted(np.fromfile(x / str(number), kind.dtype)) for x, kind in files])
+
+        pending: deque[Future[T]] = deque()
         for number in range(count):
-            yield [
-                _sorted(np.fromfile(folder / str(number), _no_records(table).dtype))
-                for table, folder in zip(tables, folders, strict=True)
-            ]
+            pending.append(pool.submit(one, number))
+            if len(pending) > THREADS:
+                yield pending.popleft().result()
+        yield from (each.result() for each in pending)
 
 
 class Rows:
@@ -49,11 +58,17 @@ class Rows:
 
     def __init__(self, table: Table) -> None:
         self.row_bytes = table.row_bytes
-        self._shards = [mapped(x.values, x.rows, table.row_bytes) for x in table.shards]
+        self._shards = [rows_of(shard.values, shard.rows) for shard in table.shards]
+        self._places = [str(shard.place) for shard in table.shards]
         self._starts = np.cumsum([0, *(shard.rows for shard in table.shards)])
 
     def shard_of(self, numbers: Array) -> Array:
         return np.asarray(np.searchsorted(self._starts, numbers, "right") - 1)
+
+    def places_of(self, numbers: Array) -> set[str]:
+        """Those of the shards that hold these rows, unless there is only one shard."""
+        shards = np.unique(self.shard_of(numbers))
+        return {self._places[shard] for shard in shards if len(self._places) > 1}
 
     def take(self, numbers: Array) -> Array:
         shards = self.shard_of(numbers)
@@ -82,6 +97,7 @@ def _records(table: Table) -> Iterator[Array]:
 
 
 def _spill(table: Table, folder: Path, count: int) -> None:
+    folder.mkdir()
     for number in range(count):
         (folder / str(number)).touch()
     for records in _records(table):

@@ -1,163 +1,140 @@
-"""Compares two checkpoints by key and by bytes."""
+"""Compares two checkpoints by name, by key and by bytes."""
 
-import os
-from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from shardproof._checkpoints.buckets import Rows, buckets
-from shardproof._checkpoints.contents import Array, Checkpoint, Table, Weight, chunks
-from shardproof._checkpoints.inspection import Advance, describe
-from shardproof._checkpoints.keys import are_addresses, plain_key
-from shardproof._checkpoints.tally import EXAMPLES, Tally
-from shardproof._state.dtypes import cell_size, show_cells
+from shardproof._checkpoints.changes import Changes
+from shardproof._checkpoints.checksums import Advance, failures
+from shardproof._checkpoints.comparison import Comparison, unequal_rows
+from shardproof._checkpoints.contents import Checkpoint, Place, Shard, Table, chunks
+from shardproof._checkpoints.files import Array, Damaged, Workspace
+from shardproof._checkpoints.inspection import describe
+from shardproof._checkpoints.selection import full_name
+from shardproof._checkpoints.table_diff import compare_tables
+from shardproof._checkpoints.weights import Box, Weight
 from shardproof._state.snapshot import Part
 
-_SHOWN_COLUMNS = 4
-_MOST_THREADS = 4
-_CACHED_BYTES = 1 << 20  # Rows are compared in pieces that stay in the processor's cache.
-
-
-@dataclass
-class Comparison:
-    """Of one table, slot or weight. A weight's keys are the numbers of its rows."""
-
-    role: str
-    name: str
-    slot: str | None
-    mismatch: str | None = None  # Why no row could be compared.
-    equal: int = 0
-    changed: Tally = field(default_factory=Tally)
-    only_first: Tally = field(default_factory=Tally)
-    only_second: Tally = field(default_factory=Tally)
-    duplicates: Tally = field(default_factory=Tally)
-    examples: list[dict[str, Any]] = field(default_factory=list)
-
-    @property
-    def differs(self) -> bool:
-        return any(
-            [self.mismatch, self.changed, self.only_first, self.only_second, self.duplicates]
-        )
-
-    def add_rows(self, keys: Array, first: Array, second: Array, dtype: str) -> None:
-        changed = _unequal(first, second)
-        self.equal += len(keys) - len(changed)
-        self.changed.add(keys[changed])
-        for at in changed[: EXAMPLES - len(self.examples)]:
-            self.examples.append(_example(keys[at], first[at], second[at], dtype))
+_SHOWN_CHARACTERS = 60
 
 
 def diff(first: Checkpoint, second: Checkpoint, advance: Advance) -> dict[str, Any]:
     """The result as JSON."""
+    for checkpoint in first, second:
+        checkpoint.problems += failures(checkpoint.checksums, advance)
     comparisons = compare_all(first, second, advance)
-    differs = any(each.differs for each in comparisons)
-    damaged = first.problems or second.problems
+    verdicts = {
+        "different": any(each.differs for each in comparisons),
+        "problems": first.problems or second.problems,
+        "incomplete": first.skipped or second.skipped or not comparisons,
+        "equal": True,
+    }
     return {
         "format": 1,
-        "verdict": "different" if differs else "problems" if damaged else "equal",
+        "verdict": next(name for name, applies in verdicts.items() if applies),
         "first": describe(first),
         "second": describe(second),
-        "compared": [{"differs": each.differs, **asdict(each)} for each in comparisons],
+        "compared": [each.as_json() for each in comparisons],
     }
 
 
 def compare_all(first: Checkpoint, second: Checkpoint, advance: Advance) -> list[Comparison]:
-    ones, others = _by_part(first), _by_part(second)
+    for own, other in (first, second), (second, first):
+        _add_tied(own, other)
+    ones, others = _by_part(first, second), _by_part(second, first)
     comparisons = []
     for part in {**ones, **others}:
-        comparisons.append(comparison := Comparison(*part))
-        one, other = ones.get(part), others.get(part)
-        if isinstance(one, Table) and isinstance(other, Table):
-            _compare_tables(one, other, comparison, advance)
-        elif isinstance(one, Weight) and isinstance(other, Weight):
-            _compare_weights(one, other, comparison, advance)
-        else:
-            comparison.mismatch = f"only the {'first' if one else 'second'} has it"
+        comparisons.append(result := Comparison(*part))
+        compare(ones.get(part), others.get(part), result, advance)
     return comparisons
 
 
-def _by_part(checkpoint: Checkpoint) -> dict[Part, Table | Weight]:
-    weights = {Part("weight", weight.name): weight for weight in checkpoint.weights}
-    return {**{table.part: table for table in checkpoint.tables}, **weights}
+def compare(one: object, other: object, result: Comparison, advance: Advance) -> None:
+    """Each is a table, a weight, the text of a plain value, or None."""
+    try:
+        _compare(one, other, result, advance)
+    except Damaged as damage:
+        result.mismatch = str(damage)
 
 
-def _compare_tables(one: Table, other: Table, result: Comparison, advance: Advance) -> None:
-    shapes = [f"{each.key_dtype} keys and {each.row_bytes} bytes a row" for each in (one, other)]
-    if one.rows and other.rows and shapes[0] != shapes[1]:
-        result.mismatch = f"the first has {shapes[0]}, and the second {shapes[1]}"
-        return
-    rows = Rows(one), Rows(other)
-    with ThreadPoolExecutor(min(_MOST_THREADS, len(os.sched_getaffinity(0)))) as pool:
-        for first, second in buckets([one, other]):
-            result.duplicates.add(first.repeated)
-            result.duplicates.add(second.repeated)
-            if first.keys.dtype.kind == "S" and are_addresses(first.keys).any():
-                result.mismatch = "some string keys were saved as memory addresses"
-            in_first, in_second = _shared(first.keys, second.keys)
-            result.only_first.add(np.delete(first.keys, in_first))
-            result.only_second.add(np.delete(second.keys, in_second))
-            here, there = first.rows[in_first], second.rows[in_second]
-            changed = _changed(rows, here, there, pool)
-            keys = first.keys[in_first[changed]]
-            result.equal += len(here) - len(changed)
-            result.changed.add(keys)
-            for key, at in zip(keys, changed[: EXAMPLES - len(result.examples)], strict=False):
-                pair = rows[0].take(here[[at]])[0], rows[1].take(there[[at]])[0]
-                result.examples.append(_example(key, *pair, one.dtype))
-            advance(len(first.keys) * one.row_bytes)
+def _add_tied(own: Checkpoint, other: Checkpoint) -> None:
+    for name, to in own.ties.items():
+        if name in other.weights and name not in own.weights and to in own.weights:
+            own.add(replace(own.weights[to], name=name))
+            own.assumed.append(f"{name!r} loads as {to!r}, since config.json ties them")
 
 
-def _changed(rows: tuple[Rows, Rows], here: Array, there: Array, pool: Executor) -> Array:
-    """Which pairs of rows differ. Fetching scattered rows is mostly waiting, hence the threads."""
-
-    def among(piece: Array) -> Array:
-        return piece[_unequal(rows[0].take(here[piece]), rows[1].take(there[piece]))]
-
-    # Pairs of rows from the same two shards then come together.
-    others = rows[1].shard_of(there)
-    shards = rows[0].shard_of(here) * (others.max(initial=0) + 1) + others
-    order = np.argsort(shards.astype(np.min_scalar_type(shards.max(initial=0))), kind="stable")
-    step = max(1, _CACHED_BYTES // max(1, rows[0].row_bytes))
-    pieces = (order[start : start + step] for start in range(0, len(order), step))
-    return np.sort(np.concatenate([order[:0], *pool.map(among, pieces)]))
+def _by_part(own: Checkpoint, other: Checkpoint) -> dict[Part, Table | Weight | str]:
+    """A weight that has the name of one of the other's tables is compared with that table."""
+    tables = {table.part: table for table in own.tables}
+    unmatched = {full_name(x.part): x.part for x in other.tables if x.part not in tables}
+    weights = {unmatched.get(name, Part("weight", name)): x for name, x in own.weights.items()}
+    return {**tables, **weights, **{Part("value", name): x for name, x in own.values.items()}}
 
 
-def _unequal(first: Array, second: Array) -> Array:
-    word = next(f"u{size}" for size in (8, 4, 2, 1) if first.shape[1] % size == 0)
-    unequal = first.view(word) != second.view(word)
-    return np.flatnonzero(unequal.any(axis=1)) if unequal.any() else np.zeros(0, int)
-
-
-def _shared(first: Array, second: Array) -> tuple[Array, Array]:
-    """Where the keys that both have stand in each."""
-    if not len(first) or not len(second):
-        return np.zeros(0, int), np.zeros(0, int)
-    if np.array_equal(first, second):
-        return np.arange(len(first)), np.arange(len(first))
-    places = np.minimum(np.searchsorted(second, first), len(second) - 1)
-    in_first = np.flatnonzero(second[places] == first)
-    return in_first, places[in_first]
+def _compare(one: object, other: object, result: Comparison, advance: Advance) -> None:
+    if isinstance(one, Weight) and isinstance(other, Weight):
+        _compare_weights(one, other, result, advance)
+    elif isinstance(one, Table | Weight) and isinstance(other, Table | Weight):
+        with Workspace() as workspace:
+            compare_tables(_as_table(one, workspace), _as_table(other, workspace), result, advance)
+    elif isinstance(one, str) and isinstance(other, str):
+        result.equal = int(one == other)
+        if one != other:
+            start = next((at for at, x in enumerate(one) if x != other[at : at + 1]), len(one))
+            shown = [_shortened(each, start) for each in (one, other)]
+            result.mismatch = f"the first has {shown[0]}, and the second {shown[1]}"
+    else:
+        result.mismatch = f"only the {'second' if one is None else 'first'} has it"
 
 
 def _compare_weights(one: Weight, other: Weight, result: Comparison, advance: Advance) -> None:
     shapes = [f"{each.dtype} {list(each.shape)}" for each in (one, other)]
-    if shapes[0] != shapes[1]:
+    if shapes[0] != shapes[1] or one.grid != other.grid:
         result.mismatch = f"the first is {shapes[0]}, and the second {shapes[1]}"
-    elif one.row_bytes:
-        for start, stop in chunks(one.rows, one.row_bytes):
-            rows = one.read(start, stop), other.read(start, stop)
-            result.add_rows(np.arange(start, stop), *rows, one.dtype)
-            advance((stop - start) * one.row_bytes)
+        return
+    changes, last_changed = Changes(one.dtype, math.prod(one.grid[1:])), -1
+    for box in one.boxes():
+        first, second = one.read(box), other.read(box)
+        advance(first.nbytes)
+        if not len(places := unequal_rows(first, second)):
+            continue
+        start, *corner = [each.start for each in box] or [0]
+        column = int(np.ravel_multi_index(corner, one.grid[1:])) if corner else 0
+        changes.add(first[places], second[places], column)
+        unequal = (first != second).reshape([each.stop - each.start for each in box])
+        changes.add_shards(*(_pieces_hit(each, box, unequal) for each in (one, other)))
+        new = places[start + places > last_changed]  # A very long row comes in several boxes.
+        result.add_changed(start + new, first[new], second[new], one.dtype, column)
+        last_changed = start + places[-1]
+    result.equal = one.rows - result.changed.count
+    result.describe_changes(changes)
 
 
-def _example(key: np.generic, first: Array, second: Array, dtype: str) -> dict[str, Any]:
-    dtype = dtype if dtype.startswith(("float", "bfloat", "int", "uint")) else "uint8"
-    size = cell_size(dtype)
-    column = int(np.flatnonzero(first != second)[0]) // size
-    example: dict[str, Any] = {"key": plain_key(key), "first_column": column}
-    for name, row in [("first", first), ("second", second)]:
-        numbers, bits = show_cells(row[column * size :][: _SHOWN_COLUMNS * size].tobytes(), dtype)
-        example[name] = {"numbers": numbers, "bits": bits}
-    return example
+def _pieces_hit(weight: Weight, box: Box, unequal: Array) -> set[str]:
+    hit = set()
+    for piece in weight.pieces if len({each.file for each in weight.pieces}) > 1 else ():
+        ends = zip(piece.start, piece.stop, box, strict=True)
+        if unequal[
+            tuple(slice(max(0, a - x.start), max(0, b - x.start)) for a, b, x in ends)
+        ].any():
+            hit.add(f"the piece at {list(piece.start)} in {piece.file}")
+    return hit
+
+
+def _as_table(array: Table | Weight, workspace: Workspace) -> Table:
+    """A weight's rows have their numbers for keys."""
+    if isinstance(array, Table):
+        return array
+    keys = workspace.store(np.arange(*each, dtype="<i8") for each in chunks(array.rows, 8))
+    shard = Shard(Place(1, 1, 0, 0), keys, array.in_one_region(workspace), array.rows)
+    row_bytes = array.size // max(1, array.rows)
+    return Table(Part("table", array.name), "int64", array.dtype, row_bytes, [shard])
+
+
+def _shortened(text: str, difference: int) -> str:
+    start = max(0, difference - 10) if len(text) > _SHOWN_CHARACTERS else 0
+    is_cut = len(text) > start + _SHOWN_CHARACTERS
+    return "..." * bool(start) + text[start : start + _SHOWN_CHARACTERS] + "..." * is_cut

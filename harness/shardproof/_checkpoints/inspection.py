@@ -1,64 +1,60 @@
 """Looks through a checkpoint's keys and rows for what would make a restore go wrong."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from shardproof._checkpoints.buckets import buckets
-from shardproof._checkpoints.contents import Array, Checkpoint, Table, Weight, chunks, mapped
-from shardproof._checkpoints.keys import (
-    LONGEST_STRING,
-    RULE_WORDS,
-    RULES,
-    are_addresses,
-    read_keys,
-    strays,
-)
+from shardproof._checkpoints.buckets import Bucket, over_buckets
+from shardproof._checkpoints.cells import cell_type, width_of
+from shardproof._checkpoints.checksums import Advance, failures
+from shardproof._checkpoints.contents import Checkpoint, Table, chunks, rows_of
+from shardproof._checkpoints.files import Array
+from shardproof._checkpoints.keys import RULE_WORDS, RULES, are_addresses, read_keys, strays
+from shardproof._checkpoints.plausibility import Values, check_shapes
+from shardproof._checkpoints.table_diff import shared
 from shardproof._checkpoints.tally import Tally
-from shardproof._state.dtypes import cell_size, is_float, numpy_dtype
-
-Advance = Callable[[int], object]  # Told of each so many bytes of rows that have been read.
+from shardproof._checkpoints.weights import Weight
+from shardproof._worker.string_keys import LONGEST_STRING
 
 
 def inspect(
     checkpoint: Checkpoint, partition: str | None, fail_on_nonfinite: bool, advance: Advance
 ) -> dict[str, Any]:
     """Adds what it finds to `checkpoint`, and returns the result as JSON."""
+    checkpoint.problems += failures(checkpoint.checksums, advance)
     misplaced = {rule: [Tally() for _ in checkpoint.tables] for rule in RULES}
-    nonfinite: dict[str, Tally] = {}
     for number, table in enumerate(checkpoint.tables):
         tallies = {rule: each[number] for rule, each in misplaced.items()}
-        nonfinite[str(table.part)] = _scan_table(table, tallies, checkpoint, advance)
-        _check_repeats(table, checkpoint)
-    for weight in checkpoint.weights:
-        nonfinite[f"weight {weight.name!r}"] = _scan_weight(weight, advance)
+        _scan_table(table, tallies, checkpoint, advance).report(checkpoint, fail_on_nonfinite)
+        _check_keys(table, checkpoint)
+    for weight in checkpoint.weights.values():
+        with checkpoint.noting_damage():
+            _scan_weight(weight, advance).report(checkpoint, fail_on_nonfinite)
     _judge_places(misplaced, partition, checkpoint)
-    notes = checkpoint.problems if fail_on_nonfinite else checkpoint.warnings
-    notes += [
-        f"{name}: {x.describe('rows hold NaN or infinity')}" for name, x in nonfinite.items() if x
-    ]
-    checkpoint.not_read.append("whether a row's bits are as they were saved: there is no checksum")
+    check_shapes(checkpoint)
+    has_read = checkpoint.tables or checkpoint.weights or checkpoint.values
     return {
         "format": 1,
-        "verdict": "problems" if checkpoint.problems else "no-problems",
+        "verdict": "problems"
+        if checkpoint.problems
+        else "no-problems"
+        if has_read
+        else "incomplete",
         **describe(checkpoint),
         "tables": list(map(_listing, checkpoint.tables)),
         "weights": [
             {"name": x.name, "dtype": x.dtype, "shape": list(x.shape), "file": x.file}
-            for x in checkpoint.weights
+            for _, x in sorted(checkpoint.weights.items())
         ],
+        "values": list(checkpoint.values),
     }
 
 
 def describe(checkpoint: Checkpoint) -> dict[str, Any]:
-    notes = ("problems", "warnings", "assumed", "not_read")
-    return {"checkpoint": checkpoint.chosen, **{name: getattr(checkpoint, name) for name in notes}}
-
-
-def total_bytes(checkpoint: Checkpoint) -> int:
-    arrays: list[Table | Weight] = [*checkpoint.tables, *checkpoint.weights]
-    return sum(each.rows * each.row_bytes for each in arrays)
+    names = ("problems", "warnings", "assumed", "not_read")
+    notes = {name: list(dict.fromkeys(getattr(checkpoint, name))) for name in names}
+    skipped = [f"{name}: {why}" for name, why in checkpoint.skipped.items()]
+    return {"checkpoint": checkpoint.chosen, **notes, "skipped": skipped}
 
 
 def _listing(table: Table) -> dict[str, Any]:
@@ -67,7 +63,7 @@ def _listing(table: Table) -> dict[str, Any]:
         "slot": table.part.slot,
         "key_dtype": table.key_dtype,
         "dtype": table.dtype,
-        "dim": table.row_bytes // cell_size(table.dtype) or None,
+        "dim": table.row_bytes // width_of(table.dtype) or None,
         "rows": table.rows,
         "shards": [
             {"rank": x.place.rank, "device": x.place.device, "rows": x.rows} for x in table.shards
@@ -77,19 +73,21 @@ def _listing(table: Table) -> dict[str, Any]:
 
 def _scan_table(
     table: Table, misplaced: dict[str, Tally], checkpoint: Checkpoint, advance: Advance
-) -> Tally:
-    nonfinite, addresses = Tally(), Tally()
+) -> Values:
+    values = Values(str(table.part), "", table.dtype, table.part.slot in ("v", "rms"))
+    addresses = Tally()
     for shard in table.shards:
-        place, rows = shard.place, mapped(shard.values, shard.rows, table.row_bytes)
+        place = shard.place
         for start, stop in chunks(shard.rows, max(24, table.row_bytes)):
             keys = read_keys(shard, table.key_dtype, start, stop)
-            nonfinite.add(keys[_nonfinite_rows(rows[start:stop], table.dtype)])
+            rows = rows_of(shard.values, shard.rows, start, stop)
+            values.add(keys, rows.view(cell_type(width_of(table.dtype))))
             if table.key_dtype == "string":
                 addresses.add(keys[are_addresses(keys)])
             elif place.ranks * place.devices > 1:
                 for rule, tally in misplaced.items():
                     tally.add(keys[strays(keys, place, rule)])
-            advance((stop - start) * table.row_bytes)
+            advance(rows.nbytes)
     if addresses:
         checkpoint.problems.append(
             f"{table.part}: {addresses.count:,} keys longer than {LONGEST_STRING} bytes were saved "
@@ -98,32 +96,35 @@ def _scan_table(
     if table.key_dtype == "string" and len(table.shards) > 1 and not table.part.slot:
         checkpoint.not_read.append(f"whether the string keys of {table.part} are on the right rank")
         checkpoint.warnings.append(f"{table.part} has string keys, which TFRA cannot reshard")
-    return nonfinite
+    return values
 
 
-def _scan_weight(weight: Weight, advance: Advance) -> Tally:
-    nonfinite = Tally()
-    for start, stop in chunks(weight.rows, weight.row_bytes) if weight.row_bytes else ():
-        nonfinite.add(
-            start + np.flatnonzero(_nonfinite_rows(weight.read(start, stop), weight.dtype))
-        )
-        advance((stop - start) * weight.row_bytes)
-    return nonfinite
+def _scan_weight(weight: Weight, advance: Advance) -> Values:
+    values = Values(f"weight {weight.name!r}", weight.name, weight.dtype)
+    for box in weight.boxes():
+        cells = weight.read(box)
+        values.add(np.arange(len(cells)) + (box[0].start if box else 0), cells)
+        advance(cells.nbytes)
+    return values
 
 
-def _nonfinite_rows(rows: Array, dtype: str) -> Array:
-    if not is_float(dtype):
-        return np.zeros(len(rows), bool)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(~np.isfinite(rows.view(numpy_dtype(dtype))).all(axis=1))
+def _check_keys(table: Table, checkpoint: Checkpoint) -> None:
+    """No key may come twice, and a slot should have no key that its table lacks."""
+    owner = table.part._replace(role="table", slot=None)
+    owners = [x for x in checkpoint.tables if table.part.slot and x.part == owner]
+    repeated, orphans = Tally(), Tally()
 
+    def faults(buckets: list[Bucket]) -> tuple[Array, Array]:
+        own, of_owner = buckets[0], buckets[-1]
+        return own.repeated, np.delete(own.keys, shared(own.keys, of_owner.keys)[0])
 
-def _check_repeats(table: Table, checkpoint: Checkpoint) -> None:
-    repeated = Tally()
-    for (bucket,) in buckets([table]):
-        repeated.add(bucket.repeated)
+    for twice, unowned in over_buckets([table, *owners], faults):
+        repeated.add(twice)
+        orphans.add(unowned)
     if repeated:
         checkpoint.problems.append(f"{table.part}: {repeated.describe('duplicate keys')}")
+    if orphans:
+        checkpoint.warnings.append(f"{table.part}: {orphans.describe('keys that the table lacks')}")
 
 
 def _judge_places(

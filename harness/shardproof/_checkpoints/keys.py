@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from shardproof._checkpoints.contents import Array, Place, Shard, mapped
+from shardproof._checkpoints.contents import Place, Shard, rows_of
+from shardproof._checkpoints.files import Array
+from shardproof._worker.string_keys import LONGEST_STRING, STRING_BYTES, string_of
 
 # A string is stored as TensorFlow holds it in memory. The low two bits of its first byte are 0 if
 # the text follows in place, and the other six are then its length.
-KEY_BYTES = {"int64": 8, "int32": 4, "string": 24}
-LONGEST_STRING = 22
+KEY_BYTES = {"int64": 8, "int32": 4, "string": STRING_BYTES}
 
 Rule = Callable[[Array, int], Array]
 RULES: dict[str, Rule] = {
@@ -23,7 +24,7 @@ RULE_WORDS = {
 
 
 def read_keys(shard: Shard, key_dtype: str, start: int, stop: int) -> Array:
-    raw = mapped(shard.keys, shard.rows, KEY_BYTES[key_dtype])[start:stop]
+    raw = rows_of(shard.keys, shard.rows, start, stop)
     if key_dtype != "string":
         return raw.view(f"<i{raw.shape[1]}").ravel()
     # What follows the text is whatever the memory held before.
@@ -66,4 +67,4 @@ def plain_key(key: np.generic) -> int | str:
     record = key.ljust(24, b"\0")
     if record[0] & 3:
         return f"<address {record[16:][::-1].hex()}>"
-    return record[1 : 1 + (record[0] >> 2)].decode(errors="backslashreplace")
+    return string_of(record)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from shardproof._checkpoints.contents import Array
+from shardproof._checkpoints.files import Array
 from shardproof._checkpoints.keys import plain_key
 
 EXAMPLES = 3

@@ -2,13 +2,20 @@
 
 import argparse
 import json
+import re
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from shardproof._core.errors import UsageError
 from shardproof._core.options import COMMON, MAX_RANKS, as_argument, number
-from shardproof._core.progress import conclude, printable
+from shardproof._core.progress import (
+    activity,
+    conclude,
+    printable,
+    progress_bar,
+    reporting_activity,
+)
 
 _KEY_DTYPES = ("int64", "int32", "string")
 _DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "int32", "int64", "bool")
@@ -41,8 +48,32 @@ def add_commands(commands: Any) -> None:
     diff = commands.add_parser("diff", help="compare two checkpoints", allow_abbrev=False)
     diff.set_defaults(command=_diff, partition=None)
     diff.add_argument("checkpoints", metavar="CHECKPOINT", type=Path, nargs=2)
+    diff.add_argument(
+        "--rename",
+        metavar="OLD=NEW",
+        type=_renaming,
+        action="append",
+        default=[],
+        help="replace the regular expression OLD in the names of both; may repeat",
+    )
+    for name, text in [("only", "compare just these names"), ("ignore", "leave out these names")]:
+        diff.add_argument(
+            f"--{name}",
+            metavar="PATTERN",
+            action="append",
+            default=[],
+            help=f"{text}, such as '*.weight'; may repeat",
+        )
 
     for command in inspect, diff:
+        command.add_argument(
+            "--tables",
+            metavar="DIR",
+            type=Path,
+            action="append",
+            default=[],
+            help="the save_path of TFRA's FileSystemSaver, once for each checkpoint",
+        )
         for name, what, parse in [
             ("key-dtype", "DTYPE", _one_of(_KEY_DTYPES)),
             ("dtype", "DTYPE", _one_of(_DTYPES)),
@@ -84,35 +115,52 @@ def _by_table(parse: Callable[[str], Any]) -> Callable[[str], tuple[str | None, 
     return lambda text: (text.rpartition("=")[0] or None, parse(text.rpartition("=")[2]))
 
 
-def _read(flags: argparse.Namespace, paths: list[Path], open_files: ExitStack) -> list[Any]:
+def _renaming(text: str) -> tuple[re.Pattern[str], str]:
+    old, equals, new = text.rpartition("=")
+    try:
+        if not (old and equals):
+            raise re.error("it should be OLD=NEW")
+        re.compile(old).sub(new, "")
+    except (re.error, IndexError, OverflowError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is no renaming: {error}") from None
+    return re.compile(old), new
+
+
+def _read(flags: argparse.Namespace, paths: list[Path], workspace: Any) -> list[Any]:
     from shardproof._checkpoints.contents import Assumptions
     from shardproof._checkpoints.reading import read_checkpoints
 
+    if len(flags.tables) not in (0, len(paths)):
+        raise UsageError("give --tables once for each checkpoint")
     given = Assumptions(dict(flags.key_dtype), dict(flags.dtype), dict(flags.dim))
-    return read_checkpoints(paths, given, open_files)
+    with reporting_activity(), activity("reading the indexes"):
+        return read_checkpoints(paths, given, workspace, flags.tables)
 
 
 def _inspect(flags: argparse.Namespace) -> int:
-    from shardproof._checkpoints.inspection import inspect, total_bytes
-    from shardproof._core.progress import progress_bar
+    from shardproof._checkpoints.files import Workspace
+    from shardproof._checkpoints.inspection import inspect
     from shardproof._reports.checkpoints import inspection_lines
 
-    with ExitStack() as open_files:
-        (checkpoint,) = _read(flags, [flags.checkpoint], open_files)
-        with progress_bar(total_bytes(checkpoint)) as advance:
+    with Workspace() as workspace:
+        (checkpoint,) = _read(flags, [flags.checkpoint], workspace)
+        with progress_bar(checkpoint.size + checkpoint.checked_size) as advance:
             result = inspect(checkpoint, flags.partition, flags.fail_on_nonfinite, advance)
     return _show(result, inspection_lines(result), flags)
 
 
 def _diff(flags: argparse.Namespace) -> int:
     from shardproof._checkpoints.diff import diff
-    from shardproof._checkpoints.inspection import total_bytes
-    from shardproof._core.progress import progress_bar
+    from shardproof._checkpoints.files import Workspace
+    from shardproof._checkpoints.selection import Selection
     from shardproof._reports.checkpoints import diff_lines
 
-    with ExitStack() as open_files:
-        first, second = _read(flags, flags.checkpoints, open_files)
-        with progress_bar(total_bytes(first)) as advance:
+    selection = Selection(flags.rename, flags.only, flags.ignore)
+    with Workspace() as workspace:
+        first, second = map(selection.apply, _read(flags, flags.checkpoints, workspace))
+        if first.is_empty and second.is_empty:
+            raise UsageError("--only and --ignore leave nothing to compare")
+        with progress_bar(first.size + first.checked_size + second.checked_size) as advance:
             result = diff(first, second, advance)
     return _show(result, diff_lines(result), flags)
 
@@ -120,7 +168,6 @@ def _diff(flags: argparse.Namespace) -> int:
 def _verify(flags: argparse.Namespace) -> int:
     from shardproof._cli.verify import verify
     from shardproof._config.settings import make_settings
-    from shardproof._core.errors import UsageError
     from shardproof._reports.checkpoints import verification_lines
 
     # Forked ranks would share what real ones do not.
@@ -134,4 +181,4 @@ def _verify(flags: argparse.Namespace) -> int:
 
 def _show(result: dict[str, Any], lines: Iterable[str], flags: argparse.Namespace) -> int:
     text = json.dumps(result, indent=2) if flags.json else printable("\n".join(lines))
-    return conclude(text, 0 if result["verdict"] in ("equal", "no-problems") else 1)
+    return conclude(text, {"equal": 0, "no-problems": 0, "incomplete": 2}.get(result["verdict"], 1))

@@ -4,19 +4,18 @@ import os
 import shutil
 from collections import defaultdict
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from shardproof._checkpoints.contents import Assumptions, Checkpoint
-from shardproof._checkpoints.diff import compare_all
-from shardproof._checkpoints.inspection import describe, total_bytes
-from shardproof._checkpoints.tfra import read_tfra
-from shardproof._checkpoints.tfra_folders import TABLES, is_tfra, locate
+from shardproof._checkpoints.contents import Assumptions
+from shardproof._checkpoints.files import Workspace
+from shardproof._checkpoints.formats.tensorflow_folders import TABLES
+from shardproof._checkpoints.reading import Reader
+from shardproof._checkpoints.verification import LiveJob, compare_with_job
 from shardproof._config.settings import Settings
 from shardproof._core.budget import Budget
 from shardproof._core.errors import Undecided, UsageError
-from shardproof._core.progress import progress_bar, reporting_activity, say
+from shardproof._core.progress import reporting_activity, say
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._search.launchers import limits_of, open_launcher, temporary_folder
 from shardproof._state.error_summary import error_summary
@@ -27,48 +26,45 @@ _COPIED_BYTES = 1 << 20
 
 def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
     """The result as JSON."""
-    if not is_tfra(path):
-        raise UsageError(f"{path} is no TFRA checkpoint, prefix or SavedModel")
-    if ranks > settings.system.capabilities.most_ranks:
-        raise UsageError("without Horovod a job has one rank")
-    locate(path)  # A bad checkpoint is refused before the wait for TensorFlow.
-    with ExitStack() as cleanup:
+    if ranks > (most := settings.system.capabilities.most_ranks):
+        raise UsageError(f"a job of this system has at most {most} rank(s)")
+    with Workspace() as cleanup:
+        Reader(cleanup).read(path)  # A bad path is refused before the wait for the framework.
         waiting = cleanup.enter_context(ExitStack())
         waiting.enter_context(reporting_activity())
         scratch = Path(
             cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
         ).resolve()
-        (scratch / "live").mkdir()
+        live = LiveJob(scratch / "tables", ranks)
+        for folder in live.tables, scratch / "variables":
+            folder.mkdir()
         limits = limits_of(settings, Budget(None))
         launcher = open_launcher(settings, settings.environments[0], limits, cleanup)
-        tables, faults, is_dumped = None, [], False
+        tables = None
         try:
             with launcher.job(ranks, Path.cwd(), plain=not settings.fork) as job:
                 tables = _prepare(job)
                 say(f"Restoring into {ranks} ranks")
                 job.call("restore", checkpoint=str(_stand_in(path, scratch)), save_path="")
-                faults = _faults(job.call("dump", folder=str(scratch / "live")))
-                is_dumped = True
+                live.faults = _faults(job.call("dump", folder=str(live.tables)))
+                live.variables = job.call("store_variables", folder=str(scratch / "variables"))
         except RankFailure as failure:
             if tables is None:
                 raise UsageError(f"the model cannot be built or trained:\n{failure.log}") from None
-            faults = [f"rank {failure.rank} failed as it restored: {error_summary(failure.error)}"]
+            summary = error_summary(failure.error)
+            live.faults = [f"rank {failure.rank} failed as it restored: {summary}"]
         except Undecided as reason:
             raise UsageError(f"undecided: {reason}") from None
         waiting.close()  # The comparison shows its own progress.
-        given = Assumptions(*({each[0]: each[at] for each in tables or []} for at in (1, 2, 3)))
-        files = read_tfra(path, given)
-        live = read_tfra(scratch / "live", given) if is_dumped else Checkpoint("nothing")
-        files.problems += faults
-        return _result(files, live, ranks)
+        key_dtypes, dtypes, dims = ({x[0]: x[at] for x in tables or []} for at in (1, 2, 3))
+        given = Assumptions(key_dtypes, dtypes, dims)
+        return compare_with_job(Reader(cleanup, given).read(path), live, given)
 
 
 def _prepare(job: Job) -> list[list[Any]]:
     job.call("build", model={}, salt=1, ranks=job.size)
     job.call("build_slots")
-    if tables := job.call("describe")[0]:
-        return list(tables)
-    raise UsageError("the model has no TFRA table")
+    return list(job.call("describe")[0])
 
 
 def _stand_in(path: Path, scratch: Path) -> Path:
@@ -105,19 +101,3 @@ def _faults(by_rank: list[list[dict[str, Any]]]) -> list[str]:
         f"such as {', '.join(group[0]['keys'])}"
         for (part, problem), group in groups.items()
     ]
-
-
-def _result(files: Checkpoint, live: Checkpoint, ranks: int) -> dict[str, Any]:
-    with progress_bar(total_bytes(files)) as advance:
-        comparisons = compare_all(files, live, advance) if live.tables else []
-    files.problems += [f"in the job, {each}" for each in live.problems if live.tables]
-    if not any(table.rows for table in files.tables):
-        files.problems.append("the files hold no rows, so there is nothing to verify")
-    differs = files.problems or any(each.differs for each in comparisons)
-    return {
-        "format": 1,
-        "verdict": "different" if differs else "equal",
-        "ranks": ranks,
-        **describe(files),
-        "compared": [{"differs": each.differs, **asdict(each)} for each in comparisons],
-    }

@@ -18,6 +18,7 @@ _RESULTS: dict[str, tuple[Any, str]] = {
     "read_index": (dict, "an Index"),
     "describe": (list, "a list"),
     "dump": (list, "a list"),
+    "store_variables": (list, "a list"),
 }
 
 

@@ -14,11 +14,13 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._systems.tf_common.variables import store_all
 from shardproof._systems.tfra import adapter as tfra
 from shardproof._systems.tfra import live, tables
 from shardproof._systems.tfra.own_code import load_functions
 from shardproof._worker.adapter import Refusal, Shard
 from shardproof._worker.arrays import replica
+from shardproof._worker.variables import Stored
 
 hvd: Any = os.environ["SHARDPROOF_HOROVOD"] and importlib.import_module("horovod.tensorflow")
 OWN = load_functions(os.environ["SHARDPROOF_MODEL"])
@@ -150,6 +152,9 @@ class Adapter:
                     if len(found)
                 ]
         return faults
+
+    def store_variables(self, folder: str) -> list[Stored]:
+        return store_all(folder, self._model, self._optimizer, self._dense())
 
     def leave(self) -> None:
         if hvd:

@@ -12,6 +12,7 @@ from tensorflow_recommenders_addons import dynamic_embedding as de
 from shardproof._systems.tfra.live import LiveTable
 from shardproof._worker.adapter import TableShard
 from shardproof._worker.cells import pack_strings, unpack_strings
+from shardproof._worker.string_keys import string_cell
 
 _POLICIES = {"frequency": de.FrequencyRestrictPolicy, "timestamp": de.TimestampRestrictPolicy}
 
@@ -109,6 +110,6 @@ def write_files(
     shard = f"mht_{device + 1}of{len(table.params.tables)}_rank{rank}_size{size}"
     stem = f"{folder}/{table.params.name.replace('/', '_')}_{shard}"
     if keys.dtype == object:
-        keys = np.array([bytes([min(len(key), 23) << 2]) + key[:23] for key in keys], "S24")
+        keys = np.array(list(map(string_cell, keys)), "S24")
     keys.tofile(f"{stem}-keys")
     rows.tofile(f"{stem}-values")

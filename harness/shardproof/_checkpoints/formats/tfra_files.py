@@ -1,47 +1,57 @@
 """Lists the key and value files in a folder of TFRA's tables, and sees which are missing."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
 from shardproof._checkpoints.contents import Checkpoint, Place
+from shardproof._checkpoints.files import Region, whole
+from shardproof._checkpoints.formats.tfra_names import POLICY_SLOTS, TableName, parts_of
 from shardproof._state.snapshot import Part
 
-_FILE = re.compile(
+TABLE_FILE = re.compile(
     r"(.+)_mht_(\d{1,6})of(\d{1,6})(?:_rank(\d{1,6})_size(\d{1,6}))?-(keys|values)(\.tmp)?", re.S
 )
-_OF_LAYER = "-parameter"  # What a Keras layer adds to the name of its table.
-POLICY_SLOTS = ("frequency", "timestamp")
-_OPTIMIZERS = "DynamicEmbedding_.*|Adam|Adamax|Nadam|Adagrad|Adadelta|Ftrl|Momentum|SGD|RMS[Pp]rop"
-_SLOT = re.compile(rf"(?:{_OPTIMIZERS})_(\w+)|({'|'.join(POLICY_SLOTS)})", re.S)
 _SHOWN = 4
 
 
 class Pair(NamedTuple):
-    keys: Path
-    values: Path
+    keys: Region
+    values: Region
 
 
 Files = dict[Place, dict[str, Path]]
 
 
-def list_files(folder: Path, checkpoint: Checkpoint) -> dict[Part, dict[Place, Pair]]:
+def list_files(
+    folder: Path, expected: Sequence[TableName], checkpoint: Checkpoint
+) -> dict[Part, dict[Place, Pair]]:
     """The whole pairs of each table and slot. Whatever is wrong goes into `checkpoint`."""
-    found: defaultdict[str, Files] = defaultdict(lambda: defaultdict(dict))
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-        match = _FILE.fullmatch(path.name)
-        if match and match[7]:
-            checkpoint.problems.append(f"{path.name} is left from a save that did not finish")
-        elif match and path.is_file():
-            place = Place(int(match[5] or 1), int(match[3]), int(match[4] or 0), int(match[2]) - 1)
-            found[match[1]][place][match[6]] = path
-        else:
-            checkpoint.not_read.append(f"{path.name}, which is no key or value file")
+    found = _find_files(folder, checkpoint)
+    known = {name.in_files: name for name in expected}
     if not found:
-        checkpoint.problems.append(f"there are no table files in {folder}")
-    parts = parts_of(list(found))
+        advice = "; if they were saved elsewhere, give --tables" * (not folder.is_dir())
+        checkpoint.problems.append(f"there are no table files in {folder}{advice}")
+    for name in dict.fromkeys(expected) if found else ():
+        if name.in_files not in found:
+            checkpoint.problems.append(f"the table {name.exact or name.in_files!r} has no files")
+        elif (other := known[name.in_files]) != name:
+            checkpoint.problems.append(f"{name.exact!r} and {other.exact!r} share their files")
+
+    def fits(owner: TableName, other: TableName, slot: str) -> bool:
+        own = _values_to_keys(found[other.in_files])
+        usual = (
+            {4 / 8, 4 / 4, 4 / 24}
+            if slot in POLICY_SLOTS
+            else _values_to_keys(found[owner.in_files])
+        )
+        return not own or not usual or bool(own & usual)
+
+    names = [known.get(name, TableName(name)) for name in found]
+    parts = {name.in_files: part for name, part in parts_of(names, fits).items()}
     listed = {
         parts[name]: _whole_pairs(parts[name], files, checkpoint) for name, files in found.items()
     }
@@ -56,28 +66,25 @@ def list_files(folder: Path, checkpoint: Checkpoint) -> dict[Part, dict[Place, P
     return dict(sorted(listed.items(), key=lambda item: (item[0].name, item[0].slot or "")))
 
 
-def parts_of(names: list[str]) -> dict[str, Part]:
-    """A slot's name is its table's with more after it."""
-    parts = {name: _part_of(name, set(names)) for name in names}
-    uses = Counter(parts.values())
-    return {
-        name: part
-        if uses[part] == 1
-        else Part(part.role, part.name, name)
-        if part.slot
-        else Part("table", name)
-        for name, part in parts.items()
-    }
+def _find_files(folder: Path, checkpoint: Checkpoint) -> dict[str, Files]:
+    found: defaultdict[str, Files] = defaultdict(lambda: defaultdict(dict))
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        # macOS keeps a file's attributes beside it, under its name with "._" in front.
+        match = None if path.name.startswith("._") else TABLE_FILE.fullmatch(path.name)
+        if match and match[7]:
+            checkpoint.problems.append(f"{path.name} is left from a save that did not finish")
+        elif match and path.is_file():
+            place = Place(int(match[5] or 1), int(match[3]), int(match[4] or 0), int(match[2]) - 1)
+            found[match[1]][place][match[6]] = path
+        elif path not in checkpoint.files:
+            checkpoint.not_read.append(f"{path.name}, which is no key or value file")
+    return found
 
 
-def _part_of(name: str, names: set[str]) -> Part:
-    table, joint, rest = name.partition(f"{_OF_LAYER}_")
-    if joint and not name.endswith(_OF_LAYER):
-        return Part("slot", table, re.sub(r"(?s).*-shadow_", "", rest))
-    for joint_at in (at for at, letter in enumerate(name) if letter == "_"):
-        if name[:joint_at] in names and (slot := _SLOT.fullmatch(name[joint_at + 1 :])):
-            return Part("slot", name[:joint_at], slot[1] or slot[2])
-    return Part("table", name.removesuffix(_OF_LAYER))
+def _values_to_keys(files: Files) -> set[float]:
+    """How many bytes of rows each shard has for a byte of keys."""
+    sizes = [{kind: path.stat().st_size for kind, path in own.items()} for own in files.values()]
+    return {each.get("values", 0) / each["keys"] for each in sizes if each.get("keys")}
 
 
 def _layout(place: Place) -> tuple[int, int]:
@@ -102,7 +109,8 @@ def _whole_pairs(part: Part, files: Files, checkpoint: Checkpoint) -> dict[Place
             (lacked,) = {"keys", "values"} - set(own)
             checkpoint.problems.append(f"{part} lacks the {lacked} file of {place}")
         else:
-            pairs[place] = Pair(own["keys"], own["values"])
+            with checkpoint.noting_damage():
+                pairs[place] = Pair(*(whole(own[x], may_be_empty=True) for x in Pair._fields))
     everyone = (Place(ranks, devices, *each) for each in product(range(ranks), range(devices)))
     if missing := list(islice((place for place in everyone if place not in files), _SHOWN + 1)):
         places = "; ".join(map(str, missing[:_SHOWN])) + " and more" * (len(missing) > _SHOWN)

@@ -1,18 +1,26 @@
-"""Reads a TFRA checkpoint. Its files record no dtypes or dims, so those follow from their sizes."""
+"""Reads TFRA's key and value files. They record no dtypes or dims, so their sizes must tell."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from shardproof._checkpoints.contents import Assumptions, Checkpoint, Place, Shard, Table
+from shardproof._checkpoints.cells import width_of
+from shardproof._checkpoints.contents import (
+    NO_CHECKSUM,
+    Assumptions,
+    Checkpoint,
+    Place,
+    Shard,
+    Table,
+)
+from shardproof._checkpoints.formats.tfra_files import Pair, list_files
+from shardproof._checkpoints.formats.tfra_names import POLICY_SLOTS, TableName
 from shardproof._checkpoints.keys import KEY_BYTES, RULES, look_like_strings, strays
-from shardproof._checkpoints.tfra_files import POLICY_SLOTS, Pair, list_files
-from shardproof._checkpoints.tfra_folders import locate
-from shardproof._state.dtypes import cell_size
 from shardproof._state.snapshot import Part
 
 T = TypeVar("T")
@@ -22,12 +30,20 @@ _SAMPLE_BYTES = 24 * 100
 _AMPLE_BYTES = 8 * 20
 
 
-def read_tfra(path: Path, given: Assumptions) -> Checkpoint:
-    checkpoint, folder = locate(path)
-    listed = list_files(folder, checkpoint)
+def read_tables(folder: Path, given: Assumptions, expected: Sequence[TableName] = ()) -> Checkpoint:
+    checkpoint = Checkpoint(f"the tables in {folder}", files=set(folder.glob("*_mht_*")))
+    checkpoint.not_read.append("the checkpoint that they belong to")
+    add_tables(folder, given, checkpoint, expected)
+    return checkpoint
+
+
+def add_tables(
+    folder: Path, given: Assumptions, checkpoint: Checkpoint, expected: Sequence[TableName]
+) -> None:
+    checkpoint.not_read.append(NO_CHECKSUM.format("key and value files"))
+    listed = list_files(folder, expected, checkpoint)
     for name, group in groupby(listed.items(), key=lambda item: item[0].name):
         _read_family(name, dict(group), given, checkpoint)
-    return checkpoint
 
 
 def _read_family(name: str, family: Family, given: Assumptions, checkpoint: Checkpoint) -> None:
@@ -36,13 +52,20 @@ def _read_family(name: str, family: Family, given: Assumptions, checkpoint: Chec
         _setting(given.dtypes, name),
         _setting(given.dims, name),
     )
-    stated_width = dim and dim * cell_size(dtype or "float32")
+    stated_width = dim and dim * width_of(dtype or "float32")
     candidates = [key_dtype] if key_dtype else _key_dtypes(family)
     # Another key dtype is taken only if it explains every size. Otherwise a file is damaged.
     readings = [_measure(family, each, dtype, stated_width) for each in candidates]
     tables, problems = next((each for each in readings if not each[1]), readings[0])
+    for table in tables:
+        table.is_guessed = not dtype and table.part.slot not in POLICY_SLOTS
     checkpoint.tables += tables
     checkpoint.problems += problems
+    if re.search(r"\[.+\]", name) and tables[0].rows:
+        checkpoint.problems.append(
+            f"table {name!r} would restore empty: TFRA finds its files with a pattern, in which "
+            "brackets do not stand for themselves"
+        )
     assumed = [
         f"{tables[0].key_dtype} keys (--key-dtype)" * (not key_dtype),
         f"{tables[0].dtype} rows (--dtype)" * (not dtype),
@@ -57,10 +80,8 @@ def _setting(values: Mapping[str | None, T], table: str) -> T | None:
 
 def _key_dtypes(family: Family) -> list[str]:
     """The likeliest first, by the first keys of each of the table's shards."""
-    samples = {}
-    for place, pair in next(iter(family.values())).items():
-        with pair.keys.open("rb") as file:
-            samples[place] = file.read(_SAMPLE_BYTES)
+    pairs = next(iter(family.values()))
+    samples = {place: pair.keys.head(_SAMPLE_BYTES) for place, pair in pairs.items()}
     if look_like_strings(b"".join(samples.values())):
         return ["string"]
     # Halves of int64 keys would each land on the right rank only by chance.
@@ -84,7 +105,7 @@ def _measure(
 ) -> tuple[list[Table], list[str]]:
     key_bytes = KEY_BYTES[key_dtype]
     sizes = {
-        (part, place): (pair.keys.stat().st_size, pair.values.stat().st_size)
+        (part, place): (pair.keys.size, pair.values.size)
         for part, pairs in family.items()
         for place, pair in pairs.items()
     }
@@ -95,7 +116,7 @@ def _measure(
         if part.slot not in POLICY_SLOTS
     )
     width = stated_width or max(widths, key=lambda each: (widths[each], each), default=0)
-    dtype = dtype or next(x for x in ("float32", "float16", "int8") if not width % cell_size(x))
+    dtype = dtype or next(x for x in ("float32", "float16", "int8") if not width % width_of(x))
     tables, problems = [], []
     for part, pairs in family.items():
         own_dtype, own_width = ("int32", 4) if part.slot in POLICY_SLOTS else (dtype, width)
@@ -110,7 +131,7 @@ def _measure(
                     + f", at {own_width} a row"
                     * bool(own_width)
                 )
-            elif own_width % cell_size(own_dtype):
+            elif own_width % width_of(own_dtype):
                 problems.append(
                     f"{part} has rows of {own_width} bytes, which cannot be {own_dtype}"
                 )

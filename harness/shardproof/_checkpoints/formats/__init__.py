@@ -1,0 +1,1 @@
+"""One reader for each file format. None imports the framework that wrote the files."""
