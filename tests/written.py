@@ -80,7 +80,7 @@ def read(path):
 def command(*arguments):
     with redirect_stdout(said := io.StringIO()), redirect_stderr(said):
         status = main(list(map(str, arguments)))
-    assert "Traceback" not in said.getvalue(), said.getvalue()
+    assert "bug in shardproof" not in said.getvalue(), said.getvalue()
     return status, said.getvalue()
 
 

@@ -3,6 +3,7 @@
 # Workers and training jobs load this package too, so each function imports what it needs.
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -22,33 +23,62 @@ def suites(**settings: Any) -> Callable[..., None]:
     return make_test(settings)
 
 
-def snapshot(model: Any, optimizer: Any = None) -> Snapshot:
-    """All state of a live TFRA Keras model on all ranks, for `assert_same_state`.
+def snapshot(model: Any, optimizer: Any = None, scheduler: Any = None) -> Snapshot:
+    """All state of a live PyTorch or Keras model on all ranks, for `assert_same_state`.
 
-    Under Horovod, every rank must call it, and each gets the whole state, so the tables must fit
-    in one rank's memory. `optimizer` is the compiled one by default.
+    Every rank must call it, and each gets the whole state, so the tables must fit in one rank's
+    memory. For Keras, `optimizer` is the compiled one by default. Only PyTorch has a `scheduler`.
     """
-    if not hasattr(model, "submodules"):
-        raise TypeError(f"snapshot takes a TFRA Keras model, not a {type(model).__name__}")
     from shardproof._state.snapshot import Snapshot
+
+    if _is_pytorch(model, scheduler):
+        from shardproof._systems.own_models import torch_views
+
+        return Snapshot.gather(torch_views.shards_of_all_ranks(model, optimizer, scheduler))
     from shardproof._systems.tfra.live_shards import shards_of_all_ranks
 
     shards, strays = shards_of_all_ranks(model, optimizer)
     return Snapshot.gather(shards).with_strays(strays)
 
 
-def fingerprint(model: Any, optimizer: Any = None) -> str:
-    """One line that stands for all the state of a TFRA Keras model, at any rank count.
+def fingerprint(model: Any, optimizer: Any = None, scheduler: Any = None) -> str:
+    """One line that stands for all the state of a PyTorch or Keras model, at any rank count.
 
-    Under Horovod, every rank must call it. `optimizer` is the compiled one by default.
+    Every rank must call it. For Keras, `optimizer` is the compiled one by default. Only PyTorch has
+    a `scheduler`.
     """
-    from shardproof._systems.tfra.fingerprint import take
+    from shardproof._worker.fingerprints import line_of
 
-    return take(model, optimizer)
+    return line_of(_fingerprint_parts(model, optimizer, scheduler))
 
 
-def assert_fingerprint(expected: str, model: Any, optimizer: Any = None) -> None:
+def assert_fingerprint(
+    expected: str, model: Any, optimizer: Any = None, scheduler: Any = None
+) -> None:
     """Raises AssertionError, on every rank, naming each part that is not as `expected` has it."""
-    from shardproof._systems.tfra.fingerprint import check
+    from shardproof._worker.fingerprints import check
 
-    check(expected, model, optimizer)
+    check(expected, lambda: _fingerprint_parts(model, optimizer, scheduler))
+
+
+def _fingerprint_parts(model: Any, optimizer: Any, scheduler: Any) -> dict[str, str]:
+    if _is_pytorch(model, scheduler):
+        from shardproof._systems.own_models import torch_views
+
+        return torch_views.fingerprint_parts(model, optimizer, scheduler)
+    from shardproof._systems.tfra.fingerprint import fingerprint_parts
+
+    return fingerprint_parts(model, optimizer)
+
+
+def _is_pytorch(model: Any, scheduler: Any) -> bool:
+    """Otherwise it is Keras, which on PyTorch's backend is a module too."""
+    if all(hasattr(type(model), name) for name in ("weights", "variables", "get_config")):
+        if scheduler is not None:
+            raise TypeError("a Keras model takes no scheduler: its optimizer holds the schedule")
+        return False
+    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+        return True
+    raise TypeError(
+        f"the model must be a PyTorch module or a Keras model, not a {type(model).__name__}"
+    )

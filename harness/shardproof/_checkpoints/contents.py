@@ -82,6 +82,7 @@ class Checkpoint:
     not_read: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # State that cannot be read, and why.
     files: set[Path] = field(default_factory=set)  # Those that its reader has accounted for.
+    sources: dict[str, set[Path]] = field(default_factory=dict)  # By the start of the names.
     ties: dict[str, str] = field(default_factory=dict)  # From a name to the weight it loads as.
     object_graph: bytes = b""  # Of TensorFlow: which Python object held which variable.
     table_names: list[Any] = field(default_factory=list)  # Of TFRA, as its index gives them.
@@ -106,6 +107,7 @@ class Checkpoint:
         self.skipped |= {prefix + name: why for name, why in other.skipped.items()}
         if not prefix:
             self.object_graph = self.object_graph or other.object_graph
+        self.sources |= {prefix + start: paths for start, paths in other.sources.items()}
         self.ties |= {prefix + name: prefix + to for name, to in other.ties.items()}
         self.table_names += other.table_names
         self.checksums += other.checksums

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from glob import escape
 from pathlib import Path
 
 from shardproof._checkpoints.contents import Assumptions, Checkpoint
@@ -28,7 +29,10 @@ _INDEX = re.compile(r".*\.(safetensors|bin|h5)\.index(\.[^.]+)?\.json")
 _SHARD = re.compile(r".*-\d+-of-\d+\.(safetensors|bin|h5)")
 _UNREADABLE_STATE = (".msgpack", ".gguf", ".pdparams", ".joblib")
 # These tell how a job was set up or how it went. Even with `everything`, they are not its state.
-_NO_STATE = re.compile(r"training_args\.bin|events\.out\.tfevents.*|.*\.(log|md|lock)|metrics")
+NO_STATE = re.compile(
+    r"training_args\.bin|events\.out\.tfevents.*|metrics|wandb|logs?|__pycache__"
+    r"|.*\.(log|md|lock|csv|jsonl|out|err|png)|(.*[-_])?(log|logs|loss|losses|history)\.(txt|json)"
+)
 _UNFINISHED = re.compile(rf".*({re.escape(orbax.UNFINISHED)}.*|[._](tmp|temp|partial))|tmp[-_].*")
 
 
@@ -60,7 +64,10 @@ class Reader:
     def __init__(
         self, workspace: Workspace, given: Assumptions | None = None, everything: bool = False
     ) -> None:
-        """With `everything`, a file of no known format is state too, and is read as bytes."""
+        """With `everything`, a file of no known format is state too, and is read as bytes.
+
+        A name then starts with its file's even if the folder has no other, so that it stays the same.
+        """
         self._workspace = workspace
         self._given = given or Assumptions()
         self._everything = everything
@@ -83,6 +90,13 @@ class Reader:
         self._visited = set()
         if path.is_dir() and not index_of(path).is_file():
             return self._folder(path, 0)
+        if checkpoint := self._file_or_prefix(path):
+            checkpoint.sources = {
+                "": {*checkpoint.files, *path.parent.glob(f"{escape(path.name)}*")}
+            }
+        return checkpoint
+
+    def _file_or_prefix(self, path: Path) -> Checkpoint | None:
         if is_tensorflow(path):
             return read_tensorflow(path, self._given, self._workspace)
         if path.name == ".metadata" and path.is_file():
@@ -145,11 +159,10 @@ class Reader:
         self._visited.add(folder.resolve())
         main = self._main_checkpoint(folder)
         checkpoint = main or Checkpoint(str(folder))
+        checkpoint.sources = {"": checkpoint.files - {folder}}
         entries = [x for x in folder.iterdir() if x not in checkpoint.files and x.name[0] != "."]
         unfinished = sorted(x.name for x in entries if _UNFINISHED.fullmatch(x.name))
-        wanted = [
-            x for x in entries if x.name not in unfinished and not _NO_STATE.fullmatch(x.name)
-        ]
+        wanted = [x for x in entries if x.name not in unfinished and not NO_STATE.fullmatch(x.name)]
         labels, earlier = latest_of_each(wanted)
         found: dict[str, Checkpoint] = {}
         # An index comes before the shards that it accounts for, and a folder before links to it.
@@ -161,10 +174,11 @@ class Reader:
                 part := self._entry(entry, depth, earlier[entry])
             ):
                 found[labels[entry]] = part
+                part.sources = part.sources or {"": {entry, *part.files}}
                 checkpoint.files |= {entry, *part.files}
         if not (main or found):
             return None
-        is_alone = len(found) == 1 and (not main or main.is_empty)
+        is_alone = not self._everything and len(found) == 1 and (not main or main.is_empty)
         for label, part in found.items():
             checkpoint.include(part, "" if is_alone else f"{label}/")
         if is_alone:

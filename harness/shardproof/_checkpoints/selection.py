@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -16,6 +16,7 @@ class Selection:
     renames: Sequence[tuple[re.Pattern[str], str]] = ()
     only: Sequence[str] = ()
     ignored: Sequence[str] = ()
+    condition: Callable[[str], bool] | None = None
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
         new = self._renamed
@@ -50,7 +51,12 @@ class Selection:
         def matches(patterns: Sequence[str]) -> bool:
             return any(name == x or fnmatchcase(name, x) for name in names for x in patterns)
 
-        return (not self.only or matches(self.only)) and not matches(self.ignored)
+        is_chosen = not self.only or matches(self.only)
+        return (
+            is_chosen
+            and not matches(self.ignored)
+            and (self.condition is None or self.condition(names[0]))
+        )
 
 
 def full_name(part: Part) -> str:

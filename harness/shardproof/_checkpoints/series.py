@@ -28,10 +28,12 @@ def all_series(entries: Iterable[Path]) -> dict[str, list[Path]]:
     """By label, in the order of their numbers. An entry with no step is a series of one."""
     series: defaultdict[str, list[Path]] = defaultdict(list)
     for entry in sorted(entries, key=lambda x: (steps_in(x.name), in_number_order(x.name))):
-        is_numbered = steps_in(entry.name) and not _is_part(entry)
-        label = _STEP.sub(r"\1N", _SCORE.sub("N", entry.name)) if is_numbered else entry.name
-        series[label].append(entry)
+        series[entry.name if _is_part(entry) else without_steps(entry.name)].append(entry)
     return series
+
+
+def without_steps(name: str) -> str:
+    return _STEP.sub(r"\1N", _SCORE.sub("N", name)) if steps_in(name) else name
 
 
 def steps_in(name: str) -> list[int]:

@@ -1,6 +1,7 @@
 """Compares a checkpoint's files with the job that has restored them."""
 
 import glob
+import re
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -20,6 +21,7 @@ from shardproof._core.progress import progress_bar
 from shardproof._worker.variables import Stored
 
 _MOST_LISTED = 10
+_SLOT = re.compile(r"\.(exp_avg|exp_avg_sq|exp_inf|sum|square_avg|momentum_buffer|momentum\d)$")
 
 
 @dataclass
@@ -85,6 +87,10 @@ def _compare_variables(
             files.skipped[f"the {group}'s dense state"] = "the checkpoint has none of its names"
         comparisons += results if names else []
         used.update(names.values())
+    # A PyTorch optimizer that was not restored has no slots to list.
+    for name in (each for each in files.weights if each not in used and _SLOT.search(each)):
+        comparisons.append(Comparison("weight", name, None, "only the first has it"))
+        used.add(name)
     if unused := [name for name in [*files.weights, *files.values] if name not in used]:
         more = f" and {len(unused) - _MOST_LISTED} more" * (len(unused) > _MOST_LISTED)
         files.not_read.append(

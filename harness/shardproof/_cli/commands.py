@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
+from shardproof._cli import check_resume
 from shardproof._cli.checkpoint_commands import add_commands
 from shardproof._core.budget import Budget
 from shardproof._core.errors import UsageError
@@ -115,6 +116,7 @@ def _parser() -> argparse.ArgumentParser:
         compare.add_argument(name, metavar=f"{name.upper()}_DIR", type=Path)
 
     add_commands(commands)
+    check_resume.add_command(commands)
 
     commands.add_parser("systems", help="list what can be tested").set_defaults(command=_systems)
 

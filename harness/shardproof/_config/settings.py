@@ -13,13 +13,14 @@ from typing import Any
 
 from shardproof._cases.case import Case
 from shardproof._cases.support import unsupported
+from shardproof._config.model_imports import system_for
 from shardproof._config.project import find_project, layered, project_settings
 from shardproof._config.selection import choose_suites, suite_of_case
 from shardproof._config.suites import Suite, obstacle, obstacle_to_interrupting
 from shardproof._core import json_files
 from shardproof._core.capabilities import Environment, System
 from shardproof._core.errors import UsageError
-from shardproof._core.options import BUDGET, COMMON, OWN_LEDGER, REPORT_FOLDER
+from shardproof._core.options import BUDGET, COMMON, DEFAULT_SYSTEM, OWN_LEDGER, REPORT_FOLDER
 from shardproof._core.registry import (
     all_environments,
     all_systems,
@@ -184,6 +185,10 @@ def _system(flags: Mapping[str, Any], case: Case | None, import_paths: list[Path
     if case and case.system in {*all_systems(), *registered_systems()}:
         return find_system(case.system)
     system = find_system(flags["system"], import_paths)
+    if flags["model"] and system.name == DEFAULT_SYSTEM:
+        system = (
+            system_for(flags["model"], [system, *all_systems().values()], import_paths) or system
+        )
     if flags["model"]:
         if system.with_model is None:
             takers = " or ".join(name for name, each in all_systems().items() if each.with_model)

@@ -180,4 +180,5 @@ class System:
     module: str | None = None  # A user's model runs in shardproof's own interpreter if it has this.
     # If it takes --model: makes a system of itself and the user's MODULE:NAME.
     with_model: "Callable[[System, str], System] | None" = None
+    model_imports: tuple[str, ...] = ()  # A model whose module imports one of these is its.
     resembles: "System | None" = None  # Of a user's model: whose known findings are hints.

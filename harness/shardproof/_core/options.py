@@ -46,7 +46,7 @@ def as_argument(details: dict[str, Any]) -> dict[str, Any]:
 # The flags that a replay takes too.
 COMMON = {
     "system": _flag("NAME", "the system to test, or MODULE:NAME of yours", default=DEFAULT_SYSTEM),
-    "model": _flag("MODULE:NAME", "test your own TFRA Keras model"),
+    "model": _flag("MODULE:NAME", "test your own PyTorch, Keras or TFRA model"),
     "env": _flag("NAME", "the pinned environment to test (default: the system's first)"),
     "python": _flag("PATH", "test this interpreter's environment instead; nothing is installed"),
     "restore-env": _flag("NAME", "the environment in which the upgrade suite restores"),

@@ -19,6 +19,8 @@ def describe_finding(finding: Finding) -> str:
         lines.append(f"It failed in {failed} of {runs} plainly launched runs.")
     if finding.twin:
         lines.append(f"It looks like {finding.twin}, which no ledger excuses here.")
+    if finding.cause and finding.status == "new":
+        lines.append(finding.cause)
     if finding.workaround and finding.status != "fixed":
         lines.append(f"Workaround: {finding.workaround}")
     lines.append(finding.replay)

@@ -38,7 +38,8 @@ def _first_gap(snapshot: Snapshot, played: Case, capabilities: Capabilities) -> 
                 return f"{slot} does not hold just the keys that were trained"
     roles = {part.role for part in snapshot.parts}
     has_slot_rows = any(x.role == "slot" and rows.copies for x, rows in snapshot.parts.items())
-    if capabilities.own_tables and "dense-slot" in roles and not has_slot_rows:
+    has_keyed_tables = capabilities.own_tables and not capabilities.fixed_size
+    if has_keyed_tables and "dense-slot" in roles and not has_slot_rows:
         return "the optimizer has slots for the dense weights, but no table has slot rows"
     for role in capabilities.dense_roles:
         if role not in roles and (slots_needed or role != "dense-slot"):

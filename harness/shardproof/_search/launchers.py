@@ -99,10 +99,21 @@ def with_own_tables(
     try:
         with launcher.job(saving_ranks(max_ranks), workdir, plain=False, keep=True) as job:
             job.call("build", model={}, salt=0, ranks=job.size)
-            fields = ("name", "key_dtype", "dtype", "dim")
-            tables = [dict(zip(fields, each, strict=True)) for each in job.call("describe")[0]]
+            fields = (
+                "name",
+                "key_dtype",
+                "dtype",
+                "dim",
+                "rows",
+            )  # Only one of fixed size has rows.
+            tables = [dict(zip(fields, each, strict=False)) for each in job.call("describe")[0]]
+            if capabilities.fixed_size and not job.call("is_distributed")[0]:
+                capabilities = replace(capabilities, most_ranks=1)
         if not tables:
-            raise UsageError("the model has no embedding table that its system can list")
+            raise UsageError(
+                "the model has no embedding table that its system can list; "
+                "for plain Keras, give --system keras"
+            )
         Model.model_validate({"tables": tables, "optimizer": "own"})
     except (RankFailure, Undecided) as failure:
         raise UsageError(

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from shardproof._cases.case import Case
 from shardproof._config.settings import Settings
 from shardproof._core import json_files
+from shardproof._findings import remedies
 from shardproof._findings.ledger import Entry, Severity
 from shardproof._findings.narrow import Reach, narrowed
 from shardproof._reports.report import Attachments, Doubt, Finding, urgency
@@ -57,6 +58,7 @@ class Results:
         self, name: str, occurrence: Occurrence, twin: Entry | None, **details: Any
     ) -> None:
         first = occurrence.differences[0]
+        is_users = self._settings.system.resembles and not twin
         if not self.count_repeat(name):
             self._occurrences[name] = occurrence
             self._findings[name] = Finding(
@@ -68,7 +70,12 @@ class Results:
                 seen=1,
                 differences=occurrence.differences,
                 twin=twin.id if twin else None,
-                workaround=twin.workaround if twin else None,
+                cause=remedies.CAUSE if is_users else None,
+                workaround=twin.workaround
+                if twin
+                else remedies.usual_remedy(first)
+                if is_users
+                else None,
                 **self._keep(name, occurrence.case),
                 **details,
             )

@@ -75,6 +75,7 @@ class Run:
             self.capabilities = with_own_tables(
                 self.capabilities, launchers[0], self._first_folder, self.max_ranks
             )
+            self.max_ranks = min(self.max_ranks, self.capabilities.most_ranks)
         lacked = settings.system.capabilities.lacked_by(self.releases)
         self.not_applicable = [exclusion.reason for exclusion in lacked] + settings.left_out
         self.not_applicable += self.capabilities.not_offered()

@@ -63,7 +63,10 @@ def _simplest_round_trip(
     }
     tables = [Table.model_validate(each) for each in capabilities.own_tables or [plain]]
     keys: dict[str, list[Key]] = {
-        table.name: [str(key) if table.key_dtype == "string" else key for key in range(_KEYS)]
+        table.name: [
+            str(key) if table.key_dtype == "string" else key
+            for key in range(min(_KEYS, table.rows or _KEYS))
+        ]
         for table in tables
         if "float" in table.dtype
     }

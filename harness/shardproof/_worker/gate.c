@@ -1,6 +1,9 @@
 /* Preloaded into ranks. Once turned on, it asks the driver before each operation that changes
  * something in the case's folder, and waits for the answer: go on, or find the disk full.
  *
+ * In a user's own command, which shardproof does not drive, SHARDPROOF_GATE names the driver's socket
+ * and SHARDPROOF_GATED the folder. Each question then has its own connection, which survives a fork.
+ *
  * Calls within libc are not seen, so the stdio functions are hooked beside the plain ones.
  */
 #define _GNU_SOURCE
@@ -13,11 +16,13 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdio_ext.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 static int gate = -1, full_disk = -1;
@@ -30,6 +35,16 @@ void shardproof_gate(int socket, const char *folder) {
     gate = socket;
 }
 
+static struct sockaddr_un driver = {AF_UNIX};
+#define IS_OFF (gate < 0 && !*driver.sun_path)
+
+__attribute__((constructor)) static void find_driver(void) {
+    const char *address = getenv("SHARDPROOF_GATE"), *folder = getenv("SHARDPROOF_GATED");
+    if (!address || !folder) return;
+    snprintf(driver.sun_path, sizeof driver.sun_path, "%s", address);
+    snprintf(root, sizeof root, "%s", folder);
+}
+
 static const char *after(const char *prefix, const char *path) {
     return strncmp(path, prefix, strlen(prefix)) ? NULL : path + strlen(prefix);
 }
@@ -40,11 +55,27 @@ static const char *inside(const char *path) {
     return after(root, path) ?: after("/proc/self/cwd/", path);
 }
 
+/* Waits until the driver closes the connection. */
+static void tell_driver(const char *operation, const char *path) {
+    char whole[2 * PATH_MAX] = "", question[2 * PATH_MAX + 64], answer;
+    if (path[0] != '/' && getcwd(whole, PATH_MAX)) strcat(whole, "/");
+    strncat(whole, path, PATH_MAX - 1);
+    if (!(path = after(root, whole))) return;
+    int length = snprintf(question, sizeof question, "%d %s %s", getpid(), operation, path);
+    int line = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (!connect(line, (struct sockaddr *)&driver, sizeof driver) &&
+        send(line, question, length, MSG_NOSIGNAL) > 0)
+        while (recv(line, &answer, 1, 0) < 0 && errno == EINTR) {}
+    close(line);
+}
+
 /* Each of the ask functions returns whether the disk is full. */
 static int ask(const char *operation, const char *path) {
+    int error = errno;
+    if (gate < 0 && path && *driver.sun_path) tell_driver(operation, path);
+    errno = error;
     if (gate < 0 || !path || !(path = inside(path))) return 0;
     char question[PATH_MAX + 32], answer;
-    int error = errno;
     snprintf(question, sizeof question, "%s %s", operation, path);
     pthread_mutex_lock(&one_at_a_time);
     ssize_t count;
@@ -57,7 +88,7 @@ static int ask(const char *operation, const char *path) {
 }
 
 static int ask_at(const char *operation, int descriptor, const char *name) {
-    if (gate < 0) return 0;
+    if (IS_OFF) return 0;
     if (name && (name[0] == '/' || descriptor == AT_FDCWD)) return ask(operation, name);
     char link[32], path[PATH_MAX];
     snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
@@ -69,7 +100,7 @@ static int ask_at(const char *operation, int descriptor, const char *name) {
 
 /* stdio fails only when it empties its buffer, so it is given a device that is really full. */
 static int ask_stream(const char *operation, FILE *stream) {
-    if (gate >= 0 && stream && __fwritable(stream) && ask_at(operation, fileno(stream), NULL))
+    if (!IS_OFF && stream && __fwritable(stream) && ask_at(operation, fileno(stream), NULL))
         dup2(full_disk, fileno(stream));
     return 0;
 }

@@ -17,6 +17,7 @@ _RESULTS: dict[str, tuple[Any, str]] = {
     "export": (list, "a list of shards"),
     "read_index": (dict, "an Index"),
     "describe": (list, "a list"),
+    "is_distributed": (bool, "True or False"),
     "dump": (list, "a list"),
     "store_variables": (list, "a list"),
 }

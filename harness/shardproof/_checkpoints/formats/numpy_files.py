@@ -47,7 +47,7 @@ def _add_array(name: str, region: Region, checkpoint: Checkpoint) -> None:
         cells = data.mapped().view(cell_type(dtype.itemsize))
         return np.asarray(cells.reshape(shape, order="F" if is_fortran else "C")[box])
 
-    piece = Piece((0,) * len(shape), shape, region.path.name, read)
+    piece = Piece((0,) * len(shape), shape, region.path.name, read, None if is_fortran else data)
     checkpoint.add(Weight.whole(name, dtype.name, piece))
 
 

@@ -172,6 +172,9 @@ def _strided(
         return Piece.at(storage.part(0, 0), shape, width)
     refuse_expansion(math.prod(shape) * width, storage.size)
     region = storage.part(offset * width, (last + 1) * width)
+    usual = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    if all(size == 1 or x == y for size, x, y in zip(shape, strides, usual, strict=True)):
+        return Piece.at(region, shape, width)
     steps = [stride * width * (size > 1) for size, stride in zip(shape, strides, strict=True)]
 
     def read(box: Box) -> Array:

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from shardproof._systems.own_models.systems import with_keras_model
 from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
 
 _SAVE_PATHS = {"sharded": 5, "weights": 1, "archive": 1, "load-model": 2}
@@ -9,6 +10,9 @@ SYSTEM = System(
     summary="Keras 3's sharded weights and .keras files, with optimizer state",
     adapter="shardproof._systems.keras.adapter",
     package="keras",
+    module="keras",
+    with_model=with_keras_model,
+    model_imports=("keras",),
     capabilities=Capabilities(
         row_dtypes={"int64": ("float32", "float16", "bfloat16", "float64")},
         optimizers={"sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 1, "adam": 2, "ftrl": 2}

@@ -1,19 +1,18 @@
-"""A fingerprint of a live model and optimizer. It runs in users' jobs, and needs only NumPy."""
+"""The fingerprint of a live Keras model. It runs in users' jobs, and needs only NumPy."""
 
 from __future__ import annotations
 
 import hashlib
-import json
 from typing import Any
 
+from shardproof._systems.own_models import keras_state
 from shardproof._systems.tfra import live
 from shardproof._worker.digests import row_digests
 
-FORMAT = 2  # Format 1 has no hyperparameters.
 _MISPLACED = "rows on the wrong rank"
 
 
-def take(model: Any, optimizer: Any) -> str:
+def fingerprint_parts(model: Any, optimizer: Any) -> dict[str, str]:
     optimizer = getattr(model, "optimizer", None) if optimizer is None else optimizer
     hvd = live.running_horovod()
     own = _of_this_rank(model, optimizer, *((hvd.rank(), hvd.size()) if hvd else (0, 1)))
@@ -27,29 +26,7 @@ def take(model: Any, optimizer: Any) -> str:
         else:
             # An empty text stands for a value that is rank 0's business alone.
             parts[name] = " or ".join(sorted({str(x) for x in values if x != ""}))
-    return json.dumps({"format": FORMAT, "parts": parts})
-
-
-def check(expected: str, model: Any, optimizer: Any) -> None:
-    try:
-        stored = json.loads(expected.encode() if isinstance(expected, str) else expected)
-        wanted, is_later = dict(stored["parts"]), stored["format"] > FORMAT
-    except (KeyError, TypeError, ValueError):
-        raise ValueError(f"{str(expected)[:60]!r} is not a fingerprint") from None
-    if is_later:
-        raise ValueError(f"a fingerprint of format {stored['format']} needs a later shardproof")
-    actual = json.loads(take(model, optimizer))["parts"]
-    if stored["format"] < 2:
-        actual = {k: v for k, v in actual.items() if not k.startswith("hyperparameter ")}
-    lines = [
-        f"{name} is {actual.get(name, 'absent')}, but should be {wanted.get(name, 'absent')}"
-        for name in {**wanted, **actual}
-        if actual.get(name) != wanted.get(name)
-    ]
-    if any("slot" in name.split()[0] for name in wanted.keys() - actual.keys()):
-        lines.append("An optimizer that has not stepped has no slots: build them before restoring.")
-    if lines:
-        raise AssertionError("\n  ".join(["the state is not the one that was saved:", *lines]))
+    return parts
 
 
 def _of_this_rank(model: Any, optimizer: Any, rank: int, size: int) -> dict[str, Any]:
@@ -64,11 +41,11 @@ def _of_this_rank(model: Any, optimizer: Any, rank: int, size: int) -> dict[str,
         name = f"{'slot ' + table.slot + ' of ' if table.slot else ''}table {table.name}"
         whole = f"{count} rows, {digest % 2**64:016x}"
         parts[name] = [count, digest] if table.is_sharded else whole
-    for role, name, variable in live.dense_variables(model, optimizer):
+    for role, name, variable in keras_state.dense_variables(model, optimizer):
         # Ranks may each keep their own moving averages, of which a checkpoint holds rank 0's.
         is_local = rank and role == "weight" and not variable.trainable
         value = hashlib.sha256(variable.numpy().tobytes()).hexdigest()[:16]
         parts[f"{role} {name}"] = "" if is_local else int(variable) if role == "counter" else value
-    for name, number in live.hyperparameters(optimizer).items():
+    for name, number in keras_state.hyperparameters(optimizer).items():
         parts[f"hyperparameter {name}"] = f"{number:.9g}"
     return parts

@@ -1,13 +1,12 @@
-"""Finds the tables, slots and variables of anyone's TFRA Keras model. It imports only NumPy."""
+"""Finds the tables and slots of anyone's TFRA Keras model. It imports only NumPy."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from numbers import Real
 from typing import Any, NamedTuple
 
-import numpy as np
+from shardproof._systems.own_models.keras_state import is_table, is_window, variables_of
 
 
 class LiveTable(NamedTuple):
@@ -19,10 +18,10 @@ class LiveTable(NamedTuple):
 
 def live_tables(model: Any, optimizer: Any) -> list[LiveTable]:
     exchanged = {id(layer.params) for layer in all_to_all_layers(model)}
-    holders = [model, *model.submodules, *model.variables]
+    holders = [model, *getattr(model, "submodules", ()), *model.variables]
     held = (value for holder in holders for value in getattr(holder, "__dict__", {}).values())
-    own = {id(each): each for each in held if _is_table(each)}
-    slots = [each.params for each in _variables(optimizer) if _is_window(each)]
+    own = {id(each): each for each in held if is_table(each)}
+    slots = [each.params for each in variables_of(optimizer) if is_window(each)]
     found = []
     for params in (each for each in own.values() if not any(each is slot for slot in slots)):
         name = params.name.removesuffix("-parameter")
@@ -44,9 +43,10 @@ def live_tables(model: Any, optimizer: Any) -> list[LiveTable]:
 
 
 def required_tables(model: Any, optimizer: Any) -> list[LiveTable]:
-    if tables := live_tables(model, optimizer):
+    """A plain Keras model has none."""
+    if (tables := live_tables(model, optimizer)) or (model.built and model.weights):
         return tables
-    raise ValueError("the model has no TFRA table; if it makes its layers late, call it first")
+    raise ValueError("the model has no table or weight; if it makes its layers late, call it first")
 
 
 def running_horovod() -> Any:
@@ -58,41 +58,9 @@ def running_horovod() -> Any:
 def all_to_all_layers(model: Any) -> list[Any]:
     return [
         layer
-        for layer in [model, *model.submodules]
+        for layer in [model, *getattr(model, "submodules", ())]
         if any(each.__name__ == "HvdAllToAllEmbedding" for each in type(layer).__mro__)
     ]
-
-
-def dense_variables(model: Any, optimizer: Any) -> Iterator[tuple[str, str, Any]]:
-    """Each with its role and name. Keras numbers names by what else was made, so places count."""
-    windows = [each for each in model.weights if _is_window(each)]
-    scratch = {id(getattr(each, name, None)) for each in windows for name in ("ids", "exists")}
-    weights = [each for each in model.weights if not _is_window(each) and id(each) not in scratch]
-    for place, weight in enumerate(weights):
-        name = f"{place}:{weight.name.removesuffix(':0').rpartition('/')[2]}"
-        yield "weight", name, weight
-        for slot in optimizer.get_slot_names() if hasattr(optimizer, "get_slot_names") else ():
-            try:
-                yield "dense-slot", f"{name}/{slot}", optimizer.get_slot(weight, slot)
-            except KeyError:
-                continue
-    if optimizer is not None:
-        yield "counter", "iterations", optimizer.iterations
-    if not hasattr(optimizer, "get_slot_names"):  # The new family keeps its slots in order.
-        others = (x for x in _variables(optimizer) if x is not optimizer.iterations)
-        for place, variable in enumerate(x for x in others if not _is_window(x)):
-            yield "dense-slot", str(place), variable
-
-
-def hyperparameters(optimizer: Any) -> dict[str, float]:
-    """The numbers of its configuration. A schedule is code, and depends on the step count alone."""
-    try:
-        config = optimizer.get_config()
-    except (AttributeError, NotImplementedError):
-        return {}
-    numbers = {k: v for k, v in config.items() if isinstance(v, Real) and not isinstance(v, bool)}
-    # Keras holds one as a Python float until it makes a float32 variable of it.
-    return {name: float(np.float32(float(value))) for name, value in numbers.items()}
 
 
 def shards_of(table: LiveTable) -> Iterator[tuple[Any, Any]]:
@@ -109,17 +77,3 @@ def misplaced(table: LiveTable, device: int, keys: Any, rank: int, size: int) ->
     if table.is_sharded:
         wrong |= params.partition_fn(keys, size).numpy() != rank
     return keys[wrong]
-
-
-def _variables(optimizer: Any) -> list[Any]:
-    variables = getattr(optimizer, "variables", [])
-    return list(variables() if callable(variables) else variables)
-
-
-def _is_table(value: Any) -> bool:
-    return all(hasattr(type(value), name) for name in ("tables", "upsert", "lookup"))
-
-
-def _is_window(variable: Any) -> bool:
-    """The variable through which a batch's rows are trained."""
-    return _is_table(getattr(variable, "params", None))

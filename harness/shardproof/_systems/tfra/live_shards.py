@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from shardproof._systems.tfra import live, tables
+from shardproof._systems.own_models import keras_state
+from shardproof._systems.tfra import live
 from shardproof._worker.adapter import Shard
 from shardproof._worker.arrays import replica
 from shardproof._worker.digests import row_digests
@@ -27,6 +28,8 @@ def _of_this_rank(model: Any, optimizer: Any, hvd: Any) -> tuple[Shard, list[Str
     shard: Shard = {"tables": [], "replicas": []}
     strays: list[Stray] = []
     for table in live.required_tables(model, optimizer):
+        from shardproof._systems.tfra import tables  # A plain Keras job need not have TFRA.
+
         digest = 0
         for device, (keys, rows) in enumerate(live.shards_of(table)):
             listed = tables.table_shard(table.name, table.slot, table.params, keys, rows)
@@ -38,9 +41,9 @@ def _of_this_rank(model: Any, optimizer: Any, hvd: Any) -> tuple[Shard, list[Str
         if not table.is_sharded:  # Every rank has all of it, and rank 0 has listed its rows.
             name = f"a digest of each rank's copy of {table.name} {table.slot or ''}".strip()
             shard["replicas"].append(replica(name, "weight", np.uint64(digest % 2**64)))
-    for name, number in live.hyperparameters(optimizer).items():
+    for name, number in keras_state.hyperparameters(optimizer).items():
         shard["replicas"].append(replica(name, "hyperparameter", np.float32(number)))
-    for role, name, variable in live.dense_variables(model, optimizer):
+    for role, name, variable in keras_state.dense_variables(model, optimizer):
         # Ranks may each keep their own moving averages, of which a checkpoint holds rank 0's.
         is_local = hvd and role == "weight" and not variable.trainable
         value = hvd.broadcast_object(variable.numpy()) if is_local else variable.numpy()

@@ -14,10 +14,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._systems.own_models import keras_state
+from shardproof._systems.own_models.code import load_functions
 from shardproof._systems.tf_common.variables import store_all
 from shardproof._systems.tfra import adapter as tfra
 from shardproof._systems.tfra import live, tables
-from shardproof._systems.tfra.own_code import load_functions
 from shardproof._worker.adapter import Refusal, Shard
 from shardproof._worker.arrays import replica
 from shardproof._worker.variables import Stored
@@ -53,7 +54,7 @@ class Adapter:
         # A traced step draws other random rows in a resumed job than in one that never stopped.
         self._model.run_eagerly = True
         self._optimizer.iterations.assign(1000 * salt)
-        if rate := live.hyperparameters(self._optimizer).get("learning_rate"):
+        if rate := keras_state.hyperparameters(self._optimizer).get("learning_rate"):
             self._optimizer.learning_rate.assign(rate / (1 + salt))
         self._has_trained = False  # Since it was built or restored.
         self._model(tf.nest.map_structure(tf.convert_to_tensor, self._batch()[0]))
@@ -119,7 +120,7 @@ class Adapter:
             if each.is_sharded or self.rank == 0  # Lookups see the other ranks' copies.
             for keys, rows in live.shards_of(each)
         ]
-        numbers = live.hyperparameters(self._optimizer).items()
+        numbers = keras_state.hyperparameters(self._optimizer).items()
         replicas = [replica(name, "hyperparameter", np.float32(x)) for name, x in numbers]
         for role, name, variable in self._dense():
             # Training gives each rank its own moving averages. A checkpoint holds rank 0's.
@@ -179,7 +180,7 @@ class Adapter:
         return next(each for each in self._tables() if (each.name, each.slot) == (name, None))
 
     def _dense(self) -> list[tuple[str, str, Any]]:
-        return list(live.dense_variables(self._model, self._optimizer))
+        return list(keras_state.dense_variables(self._model, self._optimizer))
 
     def _owners(self, table: live.LiveTable, keys: Any) -> Any:
         if not table.is_sharded:

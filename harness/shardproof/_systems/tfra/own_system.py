@@ -1,18 +1,15 @@
-"""A user's own model as a system."""
+"""A user's own TFRA model as a system."""
 
-import re
 from dataclasses import replace
 
 from shardproof._core.capabilities import Capabilities, Storage, System
-from shardproof._core.errors import UsageError
+from shardproof._systems.own_models.systems import of_model
 from shardproof._systems.tfra import releases
 
 _ROW_DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "int32", "int64", "bool")
 
 
 def with_own_model(base: System, spec: str) -> System:
-    if not re.fullmatch(r"[\w.]+:\w+", spec):
-        raise UsageError(f"--model {spec!r} should be MODULE:NAME, such as recommender:build")
     capabilities = Capabilities(
         row_dtypes=dict.fromkeys(("int64", "int32", "string"), _ROW_DTYPES),
         optimizers={"own": 0},
@@ -21,12 +18,7 @@ def with_own_model(base: System, spec: str) -> System:
         storage=Storage(releases.FILE_KINDS, points_per_part=30),
         own_tables=(),
     )
-    own = {"SHARDPROOF_MODEL": spec, "SHARDPROOF_HOROVOD": "1" * base.uses_mpi}
+    system = of_model(base, spec, "shardproof._systems.tfra.own_adapter", capabilities)
     return replace(
-        base,
-        name=f"model:{spec.lower()}",
-        adapter="shardproof._systems.tfra.own_adapter",
-        capabilities=capabilities,
-        variables={**base.variables, **own},
-        resembles=base,
+        system, variables={**system.variables, "SHARDPROOF_HOROVOD": "1" * base.uses_mpi}
     )

@@ -20,6 +20,7 @@ SYSTEM = System(
     package="tfra",
     module="tensorflow_recommenders_addons",
     with_model=with_own_model,
+    model_imports=("tensorflow", "tf_keras", "horovod", "tensorflow_recommenders_addons"),
     uses_mpi=True,
     capabilities=Capabilities(
         # TFRA has no float16 table with int32 keys, and Horovod cannot exchange bfloat16.

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from shardproof._systems.own_models.systems import with_torch_model
 from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
 
 _PLANS = {
@@ -18,6 +19,9 @@ SYSTEM = System(
     summary="TorchRec's DistributedModelParallel, saved with torch.distributed.checkpoint",
     adapter="shardproof._systems.torchrec.adapter",
     package="torchrec",
+    module="torch",
+    with_model=with_torch_model,
+    model_imports=("torch", "torchrec"),
     capabilities=Capabilities(
         row_dtypes={"int64": ("float32", "float16")},
         # Fused Adam has no CPU kernel.

@@ -1,0 +1,1 @@
+"""`shardproof check-resume`: tests whether a training command resumes exactly."""

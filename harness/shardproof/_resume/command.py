@@ -1,0 +1,162 @@
+"""Runs the user's training command, and watches what it does to its folder."""
+
+import os
+import re
+import select
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from shardproof._checkpoints.reading import NO_STATE
+from shardproof._core.progress import activity, say
+from shardproof._jobs.preload import compile_library, find_compiler
+from shardproof._jobs.process import tail
+
+_LOOK_SECONDS = 0.05
+
+
+class Operation(NamedTuple):
+    """Something that a process is about to do to a file in the folder."""
+
+    kind: str
+    path: str  # Within the folder.
+    process: int
+
+
+# It is called with the operations so far, while the last one waits. True kills the job.
+Watcher = Callable[[Sequence[Operation]], bool]
+
+
+@dataclass
+class Run:
+    folder: Path  # What it left in its folder.
+    status: int | None = None  # None if shardproof ended it.
+    is_overdue: bool = False
+    seconds: float = 0
+    output: str = ""  # The end of it.
+    operations: list[Operation] = field(default_factory=list)
+    written: set[Path] = field(default_factory=set)  # The files that are new or changed.
+
+    @property
+    def failure(self) -> str | None:
+        if self.is_overdue:
+            return f"had not ended after {self.seconds:.0f} s (--hang-limit)"
+        return f"exited with status {self.status}" if self.status else None
+
+
+class Command:
+    def __init__(self, words: Sequence[str], scratch: Path, cleanup: ExitStack) -> None:
+        self.runs = 0
+        self.hang_limit = 0.0
+        # Every run gets the same path, since a checkpoint may record where it was saved.
+        self.folder = scratch / "job"
+        self._words = words
+        self._scratch = scratch
+        self._variables = dict(os.environ)
+        self._listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+        # A socket's path must be short, and that of a preloaded library must have no space.
+        own = Path(
+            cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardproof", dir="/tmp"))
+        )
+        self._listener.bind(str(own / "gate"))
+        self._listener.listen(socket.SOMAXCONN)
+        if find_compiler():
+            libraries = [os.environ.get("LD_PRELOAD"), str(compile_library("gate", own))]
+            self._variables |= {
+                "LD_PRELOAD": ":".join(filter(None, libraries)),
+                "SHARDPROOF_GATE": str(own / "gate"),
+                "SHARDPROOF_GATED": f"{self.folder}/",
+            }
+
+    def run(
+        self,
+        purpose: str,
+        steps: int,
+        ranks: int,
+        start: Path | None = None,
+        watcher: Watcher = lambda _: False,
+    ) -> Run:
+        """The job's folder is empty at first, or a copy of `start`."""
+        self.runs += 1
+        say(f"Run {self.runs}: {purpose}")
+        if start:
+            copy_folder(start, self.folder)
+        self.folder.mkdir(exist_ok=True)
+        values = {"dir": self.folder, "steps": steps, "ranks": ranks}
+        words = [
+            re.sub(r"\{(dir|steps|ranks)\}", lambda x: str(values[x[1]]), x) for x in self._words
+        ]
+        run, before = Run(self._scratch / f"run-{self.runs}"), _stamps(self.folder)
+        log = run.folder.with_suffix(".log")
+        with activity(f"run {self.runs}"):
+            self._supervise(words, log, run, watcher)
+        run.output = tail(log)
+        self.folder.mkdir(exist_ok=True)
+        changed = (
+            path for path, stamp in _stamps(self.folder).items() if before.get(path) != stamp
+        )
+        run.written = {run.folder / path for path in changed}
+        self.folder.rename(run.folder)
+        return run
+
+    def _supervise(self, words: list[str], log: Path, run: Run, watcher: Watcher) -> None:
+        started = time.monotonic()
+        supervisor = [sys.executable, "-m", "shardproof._jobs.supervisor", *words]
+        # Leaving the inner block ends the job, and only then are its held operations let go.
+        with ExitStack() as held, log.open("wb") as output:
+            with subprocess.Popen(
+                supervisor,
+                env=self._variables,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            ) as process:
+                while process.poll() is None and not run.is_overdue:
+                    if select.select([self._listener], [], [], _LOOK_SECONDS)[0]:
+                        gate = held.enter_context(self._listener.accept()[0])
+                        if self._note(gate, run) and watcher(run.operations):
+                            break
+                        held.close()
+                    run.is_overdue = time.monotonic() - started > self.hang_limit
+                run.status = process.poll()
+            while select.select([self._listener], [], [], 0)[0]:
+                self._listener.accept()[0].close()
+        run.seconds = time.monotonic() - started
+
+    def _note(self, gate: socket.socket, run: Run) -> bool:
+        """Returns whether the operation changes something that may be state."""
+        question = b""
+        with suppress(ConnectionError):
+            question = gate.recv(1 << 16)
+        if question.count(b" ") < 2:
+            return False
+        process, kind, name = os.fsdecode(question).split(" ", 2)
+        path = Path(os.path.normpath(name))
+        is_idle = kind == "mkdir" and (self.folder / path).exists()
+        if is_idle or any(map(NO_STATE.fullmatch, path.parts)):
+            return False
+        run.operations.append(Operation(kind, str(path), int(process)))
+        return True
+
+
+def copy_folder(source: Path, target: Path) -> Path:
+    def special(parent: str, names: list[str]) -> list[str]:
+        paths = (Path(parent, name) for name in names)
+        return [x.name for x in paths if not (x.is_symlink() or x.is_file() or x.is_dir())]
+
+    return Path(shutil.copytree(source, target, symlinks=True, ignore=special))
+
+
+def _stamps(folder: Path) -> dict[Path, tuple[int, ...]]:
+    files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    statuses = {path.relative_to(folder): path.lstat() for path in files}
+    return {path: (x.st_ino, x.st_size, x.st_mtime_ns) for path, x in statuses.items()}

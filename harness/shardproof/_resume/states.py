@@ -1,0 +1,120 @@
+"""Reads and compares the checkpoints that the runs of a command leave."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from shardproof._checkpoints.checksums import failures
+from shardproof._checkpoints.comparison import Comparison
+from shardproof._checkpoints.contents import Checkpoint
+from shardproof._checkpoints.diff import compare_all
+from shardproof._checkpoints.files import Workspace
+from shardproof._checkpoints.reading import Reader
+from shardproof._checkpoints.selection import Selection
+from shardproof._core.errors import UsageError
+from shardproof._core.progress import activity
+from shardproof._resume.command import Run
+
+# These count a job's saves or record its timings, so they differ after any restart.
+_BOOKKEEPING = (
+    "save_counter",
+    "*/save_counter",
+    "*trainer_state.json/log_history*",
+    "*trainer_state.json/stateful_callbacks.TrainerControl.*",
+    "*_results.json/*",
+)
+_RATE = re.compile(r"(.*[./])(lr|learning_rate)")
+_TOTAL = re.compile(r".*[./](T_max|total_iters|total_steps|num_training_steps|decay_steps)")
+
+
+class States:
+    def __init__(self, inside: str, ignored: Sequence[str], workspace: Workspace) -> None:
+        """`inside` is where the checkpoint lies in a run's folder."""
+        self._inside = inside
+        self._selection = Selection(
+            ignored=[*_BOOKKEEPING, *ignored, *(f"*[./]{x}" for x in ignored)]
+        )
+        self._workspace = workspace
+
+    def read(self, folder: Path) -> Checkpoint:
+        """It is empty if the folder holds nothing. Whatever is wrong with it is in `problems`."""
+        with activity("reading a checkpoint"):
+            try:
+                found = Reader(self._workspace, everything=True).find(folder / self._inside)
+            except UsageError as error:
+                found = Checkpoint("", problems=[str(error)])
+            checkpoint = self._selection.apply(found or Checkpoint(""))
+            checkpoint.problems += failures(checkpoint.checksums, lambda _: None)
+        checkpoint.problems = [each.replace(str(folder), "{dir}") for each in checkpoint.problems]
+        return checkpoint
+
+    def read_new(self, run: Run, reference: Path) -> Checkpoint:
+        """Without what earlier runs left, unless the reference has it too."""
+        for parent, _, names in os.walk(run.folder, topdown=False):
+            for path in (Path(parent, name) for name in names):
+                twin = reference / path.relative_to(run.folder)
+                if path not in run.written and not os.path.lexists(twin):
+                    path.unlink()
+            if not os.listdir(parent) and Path(parent) != run.folder:
+                os.rmdir(parent)
+        return self.read(run.folder)
+
+
+def differences(first: Checkpoint, second: Checkpoint) -> list[Comparison]:
+    with activity("comparing two checkpoints"):
+        return [each for each in compare_all(first, second, lambda _: None) if each.differs]
+
+
+def is_small(comparison: Comparison, checkpoint: Checkpoint) -> bool:
+    """Whether it is of a single number or a line of text, such as a count or a time."""
+    weight = checkpoint.weights.get(comparison.name)
+    if weight:
+        return weight.size < 100 if weight.dtype == "bytes" else math.prod(weight.shape) == 1
+    return comparison.role == "value" and not checkpoint.values.get(comparison.name, "").startswith(
+        "["
+    )
+
+
+def shows_training(earlier: Checkpoint, later: Checkpoint) -> bool:
+    """Whether more than a count of steps has changed. Otherwise a comparison would be of nothing."""
+
+    def is_trained(each: Comparison) -> bool:
+        if weight := later.weights.get(each.name):
+            return "float" in weight.dtype or not is_small(each, later)
+        is_rate = _RATE.fullmatch(each.name)
+        return each.role != "value" or ("." in later.values.get(each.name, "") and not is_rate)
+
+    return any(map(is_trained, differences(earlier, later)))
+
+
+def rewritten(checkpoint: Checkpoint, run: Run) -> Selection:
+    """Selects the parts of the checkpoint that the run saved anew."""
+    is_new = {}
+    for prefix, sources in checkpoint.sources.items():
+        files = [x for each in sources for x in ([each] if each.is_file() else each.rglob("*"))]
+        sizes = {path: path.stat().st_size for path in files if path.is_file()}
+        new = sum(size for path, size in sizes.items() if path in run.written)
+        # To write a small file of settings again is no save.
+        is_new[prefix] = 2 * new > max(sizes.values(), default=0)
+
+    def is_wanted(name: str) -> bool:
+        return is_new.get(max(filter(name.startswith, is_new), key=len, default=""), False)
+
+    return Selection(condition=is_wanted)
+
+
+def schedule_follows_total(
+    short: Checkpoint, full: Checkpoint, totals: tuple[int, int]
+) -> str | None:
+    """The name of a value by which the learning rate seems to depend on the total of steps."""
+    for name, text in full.values.items():
+        if _TOTAL.fullmatch(name) and (short.values.get(name), text) == tuple(map(str, totals)):
+            return name
+        if rate := _RATE.fullmatch(name):
+            # Both runs have come to the end of the schedule, however long each was.
+            initial = full.values.get(f"{rate[1]}initial_lr", text)
+            if short.values.get(name) == text != initial:
+                return name
+    return None
