@@ -1,6 +1,7 @@
 """Trains a TFRA table on Horovod, and saves it with DECheckpoint.
 
-shardproof check-resume --steps 8 --ranks 2 -- mpirun -n {ranks} python tfra_horovod.py {dir} {steps}
+shardproof check-resume --steps 8 --ranks 2 -- \\
+    mpirun -n {ranks} python tfra_horovod.py {dir} {steps}
 """
 
 import os

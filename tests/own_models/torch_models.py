@@ -72,6 +72,7 @@ class TorchRec:
         from fbgemm_gpu.split_embedding_configs import EmbOptimType
         from torchrec.distributed import sharding_plan
         from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+        from torchrec.distributed.types import ShardingPlan
 
         config = torchrec.EmbeddingBagConfig(name="user", num_embeddings=16, embedding_dim=8)
         bags = torchrec.EmbeddingBagCollection([config], device=torch.device("meta"))
@@ -87,7 +88,7 @@ class TorchRec:
         model = torchrec.distributed.DistributedModelParallel(
             bags,
             device=torch.device("cpu"),
-            plan=torchrec.distributed.ShardingPlan({"": plan}),
+            plan=ShardingPlan({"": plan}),
             sharders=[sharder],
         )
         return model, model.fused_optimizer

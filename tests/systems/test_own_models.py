@@ -16,7 +16,8 @@ QUICK = ["--seed", 1, "--max-ranks", 2, "--shrink-budget", 0, "--fail-fast"]
 on_torch = pytest.mark.parametrize("environment", ["torchrec-1.8"])
 SAVE = """
 import sys, numpy, torch, torch_models
-torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+store = torch.distributed.HashStore()
+torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
 own = torch_models.Replicated()
 model, optimizer, scheduler = built = own.build()
 model(torch.tensor([[1], [2]])).sum().backward()

@@ -47,6 +47,11 @@ def test_every_command_parses_and_every_case_is_valid():
     assert len(cases) == 2
 
 
+def test_the_code_of_the_pytorch_guide_is_that_of_the_tested_example():
+    example = (ROOT / "examples/pytorch/clicks.py").read_text()
+    assert blocks("python", ROOT / "docs/pytorch.md")[0] == example
+
+
 def test_the_code_of_the_mpirun_guide_is_that_of_the_tested_example():
     example = (ROOT / "examples/mpirun/test_rollback.py").read_text()
     assert [x in example for x in blocks("python", ROOT / "docs/mpirun.md")] == [True] * 3

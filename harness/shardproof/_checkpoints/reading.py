@@ -27,6 +27,8 @@ _DEEPEST_FOLDER = 6
 _MOST_LISTED = 10
 _INDEX = re.compile(r".*\.(safetensors|bin|h5)\.index(\.[^.]+)?\.json")
 _SHARD = re.compile(r".*-\d+-of-\d+\.(safetensors|bin|h5)")
+# Other tools write .bin files too. Under any other name, PyTorch's are known by their first bytes.
+_TORCH_BIN = re.compile(r"(.*pytorch_model.*|adapter_model|optimizer.*|scheduler.*)\.bin")
 _UNREADABLE_STATE = (".msgpack", ".gguf", ".pdparams", ".joblib")
 # These tell how a job was set up or how it went. Even with `everything`, they are not its state.
 NO_STATE = re.compile(
@@ -66,7 +68,7 @@ class Reader:
     ) -> None:
         """With `everything`, a file of no known format is state too, and is read as bytes.
 
-        A name then starts with its file's even if the folder has no other, so that it stays the same.
+        A name then starts with that of its file, even if the folder has no other.
         """
         self._workspace = workspace
         self._given = given or Assumptions()
@@ -116,7 +118,7 @@ class Reader:
             return lambda file: read_numpy(file, workspace)
         if suffix in (".safetensors", ".h5", ".hdf5", ".pt", ".pth", ".ckpt", ".pkl", ".pickle"):
             return self._weight_file
-        if name.endswith(".pth.tar") or re.fullmatch(r".*(model|optimizer|scheduler).*\.bin", name):
+        if name.endswith(".pth.tar") or _TORCH_BIN.fullmatch(name):
             return self._weight_file
         if suffix == ".json" and ("state" in name or self._everything):
             return _read_json_state
@@ -130,9 +132,9 @@ class Reader:
         return read_torch_file(path, self._workspace)
 
     def _file(self, path: Path) -> Checkpoint:
-        return (
-            self._reader_of(path) or self._weight_file if path.is_file() else self._weight_file
-        )(path)
+        """One that a configuration names, which may be missing."""
+        read = self._reader_of(path) if path.is_file() else None
+        return (read or self._weight_file)(path)
 
     def _main_checkpoint(self, folder: Path) -> Checkpoint | None:
         """The one that a framework loads when it is given this folder."""

@@ -94,8 +94,9 @@ def _check_flags(flags: argparse.Namespace) -> None:
 def _run(flags: argparse.Namespace) -> Any:
     from shardproof._checkpoints.files import Workspace
     from shardproof._reports.report import RankPair, Report, SuiteResult
-    from shardproof._resume.check import Check, Concluded, Plan
+    from shardproof._resume.check import check
     from shardproof._resume.command import Command
+    from shardproof._resume.job import Concluded, Job, Plan
     from shardproof._resume.results import Results
     from shardproof._resume.states import States
     from shardproof._search.launchers import temporary_folder
@@ -117,7 +118,7 @@ def _run(flags: argparse.Namespace) -> Any:
         scratch = workspace.enter_context(temporary_folder(flags.scratch, "--scratch"))
         command = Command(flags.words, Path(scratch).resolve(), workspace)
         with suppress(Concluded):
-            Check(plan, command, States(flags.checkpoint, flags.ignore, workspace), results).run()
+            check(Job(plan, command, States(flags.checkpoint, flags.ignore, workspace), results))
     seconds, failed = round(time.monotonic() - started, 1), len(results.findings)
     has_compared = failed or any(each.made for each in results.comparisons.values())
     pair = RankPair(saved=flags.ranks, restored=resume_ranks, cases=1, new=failed, known=0)

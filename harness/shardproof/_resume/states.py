@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 from shardproof._checkpoints.checksums import failures
@@ -33,9 +34,9 @@ class States:
     def __init__(self, inside: str, ignored: Sequence[str], workspace: Workspace) -> None:
         """`inside` is where the checkpoint lies in a run's folder."""
         self._inside = inside
-        self._selection = Selection(
-            ignored=[*_BOOKKEEPING, *ignored, *(f"*[./]{x}" for x in ignored)]
-        )
+        # A pattern may stand for any levels of a name: a file, a key in it, or all below a key.
+        levels = product(("", "*[./]"), ignored, ("", "[./]*"))
+        self._selection = Selection(ignored=[*_BOOKKEEPING, *map("".join, levels)])
         self._workspace = workspace
 
     def read(self, folder: Path) -> Checkpoint:
@@ -50,12 +51,12 @@ class States:
         checkpoint.problems = [each.replace(str(folder), "{dir}") for each in checkpoint.problems]
         return checkpoint
 
-    def read_new(self, run: Run, reference: Path) -> Checkpoint:
+    def read_new(self, run: Run, reference: Path | None) -> Checkpoint:
         """Without what earlier runs left, unless the reference has it too."""
         for parent, _, names in os.walk(run.folder, topdown=False):
             for path in (Path(parent, name) for name in names):
-                twin = reference / path.relative_to(run.folder)
-                if path not in run.written and not os.path.lexists(twin):
+                has_twin = reference and os.path.lexists(reference / path.relative_to(run.folder))
+                if path not in run.written and not has_twin:
                     path.unlink()
             if not os.listdir(parent) and Path(parent) != run.folder:
                 os.rmdir(parent)
@@ -78,13 +79,14 @@ def is_small(comparison: Comparison, checkpoint: Checkpoint) -> bool:
 
 
 def shows_training(earlier: Checkpoint, later: Checkpoint) -> bool:
-    """Whether more than a count of steps has changed. Otherwise a comparison would be of nothing."""
+    """Whether more than a count of steps has changed. Otherwise a comparison shows nothing."""
 
     def is_trained(each: Comparison) -> bool:
         if weight := later.weights.get(each.name):
             return "float" in weight.dtype or not is_small(each, later)
         is_rate = _RATE.fullmatch(each.name)
-        return each.role != "value" or ("." in later.values.get(each.name, "") and not is_rate)
+        is_table = any(table.part.name == each.name for table in later.tables)
+        return is_table or ("." in later.values.get(each.name, "") and not is_rate)
 
     return any(map(is_trained, differences(earlier, later)))
 

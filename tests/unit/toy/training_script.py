@@ -1,4 +1,4 @@
-"""A training command for `check-resume`. Its arguments are a folder, a count of steps and habits."""
+"""A training command for `check-resume`. It takes a folder, a count of steps and habits."""
 
 import array
 import json
@@ -53,7 +53,9 @@ def load(source):
         numbers = array.array("d", (source / "arrays.safetensors").read_bytes()[-64:]).tolist()
         loaded |= {"weights": numbers[:4], "momentum": numbers[4:]}
     if "done-or-afresh" in habits:
-        return sys.exit() if loaded["step"] >= steps else None
+        if loaded["step"] >= steps:
+            sys.exit()
+        return
     if "rng" in loaded and "forgets-rng" not in habits:
         noise.setstate((3, tuple(loaded["rng"]), None))
     late = ["position"] * ("forgets-late" in habits and loaded["step"] > 4)

@@ -65,7 +65,7 @@ def _check_save(folder: Path, checkpoint: Checkpoint) -> Any:
         item = named_by(folder / _SAVE, name)
         if not item.is_dir():
             checkpoint.problems.append(f"the item {name!r} is missing")
-        elif str(handler).endswith("JsonCheckpointHandler") and name != "metrics":
+        elif ".Json" in str(handler) and name != "metrics":
             checkpoint.files.add(item)
             for file in sorted(item.glob("[!._]*")) or [item / "metadata"]:
                 with checkpoint.noting_damage():

@@ -25,9 +25,7 @@ def find_tables(
     if given.folder:
         return given.folder
     usual = _usual_folder(prefix)
-    if usual.is_dir() and not expected and not checkpoint.problems:
-        checkpoint.not_read.append(f"{usual.name}, which this checkpoint does not use")
-    if usual.is_dir() and (expected or checkpoint.problems):
+    if usual.is_dir() and (expected or _names_in(usual)):
         _check_neighbours(prefix, checkpoint)
         return usual
     if not expected:

@@ -99,13 +99,7 @@ class Adapter:
         if not (isinstance(drawn, tuple) and len(drawn) == 2):
             raise TypeError("batch(rng) must return a tuple (features, labels)")
         features, labels = (torch.from_numpy(x) if isinstance(x, np.ndarray) else x for x in drawn)
-        output = self._model(features)
-        if not (OWN["loss"] or torch_state.is_tensor(output)):
-            raise TypeError(
-                "a model whose output is no tensor needs a function loss(output, labels)"
-            )
-        loss: Any = OWN["loss"] or (lambda output, _: (output - 1).square().mean())
-        loss(output, labels).backward()
+        (OWN["loss"] or _usual_loss)(self._model(features), labels).backward()
         for optimizer in listed(self._optimizer):
             optimizer.step()
             optimizer.zero_grad()
@@ -185,3 +179,10 @@ class Adapter:
         ]
         embeddings = torch_state.table_names(self._model, found)
         return [name for name in fitting if name in embeddings][:MOST_TABLES] or fitting[:1]
+
+
+def _usual_loss(output: Any, labels: Any) -> Any:
+    """Any loss serves that gives the weights a gradient."""
+    if not torch_state.is_tensor(output):
+        raise TypeError("a model whose output is no tensor needs a function loss(output, labels)")
+    return (output - 1).square().mean()

@@ -1,0 +1,87 @@
+"""The user's job, once it has run straight through. Every other run is compared with that one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardproof._checkpoints.comparison import Comparison
+from shardproof._checkpoints.contents import Checkpoint
+from shardproof._resume.command import Command, Run, Watcher
+from shardproof._resume.results import Results
+from shardproof._resume.states import States, differences
+
+_FIRST_HANG_LIMIT = 3600
+_LEAST_HANG_LIMIT = 120
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: int
+    ranks: int
+    resume_ranks: int
+    runs: int | None
+    budget: float | None
+    hang_limit: float | None
+    kills: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Stop:
+    """A folder from which the job can resume."""
+
+    words: str
+    folder: Path
+    steps: int | None = None  # The total that its run was given, unless that was the full count.
+
+
+class Concluded(Exception):
+    """The results say why nothing more can be learnt."""
+
+
+class Job:
+    def __init__(self, plan: Plan, command: Command, states: States, results: Results) -> None:
+        self.plan = plan
+        self.command = command
+        self.states = states
+        self.results = results
+        command.hang_limit = plan.hang_limit or _FIRST_HANG_LIMIT
+        self.straight, self.final = self.from_nothing("straight through", plan.steps)
+        command.hang_limit = plan.hang_limit or max(_LEAST_HANG_LIMIT, 10 * self.straight.seconds)
+
+    def from_nothing(
+        self, purpose: str, steps: int, watcher: Watcher = lambda _: False
+    ) -> tuple[Run, Checkpoint]:
+        """A run in an empty folder, and the whole checkpoint that it must leave."""
+        results = self.results
+        run = self.command.run(purpose, steps, self.plan.ranks, None, watcher)
+        if run.failure:
+            results.doubt(f"the command {run.failure}, with no checkpoint to resume", run)
+            raise Concluded
+        checkpoint = self.states.read(run.folder)
+        if checkpoint.problems:
+            title = f"the job's checkpoint is not whole: {'; '.join(checkpoint.problems[:3])}"
+            remedy = "Save on every rank, and wait for all of them before the job exits."
+            results.fail("damaged-checkpoint", title, remedy, run, "missing-state")
+        elif checkpoint.skipped:
+            results.doubt(f"{min(checkpoint.skipped)} cannot be read; --ignore leaves it out")
+        elif checkpoint.is_empty:
+            results.doubt("the command wrote no checkpoint into {dir}", run)
+        else:
+            return run, checkpoint
+        raise Concluded
+
+    def resume(self, stop: Stop, steps: int, ranks: int | None = None) -> Run:
+        purpose = f"resuming from {stop.words}, up to step {steps}"
+        purpose += f", on {ranks} ranks" if ranks else ""
+        run = self.command.run(purpose, steps, ranks or self.plan.ranks, stop.folder)
+        if run.failure:
+            title = f"the job cannot resume from {stop.words}"
+            remedy = "Read the command's output. Check that every rank saves what it will load."
+            self.results.fail("cannot-resume", title, remedy, run, restored_ranks=ranks)
+            raise Concluded
+        return run
+
+    def differences_at_the_end(self, run: Run) -> tuple[list[Comparison], list[str]]:
+        """How its last checkpoint differs from the straight run's, and what is wrong with it."""
+        state = self.states.read_new(run, self.straight.folder)
+        return differences(self.final, state), state.problems

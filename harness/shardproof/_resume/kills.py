@@ -1,0 +1,50 @@
+"""Kills a job inside a save, and runs it again."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from shardproof._resume import saves
+from shardproof._resume.command import Operation, Run
+from shardproof._resume.job import Concluded, Job, Stop
+
+_COMPARISON = "training after a kill with a run that never stopped"
+
+
+def kill_inside_a_save(job: Job, stop: Stop, resumed: Run) -> None:
+    """It is the first save after a resume, which has an earlier checkpoint to harm."""
+    plan, results, kills = job.plan, job.results, 0
+    end = next(iter(saves.later_saves(resumed.operations, plan.steps)), None)
+    for at in saves.kill_points(resumed.operations[:end], plan.kills, plan.seed):
+        purpose = f"resuming from {stop.words}, to be killed at file operation {at + 1}"
+        watcher = partial(_has_passed, at)
+        killed = job.command.run(purpose, plan.steps, plan.ranks, stop.folder, watcher)
+        if killed.status is not None or killed.is_overdue:
+            results.count(_COMPARISON, "the job did not come to that operation")
+        else:
+            kills += 1
+            results.count(_COMPARISON)
+            _run_again(job, killed)
+    if kills:
+        results.guarantees.append(f"killed at {kills} points of a save, it still ends the same")
+    else:
+        results.doubt("no save was killed, since the job's file operations were not seen")
+
+
+def _run_again(job: Job, killed: Run) -> None:
+    run = job.command.run("again, after the kill", job.plan.steps, job.plan.ranks, killed.folder)
+    differing, problems = ([], []) if run.failure else job.differences_at_the_end(run)
+    outcomes = {
+        "cannot resume": run.failure,
+        "ends with a damaged checkpoint": problems,
+        "ends differently": differing,
+    }
+    if outcome := next((words for words, applies in outcomes.items() if applies), None):
+        kind, path, _ = killed.operations[-1]
+        title = f"the save is not atomic: killed before its {kind} of {path!r}, the job {outcome}"
+        remedy = "Save under a new name, and rename that into place when every rank has finished."
+        job.results.fail("save-not-atomic", title, remedy, run, "diverged", differing)
+        raise Concluded
+
+
+def _has_passed(count: int, operations: Sequence[Operation]) -> bool:
+    return len(operations) > count
