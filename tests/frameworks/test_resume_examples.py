@@ -21,8 +21,9 @@ pytestmark = pytest.mark.extended
 # Each is what to replace in torch_dcp.py and with what, further flags, and the words to expect.
 FAULTS = {
     "optimizer": (
-        "optim_state_dict=slots",
-        'optim_state_dict=state()["optimizer"]',
+        "dcp.load(loaded, checkpoint_id=saved[-1])",
+        'fresh = loaded.pop("optimizer"); dcp.load(loaded, checkpoint_id=saved[-1]); '
+        'loaded["optimizer"] = fresh',
         "",
         "the optimizer's state",
     ),
@@ -57,7 +58,7 @@ FAULTS = {
 
 def check(folder, source, launcher, *flags):
     (folder / "train.py").write_text(source)
-    shell = Shell(folder, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    shell = Shell(folder, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", USE_TF="0")
     return shell.run(
         "check-resume", "--steps", 8, *flags, "--", *launcher, "train.py", "{dir}", "{steps}"
     )

@@ -59,3 +59,10 @@ def test_a_traced_probe_ignores_the_rank_count(tmp_path, environment):
     """With TensorFlow's graph rewrites on, the last bit of this case's bias differs."""
     case = Path(__file__).parent / "traced_probe.json"
     assert Shell(tmp_path).run("replay", case, "--env", environment, "--launch", "fork").status == 0
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("environment", ["tfra-0.8"])
+def test_a_vocabulary_with_two_words_of_one_number_is_no_false_alarm(tmp_path, environment):
+    case = Path(__file__).parent / "tied_vocabulary.json"
+    assert Shell(tmp_path).run("replay", case, "--env", environment, "--launch", "fork").status == 0

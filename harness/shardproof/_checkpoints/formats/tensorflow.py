@@ -58,7 +58,7 @@ def _take_tables(weights: dict[str, Weight], checkpoint: Checkpoint, workspace: 
             shards[name][device] = weights.pop(f"{stem}-keys"), weights.pop(f"{stem}-values")
     parts = parts_of(list(shards))
     taken = {table.part for table in checkpoint.tables}
-    for name, pairs in shards.items():
+    for name, pairs in sorted(shards.items(), key=lambda item: item[0].in_files):
         part = parts[name]
         part = part._replace(name=f"{part.name} in the bundle") if part in taken else part
         keys, values = pairs[min(pairs)]

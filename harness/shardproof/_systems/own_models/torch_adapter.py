@@ -61,7 +61,8 @@ class Adapter:
                 "build() must return (model, optimizer) or (model, optimizer, scheduler)"
             )
         self._built: tuple[Any, ...] = built
-        self._model, self._optimizer, self._scheduler = (*built, None)[:3]
+        self._model, self._optimizer = self._built[:2]
+        self._scheduler = self._built[2] if self._built[2:] else None
         found = self._entries()
         for entry in (
             x

@@ -30,7 +30,8 @@ class UntrainedState(tf.keras.layers.Layer):  # type: ignore[misc]
 
     def values(self) -> dict[str, tf.Tensor]:
         words, rows = self.vocabulary.export()
-        order = tf.argsort(rows)
-        hashed = tf.strings.to_hash_bucket_fast(tf.gather(words, order), 2**62)
-        values = [self.average, self.generator.state, tf.stack([hashed, tf.gather(rows, order)])]
+        hashed = tf.strings.to_hash_bucket_fast(words, 2**62)
+        # A table exports in no particular order, and two words may have one number.
+        vocabulary = tf.gather(tf.stack([hashed, rows]), tf.argsort(hashed), axis=1)
+        values = [self.average, self.generator.state, vocabulary]
         return dict(zip(self.trackables(), map(tf.convert_to_tensor, values)))
