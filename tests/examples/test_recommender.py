@@ -128,7 +128,7 @@ def test_verify_passes_a_good_restore_and_leaves_the_checkpoint_alone(project):
 @pytest.mark.extended
 def test_verify_catches_a_dense_weight_that_one_rank_lacks(project):
     on_horovod(project, 1, "recommender.py", "saved")
-    spoil = "hvd.rank() and model.layers[-1].bias.assign_add([1.0])"
+    spoil = "hvd.rank() and [x for x in model.weights if 'bias' in x.name][-1].assign([9.0] * 8)"
     plant(project, ".restore(latest)", f".restore(latest)\n    {spoil}")
     result = project.run("verify", "saved", *MODEL, "--ranks", 2, "--json")
     (differing,) = [x["name"] for x in json.loads(result.stdout)["compared"] if x["differs"]]

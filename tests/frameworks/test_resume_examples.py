@@ -17,6 +17,15 @@ TORCHRUN += [
     "--local-addr",
     "127.0.0.1",
 ]
+# It starts in a third of the time.
+ONE_RANK = [
+    "env",
+    "RANK=0",
+    "WORLD_SIZE=1",
+    "MASTER_ADDR=127.0.0.1",
+    "MASTER_PORT=0",
+    sys.executable,
+]
 pytestmark = pytest.mark.extended
 # Each is what to replace in torch_dcp.py and with what, further flags, and the words to expect.
 FAULTS = {
@@ -79,7 +88,8 @@ def test_pytorch_with_a_fault(tmp_path, fault):
     assert old in source
     if fault == "not-atomic":
         source = source.replace("    if rank == 0:", "    if False:")
-    result = check(tmp_path, source.replace(old, new), TORCHRUN, "--ranks", 2, *flags.split())
+    launcher = TORCHRUN if fault == "rank-0" else ONE_RANK
+    result = check(tmp_path, source.replace(old, new), launcher, "--ranks", 2, *flags.split())
     assert (result.status, words in result.stdout) == (1, True), result
     assert flags or result.report["cases"] <= 6
 
