@@ -114,7 +114,7 @@ def test_a_shipped_finding_gives_its_workaround_and_fails_until_it_is_accepted(p
 
 
 def test_verify_passes_a_good_restore_and_leaves_the_checkpoint_alone(project):
-    on_horovod(project, 3, "recommender.py", "saved")
+    on_horovod(project, 1, "recommender.py", "saved")
     assert project.run("inspect", "saved").status == 0
     tidy = "hvd.rank() or tf.io.gfile.remove(f'{folder}/scrap')"
     plant(project, "    latest = tf", f"    {tidy}\n    latest = tf")

@@ -51,6 +51,7 @@ def mpirun(tmp_path, python, packages):
     return run
 
 
+@pytest.mark.extended
 def test_the_example_holds_from_2_ranks_to_3(mpirun):
     for ranks, phase in (2, "save"), (3, "restore"):
         result = mpirun(ranks, f"--shardproof-phase={phase}", "-k", "resharding")

@@ -54,7 +54,13 @@ def test_the_correct_store_passes_all_three_suites(store):
     ("suite", "fault", "kind", "most_steps"),
     [
         ("damage", "no-checksum", "silent-damage", 8),
-        pytest.param("interruption", "no-rename", "crash", 7, marks=pytest.mark.processes),
+        pytest.param(
+            "interruption",
+            "no-rename",
+            "crash",
+            7,
+            marks=[pytest.mark.processes, pytest.mark.extended],
+        ),
         ("history", "merges", "extra-rows", 5),
     ],
 )
