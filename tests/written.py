@@ -85,10 +85,11 @@ def command(*arguments):
 
 
 @contextmanager
-def harmed(folder, how, seed):
-    """Harms one file, and mends it afterwards."""
+def harmed(folder, how, seed, is_text):
+    """Harms one file, and mends it afterwards. No bit is flipped in a file that `is_text`."""
     source = np.random.default_rng(seed)
     files = sorted(each for each in folder.rglob("*") if each.is_file() and each.stat().st_size)
+    files = [each for each in files if how != "flip" or not is_text(each)]
     path = files[source.integers(len(files))]
     before = path.read_bytes()
     at = int(source.integers(len(before)))
@@ -107,7 +108,9 @@ def harmed(folder, how, seed):
         path.write_bytes(before)
 
 
-def check(folder, path, expected, load, harms, has_checksum=lambda file: True):
+def check(
+    folder, path, expected, load, harms, has_checksum=lambda _: True, is_text=lambda _: False
+):
     """`load` is the framework's, and returns something that changes if any loaded value does."""
     held = read(path)
     assert held == expected, [{k: v[:2] for k, v in each.items()} for each in (held, expected)]
@@ -115,7 +118,7 @@ def check(folder, path, expected, load, harms, has_checksum=lambda file: True):
     assert status == 0, said
     healthy = load()
     for how, seed in harms:
-        with harmed(folder, how, seed) as file:
+        with harmed(folder, how, seed, is_text) as file:
             try:
                 error, is_changed = None, load() != healthy
             except KeyboardInterrupt:

@@ -40,7 +40,12 @@ def test_a_tree(arrays, use_ocdbt, use_zarr3, is_jax, harms):
             }
 
         expected = {f"params.{name}": described(array) for name, array in arrays.items()}
-        check(folder, folder, expected, load, harms, lambda file: file.suffix == ".ocdbt")
+
+        def is_text(file):
+            """A changed word, such as a device's name, may be wrong only for the restoring job."""
+            return file.read_bytes().startswith(b"{")
+
+        check(folder, folder, expected, load, harms, lambda file: file.suffix == ".ocdbt", is_text)
 
 
 def test_the_step_that_a_manager_would_restore(tmp_path):

@@ -89,7 +89,9 @@ def try_case(suite, seed):
     moments = {restores[x].actual.moments[0] for x in [number, *restores[number].undamaged]}
     harmed = {x.part[1:] for x in known if x.part and x.evidence.moment in moments}
     past = restores[number].setting.past
-    mimics = fault == "lost shard" and bool(past and (past.damage or past.interrupted))
+    # Another prefix's tables, a damaged file and an unfinished save can each empty a shard.
+    can_empty = past and (past.overtaken or past.damage or past.interrupted)
+    mimics = fault == "lost shard" and bool(can_empty)
     alarms = [each.title for each in new]
     return Trial(alarms, fault, hit["struck"], bool(seen), hit["part"] in harmed, mimics)
 

@@ -72,6 +72,8 @@ def _lists_first(loader: Loader | None, job: PlayedJob) -> bool:
 
 def _location(step: Restore, stored: ExpectedCheckpoint, job: PlayedJob) -> Location:
     beside = job.played.tracker.expected_checkpoints.beside(stored)
+    # A stray copy that a damage step left is to a later save what another job's shard would be.
+    has_stray = not stored.past.damage and any(x.past.damage == "duplicate" for x in beside)
     return Location(
         step="restore",
         saved_ranks=stored.state.ranks,
@@ -79,7 +81,7 @@ def _location(step: Restore, stored: ExpectedCheckpoint, job: PlayedJob) -> Loca
         slots=step.slots,
         loader=step.loader,
         resaved=bool(stored.after_restores),
-        leftovers=any(each.state.ranks != stored.state.ranks for each in beside),
+        leftovers=has_stray or any(each.state.ranks != stored.state.ranks for each in beside),
     )
 
 

@@ -12,16 +12,21 @@ import numpy as np
 from shardproof._checkpoints.cells import cell_type, width_of
 from shardproof._checkpoints.contents import NO_CHECKSUM, Checkpoint
 from shardproof._checkpoints.files import CHUNK_BYTES, Array, Damaged, named_by, parsing, read_json
+from shardproof._checkpoints.formats.orbax_metadata import (
+    TREE,
+    TreeMetadata,
+    check_shardings,
+    read_tree_metadata,
+)
 from shardproof._checkpoints.formats.trees import Tree
 from shardproof._checkpoints.weights import Box, Piece, Weight, checked_shape
 from shardproof._core.errors import UsageError
 
 UNFINISHED = ".orbax-checkpoint-tmp"
-_TREE = "_METADATA"
 _SAVE = "_CHECKPOINT_METADATA"
 _COMMITTED = "commit_success.txt"
 _OWN = (
-    _TREE,
+    TREE,
     _SAVE,
     _COMMITTED,
     "_sharding",
@@ -35,7 +40,7 @@ _LARGEST_SLAB = 64 << 30
 
 
 def is_orbax(folder: Path) -> bool:
-    marks = _TREE, _SAVE, "manifest.ocdbt", "array_metadatas"
+    marks = TREE, _SAVE, "manifest.ocdbt", "array_metadatas"
     return any((folder / name).exists() for name in marks)
 
 
@@ -49,9 +54,9 @@ def read_orbax(folder: Path) -> Checkpoint:
     if (folder / _SAVE).exists():
         with checkpoint.noting_damage(), parsing(folder / _SAVE):
             items = _check_save(folder, checkpoint)
-    has_items = isinstance(items, dict) or any(folder.glob(f"*/{_TREE}"))
-    if (folder / _TREE).exists() or not has_items:
-        with checkpoint.noting_damage(), parsing(folder / _TREE):
+    has_items = isinstance(items, dict) or any(folder.glob(f"*/{TREE}"))
+    if (folder / TREE).exists() or not has_items:
+        with checkpoint.noting_damage(), parsing(folder / TREE):
             _add_tree(folder, checkpoint)
     return checkpoint
 
@@ -82,21 +87,20 @@ def _check_save(folder: Path, checkpoint: Checkpoint) -> Any:
 
 
 def _add_tree(folder: Path, checkpoint: Checkpoint) -> None:
-    tree = read_json(folder / _TREE)
-    for path in [folder / "_sharding", *folder.glob("array_metadatas/process_*")]:
-        if path.exists():
-            read_json(path)  # A restore reads these too.
+    tree = read_tree_metadata(folder)
+    with checkpoint.noting_damage():
+        check_shardings(folder, tree)
     checkpoint.not_read.append(NO_CHECKSUM.format("chunks of more than 1,024 bytes"))
     arrays = _Arrays(folder, tree)
     if arrays.may_lack_chunks:
         checkpoint.not_read.append("whether a chunk is missing: this save left out those of zeros")
-    for leaf in tree["tree_metadata"].values():
-        name, about = ".".join(str(x["key"]) for x in leaf["key_metadata"]), leaf["value_metadata"]
+    for leaf in tree.tree_metadata.values():
+        name, about = leaf.name, leaf.value_metadata
         with checkpoint.noting_damage():
-            if about["skip_deserialize"]:
-                if about["value_type"] not in ("None", "Dict", "List", "Tuple", "NamedTuple"):
+            if about.skip_deserialize:
+                if about.value_type not in ("None", "Dict", "List", "Tuple", "NamedTuple"):
                     checkpoint.skipped[name] = "it is stored in the older msgpack format"
-            elif about["value_type"] == "string":
+            elif about.value_type == "string":
                 checkpoint.add_value(name, repr(read_json(folder / "_strings.json")[name]))
             else:
                 checkpoint.files.add(folder / name)
@@ -104,7 +108,7 @@ def _add_tree(folder: Path, checkpoint: Checkpoint) -> None:
 
 
 class _Arrays:
-    def __init__(self, folder: Path, tree: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, tree: TreeMetadata) -> None:
         try:
             self._tensorstore = importlib.import_module("tensorstore")
         except ImportError:
@@ -113,16 +117,16 @@ class _Arrays:
                 "run `pip install tensorstore`"
             ) from None
         self._folder = folder.resolve()
-        self._driver = "zarr3" if tree.get("use_zarr3") else "zarr"
-        self._is_ocdbt = tree.get("use_ocdbt", (folder / "manifest.ocdbt").exists())
-        self.may_lack_chunks = not tree.get("store_array_data_equal_to_fill_value")
+        self._driver = "zarr3" if tree.use_zarr3 else "zarr"
+        self._is_ocdbt = tree.use_ocdbt or (folder / "manifest.ocdbt").exists()
+        self.may_lack_chunks = not tree.store_array_data_equal_to_fill_value
         self._context = self._tensorstore.Context()
         # A chunk can only be decompressed whole, and is usually larger than what is asked for.
         self._slab: Callable[[str, int, int], Array] = lru_cache(maxsize=2)(self._read_slab)
         self._opened: dict[str, Any] = {}
 
     def weight(self, name: str) -> Weight:
-        path = named_by(self._folder / _TREE, name)
+        path = named_by(self._folder / TREE, name)
         store: dict[str, Any] = {"driver": "file", "path": f"{path}/"}
         if self._is_ocdbt:
             base = {"driver": "file", "path": f"{self._folder}/"}
