@@ -11,7 +11,7 @@ test test-all:
 test-fast: setup
 	.venv/bin/ruff check && .venv/bin/ruff format --check && .venv/bin/lint-imports --no-logo
 	.venv/bin/mypy
-	.venv/bin/pytest tests/unit -q --numprocesses 2 --dist worksteal -m 'not (processes or extended)'
+	.venv/bin/pytest tests/unit -q --numprocesses 2 --dist worksteal -m 'not (processes or long or extended)'
 
 bench: setup
 	for name in launch budget heavy blind_spots diff scale detection soak; do .venv/bin/python benchmarks/$$name.py || exit; done

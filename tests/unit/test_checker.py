@@ -20,6 +20,7 @@ def test_an_awkward_interruption_is_known(name):
 
 
 @pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.long
 def test_known_bugs_raise_no_alarm_and_hide_no_other_fault(suite):
     trials = [try_case(suite, seed) for seed in range(16)]
     assert [title for each in trials for title in each.false_alarms] == []

@@ -69,6 +69,7 @@ def with_right_checksum(index, edits):
         ("safetensors", "*1-of*", edited),
     ],
 )
+@pytest.mark.long
 @examples(25)
 @given(edits=edits)
 def test_an_edited_file_gives_no_traceback(fixture, pattern, change, edits):

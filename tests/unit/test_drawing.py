@@ -34,6 +34,7 @@ def test_drawn_cases_can_run_and_reach_the_most_ranks(suite, system, max_ranks, 
     assert max_ranks in most
 
 
+@pytest.mark.long
 def test_every_kind_of_input_is_drawn():
     cases = list(drawn("round-trip"))
     tables = [table for case in cases for table in case.model.tables]

@@ -33,6 +33,7 @@ def damaged(how, **details):
 
 
 @pytest.mark.processes
+@pytest.mark.long
 def test_the_correct_store_passes_all_three_suites(store):
     suites = ["--suite", "history", "--suite", "damage", "--suite", "interruption"]
     result = store.run("run", *suites, "--seed", 1, "--examples", 10, "--scratch", "scratch")
