@@ -64,7 +64,7 @@ class Launcher:
 
     def __enter__(self) -> "Launcher":
         with ExitStack() as cleanup:
-            self.folder = Path(tempfile.mkdtemp(prefix="shardproof", dir=_temporary_parent()))
+            self.folder = Path(tempfile.mkdtemp(prefix="shardproof", dir=temporary_parent()))
             cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
             self._own_variables = _worker_variables(self._system, self._import_paths)
             self._set_variables()
@@ -216,7 +216,7 @@ class Launcher:
             return failure.error
 
 
-def _temporary_parent() -> str:
+def temporary_parent() -> str:
     usual = tempfile.gettempdir()
     # LD_PRELOAD has no way to quote these.
     fit = len(os.fsencode(usual)) <= _LONGEST_TEMP_PATH and not {" ", ":"} & set(usual)

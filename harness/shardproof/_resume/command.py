@@ -17,6 +17,8 @@ from typing import NamedTuple
 
 from shardproof._checkpoints.reading import NO_STATE
 from shardproof._core.progress import activity, say
+from shardproof._jobs.connections import listen
+from shardproof._jobs.launcher import temporary_parent
 from shardproof._jobs.preload import compile_library, find_compiler
 from shardproof._jobs.process import tail
 
@@ -61,13 +63,9 @@ class Command:
         self._words = words
         self._scratch = scratch
         self._variables = dict(os.environ)
-        self._listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
-        # A socket's path must be short, and that of a preloaded library must have no space.
-        own = Path(
-            cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardproof", dir="/tmp"))
-        )
-        self._listener.bind(str(own / "gate"))
-        self._listener.listen(socket.SOMAXCONN)
+        folder = tempfile.TemporaryDirectory(prefix="shardproof", dir=temporary_parent())
+        own = Path(cleanup.enter_context(folder))
+        self._listener = cleanup.enter_context(listen(own / "gate"))
         if find_compiler():
             libraries = [os.environ.get("LD_PRELOAD"), str(compile_library("gate", own))]
             self._variables |= {

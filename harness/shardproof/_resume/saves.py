@@ -11,7 +11,7 @@ from shardproof._resume.command import Operation
 _CREATING = ("mkdir", "open", "rename")
 _NUMBER = re.compile(r"\d{1,30}")
 
-Point = tuple[str, str, int]  # A kind of operation, a path, and the how-manyth such it is.
+Point = tuple[str, str, int]  # A kind of operation, a path, and how many such there were by then.
 
 
 def later_saves(operations: Sequence[Operation], steps: int) -> list[int]:
@@ -32,13 +32,9 @@ def later_saves(operations: Sequence[Operation], steps: int) -> list[int]:
     return starts
 
 
-def point_at(operations: Sequence[Operation], at: int) -> Point:
-    """Ranks take turns differently in each run, so a place in one run says little of another."""
-    own = operations[at][:2]
-    return (*own, sum(each[:2] == own for each in operations[: at + 1]))
-
-
 class PointCounter:
+    """Names a run's operations in a way that holds in another run, where ranks take other turns."""
+
     def __init__(self) -> None:
         self._counts: Counter[tuple[str, str]] = Counter()
 

@@ -17,8 +17,8 @@ def repeat_and_keep_saves(job: Job, count: int) -> list[Stop]:
     """Runs straight through again. If the job saves as it goes, some of its saves are kept."""
     operations = job.straight.operations
     starts = saves.later_saves(operations, job.plan.steps)
-    chosen = saves.spread(starts, count)
-    numbers = {saves.point_at(operations, at): starts.index(at) + 1 for at in chosen}
+    points = list(map(saves.PointCounter().point_of, operations))
+    numbers = {points[at]: starts.index(at) + 1 for at in saves.spread(starts, count)}
     counter, stops = saves.PointCounter(), []
 
     def keep(so_far: Sequence[Operation]) -> bool:

@@ -99,13 +99,8 @@ def with_own_tables(
     try:
         with launcher.job(saving_ranks(max_ranks), workdir, plain=False, keep=True) as job:
             job.call("build", model={}, salt=0, ranks=job.size)
-            fields = (
-                "name",
-                "key_dtype",
-                "dtype",
-                "dim",
-                "rows",
-            )  # Only one of fixed size has rows.
+            # Only a table of fixed size has `rows`.
+            fields = ("name", "key_dtype", "dtype", "dim", "rows")
             tables = [dict(zip(fields, each, strict=False)) for each in job.call("describe")[0]]
             if capabilities.fixed_size and not job.call("is_distributed")[0]:
                 capabilities = replace(capabilities, most_ranks=1)

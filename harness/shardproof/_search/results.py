@@ -58,7 +58,9 @@ class Results:
         self, name: str, occurrence: Occurrence, twin: Entry | None, **details: Any
     ) -> None:
         first = occurrence.differences[0]
-        is_users = self._settings.system.resembles and not twin
+        cause, workaround = None, twin.workaround if twin else None
+        if self._settings.system.resembles and not twin:
+            cause, workaround = remedies.CAUSE, remedies.usual_remedy(first)
         if not self.count_repeat(name):
             self._occurrences[name] = occurrence
             self._findings[name] = Finding(
@@ -70,12 +72,8 @@ class Results:
                 seen=1,
                 differences=occurrence.differences,
                 twin=twin.id if twin else None,
-                cause=remedies.CAUSE if is_users else None,
-                workaround=twin.workaround
-                if twin
-                else remedies.usual_remedy(first)
-                if is_users
-                else None,
+                cause=cause,
+                workaround=workaround,
                 **self._keep(name, occurrence.case),
                 **details,
             )

@@ -16,7 +16,7 @@ class Stored(TypedDict):
     dtype: str
     shape: list[int]
     file: str
-    text: str | None  # The repr of a plain value, which has no file.
+    text: str | None  # The repr of a plain value, which is compared in place of the file.
     endings: list[str]  # What its name in a checkpoint may end with.
     paths: list[list[str]]  # In TensorFlow: the attributes that lead to it, or to its weight.
     slot: str | None  # In TensorFlow: which slot of that weight it is.
