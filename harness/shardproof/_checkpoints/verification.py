@@ -56,12 +56,10 @@ def compare_with_job(files: Checkpoint, job: LiveJob, given: Assumptions) -> dic
 def _compare_tables(
     files: Checkpoint, job: LiveJob, given: Assumptions, advance: Advance
 ) -> list[Comparison]:
-    if not any(job.tables.iterdir()):
-        return []
     names = [
         x for x in files.table_names if any(job.tables.glob(f"{glob.escape(x.in_files)}_mht_*"))
     ]
-    live = read_tables(job.tables, given, names)
+    live = read_tables(job.tables, given, names) if any(job.tables.iterdir()) else Checkpoint("")
     files.problems += [f"in the job, {x}" for x in live.problems if x not in files.problems]
     # The job lists only the tables of the system under test, and not a vocabulary, for example.
     listed = {table.part.name for table in live.tables}

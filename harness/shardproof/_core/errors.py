@@ -1,4 +1,4 @@
-"""The two ways in which shardproof itself gives up."""
+"""The ways in which shardproof itself gives up."""
 
 
 class UsageError(Exception):
@@ -7,3 +7,7 @@ class UsageError(Exception):
 
 class Undecided(Exception):
     """The environment or shardproof failed, so the case says nothing about the system."""
+
+
+class MissingPackage(UsageError):
+    """An optional package is needed. That says nothing about the files that were to be read."""

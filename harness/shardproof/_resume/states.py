@@ -14,7 +14,7 @@ from shardproof._checkpoints.diff import compare_all
 from shardproof._checkpoints.files import Workspace
 from shardproof._checkpoints.reading import Reader
 from shardproof._checkpoints.selection import Selection
-from shardproof._core.errors import UsageError
+from shardproof._core.errors import MissingPackage, UsageError
 from shardproof._core.progress import activity
 from shardproof._resume.command import Run
 
@@ -44,6 +44,8 @@ class States:
         with activity("reading a checkpoint"):
             try:
                 found = Reader(self._workspace, everything=True).find(folder / self._inside)
+            except MissingPackage:
+                raise
             except UsageError as error:
                 found = Checkpoint("", problems=[str(error)])
             checkpoint = self._selection.apply(found or Checkpoint(""))

@@ -20,7 +20,7 @@ from shardproof._checkpoints.formats.orbax_metadata import (
 )
 from shardproof._checkpoints.formats.trees import Tree
 from shardproof._checkpoints.weights import Box, Piece, Weight, checked_shape
-from shardproof._core.errors import UsageError
+from shardproof._core.errors import MissingPackage
 
 UNFINISHED = ".orbax-checkpoint-tmp"
 _SAVE = "_CHECKPOINT_METADATA"
@@ -112,7 +112,7 @@ class _Arrays:
         try:
             self._tensorstore = importlib.import_module("tensorstore")
         except ImportError:
-            raise UsageError(
+            raise MissingPackage(
                 f"{folder} is an Orbax checkpoint, which needs the extra 'orbax': "
                 "run `pip install tensorstore`"
             ) from None

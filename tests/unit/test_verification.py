@@ -1,0 +1,18 @@
+"""The comparison behind `verify`, with no job running."""
+
+from pathlib import Path
+
+from shardproof._checkpoints.contents import Assumptions
+from shardproof._checkpoints.files import Workspace
+from shardproof._checkpoints.reading import Reader
+from shardproof._checkpoints.verification import LiveJob, compare_with_job
+
+SAVED = Path(__file__).parents[2] / "fixtures" / "checkpoints" / "0.8-2-ranks"
+
+
+def test_a_job_with_none_of_the_checkpoints_tables_differs_from_it(tmp_path):
+    with Workspace() as workspace:
+        job = LiveJob(tmp_path, ranks=1, variables=[[]])
+        result = compare_with_job(Reader(workspace).read(SAVED), job, Assumptions())
+    assert result["verdict"] == "different"
+    assert [each["mismatch"] for each in result["compared"]] == ["only the first has it"] * 3
