@@ -97,7 +97,7 @@ class Shell:
     def processes(self):
         return [
             process
-            for process in psutil.process_iter(["environ"])
+            for process in psutil.process_iter(["environ", "name"])
             if (process.info["environ"] or {}).get(MARK) == self.variables[MARK]
         ]
 

@@ -65,7 +65,7 @@ def test_no_process_is_left_after_the_time_limit_or_a_kill_of_shardproof(tmp_pat
     result = shell.run("check-resume", "--hang-limit", 1, *words)
     assert (result.status, "had not ended after" in result.stdout) == (2, True), result
     driver = shell.start("check-resume", "--scratch", tmp_path, *words)
-    wait_until(lambda: any(x.name() == "sleep" for x in shell.processes()), "the job runs")
+    wait_until(lambda: any(x.info["name"] == "sleep" for x in shell.processes()), "the job runs")
     driver.kill()
     assert shell.finish(driver).report["verdict"] == "undecided"
 
@@ -77,3 +77,11 @@ def test_bad_usage(tmp_path):
     assert_refused(run("--", "python", "{dir}"), "must have {steps}")
     assert_refused(run("--resume-ranks", 2, "--", *SCRIPT), "must have {ranks}")
     assert "cannot run no-such-program" in run("--", "no-such-program", "{dir}{steps}").stdout
+
+
+def test_a_missing_tensorstore_is_not_blamed_on_the_job(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorstore", None)
+    (tree := tmp_path / "_METADATA").write_text('{"tree_metadata": {}}')
+    words = ["env", "STEPS={steps}", "cp", tree, "{dir}"]
+    status, said = command("check-resume", "--steps", 8, "--out", tmp_path / "out", "--", *words)
+    assert (status, "pip install tensorstore" in said) == (2, True), said
