@@ -1,8 +1,13 @@
 """The signals that ask a process to end."""
 
 import signal
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
+
+_RETRY_SECONDS = 0.01
 
 
 @contextmanager
@@ -13,4 +18,33 @@ def ending_on_signals() -> Iterator[None]:
             if signal.getsignal(number) is not signal.SIG_IGN:
                 previous = signal.signal(number, signal.default_int_handler)
                 cleanup.callback(signal.signal, number, previous)
+        cleanup.enter_context(_repeating_lost_interrupts())
         yield
+
+
+@contextmanager
+def _repeating_lost_interrupts() -> Iterator[None]:
+    """Python drops what a finalizer or a callback of the garbage collector raises.
+
+    Hypothesis has such a callback, and a signal that comes during a collection is handled in it.
+    """
+    previous, timers = sys.unraisablehook, []
+    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+    interrupting = [x for x in numbers if signal.getsignal(x) is signal.default_int_handler]
+
+    def hook(lost: Any) -> None:
+        if not (lost.exc_type is KeyboardInterrupt and interrupting):
+            previous(lost)
+            return
+        # At once, it would be raised in this hook, and be lost again.
+        arguments = threading.get_ident(), interrupting[0]
+        timers.append(threading.Timer(_RETRY_SECONDS, signal.pthread_kill, arguments))
+        timers[-1].start()
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = previous
+        for timer in timers:
+            timer.join()
