@@ -6,8 +6,18 @@ from shardproof._core.capabilities import (
     Exclusion,
     Loader,
     Option,
+    Server,
     Storage,
     System,
 )
 
-__all__ = ["Capabilities", "Environment", "Exclusion", "Loader", "Option", "Storage", "System"]
+__all__ = [
+    "Capabilities",
+    "Environment",
+    "Exclusion",
+    "Loader",
+    "Option",
+    "Server",
+    "Storage",
+    "System",
+]

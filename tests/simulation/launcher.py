@@ -16,7 +16,7 @@ class Launcher:
         self.folder, self.bugs, self.after_restore = folder, bugs, after_restore
 
     @contextmanager
-    def job(self, processes, workdir, plain):
+    def job(self, processes, workdir, plain, variables):
         yield Job(self, processes, workdir)
 
 

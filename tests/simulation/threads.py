@@ -35,7 +35,7 @@ class ThreadLauncher:
         self.limits, self.forks, self.folder = limits, settings.fork, Path(gettempdir())
 
     @contextmanager
-    def job(self, processes, workdir, plain):
+    def job(self, processes, workdir, plain, variables):
         with ThreadPoolExecutor(processes) as threads:
             yield ThreadJob(self._module, threads, processes, workdir, self.forks and not plain)
 

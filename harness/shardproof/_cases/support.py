@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.restores import planned_restores
-from shardproof._cases.steps import Damage, Move, Remove, Restore, Save, Start, Step
+from shardproof._cases.steps import Damage, Move, Plant, Remove, Restore, Save, Start, Step
 from shardproof._core.capabilities import Capabilities, OptionValue, Storage, fits
 
 _LARGEST_NUMBER = 1 << 22
@@ -65,6 +65,16 @@ def export_paths(model: Model, capabilities: Capabilities) -> list[str]:
         if not capabilities.excludes(chosen := {**options, "save_path": path})
         and all(capabilities.accepts_name(table.name, chosen) for table in model.tables)
     ]
+
+
+def trains_alike_at_any_size(model: Model, capabilities: Capabilities) -> bool:
+    """Whether probes give the same bits at every rank count."""
+    chosen = {**applicable_options(model.options, capabilities), "optimizer": model.optimizer}
+    return not capabilities.own_tables and not any(
+        fits(choices, {**chosen, "dtype": table.dtype})
+        for choices in capabilities.depends_on_ranks
+        for table in model.tables
+    )
 
 
 def loaders_for(save_path: str, options: Mapping[str, OptionValue], of: Capabilities) -> list[str]:
@@ -130,8 +140,10 @@ def _wrong_size(case: Case, capabilities: Capabilities) -> str | None:
         return "the model has other tables than the case"
     if len(case.model.tables) > capabilities.most_tables:
         return f"not applicable: {case.system} takes at most {capabilities.most_tables} table(s)"
-    if max(case.rank_counts) > capabilities.most_ranks:
-        return f"not applicable: {case.system} takes at most {capabilities.most_ranks} rank(s)"
+    if max(case.rank_counts) > (
+        most := capabilities.most_ranks_with(options_of(case, capabilities))
+    ):
+        return f"not applicable: {case.system} takes at most {most} rank(s)"
     if any(table.dim % capabilities.dim_step for table in case.model.tables):
         return f"a table of {case.system} needs a dim that is a multiple of {capabilities.dim_step}"
     if any(bool(table.rows) != capabilities.fixed_size for table in case.model.tables):
@@ -150,6 +162,8 @@ def _excluded(case: Case, capabilities: Capabilities) -> str | None:
     busy = any(isinstance(step, Save) and step.while_training for step in case.steps)
     if busy and not fits(capabilities.saves_while_training, chosen):
         return "not applicable: with these options, a job cannot save while it trains"
+    if fits(capabilities.admits_keys, chosen) and any(isinstance(x, Plant) for x in case.steps):
+        return "not applicable: with these options, only training gives a key a row"
     for table in case.model.tables:
         if not capabilities.accepts_name(table.name, chosen):
             return f"not applicable: with these options, a table cannot be named {table.name!r}"

@@ -1,6 +1,7 @@
 """Compares the end of a case with the same training in a job that never saved or restored."""
 
 from shardproof._cases.steps import Restore, Save, Train
+from shardproof._cases.support import trains_alike_at_any_size
 from shardproof._checks.examination import Result
 from shardproof._checks.restores import restore_differences, rows_of, with_slots
 from shardproof._core.errors import Undecided
@@ -47,8 +48,10 @@ def _why_not_comparable(result: Result) -> str | None:
         return "each job must go on from the last save, and no step may overlap a save"
     if later_jobs and not resumed:
         return "the second job must train"
-    if resized and result.examination.cluster.capabilities.own_tables is not None:
-        return "training on the model's own batches depends on the rank count"
+    if resized and not trains_alike_at_any_size(
+        case.model, result.examination.cluster.capabilities
+    ):
+        return "the training of this model depends on the rank count"
     if not all(step.is_probe for step in resized):
         return 'at another rank count, each step needs the feed "first" and at most one key a table'
     return None

@@ -15,6 +15,7 @@ from typing import NoReturn
 from shardproof._cli import check_resume
 from shardproof._cli.checkpoint_commands import add_commands
 from shardproof._core.budget import Budget
+from shardproof._core.capabilities import describe_choices
 from shardproof._core.errors import UsageError
 from shardproof._core.options import COMMON, OWN_LEDGER, REPLAY, REPORT_FOLDER, SEARCH, as_argument
 from shardproof._core.progress import conclude, printable, reporting_activity, say
@@ -218,6 +219,12 @@ def _systems(_: argparse.Namespace) -> int:
         for lack in capabilities.not_offered():
             lines.append(f"  not applicable: {lack}")
         for exclusion in capabilities.exclusions:
+            others = {k: v for k, v in exclusion.choices.items() if k != "suite"}
+            if suites := exclusion.choices.get("suite"):
+                lines.append(
+                    f"  not applicable with {describe_choices(others)}: "
+                    f"{', '.join(map(str, suites))}, since {exclusion.reason}"
+                )
             if exclusion.releases:
                 lines.append(
                     f"  not applicable in {' and '.join(exclusion.releases)}: {exclusion.reason}"

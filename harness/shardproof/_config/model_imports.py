@@ -18,4 +18,7 @@ def system_for(spec: str, systems: Iterable[System], import_paths: Sequence[Path
     names = [x.module or "" for x in nodes if isinstance(x, ast.ImportFrom)]
     names += [alias.name for x in nodes if isinstance(x, ast.Import) for alias in x.names]
     imported = {name.partition(".")[0] for name in names}
-    return next((each for each in systems if imported.intersection(each.model_imports)), None)
+    fitting = [each for each in systems if imported.intersection(each.model_imports)]
+    # TorchRec's models import torch too, and need more than its environment has.
+    built_on = {each.module for each in fitting if each.module not in each.model_imports}
+    return next((each for each in fitting if each.package not in built_on), None)

@@ -6,19 +6,20 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from shardproof._cases.case import Case
 from shardproof._cases.support import unsupported
+from shardproof._config.chosen_options import chosen_options
 from shardproof._config.model_imports import system_for
 from shardproof._config.project import find_project, layered, project_settings
 from shardproof._config.selection import choose_suites, suite_of_case
 from shardproof._config.suites import Suite, obstacle, obstacle_to_interrupting
 from shardproof._core import json_files
-from shardproof._core.capabilities import Environment, System
+from shardproof._core.capabilities import Choices, Environment, System
 from shardproof._core.errors import UsageError
 from shardproof._core.options import BUDGET, COMMON, DEFAULT_SYSTEM, OWN_LEDGER, REPORT_FOLDER
 from shardproof._core.registry import (
@@ -52,6 +53,7 @@ class Settings:
     strict: bool
     out: Path | None
     suites: dict[str, Suite]  # By name.
+    options: Choices  # Only these values of these options are drawn.
     interrupts: bool  # Whether ranks are started so that a save can be interrupted.
     names_suites: bool  # Whether the user chose them.
     left_out: list[str]  # Suites that would run by default but cannot, and why.
@@ -122,7 +124,9 @@ def make_settings(
     names_suites = bool(case or flags["suite"] or flags["every-point"])
     budget = BUDGET if flags["budget"] is None and not quick else flags["budget"]
     spans_hosts = system.uses_mpi and names_hosts((flags["launcher"] or "").split())
-    obstacles = {each: why for each in suites if (why := obstacle(each, system, spans_hosts))}
+    options = {} if case else chosen_options(flags["option"] or (), system)
+    drawn = replace(system, capabilities=system.capabilities.restricted_to(options))
+    obstacles = {each: why for each in suites if (why := obstacle(each, drawn, spans_hosts))}
     for suite, why in obstacles.items():
         if names_suites or suite.source:
             raise UsageError(f"cannot run the {suite.name} suite, since {why}")
@@ -149,6 +153,7 @@ def make_settings(
         strict=bool(flags["strict"]),
         out=_path(out) if out else None,
         suites={each.name: each for each in suites},
+        options=options,
         interrupts=may_interrupt or any(each.interrupts for each in suites),
         names_suites=names_suites,
         left_out=[f"the {each.name} suite, since {why}" for each, why in obstacles.items()],

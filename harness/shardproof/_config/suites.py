@@ -102,6 +102,8 @@ def obstacle(suite: Suite, system: System, spans_hosts: bool = False) -> str | N
     can_grow = capabilities.own_tables is None and not capabilities.fixed_size
     if suite.is_large and not (can_grow and "int64" in capabilities.row_dtypes):
         return f"{system.name} cannot make a table that grows, with int64 keys"
+    if reason := capabilities.excludes({**capabilities.fixed_options, "suite": suite.name}):
+        return reason
     return obstacle_to_interrupting(spans_hosts) if suite.interrupts else None
 
 

@@ -1,8 +1,9 @@
 """What the driver knows about a system. Plain data."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -65,6 +66,25 @@ class Loader:
     is_standalone: bool = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class Server:
+    """A program that shardproof starts on loopback for each case with the options `when`.
+
+    `arguments` and `variables` may hold `{port}`, `{folder}` for its data, and `{secret}`.
+    """
+
+    when: Choices
+    program: str
+    arguments: tuple[str, ...]
+    variables: Mapping[str, str]  # For the server and the ranks alike.
+    install: str  # The command that installs the program.
+    package: str | None = None  # The entry of the adapter's versions that the ranks need for it.
+    # The option that says if it is "kept", "emptied" or "restarted" between jobs.
+    state_option: str | None = None
+    # Of an S3 server: checkpoints go to this bucket, which is made as a folder in `{folder}`.
+    bucket: str | None = None
+
+
 @dataclass(frozen=True)
 class Storage:
     """How checkpoints live on disk. A save path is a value of the option `save_path`."""
@@ -123,11 +143,58 @@ class Capabilities:
     counters: Mapping[str, int] = field(default_factory=dict)
     # What a save costs with these choices, if much: as many times a job of one rank.
     slow_saves: tuple[tuple[Choices, int], ...] = ()
+    servers: tuple[Server, ...] = ()
+    rank_limits: tuple[
+        tuple[Choices, int], ...
+    ] = ()  # With these options, fewer than `most_ranks`.
+    row_step: int = 1  # The rows of a drawn table of fixed size are a multiple of it.
+    size_threshold: int | None = None  # A shard of more bytes is stored in another way.
+    # With these options, only training gives a key a row of its own, so none can be planted.
+    admits_keys: Choices | None = None
+    # With these options, a table that has not been trained has no slots.
+    slots_need_a_gradient: Choices | None = None
+    # With any of these choices, even probes train differently at another rank count.
+    depends_on_ranks: tuple[Choices, ...] = ()
+
+    def excluding(self, exclusions: Iterable[Exclusion]) -> "Capabilities":
+        return replace(self, exclusions=(*self.exclusions, *exclusions))
+
+    def restricted_to(self, chosen: Choices) -> "Capabilities":
+        """With other values excluded, and those under which a chosen option would not exist."""
+        restricted = self
+        for name, values in chosen.items():
+            option = self.options.get(name, Option({}))
+            others = tuple(each for each in option.weights if each not in values)
+            reason = f"--option leaves out other values of {name}"
+            restricted = restricted.excluding([Exclusion({name: others}, reason)])
+            needed = {k: v for k, v in option.when.items() if None not in v}
+            restricted = restricted.restricted_to(needed)
+        return restricted
+
+    @cached_property
+    def fixed_options(self) -> dict[str, OptionValue]:
+        """Those that have only one value left, which is not the one that a case would assume."""
+        left = {name: self._values_left(name) for name in self.options}
+        return {
+            name: values[0]
+            for name, values in left.items()
+            if len(values) == 1 and values[0] != self.options[name].simplest
+        }
+
+    def contradiction(self) -> str | None:
+        """Why no case can be drawn, if none can."""
+        for name, option in self.options.items():
+            if not self._values_left(name):
+                reasons = (self.excludes({name: value}) for value in option.weights)
+                return "; ".join(dict.fromkeys(map(str, reasons)))
+        return self.excludes(self.fixed_options)
+
+    def _values_left(self, name: str) -> list[OptionValue]:
+        return [each for each in self.options[name].weights if not self.excludes({name: each})]
 
     def in_releases(self, releases: Collection[str]) -> "Capabilities":
         """With what any of these releases lacks excluded."""
-        lacked = (replace(each, releases=()) for each in self.lacked_by(releases))
-        return replace(self, exclusions=(*self.exclusions, *lacked))
+        return self.excluding(replace(each, releases=()) for each in self.lacked_by(releases))
 
     def lacked_by(self, releases: Collection[str]) -> list[Exclusion]:
         return [
@@ -143,6 +210,9 @@ class Capabilities:
     def not_offered(self) -> list[str]:
         events = {"removing rows": self.removes_rows, "rolling a live job back": self.restores_live}
         return [*self.lacks, *(event for event, offered in events.items() if not offered)]
+
+    def most_ranks_with(self, options: Mapping[str, object]) -> int:
+        return min([self.most_ranks, *(x for when, x in self.rank_limits if fits(when, options))])
 
     def processes(self, ranks: int, options: Mapping[str, object]) -> int:
         return 1 if fits(self.one_process, options) else ranks
@@ -163,6 +233,10 @@ class Capabilities:
 def fits(choices: Choices | None, chosen: Mapping[str, object]) -> bool:
     """Nothing fits None, and everything fits an empty mapping."""
     return choices is not None and all(chosen.get(name) in each for name, each in choices.items())
+
+
+def describe_choices(choices: Choices) -> str:
+    return " and ".join(f"{name}={','.join(map(str, each))}" for name, each in choices.items())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -83,6 +83,9 @@ SEARCH = {
     "suite": _flag(
         "NAME", "run only this suite, or FILE:NAME of yours; may repeat", action="append"
     ),
+    "option": _flag(
+        "NAME=VALUE,...", "draw only these values of a system's option; may repeat", action="append"
+    ),
     "max-ranks": _flag(
         "N", "the most ranks in a job", type=number(int, 1, MAX_RANKS), default=DEFAULT_MAX_RANKS
     ),

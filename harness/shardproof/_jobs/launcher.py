@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -92,9 +92,17 @@ class Launcher:
         self._cleanup.close()
 
     @contextmanager
-    def job(self, processes: int, workdir: Path, plain: bool, keep: bool = False) -> Iterator[Job]:
+    def job(
+        self,
+        processes: int,
+        workdir: Path,
+        plain: bool,
+        keep: bool = False,
+        variables: Mapping[str, str] | None = None,
+    ) -> Iterator[Job]:
         """With `keep` it lives on, for whoever next asks for such a job in the same folder."""
-        job = self._kept.pop((processes, workdir), None) or self._start(processes, plain)
+        job = self._kept.pop((processes, workdir), None)
+        job = job or self._start(processes, plain, variables or {})
         done: Job | None = job
         try:
             if not job.size:
@@ -131,7 +139,7 @@ class Launcher:
         preloaded = ":".join(filter(None, [self._variables.get("LD_PRELOAD"), *libraries]))
         return {"LD_PRELOAD": preloaded} if libraries else {}
 
-    def _start(self, processes: int, plain: bool) -> Job:
+    def _start(self, processes: int, plain: bool, of_job: Mapping[str, str]) -> Job:
         folder = Path(tempfile.mkdtemp(dir=self._shared or self.folder))
         if plain or not self.forks:
             program = [
@@ -158,7 +166,7 @@ class Launcher:
                 else LocalConnections(folder)
             )
             # Ranks end without running their exit handlers, so their files go with the job's.
-            local = {**self._variables, **self._mpirun_only, "TMPDIR": str(folder)}
+            local = {**self._variables, **self._mpirun_only, **of_job, "TMPDIR": str(folder)}
             outer = outer_variables(with_allocation=False)
             remote = {name: value for name, value in os.environ.items() if name not in outer}
             variables = remote if self._shared else local

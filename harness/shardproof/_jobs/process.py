@@ -36,11 +36,20 @@ class Process:
         finally:
             os.close(held)
 
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
     def status(self, patience: float | None = 0) -> int | None:
         """The exit status, or None if the process still runs after `patience` seconds."""
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(patience)
         return self._child.returncode
+
+    def terminate(self, patience: float) -> None:
+        """Asks it to end, and waits."""
+        self._child.terminate()
+        self.status(patience)
 
     def kill(self) -> None:
         if self._lifeline < 0:

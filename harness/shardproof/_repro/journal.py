@@ -7,6 +7,7 @@ from typing import Any
 
 from shardproof._cases.case import Spelling
 from shardproof._cases.steps import Move, Step
+from shardproof._core.capabilities import Server
 
 
 @dataclass
@@ -21,6 +22,14 @@ class Started:
     processes: int
     upgraded: bool  # It runs in the second of two environments.
     logs: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Served:
+    """A server is started, or started again."""
+
+    server: Server
+    empty: bool
 
 
 @dataclass
@@ -66,5 +75,5 @@ class Damaged:
     rewrites: list[Rewrite]
 
 
-Event = Began | Started | Called | Interrupted | Listed | Damaged | Move
+Event = Began | Served | Started | Called | Interrupted | Listed | Damaged | Move
 Journal = list[Event]

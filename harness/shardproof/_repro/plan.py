@@ -14,6 +14,7 @@ from shardproof._repro.journal import (
     Journal,
     Listed,
     Rewrite,
+    Served,
     Started,
 )
 from shardproof._state.difference import Difference
@@ -88,6 +89,10 @@ class Plan:
                 yield "new_folder()"
                 if event.spelling == "link":
                     yield from ["os.mkdir('target')", "os.symlink('target', 'link')"]
+            case Served(server=server):
+                command = [server.program, *server.arguments]
+                folder = (server.bucket or ".") if event.empty else None
+                yield f"start_server({command}, {dict(server.variables)}, new_data={folder!r})"
             case Started():
                 yield ""
                 yield f"job = Job({event.processes}{', sys.argv[1]' * event.upgraded})"

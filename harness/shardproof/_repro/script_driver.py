@@ -6,12 +6,13 @@ The script defines `reproduce` and the names in capitals. Whatever it does not u
 from __future__ import annotations
 
 import os
-import shutil  # noqa: F401  # A plan may use it.
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 State = dict[Any, dict[Any, list[tuple[int, bytes]]]]
 SCRIPT = os.path.abspath(__file__)
 jobs: list[Job] = []
+servers: list[Any] = []
 
 
 class Bug(Exception):
@@ -156,6 +158,30 @@ def end_jobs() -> None:
             child.wait()
 
 
+def start_server(command: list[str], variables: dict[str, str], new_data: str | None) -> None:
+    end_jobs()
+    end_servers()
+    folder = os.path.abspath("../data")
+    if new_data:
+        shutil.rmtree(folder, ignore_errors=True)
+        Path(folder, new_data).mkdir(parents=True)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    filled = {"port": port, "folder": folder, "secret": "made-up-secret"}
+    ENVIRONMENT.update(own := {k: v.format(**filled) for k, v in variables.items()})
+    own.update(PATH=os.environ["PATH"], HOME=os.path.dirname(folder))
+    arguments = [each.format(**filled) for each in command]
+    servers.append(subprocess.Popen(arguments, env=own, stdout=sys.stderr))
+    while servers[0].poll() is None and socket.socket().connect_ex(("127.0.0.1", port)):
+        time.sleep(0.05)
+
+
+def end_servers() -> None:
+    while servers:
+        servers[-1].terminate()
+        servers.pop().wait()
+
+
 def split(rows: bytes, count: int) -> list[bytes]:
     return [rows[at * len(rows) // count : (at + 1) * len(rows) // count] for at in range(count)]
 
@@ -269,5 +295,6 @@ def main() -> int:
             return 2
         finally:
             end_jobs()
+            end_servers()
     print("The bug did not show.")
     return 0

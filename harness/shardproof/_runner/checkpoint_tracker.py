@@ -1,7 +1,7 @@
 """A case's checkpoints: keeps the reference model and the case's folder in step."""
 
 from collections import defaultdict
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Move, Save
@@ -20,14 +20,14 @@ DEFAULT_KEEP = 2
 
 class CheckpointTracker:
     def __init__(
-        self, case: Case, capabilities: Capabilities, workdir: Path, journal: Journal
+        self, case: Case, capabilities: Capabilities, disk: Disk, journal: Journal
     ) -> None:
         self._journal = journal
         self._case = case
         self._capabilities = capabilities
         self._storage = capabilities.storage or Storage({})
         self.expected_checkpoints = ExpectedCheckpoints(self._storage.tracks_latest)
-        self.disk = Disk(workdir, case.spelling)
+        self.disk = disk
         self._written: list[Written] = []
         self._pruned: list[ExpectedCheckpoint] = []
         self._unlisted: ExpectedCheckpoint | None = None  # Interrupted, in a job that is ending.
@@ -117,6 +117,7 @@ class CheckpointTracker:
     def damage(self, step: Damage) -> None:
         undo_damage(self.disk, self._written[-1])
         path, rewrites = damage(step, self.disk, self._storage, self._written)
+        self.disk.publish()
         self._journal.append(Damaged(rewrites))
         files = [self.disk.inside(each.path) for each in rewrites]
         before = b"".join(self._written[-1].get(each.path, b"") for each in rewrites)

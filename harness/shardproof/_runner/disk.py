@@ -15,6 +15,8 @@ from shardproof._core.errors import Undecided
 # The true absolute path would bring the characters of the scratch folder's name into the case.
 _LEADS = {None: "", "dotted": "./", "absolute": "/proc/self/cwd/", "link": "link/"}
 
+Stamps = dict[PurePosixPath, tuple[int, ...]]  # A file's changes when it is written.
+
 
 class Disk:
     def __init__(self, workdir: Path, spelling: Spelling | None) -> None:
@@ -23,7 +25,7 @@ class Disk:
         if spelling == "link":
             (workdir / "link").symlink_to("target")
         self._lead = _LEADS[spelling]
-        self._stamps: dict[PurePosixPath, tuple[int, ...]] = {}
+        self._stamps: Stamps = {}
         self._writers: dict[PurePosixPath, PurePosixPath] = {}
         self._checksums: dict[PurePosixPath, int] = {}
 
@@ -77,6 +79,9 @@ class Disk:
                 self._writers[shifted] = step.shift(name) or name
         self._stamps = self._list()
 
+    def publish(self) -> None:
+        """Makes the changes that went through `inside` visible to the system."""
+
     def inside(self, path: str | PurePosixPath) -> Path:
         """Every change that shardproof makes goes through here: the system may have made links."""
         whole = self.root / path
@@ -84,8 +89,8 @@ class Disk:
             raise Undecided(f"{str(path)!r} leads outside the case's folder")
         return whole
 
-    def _list(self) -> dict[PurePosixPath, tuple[int, ...]]:
-        stamps: dict[PurePosixPath, tuple[int, ...]] = {}
+    def _list(self) -> Stamps:
+        stamps: Stamps = {}
         for folder, _, names in os.walk(self.root):
             for path in (Path(folder, name) for name in names):
                 with suppress(FileNotFoundError):  # A rank that was killed may not have ended yet.

@@ -1,6 +1,7 @@
 """Plays a case's jobs one after another, and records what they held. It judges nothing."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from shardproof._runner.playing import PlayedCase, PlayedJob
 from shardproof._runner.restore_step import NoLatest, restore
 from shardproof._runner.row_steps import plant, remove, train
 from shardproof._runner.save_step import save
+from shardproof._runner.servers import CaseServers
 from shardproof._runner.trace import Refused, Trace
 from shardproof._state.difference import Difference
 
@@ -45,10 +47,16 @@ class Player:
         self._options = options_of(case, capabilities)
         self._workdir = workdir
         self._salts = count()
-        self._tracker = CheckpointTracker(case, capabilities, workdir, journal)
+        self._servers = CaseServers(capabilities, self._options, workdir.parent, journal)
+        disk = self._servers.disk(workdir, case.spelling)
+        self._tracker = CheckpointTracker(case, capabilities, disk, journal)
         self._played = PlayedCase(case, capabilities, self._tracker, journal, lists_first)
 
     def play(self, launchers: Sequence[Launcher], plain: bool) -> Trace:
+        with closing(self._servers):
+            return self._play_jobs(launchers, plain)
+
+    def _play_jobs(self, launchers: Sequence[Launcher], plain: bool) -> Trace:
         played, trace, start = self._played, self._played.trace, 1
         for number, (ranks, steps) in enumerate(played.case.jobs()):
             numbered = list(enumerate(steps, start + 1))
@@ -102,8 +110,10 @@ class Player:
 
     def _start_and_play(self, job: PlayedJob, steps: _Steps, launch: _Launch) -> None:
         processes = self._played.capabilities.processes(job.ranks, self._options)
+        variables = self._servers.before_a_job()
         self._played.journal.append(started := Started(processes, launch.is_upgrade))
-        with launch.launcher.job(processes, self._workdir, launch.plain) as job.job:
+        starting = launch.launcher.job(processes, self._workdir, launch.plain, variables=variables)
+        with starting as job.job:
             try:
                 self._tracker.list_interrupted_files()
                 self._play_job(job, steps)

@@ -2,7 +2,8 @@
 
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Key, Plant, Remove, Train
-from shardproof._core.capabilities import Capabilities
+from shardproof._cases.support import options_of
+from shardproof._core.capabilities import Capabilities, fits
 from shardproof._core.errors import Undecided
 from shardproof._state.compare import compare
 from shardproof._state.difference import Location
@@ -17,6 +18,8 @@ def require_preconditions(snapshot: Snapshot, played: Case, capabilities: Capabi
 
 def _first_gap(snapshot: Snapshot, played: Case, capabilities: Capabilities) -> str | None:
     slots_needed = capabilities.optimizers[played.model.optimizer]
+    options = options_of(played, capabilities)
+    waits_for_a_gradient = fits(capabilities.slots_need_a_gradient, options)
     for table in played.model.tables:
         every_key: set[Key] = set(range(table.rows or 0))
         part = Part("table", table.name)
@@ -30,7 +33,8 @@ def _first_gap(snapshot: Snapshot, played: Case, capabilities: Capabilities) -> 
         if held != (every_key or _keys_held(played, table.name)):
             return f"{part} does not hold just the keys that were put in it"
         slots = [other for other in snapshot.parts if other[:2] == ("slot", table.name)]
-        if is_float(table.dtype) and len(slots) < slots_needed:
+        is_due = played.keys(table.name, (Train,)) or not waits_for_a_gradient
+        if is_float(table.dtype) and is_due and len(slots) < slots_needed:
             return f"{part} has {len(slots)} slots, but should have {slots_needed}"
         for slot in slots:
             trained = every_key or set(played.keys(table.name, (Train,)))

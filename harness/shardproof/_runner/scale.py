@@ -1,6 +1,7 @@
 """Plays a round trip of more rows than the driver could hold."""
 
 import tempfile
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from shardproof._cases.case import Case
@@ -12,6 +13,7 @@ from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.launcher import Launcher
 from shardproof._runner.blame import blame
 from shardproof._runner.checkpoint_tracker import DEFAULT_KEEP
+from shardproof._runner.servers import CaseServers
 from shardproof._runner.trace import Restored, Trace
 from shardproof._state.difference import Location
 from shardproof._state.digested import Digested
@@ -35,7 +37,12 @@ def play_at_scale(
     table = case.model.tables[0].model_dump()
     buckets = min(_MOST_BUCKETS, 1 + fill.rows // _ROWS_A_BUCKET)
     trace, setting = Trace(), None
-    workdir.mkdir()
+    servers = CaseServers(capabilities, options, workdir.parent, [])
+    prefix = servers.disk(workdir, None).spell(save.to)
+
+    def start_job(ranks: int) -> AbstractContextManager[Job]:
+        processes = capabilities.processes(ranks, options)
+        return launcher.job(processes, workdir, plain, variables=servers.before_a_job())
 
     def digest(job: Job) -> Digested:
         folder = tempfile.mkdtemp(dir=workdir.parent)
@@ -44,7 +51,7 @@ def play_at_scale(
         )
 
     try:
-        with launcher.job(capabilities.processes(saving, options), workdir, plain) as job:
+        with start_job(saving) as job:
             job.call("build", model=model, salt=0, ranks=saving)
             step = _CELLS_A_STEP // max(16, table["dim"])
             for start in range(0, fill.rows, step):
@@ -52,9 +59,9 @@ def play_at_scale(
             saved = digest(job)
             _require_preconditions(saved, fill.rows, capabilities.optimizers[case.model.optimizer])
             setting = Location(step="save", saved_ranks=saving)
-            name = job.call("save", prefix=save.to, save_path=save_path, keep=DEFAULT_KEEP)[0]
+            name = job.call("save", prefix=prefix, save_path=save_path, keep=DEFAULT_KEEP)[0]
         setting = None
-        with launcher.job(capabilities.processes(restoring, options), workdir, plain) as job:
+        with start_job(restoring) as job:
             job.call("build", model=model, salt=1, ranks=restoring)
             job.call("build_slots")
             setting = Location(
@@ -78,6 +85,8 @@ def play_at_scale(
                 )
     except RankFailure as failure:
         trace.failures.append(blame(failure, setting))
+    finally:
+        servers.close()
     return trace
 
 

@@ -5,9 +5,10 @@ from itertools import islice
 from pathlib import Path
 
 from shardproof._cases.case import Case
+from shardproof._cases.steps import Move
 from shardproof._core.capabilities import System
 from shardproof._reports.report import Attachments, RankLog
-from shardproof._repro.journal import Called, Journal, Listed, Started
+from shardproof._repro.journal import Called, Damaged, Journal, Listed, Served, Started
 from shardproof._repro.script import standalone_script
 from shardproof._state.difference import Difference
 
@@ -56,6 +57,8 @@ def _script(occurrence: Occurrence, system: System, adapter: Path) -> tuple[str 
         return None, "the scale suite makes its rows with shardproof's own code"
     if occurrence.differences[0].setting.step == "check":
         return None, "the suite's own code made the comparison"
+    if _handles_objects(occurrence):
+        return None, "the case moves, damages or lists objects with shardproof's own S3 client"
     try:
         script = standalone_script(
             system, adapter, occurrence.case, occurrence.journal, occurrence.differences
@@ -65,6 +68,12 @@ def _script(occurrence: Occurrence, system: System, adapter: Path) -> tuple[str 
     if len(script) > _LONGEST_SCRIPT:
         return None, "the case is too large; a longer --shrink-budget may help"
     return script, None
+
+
+def _handles_objects(occurrence: Occurrence) -> bool:
+    journal, is_leak = occurrence.journal, occurrence.differences[0].kind == "leaked-files"
+    has_bucket = any(isinstance(each, Served) and each.server.bucket for each in journal)
+    return has_bucket and (is_leak or any(isinstance(each, Damaged | Move) for each in journal))
 
 
 def _last_step(case: Case, so_far: Journal) -> int | None:

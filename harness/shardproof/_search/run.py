@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +13,7 @@ from shardproof._checks.comparisons import Comparisons
 from shardproof._config.settings import Settings
 from shardproof._config.suites import Suite, plainest_suite
 from shardproof._core.budget import Budget
+from shardproof._core.capabilities import Exclusion, describe_choices
 from shardproof._core.errors import UsageError
 from shardproof._core.progress import printable, say
 from shardproof._core.shipped import LEDGER_FOLDER
@@ -22,6 +23,7 @@ from shardproof._findings.hints import hints
 from shardproof._findings.ledger import Entry, load_ledger
 from shardproof._jobs import machine
 from shardproof._jobs.launcher import Launcher
+from shardproof._jobs.servers import obstacle_to_serving
 from shardproof._reports.folder import ReportFolder
 from shardproof._reports.outputs import add_to_step_summary
 from shardproof._reports.report import Doubt, Report, SuiteResult, fails_run
@@ -70,19 +72,24 @@ class Run:
         self._megabytes_a_rank = 0
         self._first_folder = scratch / "first" / "job"
         self.releases = [launcher.versions[settings.system.package] for launcher in launchers]
-        self.capabilities = settings.system.capabilities.in_releases(self.releases)
+        versions = [launcher.versions for launcher in launchers]
+        unserved = _lacking_servers(settings, versions)
+        offered = settings.system.capabilities.in_releases(self.releases).excluding(unserved)
+        self.capabilities = offered.restricted_to(settings.options)
+        if problem := self.capabilities.contradiction():
+            raise UsageError(f"these values of --option cannot be drawn: {problem}")
         if self.capabilities.own_tables is not None:
             self.capabilities = with_own_tables(
                 self.capabilities, launchers[0], self._first_folder, self.max_ranks
             )
             self.max_ranks = min(self.max_ranks, self.capabilities.most_ranks)
-        lacked = settings.system.capabilities.lacked_by(self.releases)
+        lacked = settings.system.capabilities.lacked_by(self.releases) + unserved
         self.not_applicable = [exclusion.reason for exclusion in lacked] + settings.left_out
         self.not_applicable += self.capabilities.not_offered()
+        self.not_applicable += [f"other values of {name}, by --option" for name in settings.options]
         base = settings.system.resembles
         hinted = hints(load_ledger([LEDGER_FOLDER]), base) if base else ()
         earlier = {each.id: each.pattern for each in settings.recheck if each.pattern}
-        versions = [launcher.versions for launcher in launchers]
         self.catalogue = Catalogue(
             [*self.ledger, *hinted], settings.system, self.capabilities, versions, earlier
         )
@@ -248,6 +255,14 @@ class Run:
             findings=self.results.findings,
             undecided=doubts,
         )
+
+
+def _lacking_servers(settings: Settings, versions: Sequence[Mapping[str, str]]) -> list[Exclusion]:
+    return [
+        Exclusion(server.when, f"{describe_choices(server.when)}, since {why}")
+        for server in settings.system.capabilities.servers
+        if (why := obstacle_to_serving(server, versions, settings.spans_hosts))
+    ]
 
 
 @contextmanager

@@ -73,6 +73,7 @@ def _simplest_round_trip(
     model = Model(
         tables=tables,
         optimizer=max(capabilities.optimizers, key=capabilities.optimizers.__getitem__),
+        options=capabilities.fixed_options,
     )
     steps = [
         Start(ranks=saving_ranks(max_ranks)),

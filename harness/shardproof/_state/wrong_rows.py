@@ -65,6 +65,8 @@ class WrongRows:
         elsewhere = {each for other in self.others for each in other.values(part, key)}
         # A row of another length cannot be compared cell by cell.
         versions = [each for each in saved | elsewhere if len(each) == len(value)]
+        previous = self.before.values(part, key) if self.before else set()
+        saved_or_previous = [each for each in saved | previous if len(each) == len(value)]
         size = cell_size(dtype)
         count = len(value) // size
         is_repeated = count > 1 and value == value[:size] * count
@@ -73,7 +75,7 @@ class WrongRows:
         damaged = self.damaged or DamagedBytes(b"", b"", frozenset())
         fits: dict[Holding, bool] = {
             "zeros": not any(value),
-            "previous-value": self.before is not None and value in self.before.values(part, key),
+            "previous-value": value in previous,
             "another-save": value in elsewhere,
             "first-column": is_repeated and (part, value[:size]) in self._saved_first_cells,
             "float16": any(_is_rounded(each, value, dtype) for each in saved),
@@ -84,9 +86,14 @@ class WrongRows:
             "mixed-saves": len(versions) > 1 and _is_mixed(versions, value, count),
         }
         # A damaged file holds most saved values too, so that alone does not say what a row is.
-        # Nor does it that no save had the row.
+        # Nor does it that no save had the row, that only its NaNs have changed, or that some
+        # of its cells are from before the restore.
         return fits | {
             "damaged-bytes": value in damaged.after,
+            "another-nan": any(_has_other_nans(each, value, dtype) for each in saved),
+            "partly-previous": value not in previous
+            and bool(previous)
+            and _is_mixed(saved_or_previous, value, count),
             "never-saved": not (saved or elsewhere),
             "other": not any(fits.values()),
         }
@@ -126,3 +133,14 @@ def _is_rounded(saved: bytes, value: bytes, dtype: str) -> bool:
     with np.errstate(all="ignore"):
         rounded = before.astype("float16").astype("float64")
         return np.array_equal(rounded, after.astype("float64"), equal_nan=True)
+
+
+def _has_other_nans(saved: bytes, value: bytes, dtype: str) -> bool:
+    """Whether each cell that differs is a NaN in both."""
+    if not is_float(dtype) or len(saved) != len(value):
+        return False
+    before, after = (np.frombuffer(each, numpy_dtype(dtype)) for each in (saved, value))
+    bits = f"<u{before.itemsize}"
+    with np.errstate(invalid="ignore"):
+        still_nan = np.isnan(before) & np.isnan(after)
+    return bool(np.all((before.view(bits) == after.view(bits)) | still_nan))

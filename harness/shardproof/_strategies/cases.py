@@ -69,7 +69,7 @@ def large_round_trips(draw: st.DrawFn) -> Case:
     return Case(
         system=space.system,
         suite=space.suite,
-        model=Model(tables=[table], optimizer=optimizer),
+        model=Model(tables=[table], optimizer=optimizer, options=space.capabilities.fixed_options),
         steps=[saving, Fill(rows=space.rows), Save(), restoring, Restore()],
     )
 

@@ -206,8 +206,12 @@ class History:
         own = self.plan.model.options.get("save_path")
         if own not in self._storage.interchangeable:
             return [None]
-        fixed = self.plan.space.save_path
-        return [fixed] if fixed else list(self._storage.interchangeable)
+        space, options = self.plan.space, self.plan.model.options
+        paths = self._storage.interchangeable
+        usable: list[str | None] = [
+            x for x in paths if not space.excludes({**options, "save_path": x})
+        ]
+        return [space.save_path] if space.save_path in usable else usable
 
     def _sharing_paths(self) -> list[str | None]:
         return [each for each in self._save_paths() if each not in self._storage.prunes]

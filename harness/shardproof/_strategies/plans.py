@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from shardproof._cases.case import Age, Case, Model, Table
 from shardproof._cases.order import is_a_line
 from shardproof._cases.steps import Key, Plant, Save, Step
+from shardproof._cases.support import trains_alike_at_any_size
 from shardproof._core.capabilities import Capabilities, Option, OptionValue, fits
 from shardproof._state.dtypes import cell_size, is_float
 from shardproof._strategies.keys import (
@@ -79,8 +80,8 @@ class Plan:
 
     @property
     def can_probe(self) -> bool:
-        """Whether `probes` decide what is trained. Your own model trains on its own batches."""
-        return not self.space.capabilities.own_tables
+        """Whether `probes` train alike at any rank count. Your own model has its own batches."""
+        return trains_alike_at_any_size(self.model, self.space.capabilities)
 
     @property
     def planting(self) -> list[Step]:
@@ -121,11 +122,15 @@ def plans(draw: st.DrawFn, jobs: int = 2, mostly_ordinary: bool = False) -> Plan
     if has_many_ranks and not space.is_opening:
         ranks[draw(st.sampled_from(range(jobs)))] = draw(many_ranks(most_ranks))
     optimizers = [
-        name for name in capabilities.optimizers if not capabilities.excludes({"optimizer": name})
+        name
+        for name in capabilities.optimizers
+        if not capabilities.excludes({**capabilities.fixed_options, "optimizer": name})
     ]
     optimizer = draw(st.sampled_from(optimizers))
     options = draw(_options(space, optimizer, ordinary))
     chosen = {**options, "optimizer": optimizer}
+    most_ranks = min(most_ranks, capabilities.most_ranks_with(options))
+    ranks = [min(each, capabilities.most_ranks_with(options)) for each in ranks]
     # A table costs far less than a job, so most cases have several.
     count = 3 if space.is_opening else draw(weighted({1: 3, 2: 3, 3: 6, 0: not ordinary}))
     if ordinary and (mostly_ordinary or has_many_ranks):
@@ -150,6 +155,7 @@ def plans(draw: st.DrawFn, jobs: int = 2, mostly_ordinary: bool = False) -> Plan
             pool = list(draw(key_sets(table.key_dtype, size, mixed=ordinary)))
         spare = min(size // 2, 8 if ordinary else draw(st.sampled_from([0, 8, 16])))
         spare = 0 if capabilities.own_tables else spare  # The user's batches could train a NaN.
+        spare = 0 if fits(capabilities.admits_keys, options) else spare
         spare = spare if is_float(table.dtype) else size
         planted[table.name], keys[table.name] = pool[:spare], pool[spare:]
     model = Model(tables=tables, optimizer=optimizer, options=options)
@@ -255,8 +261,14 @@ def _tables(
         small = st.sampled_from([1, 2, 3])
     dim = draw(st.sampled_from(range(narrowest, widest + 1)) if wide else small)
     dim = dim - dim % capabilities.dim_step if wide else dim * capabilities.dim_step
-    fields = {"name": name, "key_dtype": key_dtype, "dtype": dtype, "dim": dim}
+    rows = None
     if capabilities.fixed_size:
         rows = _ORDINARY_ROWS if ordinary or is_tiny else draw(row_counts())
-        fields["rows"] = _LONG_TABLE.stop + 1 if space.long else rows
+        rows = _LONG_TABLE.stop + 1 if space.long else rows
+        rows += -rows % capabilities.row_step
+        if (threshold := capabilities.size_threshold) and not is_tiny and draw(st.booleans()):
+            # Twice as much in each of the most shards, since a file may be compressed.
+            large = 2 * threshold * min(space.max_ranks, FEW_RANKS) // (rows * cell_size(dtype))
+            dim = max(dim, min(widest, large) // capabilities.dim_step * capabilities.dim_step)
+    fields = {"name": name, "key_dtype": key_dtype, "dtype": dtype, "dim": dim, "rows": rows}
     return Table.model_validate(fields)

@@ -39,6 +39,7 @@ class Space:
     def excludes(self, chosen: Mapping[str, object]) -> bool:
         """A user's suite may compare anything, so it avoids what any shipped suite must avoid."""
         suites = [self.suite] if self.suite in SUITES else SUITES
+        chosen = {**self.capabilities.fixed_options, **chosen}
         return any(self.capabilities.excludes({**chosen, "suite": each}) for each in suites)
 
 

@@ -33,5 +33,5 @@ def sweep_case(space: Space, interrupt: Interruption) -> Case:
     steps += [Train(keys={tables[0].name: keys}), Save(label="second", interrupt=interrupt)]
     for label in ("first", "second", None):
         steps += [start, Restore(of=label)]
-    model = Model(tables=tables, optimizer=most_slots)
+    model = Model(tables=tables, optimizer=most_slots, options=capabilities.fixed_options)
     return Case(system=space.system, suite=space.suite, model=model, steps=steps)

@@ -51,3 +51,9 @@ def widened(rows: Any) -> Any:
     """As float64, with one pattern for every NaN, so that floats of two dtypes can be compared."""
     with np.errstate(invalid="ignore"):
         return np.where(np.isnan(rows), np.nan, rows.astype("float64"))
+
+
+def slopes(keys: Sequence[int], dim: int) -> Any:
+    """A gradient for each key's row, with so few bits that no sum over ranks has to round."""
+    numbers = np.add.outer(np.array(keys, int) * 37, np.arange(dim) * 11) % 251
+    return ((1 + numbers / 1024) / 8).astype("float32")

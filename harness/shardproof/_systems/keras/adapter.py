@@ -8,10 +8,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from shardproof._systems.keras.model import layers_of, make_model
-from shardproof.adapter import Shard, replica, table_shard, with_rows
+from shardproof._systems.keras.model import inner_optimizer, layers_of, make_model
+from shardproof.adapter import Replica, Shard, replica, table_shard, with_rows
 
-_ENDINGS = {"sharded": ".weights.json", "weights": ".weights.h5"}
+_ENDINGS = {"sharded": ".weights.json", "weights": ".weights.h5", "folder": ""}
 
 
 def versions() -> dict[str, str]:
@@ -28,22 +28,26 @@ class Adapter:
         self._model = make_model(model, salt)
 
     def age(self, steps: int, saves: int) -> None:
-        self._model.optimizer.iterations.assign(steps)
+        self._steps.assign(steps)
 
     def build_slots(self) -> None:
         self._model.optimizer.build(self._model.trainable_variables)
-        for variable in self._model.optimizer.variables[2:]:  # After the step and the rate.
-            variable.assign(variable + self._salt)
+        for weight in self._model.trainable_variables:
+            for variable in self._slots(weight).values():
+                variable.assign(variable + self._salt)
 
     def insert(self, table: str, keys: list[Any], rows: bytes) -> None:
         variable = self._layer(table).embeddings
-        variable.assign(with_rows(variable.numpy(), range(variable.shape[0]), keys, rows))
+        variable.assign(with_rows(variable.numpy(), self._keys(table), keys, rows))
 
     def train(self, batch: dict[str, list[Any]]) -> None:
         variables = self._model.trainable_variables
+        inputs = [tf.constant(batch[name], "int64") for name in self._names]
         with tf.GradientTape() as tape:
-            scores = self._model([tf.constant(batch[name], "int64") for name in self._names])
+            # The statistics of an empty batch are NaN.
+            scores = self._model(inputs, training=all(batch.values()))
             loss = sum(tf.reduce_sum(tf.sin(each)) for each in tf.nest.flatten(scores))
+            loss = self._model.optimizer.scale_loss(loss)
         self._model.optimizer.apply(tape.gradient(loss, variables), variables)
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
@@ -54,14 +58,14 @@ class Adapter:
         elif save_path == "weights":
             self._model.save_weights(path)
         else:
-            self._model.save(path)
+            self._model.save(path, zipped=save_path != "folder")
         return path
 
     def next_checkpoint(self, prefix: str, save_path: str, keep: int) -> str:
         return prefix + _ENDINGS.get(save_path, ".keras")
 
     def restore(self, checkpoint: str, save_path: str) -> None:
-        if save_path == "load-model":
+        if save_path in ("load-model", "folder"):
             self._model = keras.saving.load_model(checkpoint)
         else:
             self._model.load_weights(checkpoint)
@@ -78,18 +82,13 @@ class Adapter:
             self._model.load_weights(checkpoint)
 
     def export(self) -> list[Shard]:
-        tables, replicas = [], []
-        if self._model.compiled:
-            optimizer = self._model.optimizer
-            replicas.append(replica("iterations", "counter", optimizer.iterations.numpy()))
-            rate = optimizer.learning_rate.numpy()
-            replicas.append(replica("learning_rate", "hyperparameter", rate))
+        tables, replicas = [], self._optimizer_variables() if self._model.compiled else []
         for layer in layers_of(self._model):
-            for weight in layer.weights:
+            for weight in layer.variables:
                 for slot, variable in [(None, weight), *self._slots(weight).items()]:
                     value, name = variable.numpy(), f"{layer.name}/{weight.name}"
                     if layer.name in self._names:
-                        tables.append(table_shard(layer.name, slot, range(len(value)), value))
+                        tables.append(table_shard(layer.name, slot, self._keys(layer.name), value))
                     elif slot:
                         replicas.append(replica(f"{name}/{slot}", "dense-slot", value))
                     else:
@@ -97,25 +96,50 @@ class Adapter:
         return [{"tables": tables, "replicas": replicas}]
 
     def lookup(self, table: str, keys: list[Any]) -> bytes:
-        return bytes(self._layer(table)(tf.constant(keys, "int64")).numpy().tobytes())
+        ids, vocabulary = tf.constant(keys, "int64"), self._vocabulary(table)
+        return bytes(self._layer(table)(vocabulary(ids) if vocabulary else ids).numpy().tobytes())
 
     def leave(self) -> None:
         pass
+
+    @property
+    def _steps(self) -> Any:
+        """`iterations` leaves out the steps that only accumulate gradients."""
+        return inner_optimizer(self._model.optimizer).variables[0]
+
+    def _optimizer_variables(self) -> list[Replica]:
+        optimizer = self._model.optimizer
+        listed = [replica("iterations", "counter", self._steps.numpy())]
+        if self._options["learning_rate"] == "constant":
+            listed.append(replica("learning_rate", "hyperparameter", optimizer.learning_rate))
+        if self._options["optimizer_state"] == "loss-scale" and optimizer.built:
+            for name in "dynamic_scale", "step_counter":
+                listed.append(replica(name, "dense-slot", getattr(optimizer, name).numpy()))
+        return listed
+
+    def _vocabulary(self, table: str) -> Any:
+        name = f"vocabulary>{self._names.index(table)}"
+        return next((layer for layer in self._model.layers if layer.name == name), None)
+
+    def _keys(self, table: str) -> list[int]:
+        """The id that reads each row."""
+        vocabulary, rows = self._vocabulary(table), self._layer(table).input_dim
+        return list(map(int, vocabulary.get_vocabulary() if vocabulary else range(rows)))
 
     def _layer(self, name: str) -> Any:
         return next(layer for layer in layers_of(self._model) if layer.name == name)
 
     def _slots(self, weight: Any) -> dict[str, Any]:
         """An optimizer keeps a list for each slot, in the order of the weights."""
-        if not self._model.compiled:
+        if not (self._model.compiled and weight.trainable):
             return {}
         weights = self._model.trainable_variables
         place = [each is weight for each in weights].index(True)
         return {
             name.strip("_"): slots[place]
-            for name, slots in vars(self._model.optimizer).items()
+            for name, slots in vars(inner_optimizer(self._model.optimizer)).items()
             if isinstance(slots, list)
-            and "variables" not in name
+            and not name.endswith("variables")
             and len(slots) == len(weights)
             and isinstance(slots[place], keras.Variable)
         }

@@ -3,7 +3,9 @@ from pathlib import Path
 from shardproof._systems.own_models.systems import with_keras_model
 from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
 
-_SAVE_PATHS = {"sharded": 5, "weights": 1, "archive": 1, "load-model": 2}
+_FILES = ("sharded", "weights", "archive", "load-model")
+_SAVE_PATHS = {"sharded": 5, "weights": 1, "archive": 1, "load-model": 2, "folder": 1}
+_WHOLE_MODEL = ("load-model", "folder")
 
 SYSTEM = System(
     name="keras",
@@ -16,7 +18,7 @@ SYSTEM = System(
     capabilities=Capabilities(
         row_dtypes={"int64": ("float32", "float16", "bfloat16", "float64")},
         optimizers={"sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 1, "adam": 2, "ftrl": 2}
-        | {"adamw": 2, "nadam": 2, "lion": 1},
+        | {"adamw": 2, "nadam": 2, "lion": 1, "amsgrad": 3},
         options={
             "save_path": Option(_SAVE_PATHS),
             "shard_size": Option(
@@ -24,10 +26,15 @@ SYSTEM = System(
                 {"save_path": ("sharded",)},
             ),
             "structure": Option({"flat": 2, "nested": 1, "shared": 1, "shared-and-nested": 1}),
+            "learning_rate": Option({"constant": 2, "schedule": 1}, is_everyday=True),
+            "untrained_state": Option(
+                {"none": 3, "statistics": 2, "random-state": 1, "vocabulary": 1}
+            ),
+            "optimizer_state": Option({"usual": 3, "averages": 1, "gradients": 1, "loss-scale": 1}),
         },
         exclusions=(
             Exclusion(
-                {"save_path": ("load-model",), "slots": ("after",)},
+                {"save_path": _WHOLE_MODEL, "slots": ("after",)},
                 "load_model builds the optimizer itself",
             ),
         ),
@@ -38,8 +45,8 @@ SYSTEM = System(
         removes_rows=False,
         lists_before_restoring=True,
         loaders={
-            "without-optimizer": Loader("evaluation"),
-            "load-model-uncompiled": Loader("serving", {"save_path": ("load-model",)}),
+            "without-optimizer": Loader("evaluation", {"save_path": _FILES}),
+            "load-model-uncompiled": Loader("serving", {"save_path": _WHOLE_MODEL}),
             "skip-layers": Loader("warm-start", {"save_path": ("weights",)}),
         },
         counters={"steps": 2**63 - 1},

@@ -55,9 +55,9 @@ def salt_optimizer(optimizer: Any, salt: int, has_schedule: bool = False) -> Non
         optimizer.learning_rate.assign(LEARNING_RATE / (1 + salt))
 
 
-def v1_optimizer(name: str) -> Any:
+def v1_optimizer(name: str, rate: Any = LEARNING_RATE) -> Any:
     class_name, arguments = _V1[name]
-    return getattr(tf.compat.v1.train, class_name)(LEARNING_RATE, **arguments)
+    return getattr(tf.compat.v1.train, class_name)(rate, **arguments)
 
 
 def session_config() -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ import tensorflow as tf
 from shardproof._systems.tf_common import training
 from shardproof._systems.tf_common.cluster import Cluster
 from shardproof._systems.tf_common.managers import Managers
+from shardproof._systems.tf_common.untrained import UntrainedState
 from shardproof._worker import arrays
 from shardproof._worker.adapter import Shard
 
@@ -49,19 +51,22 @@ class Job:
                 kernel, bias = arrays.head_weights(index, table["dim"], salt)
                 weights = {f"kernel{index}": kernel.T, f"bias{index}": bias}
                 self._heads.append([tf.Variable(x, name=name) for name, x in weights.items()])
-            family = self._options["keras_optimizer"]
-            self._optimizer = training.keras_optimizer(model["optimizer"], family)
-            training.salt_optimizer(self._optimizer, salt)
-        self._checkpoint = tf.train.Checkpoint(
-            tables=dict(self._tables), heads=self._heads, optimizer=self._optimizer
-        )
+            names = ["optimizer", *["dense_optimizer"] * (self._options["optimizers"] == "two")]
+            self._optimizers = {name: self._make_optimizer(model["optimizer"]) for name in names}
+        self._untrained = [
+            UntrainedState(index, kernel.numpy(), salt)
+            for index, (kernel, _) in enumerate(self._heads)
+            if self._options["untrained_state"] == "some"
+        ]
+        self._checkpoint = tf.train.Checkpoint(**self._model(), **self._optimizers)
         specs = {name: tf.TensorSpec([None], dtype) for name, dtype in self._key_dtypes.items()}
         self._step = tf.function(
             lambda keys: self._strategy.run(self._apply, [keys]), [specs], autograph=False
         )
 
     def age(self, steps: int, saves: int) -> None:
-        self._optimizer.iterations.assign(steps)
+        for optimizer in self._optimizers.values():
+            optimizer.iterations.assign(steps)
         self._checkpoint.save_counter.assign(saves)
 
     def build_slots(self) -> None:
@@ -77,6 +82,8 @@ class Job:
         keys = {name: tf.constant(batch[name], dtype) for name, dtype in self._key_dtypes.items()}
         self._coordinator.schedule(self._step, [keys])
         self._coordinator.join()
+        for untrained, (kernel, _) in zip(self._untrained, self._heads):
+            untrained.update(kernel)
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
         policy = self._sharding_policy()
@@ -107,19 +114,12 @@ class Job:
         (self._checkpoint.read if save_path == "write" else self._checkpoint.restore)(checkpoint)
 
     def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> None:
-        if loader == "some-tables":
-            wanted = tf.train.Checkpoint(tables={name: self._tables[name] for name in tables})
-        else:
-            wanted = tf.train.Checkpoint(tables=dict(self._tables), heads=self._heads)
+        model = {"tables": self._held(tables)} if loader == "some-tables" else self._model()
+        wanted = tf.train.Checkpoint(**model)
         (wanted.read if save_path == "write" else wanted.restore)(checkpoint).expect_partial()
 
     def export(self) -> list[Shard]:
-        optimizer = self._optimizer
-        replicas = [
-            arrays.replica("iterations", "counter", optimizer.iterations.numpy()),
-            arrays.replica("learning_rate", "hyperparameter", optimizer.learning_rate.numpy()),
-            *(arrays.replica(_name(x), "weight", x.numpy()) for head in self._heads for x in head),
-        ]
+        replicas = [arrays.replica(name, role, x.numpy()) for name, role, x in self._dense()]
         shards: list[Shard] = [{"tables": [], "replicas": replicas} for _ in range(self._ranks)]
         places = {}
         for table in self._tables:
@@ -146,6 +146,39 @@ class Job:
     def _coordinator(self) -> Any:
         return tf.distribute.coordinator.ClusterCoordinator(self._strategy)
 
+    def _make_optimizer(self, name: str) -> Any:
+        has_schedule = self._options["learning_rate"] == "schedule"
+        optimizer = training.keras_optimizer(name, self._options["keras_optimizer"], has_schedule)
+        training.salt_optimizer(optimizer, self._salt, has_schedule)
+        return optimizer
+
+    def _model(self) -> dict[str, Any]:
+        """All that a checkpoint is given, apart from the optimizers."""
+        model = {"tables": self._held(self._tables), "heads": self._heads}
+        if self._options["structure"] == "shared":
+            model["second_tower"] = list(self._tables.values())
+        untrained = {k: v for each in self._untrained for k, v in each.trackables().items()}
+        return {**model, "untrained": untrained} if untrained else model
+
+    def _held(self, tables: Iterable[str]) -> dict[str, Any]:
+        held = {name: self._tables[name] for name in tables}
+        for name in held if self._options["structure"] == "modules" else ():
+            tower, layer = tf.Module(), tf.Module()
+            layer.table, tower.layers = held[name], [layer]
+            held[name] = tower
+        return held
+
+    def _dense(self) -> Iterator[tuple[str, str, Any]]:
+        """Each with its name and role, apart from the slots."""
+        for name, optimizer in self._optimizers.items():
+            owner = name.removesuffix("optimizer")
+            yield f"{owner}iterations", "counter", optimizer.iterations
+            if self._options["learning_rate"] == "constant":
+                yield f"{owner}learning_rate", "hyperparameter", optimizer.learning_rate
+        yield from ((_name(each), "weight", each) for head in self._heads for each in head)
+        for untrained in self._untrained:
+            yield from ((name, "weight", each) for name, each in untrained.values().items())
+
     def _apply(self, keys: dict[str, tf.Tensor]) -> None:
         with tf.GradientTape() as tape:
             losses = [
@@ -156,8 +189,12 @@ class Job:
             ]
             loss = tf.add_n([tf.reduce_sum(each) for each in losses])
         variables = [shard for table in self._tables for shard, _ in self._shards(table)]
-        variables += [variable for head in self._heads for variable in head]
-        self._optimizer.apply_gradients(list(zip(tape.gradient(loss, variables), variables)))
+        dense = [variable for head in self._heads for variable in head]
+        pairs = list(zip(tape.gradient(loss, variables + dense), variables + dense))
+        if "dense_optimizer" in self._optimizers:
+            self._optimizers["dense_optimizer"].apply_gradients(pairs[len(variables) :])
+            pairs = pairs[: len(variables)]
+        self._optimizers["optimizer"].apply_gradients(pairs)
 
     def _shards(self, table: str) -> list[tuple[Any, range]]:
         """Each with the keys that it holds."""
@@ -171,7 +208,8 @@ class Job:
         """Each slot variable, with the names of its owner and its slot."""
         return [
             (variable, _name(variable), slot)
-            for whole in self._optimizer.variables()
+            for optimizer in self._optimizers.values()
+            for whole in optimizer.variables()
             for variable in _shards_of(whole)
             if re.search(_WEIGHT_NAME, variable.name)
             for slot in training.SLOT_NAMES.intersection(re.split("[/:]", variable.name))

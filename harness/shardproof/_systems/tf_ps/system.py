@@ -18,6 +18,10 @@ SYSTEM = System(
             "keras_optimizer": Option({"legacy": 1, "new": 1}),
             "partitioner": Option({"fixed": 1, "min-size": 1, "max-size": 1}),
             "sharding_policy": Option({"default": 2, "by-task": 1, "max-size": 1}),
+            "learning_rate": Option({"constant": 2, "schedule": 1}, is_everyday=True),
+            "untrained_state": Option({"none": 1, "some": 1}, is_everyday=True),
+            "structure": Option({"flat": 2, "modules": 1, "shared": 1}, is_everyday=True),
+            "optimizers": Option({"one": 2, "two": 1}, is_everyday=True),
         },
         exclusions=(
             Exclusion({"sharding_policy": ("by-task", "max-size")}, "sharding policies", ("2.15",)),
@@ -28,6 +32,8 @@ SYSTEM = System(
         removes_rows=False,
         lists_before_restoring=True,
         loaders={"without-optimizer": Loader("evaluation"), "some-tables": Loader("warm-start")},
+        # It computes every row in each step, and rounds by the row's place in its shard.
+        depends_on_ranks=({"keras_optimizer": ("new",), "optimizer": ("ftrl",)},),
         counters=releases.COUNTERS,
         storage=Storage(
             releases.FILE_KINDS,

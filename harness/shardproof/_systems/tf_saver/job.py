@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import tensorflow as tf
@@ -64,18 +64,31 @@ class Job:
             target, config = cluster.servers[-1].target, strategy.update_config_proto(config)
         with strategy.scope():
             self._make_variables(model)
-            self._optimizer = training.v1_optimizer(model["optimizer"])
+            rate = training.LEARNING_RATE
+            if self._options["learning_rate"] == "schedule":
+                rate = v1.train.polynomial_decay(rate, self._step, 1000, 0.01)
+            count = 2 if self._options["optimizers"] == "two" else 1
+            # The first is the tables', and the last is the dense weights'.
+            self._optimizers = [
+                training.v1_optimizer(model["optimizer"], rate) for _ in range(count)
+            ]
             # As Estimator does it: this strategy's `run` returns nothing.
             step = tf.autograph.experimental.do_not_convert(self._minimize)
             self._train = tf.group(strategy.extended.call_for_each_replica(step))
         self._session = v1.Session(target, config=config)
         self._session.run(v1.global_variables_initializer())
+        # An average starts from its variable, which must have its value by then.
+        self._averages = v1.train.ExponentialMovingAverage(0.5)
+        has_averages = self._options["untrained_state"] == "averages"
+        averaged = v1.trainable_variables() if has_averages else []
+        self._average = self._averages.apply(averaged)
+        self._session.run([self._averages.average(each).initializer for each in averaged])
 
     def age(self, steps: int, saves: int) -> None:
         self._step.load(steps, self._session)
 
     def build_slots(self) -> None:
-        for variable in self._optimizer.variables():
+        for variable in self._optimizer_variables():
             variable.load(self._session.run(variable) + self._salt, self._session)
 
     def insert(self, table: str, keys: list[Any], rows: bytes) -> None:
@@ -87,6 +100,7 @@ class Job:
     def train(self, batch: dict[str, list[Any]]) -> None:
         feed = {table.keys: batch[name] for name, table in self._tables.items()}
         self._session.run(self._train, feed)
+        self._session.run(self._average)
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
         os.makedirs(os.path.dirname(prefix) or ".", exist_ok=True)
@@ -114,16 +128,19 @@ class Job:
 
     def export(self) -> list[Shard]:
         sharded = [
-            (name, slot, number, self._optimizer.get_slot(part, slot) if slot else part)
+            (name, slot, number, variable)
             for name, table in self._tables.items()
-            for slot in [None, *self._optimizer.get_slot_names()]
             for number, part in enumerate(table.parts)
+            for slot, variable in [(None, part), *self._slots(part).items()]
         ]
         in_tables = {variable.ref() for *_, variable in sharded}
+        weights = [variable for head in self._heads for variable in head]
+        averages = (self._averages.average(each) for each in weights)
+        others = self._optimizer_variables() + [each for each in averages if each is not None]
         roles = {
             "counter": [self._step],
-            "weight": [variable for head in self._heads for variable in head],
-            "dense-slot": [x for x in self._optimizer.variables() if x.ref() not in in_tables],
+            "weight": weights,
+            "dense-slot": [x for x in others if x.ref() not in in_tables],
         }
         dense, parts = self._session.run([roles, [variable for *_, variable in sharded]])
         replicas = [
@@ -144,9 +161,11 @@ class Job:
     def _make_variables(self, model: dict[str, Any]) -> None:
         self._tables: dict[str, _Table] = {}
         self._heads: list[list[tf.Variable]] = []
+        is_scoped = self._options["structure"] == "scoped"
         for index, table in enumerate(model["tables"]):
             initial = arrays.initial_rows(table, index, self._salt)
-            self._tables[table["name"]] = _Table(table, initial, self._options, self._ranks)
+            with v1.variable_scope(f"tower{index}/inputs") if is_scoped else nullcontext():
+                self._tables[table["name"]] = _Table(table, initial, self._options, self._ranks)
             weights = zip(("kernel", "bias"), arrays.head_weights(index, table["dim"], self._salt))
             self._heads.append([tf.Variable(x, name=f"{name}{index}") for name, x in weights])
         self._step = tf.Variable(
@@ -158,7 +177,26 @@ class Job:
             tf.reduce_sum(training.row_losses(table.look_up(), *head))
             for table, head in zip(self._tables.values(), self._heads)
         ]
-        return self._optimizer.minimize(tf.add_n(losses), self._step)
+        of_tables, of_dense = self._optimizers[0], self._optimizers[-1]
+        pairs = of_tables.compute_gradients(tf.add_n(losses))
+        dense = {variable.ref() for head in self._heads for variable in head}
+        # The schedule reads the step, and every gradient reads the weights, before any changes.
+        with tf.control_dependencies([tf.group([gradient for gradient, _ in pairs])]):
+            if of_dense is of_tables:
+                return of_tables.apply_gradients(pairs, self._step)
+            first = of_dense.apply_gradients([x for x in pairs if x[1].ref() in dense])
+        with tf.control_dependencies([first]):
+            rest = [x for x in pairs if x[1].ref() not in dense]
+            return of_tables.apply_gradients(rest, self._step)
+
+    def _optimizer_variables(self) -> list[tf.Variable]:
+        return [variable for each in self._optimizers for variable in each.variables()]
+
+    def _slots(self, part: tf.Variable) -> dict[str, tf.Variable]:
+        optimizer = self._optimizers[0]
+        slots = {name: optimizer.get_slot(part, name) for name in optimizer.get_slot_names()}
+        average = self._averages.average(part)
+        return slots if average is None else {**slots, "average": average}
 
     def _saver(self, save_path: str, folder: str, keep: int) -> Any:
         place = (save_path, folder, keep) if save_path == "pruning" else ("", "", 0)

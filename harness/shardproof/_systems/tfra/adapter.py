@@ -5,6 +5,8 @@ from __future__ import annotations
 import shardproof._systems.tf_common.keras2  # noqa: F401
 
 # isort: split
+from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Any
 
 import tensorflow as tf
@@ -20,7 +22,15 @@ from shardproof._systems.tfra.tables import Place
 
 def versions() -> dict[str, str]:
     build = "cuda" if tf.test.is_built_with_cuda() else "cpu"
-    return {"tfra": tfra.__version__, "tensorflow": tf.__version__, "tensorflow_build": build}
+    found = {"tfra": tfra.__version__, "tensorflow": tf.__version__, "tensorflow_build": build}
+    return found | (
+        {"tensorflow-io": version("tensorflow-io")} if find_spec("tensorflow_io") else {}
+    )
+
+
+def _open_file_system(options: dict[str, Any]) -> None:
+    if options.get("files") == "s3":
+        import tensorflow_io  # noqa: F401  # It adds s3:// to the paths that TensorFlow knows.
 
 
 class Adapter:
@@ -29,6 +39,7 @@ class Adapter:
 
     def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
         turn_off_graph_rewrites()
+        _open_file_system(model["options"])
         job = KerasJob if model["options"]["save_path"] in SAVE_PATHS else GraphJob
         self._job: Any = job(model, salt, self.place(ranks))
 
@@ -40,6 +51,7 @@ class Adapter:
         model: dict[str, Any],
         keys: dict[str, list[Any]],
     ) -> None:
+        _open_file_system(model["options"])
         self._job = ServedJob(checkpoint, loader, model, keys)
 
     def place(self, ranks: int) -> Place:

@@ -113,7 +113,7 @@ class GraphJob:
         self._session.run(ops.remove, {ops.keys: tables.key_array(keys, ops.params)})
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
-        os.makedirs(os.path.dirname(prefix) or ".", exist_ok=True)
+        tf.io.gfile.makedirs(os.path.dirname(prefix) or ".")
         step = int(self._session.run(self._step))
         return str(self._saver.save(self._session, prefix, step, write_meta_graph=False))
 
@@ -168,7 +168,7 @@ class GraphJob:
                 tables.slot_name(each): each for each in slots
             }
             for slot, params in named.items():
-                exports.append(((name, slot, params), [shard.export() for shard in params.tables]))
+                exports.append(((name, slot, params), tables.exported(params, self._place)))
         return exports
 
     @cached_property

@@ -109,21 +109,14 @@ class KerasJob:
         self._need_layers()
         replicas = [replica(name, role, each.numpy()) for name, role, each in self.dense()]
         replicas += [replica(k, "weight", v.numpy()) for k, v in self._untrained_values().items()]
-        return [
-            {
-                "tables": [
-                    tables.table_shard(
-                        name,
-                        slot,
-                        params,
-                        *(each.numpy() for each in params.tables[device].export()),
-                    )
-                    for name, slot, params in self.tables()
-                ],
-                "replicas": replicas,
-            }
-            for device in range(self.place.devices)
+        shards: list[Shard] = [
+            {"tables": [], "replicas": replicas} for _ in range(self.place.devices)
         ]
+        for name, slot, params in self.tables():
+            for shard, (keys, rows) in zip(shards, tables.exported(params, self.place)):
+                listed = tables.table_shard(name, slot, params, keys.numpy(), rows.numpy())
+                shard["tables"].append(listed)
+        return shards
 
     def lookup(self, table: str, keys: list[Any]) -> bytes:
         ids = tf.constant(keys, self._key_dtypes[table])

@@ -10,8 +10,8 @@ import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
 from shardproof._systems.tf_common.training import row_losses
+from shardproof._systems.tf_common.untrained import UntrainedState
 from shardproof._systems.tfra.tables import Place, table_arguments
-from shardproof._systems.tfra.untrained import UntrainedState
 from shardproof._worker.arrays import head_weights
 
 keras = tf.keras

@@ -61,6 +61,7 @@ VARIABLES = {
     "HOROVOD_CYCLE_TIME": "5",  # Milliseconds. Ranks that poll every 1 take an eighth of the cores.
     # It would send every table to a folder that shardproof did not make.
     "TFRA_SAVED_KV": None,
+    "TFRA_REDIS_CONFIG_PATH": None,  # It would name a server that shardproof did not start.
 }
 
 OPTIMIZERS = tensorflow.OPTIMIZERS
@@ -68,7 +69,7 @@ COUNTERS = tensorflow.COUNTERS
 EXPORTS = ("save-model", "model-save", "callback", "plain-model-save", "plain-saved-model")
 SLOW_SAVES: tuple[tuple[Choices, int], ...] = (({"save_path": EXPORTS}, 2),)
 BUFFER_SIZES = {4096: 3, 1024: 3, 100: 3, 64: 3, 32: 3, 17: 2, 16: 2, 4: 1}
-FILE_KINDS = {"keys": r"-keys$", "values": r"-values$", **tensorflow.FILE_KINDS}
+FILE_KINDS = {"keys": r"-keys$", "values": r"-values$", "dump": r"\.rdb$", **tensorflow.FILE_KINDS}
 
 
 def model_options(

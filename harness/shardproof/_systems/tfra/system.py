@@ -1,5 +1,5 @@
 from shardproof._core.capabilities import Capabilities, Exclusion, Loader, Option, Storage, System
-from shardproof._systems.tfra import releases
+from shardproof._systems.tfra import backends, releases
 from shardproof._systems.tfra.own_system import with_own_model
 
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
@@ -7,6 +7,8 @@ _CHECKPOINT_PATHS = ("checkpoint",)
 _EXPORTS = ("save-model", "model-save")
 _KERAS_PATHS = (*_CHECKPOINT_PATHS, "files", *_EXPORTS)
 _GRAPH_PATHS = ("saver", "tfra-saver")
+# An export holds the path of a file with Redis's address, and both end with their job.
+_IN_MEMORY = {"store": ("memory",)}
 
 SYSTEM = System(
     name="tfra",
@@ -28,6 +30,7 @@ SYSTEM = System(
                 {"checkpoint": 4, "files": 3, "saver": 1, "tfra-saver": 2}
                 | dict.fromkeys(_EXPORTS, 1)
             ),
+            **backends.STORE,
             "saver": Option(
                 {"file-system": 2, "none": 1},
                 {"save_path": (*_CHECKPOINT_PATHS, *_EXPORTS, *_GRAPH_PATHS)},
@@ -35,8 +38,11 @@ SYSTEM = System(
             "buffer_size": Option(releases.BUFFER_SIZES, {"saver": ("file-system", None)}),
             "api": Option({"layer": 1, "variable": 1}, {"save_path": _KERAS_PATHS}),
             **releases.model_options(_KERAS_PATHS, _CHECKPOINT_PATHS),
+            **backends.OPTIONS,
         },
+        servers=backends.SERVERS,
         exclusions=(
+            *backends.EXCLUSIONS,
             *releases.exclusions(_GRAPH_PATHS),
             # It has no `save_model`, and its Keras cannot revive a table's layer.
             Exclusion({"save_path": _EXPORTS}, "exports", ("0.6",)),
@@ -51,7 +57,7 @@ SYSTEM = System(
             ({"save_path": (*_CHECKPOINT_PATHS, *_EXPORTS), "saver": ("file-system",)}, 512),
             ({}, 32768),
         ),
-        name_rules=releases.name_rules((*_GRAPH_PATHS, *_EXPORTS)),
+        name_rules=(*releases.name_rules((*_GRAPH_PATHS, *_EXPORTS)), backends.NAME_RULE),
         buffer_option="buffer_size",
         one_process={},
         loaders={
@@ -60,11 +66,11 @@ SYSTEM = System(
             "warm-start": Loader("warm-start", {"save_path": _GRAPH_PATHS, "saver": ("none",)}),
             **dict.fromkeys(
                 ("saved-model-load", "load-model", "session"),
-                Loader("serving", {"save_path": _EXPORTS}, is_standalone=True),
+                Loader("serving", {"save_path": _EXPORTS, **_IN_MEMORY}, is_standalone=True),
             ),
             # After TFRA's own export, Keras revives an optimizer that cannot train.
             "load-model-to-train": Loader(
-                "training", {"save_path": ("model-save",)}, is_standalone=True
+                "training", {"save_path": ("model-save",), **_IN_MEMORY}, is_standalone=True
             ),
         },
         counters=releases.COUNTERS,

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._systems.tfra import redis
 from shardproof._systems.tfra.live import LiveTable
 from shardproof._worker.adapter import TableShard
 from shardproof._worker.cells import pack_strings, unpack_strings
@@ -47,7 +48,9 @@ def table_arguments(
         "initializer": initializer,
         "devices": ["/CPU:0"] * place.devices,
         "trainable": trains,
-        "kv_creator": de.CuckooHashTableCreator(saver=saver),
+        "kv_creator": redis.table_creator(options, salt, saver)
+        if options["store"] == "redis"
+        else de.CuckooHashTableCreator(saver=saver),
         "restrict_policy": _POLICIES.get(options["restrict_policy"]),
     }
     if options["partitioner"] == "own":
@@ -87,6 +90,17 @@ def own_tables(params: Any) -> dict[str | None, Any]:
 
 def slot_name(slot_params: Any) -> str:
     return str(slot_params.name.rpartition("/")[2])
+
+
+def exported(params: Any, place: Place) -> list[tuple[Any, Any]]:
+    """Each device's keys and rows, as tensors. It serves eager and graph jobs alike."""
+    if not redis.is_in_redis(params):
+        return [shard.export() for shard in params.tables]
+    keys, rows = redis.all_rows(params)
+    # Every shard sees every row, so a row is listed where its key is sent.
+    owners = params.partition_fn(keys, max(place.size, place.devices))
+    masks = (tf.equal(owners, place.rank + device) for device in range(place.devices))
+    return [(tf.boolean_mask(keys, mask), tf.boolean_mask(rows, mask)) for mask in masks]
 
 
 def table_shard(table: str, slot: str | None, params: Any, keys: Any, rows: Any) -> TableShard:

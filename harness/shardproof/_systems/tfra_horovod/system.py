@@ -1,5 +1,5 @@
 from shardproof._core.capabilities import Capabilities, Option, Storage, System
-from shardproof._systems.tfra import releases
+from shardproof._systems.tfra import backends, releases
 from shardproof._systems.tfra.own_system import with_own_model
 
 _CHECKPOINT_PATHS = {"checkpoint": 16, "write": 6, "manager": 6}
@@ -28,13 +28,18 @@ SYSTEM = System(
         optimizers=releases.OPTIMIZERS,
         options={
             "save_path": Option({**_KERAS_PATHS, "hvd-saver": 3}),
+            **backends.STORE,
+            # Rows in Redis are shared by all ranks, so the chief's checkpoint can hold them all.
+            "saver": Option({"file-system": 1, "none": 2}, {"store": ("redis",)}),
             "buffer_size": Option(releases.BUFFER_SIZES),
             **releases.model_options(tuple(_KERAS_PATHS), tuple(_CHECKPOINT_PATHS)),
+            **backends.OPTIONS,
         },
-        exclusions=releases.exclusions(("hvd-saver",)),
+        servers=backends.SERVERS,
+        exclusions=(*backends.EXCLUSIONS, *releases.exclusions(("hvd-saver",))),
         # Most save paths ignore buffer_size, and fill 4 Mi rows: 2 GiB at this width.
         widest_rows=(({}, 512),),
-        name_rules=releases.name_rules(("hvd-saver", *releases.EXPORTS)),
+        name_rules=(*releases.name_rules(("hvd-saver", *releases.EXPORTS)), backends.NAME_RULE),
         buffer_option="buffer_size",
         loaders=releases.checkpoint_loaders(tuple(_CHECKPOINT_PATHS)),
         counters=releases.COUNTERS,

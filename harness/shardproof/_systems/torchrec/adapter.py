@@ -14,6 +14,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch.distributed._shard.sharded_tensor import ShardedTensor
 
+from shardproof._systems.torchrec.collision import Collisions
 from shardproof._systems.torchrec.model import Recommender, make_optimizer, shard
 from shardproof.adapter import (
     Peers,
@@ -21,11 +22,14 @@ from shardproof.adapter import (
     TableShard,
     initial_rows,
     replica,
+    slopes,
+    table_shard,
     whole_rows,
     widened,
     with_rows,
 )
 
+_ZCH_STEPS = "_current_iter_tensor"
 _OTHER_DTYPE = {"float32": "float16", "float16": "float32"}
 
 
@@ -57,18 +61,26 @@ class Adapter:
     def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
         options = model["options"]
         self._salt = salt
-        self._converts = options["restored_dtype"] == "other"
+        self._converts = options.get("restored_dtype") == "other"
         tables = model["tables"]
         if salt and self._converts:
             tables = [{**table, "dtype": _OTHER_DTYPE[table["dtype"]]} for table in tables]
         self._tables = {table["name"]: table for table in tables}
-        plan = options["plan"]
-        if salt and options["restored_plan"] != "same":
+        self._zch = (
+            Collisions(options, tables, self.size) if options["collision"] == "zch" else None
+        )
+        plan = options.get("plan", "zch")
+        if salt and options.get("restored_plan", "same") != "same":
             plan = options["restored_plan"]
-        recommender = Recommender(tables, options["module"] == "bags", salt)
+        recommender = Recommender(tables, options, salt, self._zch)
         self._model = shard(recommender, plan, model["optimizer"], self.size)
-        self._optimizer = make_optimizer(self._model, model["optimizer"])
+        self._optimizer = make_optimizer(
+            self._model, model["optimizer"], options["learning_rate"] == "warm-up"
+        )
         for index, table in enumerate(tables):
+            if self._zch:  # All rows start alike, so an id that has none reads the same anywhere.
+                _local(self._weight(table["name"])[1])[0][2].fill_(1 + salt)
+                continue
             rows = initial_rows(table, index, salt)
             self.insert(table["name"], list(range(len(rows))), rows.tobytes())
 
@@ -77,17 +89,24 @@ class Adapter:
         for state in self._optimizer.state.values():
             if "step" in state:
                 state["step"].fill_(steps)
+        for key, value in self._model.state_dict().items():
+            if key.endswith(_ZCH_STEPS):
+                value.fill_(steps)
 
     def build_slots(self) -> None:
         """A fused optimizer has its state from the start. The others make theirs in a step."""
-        for _, optimizer in self._optimizer.optimizers[1:]:
+        (_, fused), *others = self._optimizer.optimizers
+        fused.step()  # It trains nothing, but a warm-up around it starts to count.
+        for _, optimizer in others:
             optimizer.init_state()
         for state in self._optimizer.state.values():
-            for value in state.values():
+            for value in (value for name, value in state.items() if name != "warmup"):
                 for tensor in _local(value):
                     tensor[2].add_(100 * self._salt)
 
     def insert(self, table: str, keys: list[Any], rows: bytes) -> None:
+        if self._zch:  # An id gets its row, and that row's first value, in training.
+            return
         shape = self._tables[table]
         values = np.frombuffer(rows, shape["dtype"]).reshape(-1, shape["dim"])
         for first, column, tensor in _local(self._weight(table)[1]):
@@ -96,15 +115,21 @@ class Adapter:
             block[:] = with_rows(block, range(first, first + len(block)), keys, own)
 
     def train(self, batch: dict[str, list[Any]]) -> None:
-        samples = max(self._peers.gather(max([1, *map(len, batch.values())])))
-        rows, heads = self._model(batch, samples)
+        ids = {name: self._ids(name, keys) for name, keys in batch.items()}
+        if self._zch and not self.rank:
+            ids = {name: each + self._zch.padding(name) for name, each in ids.items()}
+        samples = max(self._peers.gather(max([1, *map(len, ids.values())])))
+        rows, heads = self._model(ids, samples)
         loss = torch.zeros(())
         for (name, table), head in zip(self._tables.items(), heads):
-            slopes = torch.tensor(_slopes(batch[name], table["dim"]))
-            loss += (rows[name].float() * slopes).sum() + (head * slopes[:1]).sum()
+            gradients = torch.tensor(slopes(batch[name], table["dim"]))
+            used = rows[name][: len(gradients)].float()
+            loss += (used * gradients).sum() + (head * gradients[:1]).sum()
         self._optimizer.zero_grad()
         (loss * self.size).backward()  # Gradients are averaged over the ranks.
         self._optimizer.step()
+        if hasattr(self._model.module, "average"):
+            self._model.module.average.mul_(0.75)
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
         if save_path == "save":
@@ -142,7 +167,10 @@ class Adapter:
 
     def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> None:
         state = self._model.state_dict()
-        wanted = dict(map(self._weight, tables)) if loader == "some-tables" else state
+        wanted = state
+        if loader == "some-tables":
+            wanted = dict(map(self._weight, tables))
+            wanted |= {key: x for name in tables for key, x in self._map_of(name).items()}
         dcp.load({"model": wanted}, checkpoint_id=checkpoint)
         self._model.load_state_dict({**state, **wanted})
 
@@ -159,6 +187,15 @@ class Adapter:
                     replicas.append(replica(f"{name}.step", "counter", state[slot]))
                 else:
                     tables.append(self._list(name, slot, state.get(slot)))
+            for key, value in self._map_of(name).items():
+                if key.endswith(_ZCH_STEPS):
+                    replicas.append(replica(f"{name}.zch_steps", "counter", value))
+                elif key.endswith(("_counts", "_last_access_iter")):
+                    tables.append(self._list_by_id(name, key.rpartition("._")[2], value))
+        if "__warmup" in states:
+            replicas.append(replica("warm-up", "counter", states["__warmup"]["warmup"]))
+        if hasattr(self._model.module, "average"):
+            replicas.append(replica("average", "weight", self._model.module.average))
         for key, weight in self._model.named_parameters():
             if key.startswith("heads"):
                 replicas.append(replica(key, "weight", weight.detach()))
@@ -168,8 +205,10 @@ class Adapter:
         return [{"tables": tables, "replicas": replicas}]
 
     def lookup(self, table: str, keys: list[Any]) -> bytes:
+        self._model.eval()  # Otherwise ZCH would admit the ids.
         with torch.no_grad():
-            rows = self._model({table: keys}, len(keys))[0][table].numpy()
+            rows = self._model({table: self._ids(table, keys)}, len(keys))[0][table].numpy()
+        self._model.train()
         stored = rows.astype(self._stored_dtype(table))  # The layer gives float32.
         return bytes((widened(stored) if self._converts else stored).tobytes())
 
@@ -188,7 +227,30 @@ class Adapter:
     def _stored_dtype(self, table: str) -> str:
         return str(self._weight(table)[1].dtype).removeprefix("torch.")
 
+    def _ids(self, table: str, keys: list[int]) -> list[int]:
+        return self._zch.raw_ids(table, keys) if self._zch else keys
+
+    def _map_of(self, table: str) -> dict[str, Any]:
+        """The state with which ZCH maps the table's raw ids to rows."""
+        state = self._model.state_dict().items() if self._zch else ()
+        return {key: x for key, x in state if f"._managed_collision_modules.{table}." in key}
+
+    def _list_by_id(self, table: str, slot: str | None, tensor: Any) -> TableShard:
+        assert self._zch
+        held = {key.rpartition(".")[2]: x for key, x in self._map_of(table).items()}
+        ((_, _, ids),) = _local(held["_mch_sorted_raw_ids"])
+        ((_, _, rows_of_ids),) = _local(held["_mch_remapped_ids_mapping"])
+        ((first, _, values),) = _local(tensor)
+        keys, places = self._zch.places(table, self.rank, ids)
+        values = values.numpy().reshape(len(values), -1)
+        if slot and slot.startswith("mch_"):  # It lies beside the ids.
+            return table_shard(table, slot, keys, values[places] * (places >= 0)[:, None])
+        rows = np.where(places >= 0, rows_of_ids.numpy()[places] - first, -1)
+        return table_shard(table, slot, keys, values[rows])
+
     def _list(self, table: str, slot: str | None, tensor: Any) -> TableShard:
+        if self._zch:
+            return self._list_by_id(table, slot, tensor)
         rows = self._tables[table]["rows"]
         # Row-wise state is flat: a number for each row of each column shard.
         blocks = [
@@ -207,9 +269,3 @@ def _local(tensor: Any) -> list[tuple[int, int, Any]]:
         return [] if tensor is None else [(0, 0, tensor.detach())]
     shards = [([*x.metadata.shard_offsets, 0], x.tensor.detach()) for x in tensor.local_shards()]
     return [(place[0], place[1], each) for place, each in shards if each.numel()]
-
-
-def _slopes(keys: list[int], dim: int) -> Any:
-    """Each row's gradient. With so few bits, no sum or average over ranks has to round."""
-    numbers = np.add.outer(np.array(keys, int) * 37, np.arange(dim) * 11) % 251
-    return ((1 + numbers / 1024) / 8).astype("float32")

@@ -10,7 +10,10 @@ _PLANS = {
     "uneven-columns": 1,
     "data-parallel": 2,
     "mixed": 3,
+    "repeated-columns": 2,
 }
+_PLAIN = {"collision": ("none",)}
+_ZCH = {"collision": ("zch",)}
 _ONLY_BAGS = ("uneven-columns", "data-parallel")
 _CANNOT_TRAIN = "on the CPU, an EmbeddingCollection cannot train under this plan"
 
@@ -21,7 +24,7 @@ SYSTEM = System(
     package="torchrec",
     module="torch",
     with_model=with_torch_model,
-    model_imports=("torch", "torchrec"),
+    model_imports=("torchrec",),
     capabilities=Capabilities(
         row_dtypes={"int64": ("float32", "float16")},
         # Fused Adam has no CPU kernel.
@@ -29,12 +32,26 @@ SYSTEM = System(
         options={
             "save_path": Option({"save": 7, "async-save": 7, "async-by-id": 1}),
             "module": Option({"bags": 1, "sequences": 1}),
-            "plan": Option(_PLANS),
-            "restored_plan": Option({"same": 16, **_PLANS}),
-            "restored_dtype": Option({"same": 7, "other": 1}),
+            "collision": Option({"none": 3, "zch": 1}),
+            "plan": Option(_PLANS, _PLAIN),
+            "restored_plan": Option({"same": 16, **_PLANS}, _PLAIN),
+            "restored_dtype": Option({"same": 7, "other": 1}, _PLAIN),
+            "zch_size": Option({"roomy": 2, "tight": 1}, _ZCH, is_everyday=True),
+            "raw_ids": Option({"spread": 2, "dense": 1, "small": 1}, _ZCH, is_everyday=True),
+            "eviction_policy": Option(
+                {"lfu": 1, "lru": 1, "distance-lfu": 1}, _ZCH, is_everyday=True
+            ),
+            "eviction": Option({"each-step": 2, "every-third-step": 1}, _ZCH),
+            "batch_size": Option({"steady": 3, "varying": 1}, _ZCH),
+            "learning_rate": Option({"constant": 2, "warm-up": 1}, is_everyday=True),
+            "untrained_state": Option({"none": 1, "some": 1}, is_everyday=True),
         },
         exclusions=(
             Exclusion({"slots": ("after",)}, "a checkpoint loads only into state that exists"),
+            Exclusion(
+                {**_ZCH, "optimizer": ("rowwise-adagrad",)},
+                "on the CPU, ZCH cannot reset the row-wise state of a row that it gives out",
+            ),
             Exclusion({"module": ("sequences",), "plan": _ONLY_BAGS}, _CANNOT_TRAIN),
             Exclusion({"module": ("sequences",), "restored_plan": _ONLY_BAGS}, _CANNOT_TRAIN),
             Exclusion(
@@ -53,6 +70,10 @@ SYSTEM = System(
         dim_step=4,
         fixed_size=True,
         most_ranks=32,
+        # With more, a shard of so small a table could be empty, which TorchRec refuses.
+        rank_limits=(({"zch_size": ("tight",)}, 4), (_ZCH, 8)),
+        admits_keys=_ZCH,
+        depends_on_ranks=(_ZCH,),  # Ids compete for the rows of their own shard.
         removes_rows=False,
         saves_while_training={"save_path": ("async-save",)},
         saves_a_snapshot=True,

@@ -1,0 +1,1 @@
+"""Orbax on multi-process JAX."""

@@ -1,0 +1,64 @@
+"""Tables that live in a Redis server, which shardproof has started."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from typing import Any
+
+import tensorflow as tf
+from tensorflow_recommenders_addons import dynamic_embedding as de
+
+_STORE_MODES = {"in-checkpoint": 0, "dump-files": 1, "left-in-redis": 2}
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "three-slices": {"storage_slice": 3},
+    "hashed-slices": {"storage_slice": 3, "using_hash_storage_slice": True},
+    "small-batches": {"keys_sending_size": 4},
+}
+_STANDALONE = 2
+_readers: dict[str, Any] = {}
+
+
+def table_creator(options: dict[str, Any], salt: int, saver: Any) -> Any:
+    settings = {
+        **de.RedisTable.default_redis_params,
+        **_SETTINGS[options["redis_settings"]],
+        "redis_connection_mode": _STANDALONE,
+        "redis_host_port": [int(os.environ["SHARDPROOF_REDIS_PORT"])],
+        "redis_password": os.environ["SHARDPROOF_REDIS_PASSWORD"],
+        # The default of a second is too short for a machine with more ranks than cores.
+        "redis_connect_timeout": 60_000,
+        "redis_socket_timeout": 60_000,
+        "table_store_mode": _STORE_MODES[options.get("table_store_mode", "in-checkpoint")],
+        "model_lib_abs_dir": os.path.abspath("dumps") + "/",
+        "model_tag_import": "v0",
+        "model_tag_runtime": f"v{salt if options.get('model_tags') == 'new-each-job' else 0}",
+    }
+    return de.RedisTableCreator(_config(settings), saver=saver)
+
+
+def is_in_redis(params: Any) -> bool:
+    return isinstance(params.tables[0], de.RedisTable)
+
+
+def all_rows(params: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """Through a second client, in the one mode in which `export` gives rows and writes no dump."""
+    if params.name not in _readers:
+        with open(params.kv_creator.config.redis_config_abs_dir) as file:
+            settings = json.load(file)
+        settings |= {"table_store_mode": 0, "model_tag_import": settings["model_tag_runtime"]}
+        row = tf.fill([params.dim], tf.zeros([], params.value_dtype))
+        name = params.name.replace("/", "_")  # As `de.Variable` names its shards.
+        _readers[params.name] = de.RedisTable(
+            params.key_dtype, params.value_dtype, row, name, config=_config(settings)
+        )
+    keys, rows = _readers[params.name].export()
+    return keys, rows
+
+
+def _config(settings: dict[str, Any]) -> Any:
+    with tempfile.NamedTemporaryFile("w", suffix=".json", delete=False) as file:
+        json.dump(settings, file)
+    return de.RedisTableConfig(file.name)

@@ -1,0 +1,105 @@
+from pathlib import Path
+
+from shardproof._systems.own_models.systems import with_torch_model
+from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
+
+_DCP_PATHS = {"save": 6, "async-save": 4, "async-by-id": 1}
+_FULL_PATHS = {"full": 2}
+_DCP = {"save_path": tuple(_DCP_PATHS)}
+_SHARDINGS = {"fsdp-rows": 6, "fsdp-columns": 2, "fsdp-hybrid": 1}
+_SHARDINGS |= {"rows": 2, "columns": 2, "grid": 1, "replicated": 1}
+_LATER_JOBS_TRAIN = ("resume", "chain", "history", "damage", "interruption")
+
+SYSTEM = System(
+    name="torch",
+    summary="PyTorch's FSDP2 and DTensor, saved with torch.distributed.checkpoint",
+    adapter="shardproof._systems.torch.adapter",
+    package="torch",
+    module="torch",
+    with_model=with_torch_model,
+    model_imports=("torch",),
+    capabilities=Capabilities(
+        row_dtypes={"int64": ("float32", "bfloat16", "float16", "float64")},
+        optimizers={"sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 1, "adam": 2, "adamw": 2}
+        | {"amsgrad": 3, "nadam": 2},
+        options={
+            "save_path": Option(_DCP_PATHS | _FULL_PATHS),
+            "sharding": Option(_SHARDINGS, is_everyday=True),
+            "restored_sharding": Option({"same": 14, **_SHARDINGS}),
+            "state": Option({"get-state-dict": 4, "stateful": 3, "flattened": 2, "plain": 2}, _DCP),
+            "writer": Option(
+                {"default": 4, "file-per-tensor": 1, "threads": 1, "zstd": 1, "safetensors": 1},
+                {"save_path": ("save", "async-save")},
+            ),
+            "planning": Option({"default": 4, "cached": 1, "lowest-rank": 1, "per-rank": 1}, _DCP),
+            "full_loading": Option(
+                {"each-rank": 3, "from-rank-0": 3, "from-rank-0-at-once": 1},
+                {"save_path": tuple(_FULL_PATHS)},
+            ),
+            "structure": Option({"flat": 2, "nested": 1, "tied": 1}, is_everyday=True),
+            "optimizers": Option({"one": 2, "two-groups": 1, "two": 1}, is_everyday=True),
+            "learning_rate": Option({"constant": 1, "schedule": 1}, is_everyday=True),
+            "untrained_state": Option({"none": 1, "some": 1}, is_everyday=True),
+            "saved_after": Option({"zero-grad": 2, "step": 1, "evaluation": 1}, is_everyday=True),
+            "restored_after": Option({"nothing": 3, "evaluation": 1, "backward": 2}),
+            "idle_tables": Option({"zero-gradient": 1, "no-gradient": 1}),
+            "restored_dtype": Option({"same": 9, "other": 1}),
+        },
+        exclusions=(
+            Exclusion(
+                {"suite": ("resume",), "restored_sharding": tuple(_SHARDINGS)},
+                "each sharding rounds in its own way",
+            ),
+            Exclusion(
+                {"suite": _LATER_JOBS_TRAIN, "restored_dtype": ("other",)},
+                "a job of another dtype trains to other values",
+            ),
+            Exclusion(
+                {"dtype": ("float64",), "restored_dtype": ("other",)},
+                "rows of two dtypes are compared as float64, with one pattern for every NaN",
+            ),
+        ),
+        name_rules=(({}, r"(?!(keys|values|items)$)[^.]+"),),  # It is a key of a ModuleDict.
+        usual_dtype="float32",
+        fixed_size=True,
+        most_ranks=32,
+        removes_rows=False,
+        lists_before_restoring=True,
+        slots_need_a_gradient={"idle_tables": ("no-gradient",)},
+        # Each step computes every row, and a 16-bit row rounds by its place in its shard.
+        depends_on_ranks=({"dtype": ("bfloat16", "float16")},),
+        saves_while_training={"save_path": ("async-save",)},
+        saves_a_snapshot=True,
+        may_refuse={"restored_dtype": ("other",)},
+        loaders={
+            "without-optimizer": Loader("evaluation"),
+            "some-tables": Loader("warm-start"),
+            "converted": Loader("evaluation", _DCP),
+            "each-rank-alone": Loader("evaluation", _DCP),
+        },
+        counters={"steps": 2**24},  # PyTorch counts in a float32, which then stands still.
+        storage=Storage(
+            {"shard": r"\.distcp$", "metadata": r"\.metadata$", "archive": r"\.pt$"},
+            interchangeable=("save", "async-save"),
+            points_per_part=2,
+            points_per_rank=14,
+            points_of_chief=6,
+        ),
+    ),
+    environments=(
+        Environment(
+            name="torch-2.13",
+            release="2.13.0",
+            summary="PyTorch 2.13.0 (CPU build)",
+            python="3.11",
+            lock=Path(__file__).parent / "locks" / "torch-2.13.lock",
+            find_links="https://download.pytorch.org/whl/cpu/torch/",
+        ),
+    ),
+    variables={
+        "GLOO_SOCKET_IFNAME": "lo",
+        "CUDA_VISIBLE_DEVICES": "-1",
+        "MKL_NUM_THREADS": "1",
+        "ATEN_CPU_CAPABILITY": "default",  # Fused multiply-adds would round only some cells so.
+    },
+)
