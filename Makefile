@@ -1,5 +1,7 @@
 .PHONY: check test test-fast test-all bench docs lock setup
 
+export PATH := $(PATH):$(CURDIR)/build/programs
+
 check: setup
 	.venv/bin/shardproof run --budget 270 $(ARGS)
 

@@ -28,6 +28,19 @@ def flipped_slot(module):
     after_load(module, "optimizer")
 
 
+def swapped_ids(module):
+    load = module.load
+
+    def load_wrongly(state, **more):
+        load(state, **more)
+        for name, tensor in state["model"].items():
+            if name.endswith("_mch_remapped_ids_mapping"):
+                rows = tensor.local_shards()[0].tensor
+                rows[[1, 2]] = rows[[2, 1]]
+
+    module.load = load_wrongly
+
+
 def nothing_staged(module):
     """The writer then reads the live tensors, which training changes."""
     module.FileSystemWriter.stage = lambda writer, state: state

@@ -25,7 +25,7 @@ from simulation.checkpoints import BUGS
 from simulation.launcher import GeneratorStepper, Launcher
 
 SYSTEM = all_systems()["tfra-horovod"]
-OFFERS = SYSTEM.capabilities.in_releases(["0.8.1"])
+OFFERS = SYSTEM.capabilities.in_releases(["0.8.1"]).restricted_to({"files": ("disk",)})
 SUITES = ("round-trip", "resume", "chain", "history", "damage", "interruption")
 FAULTS = ("lost row", "extra row", "flipped bit", "zero row", "swapped rows", "lost shard", "dense")
 

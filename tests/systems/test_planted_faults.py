@@ -6,6 +6,8 @@ from shardproof._cases.case import Table
 from shardproof._cases.steps import Restore, Save
 from support import make_case, make_history, shell_with_faults
 
+FORKED = ("--launch", "fork")
+
 
 @pytest.fixture
 def shell(tmp_path):
@@ -21,6 +23,8 @@ def shell(tmp_path):
         ("transformers-4.54", "transformers", "transformers.lost_weight", "changed-bits", "weight"),
         ("torchrec-1.8", "torchrec", "torchrec.flipped_slot", "changed-bits", "slot '"),
         ("keras-3.16", "keras", "keras.wrong_slot", "changed-bits", "slot '"),
+        ("torch-2.13", "torch", "torch.flipped_row", "changed-bits", "table '"),
+        ("orbax-0.12", "orbax", "orbax.zeroed_shard", "changed-bits", "slot '"),
     ],
 )
 def test_the_search_catches_the_fault(shell, environment, system, fault, kind, words):
@@ -79,3 +83,28 @@ def test_an_asynchronous_save_holds_nothing_of_the_next_step(shell, environment)
     case = case.model_copy(update={"model": model})
     result = shell.replay(case, "--launch", "fork", PLANTED_FAULT="torchrec.nothing_staged")
     assert "2 of 5 rows changed" in result.findings()[0]["title"]
+
+
+@pytest.mark.parametrize("environment", ["torchrec-1.8"])
+def test_two_ids_that_swap_their_rows_are_caught(shell, environment):
+    """Every tensor of the table and its slots comes back. Only the map from ids is wrong."""
+    tables, options = [Table(name="user", dim=4, rows=5)], {"collision": "zch"}
+    case = make_case([2, 1], system="torchrec", tables=tables, optimizer="sgd", options=options)
+    (finding,) = shell.replay(case, *FORKED, PLANTED_FAULT="torchrec.swapped_ids").findings()
+    assert "table 'user': 2 of 5 rows changed" in finding["title"]
+    assert finding["differences"][0]["holds"] == ["another-key"]
+
+
+@pytest.mark.parametrize("environment", ["tfra-0.8"])
+@pytest.mark.parametrize(
+    ("fault", "options"),
+    [
+        ("redis_imports_too_little", {"store": "redis", "saver": "none"}),
+        ("s3_loses_a_shard", {"files": "s3"}),
+    ],
+)
+def test_a_fault_of_a_backend_is_caught(shell, environment, fault, options):
+    case = make_case([2, 1], system="tfra", optimizer="sgd", options=options)
+    (finding,) = shell.replay(case, *FORKED, PLANTED_FAULT=f"backend.{fault}").findings()
+    assert "table 'user': " in finding["title"]
+    assert finding["kind"] == "missing-rows"

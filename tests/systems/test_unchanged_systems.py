@@ -1,17 +1,19 @@
 """The real libraries as they are released. Each test's id names the environment that it needs."""
 
 import ipaddress
+import select
+import socket
 import subprocess
 
 import psutil
 import pytest
 
 from shardproof._cases.case import Table
-from shardproof._cases.steps import Train
+from shardproof._cases.steps import Damage, Move, Restore, Save, Train
 from shardproof._cases.support import options_of
 from shardproof._config.settings import make_settings
 from shardproof._search.run import open_run
-from support import Shell, make_case
+from support import Shell, make_case, make_history
 
 
 @pytest.mark.extended
@@ -36,7 +38,12 @@ def test_the_saver_with_div_lookups_raises_no_alarm(tmp_path, environment):
 
 @pytest.mark.parametrize(
     ("system", "environment", "rows"),
-    [("tf-ps", "tf-2.22", 4), ("elasticdl", "elasticdl-0.2", None)],
+    [
+        ("tf-ps", "tf-2.22", 4),
+        ("elasticdl", "elasticdl-0.2", None),
+        ("torch", "torch-2.13", 4),
+        ("orbax", "orbax-0.12", 4),
+    ],
 )
 def test_each_server_is_a_process_that_listens_on_loopback_only(
     tmp_path, system, environment, rows
@@ -97,3 +104,19 @@ snapshot_download("distilbert/distilgpt2", allow_patterns=["config.json", "model
     result = shell.replay(case, "--launch", "fork", "--hang-limit", 120, "--memory-cap", 6000)
     assert result.status == 0, result
     assert result.report["coverage"]["compared"]["rows"] == 50257
+
+
+@pytest.mark.parametrize("environment", ["tfra-0.8"])
+def test_damage_acts_on_objects_and_no_server_of_the_users_is_used(tmp_path, environment):
+    harm = Damage(how="remove", file="index")
+    steps = [1, [1], Save(), Move(folder="checkpoints", to="old"), 1, Restore(), harm, 1, Restore()]
+    case = make_history("damage", *steps, system="tfra", files="s3")
+    with socket.create_server(("127.0.0.1", 0)) as own:
+        address = f"http://127.0.0.1:{own.getsockname()[1]}"
+        names = ("S3_ENDPOINT", "AWS_ENDPOINT_URL", "http_proxy")
+        variables = dict.fromkeys(names, address) | {"AWS_SESSION_TOKEN": "mine"}
+        result = Shell(tmp_path).replay(case, "--launch", "fork", **variables)
+        assert not select.select([own], [], [], 0)[0]
+    assert result.status == 0, result
+    assert result.report["coverage"]["damage"] == {"remove index: refused": 1}
+    assert result.report["coverage"]["histories"]["moved"]

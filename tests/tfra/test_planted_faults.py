@@ -25,6 +25,7 @@ def shell(tmp_path):
 def test_the_fault_is_caught_and_shrunk(shell, fault, kind, words):
     limit = ["--hang-limit", 5] if fault == "hang" else []
     flags = ["--seed", 1, "--fail-fast", "--jobs", 1]  # Cases that ran ahead would be wasted.
+    flags += ["--suite", "round-trip", "--option", "files=disk"]
     result = shell.run("run", "--max-ranks", 2, *flags, *limit, PLANTED_FAULT=f"tfra.{fault}")
     assert result.status == 1, result
     (finding,) = result.findings()

@@ -136,3 +136,9 @@ def test_an_upgrade_restores_in_the_other_environment(toy):
 def test_a_broken_environment_stops_the_run_early(toy):
     result = toy.run("run", TOY_FAULT="untrainable")
     assert (result.status, result.report["cases"]) == (2, 3)
+
+
+def test_a_shrunk_resume_case_passes_once_its_bug_is_fixed(toy):
+    flags = ["--suite", "resume", "--seed", 1, "--max-ranks", 2, "--fail-fast"]
+    result = toy.run("run", *flags, TOY_FAULT="loses-item")
+    assert toy.replay(result.case_of(result.findings()[0])).status == 0

@@ -173,13 +173,11 @@ class Capabilities:
 
     @cached_property
     def fixed_options(self) -> dict[str, OptionValue]:
-        """Those that have only one value left, which is not the one that a case would assume."""
+        """Those of which exclusions leave just one value, if they exist in the simplest case."""
         left = {name: self._values_left(name) for name in self.options}
-        return {
-            name: values[0]
-            for name, values in left.items()
-            if len(values) == 1 and values[0] != self.options[name].simplest
-        }
+        fixed = {name: values[0] for name, values in left.items() if len(values) == 1}
+        usual = {name: values[0] for name, values in left.items() if values}
+        return {name: x for name, x in fixed.items() if fits(self.options[name].when, usual)}
 
     def contradiction(self) -> str | None:
         """Why no case can be drawn, if none can."""

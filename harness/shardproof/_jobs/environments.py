@@ -93,7 +93,7 @@ def _make_virtual_environment(environment: Environment, folder: Path) -> None:
     home = folder / "conda"
     run: list[str | Path] = ["run", "--isolated", "--no-project", "--python", sys.executable]
     run += ["--with-requirements", _CONDA_PYTHON / "rattler.lock", _CONDA_PYTHON / "install.py"]
-    _uv(f"installing Python {version} from conda-forge", folder, [*run, version, home])
+    _uv(f"installing Python {version} from conda-forge", folder, [*run, home, f"python={version}"])
     shutil.rmtree(home / "downloads")
     return _uv("making the virtual environment", folder, [*venv, home / "bin" / "python"])
 

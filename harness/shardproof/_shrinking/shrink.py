@@ -73,6 +73,9 @@ class Shrinker:
             candidate = edits.edited(case, edit)
             if not candidate or unsupported(candidate, self._capabilities):
                 continue
+            # Once its bug is fixed, the case must still be able to pass a suite that trains on.
+            if _trains_on(case) and not _trains_on(candidate):
+                continue
             text, change = candidate.model_dump_json(), _change(case, candidate)
             is_hopeless = change in self._fruitless and propose not in _WORTH_REPEATING
             if text in self._tried or is_hopeless:
@@ -89,6 +92,10 @@ def oddities(case: Case, capabilities: Capabilities) -> int:
     options = case.model.options.items()
     unusual = sum(value != capabilities.options[name].simplest for name, value in options)
     return unusual + 2 * len(case.model.tables) + len(case.rank_counts)
+
+
+def _trains_on(case: Case) -> bool:
+    return not case.is_history and bool(case.rank_counts[1:]) and case.steps[-1].do == "train"
 
 
 def _change(before: Case, after: Case) -> frozenset[str]:

@@ -1,4 +1,4 @@
-"""Importing this adds the toy and its two stores to the systems; running it runs the command."""
+"""Importing this adds the toy and its variants to the systems; running it runs the command."""
 
 import os
 import sys
@@ -12,6 +12,7 @@ from shardproof._core.capabilities import (
     Exclusion,
     Loader,
     Option,
+    Server,
     Storage,
     System,
 )
@@ -62,6 +63,22 @@ all_systems()["loading"] = replace(
             "warm": Loader("warm-start"),
             "server": Loader("serving", is_standalone=True),
         },
+    ),
+)
+all_systems()["served"] = replace(
+    all_systems()["store"],
+    name="served",
+    capabilities=replace(
+        all_systems()["store"].capabilities,
+        servers=(
+            Server(
+                when={"save_path": ("numbered",)},
+                program="no-such",
+                arguments=(),
+                variables={},
+                install="get it",
+            ),
+        ),
     ),
 )
 

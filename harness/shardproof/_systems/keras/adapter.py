@@ -88,7 +88,8 @@ class Adapter:
                 for slot, variable in [(None, weight), *self._slots(weight).items()]:
                     value, name = variable.numpy(), f"{layer.name}/{weight.name}"
                     if layer.name in self._names:
-                        tables.append(table_shard(layer.name, slot, self._keys(layer.name), value))
+                        keys = self._keys(layer.name)  # A vocabulary that was lost has none.
+                        tables.append(table_shard(layer.name, slot, keys, value[: len(keys)]))
                     elif slot:
                         replicas.append(replica(f"{name}/{slot}", "dense-slot", value))
                     else:

@@ -49,6 +49,7 @@ class Adapter:
     def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
         self._options = options = model["options"]
         self._salt, tables, sharding = salt, model["tables"], options["sharding"]
+        self._earlier_steps = 0
         self._converts = options["restored_dtype"] == "other"
         if salt and self._converts:
             other = {"float32": "float16"}
@@ -78,14 +79,9 @@ class Adapter:
         self._checkpoints = Checkpoints(state, options, self._writers)
 
     def age(self, steps: int, saves: int) -> None:
-        self.build_slots()
-        self._progress.steps = steps
+        self._progress.steps = self._earlier_steps = steps
         for scheduler in self._schedulers.values():
             scheduler.last_epoch = steps
-        for optimizer in self._optimizers:
-            for state in optimizer.state.values():
-                if "step" in state:
-                    state["step"].fill_(steps)
 
     def build_slots(self) -> None:
         for weight in *self._tables.values(), *self._heads:
@@ -111,6 +107,7 @@ class Adapter:
         for each in *self._optimizers, *self._schedulers.values():
             each.step()
         self._progress.steps += 1
+        self._count_earlier_steps()
         if generator := self._progress.generator:
             self._model.average.lerp_(torch.rand(3, generator=generator), 0.5)
         if self._options["saved_after"] != "step":
@@ -180,6 +177,13 @@ class Adapter:
             loss += (head * gradients[:1]).sum()
             loss += (rows[name].float() * gradients).sum() if name in rows else 0
         loss.backward()
+
+    def _count_earlier_steps(self) -> None:
+        """An optimizer has nowhere to count them until its first step."""
+        for state in (state for each in self._optimizers for state in each.state.values()):
+            if "step" in state:
+                state["step"] += self._earlier_steps
+        self._earlier_steps = 0
 
     def _zero_gradients(self) -> None:
         for optimizer in self._optimizers:

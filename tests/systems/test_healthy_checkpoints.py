@@ -18,17 +18,25 @@ CASES = int(os.environ.get("SHARDPROOF_HEALTHY_CASES", 20))
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("system", ["tfra-horovod", "tfra"])
-def test_inspect_raises_no_false_alarm(tmp_path, system):
+@pytest.mark.parametrize(
+    ("system", "environment"),
+    [
+        *((system, "tfra-0.8") for system in ("tfra-horovod", "tfra")),
+        *(("torch", "torch-2.13"), ("torchrec", "torchrec-1.8"), ("orbax", "orbax-0.12")),
+    ],
+)
+def test_inspect_raises_no_false_alarm(tmp_path, system, environment):
     inspected = 0
-    with open_run(make_settings({"system": system, "out": str(tmp_path)})) as run:
+    is_tfra = environment.startswith("tfra")
+    flags = {"env": environment, "out": str(tmp_path), "option": ["files=disk"] * is_tfra}
+    with open_run(make_settings({"system": system, **flags})) as run:
         for seed in map(str, range(CASES)):
             case = draw_case(round_trips(), Space(system, run.capabilities, "round-trip", 3), seed)
             journal = []
             trace = Player(case, run.capabilities, tmp_path / seed, journal).play(
                 run.launchers, False
             )
-            has_files = any((tmp_path / seed).rglob("*-keys"))
+            has_files = not is_tfra or any((tmp_path / seed).rglob("*-keys"))
             # With its slots built late, a restore can lack them and still be exact.
             is_judged = trace.restores and trace.restores[0].setting.slots == "before"
             if has_files and is_judged and not (trace.failures or restore_differences(trace)):
