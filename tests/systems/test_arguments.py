@@ -20,6 +20,7 @@ USES = ("Drawn", "Fixed", "Irrelevant", "Unavailable", "Gap")
 MODULES = {
     "tf": "tensorflow",
     "de": "tensorflow_recommenders_addons.dynamic_embedding",
+    "ocp": "orbax.checkpoint",
     "dcp": "torch.distributed.checkpoint",
 }
 LIST_ARGUMENTS = """
@@ -45,6 +46,8 @@ def listed(section):
 
 def path_of(name):
     first, _, rest = name.partition(".")
+    if name.startswith("dcp.state_dict."):  # The package does not import this module.
+        return f"{MODULES[first]}.{rest}"
     return f"{MODULES[first]}:{rest}" if first in MODULES else name
 
 

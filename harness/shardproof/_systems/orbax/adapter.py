@@ -162,7 +162,9 @@ class Adapter:
     def _saved(self) -> dict[str, Any]:
         """With `shared`, the tables are in the tree twice, as a tied output layer's would be."""
         is_shared = self._options["structure"] == "shared"
-        return self._state | ({"output": self._state["params"]["tables"]} if is_shared else {})
+        return dict(self._state) | (
+            {"output": self._state["params"]["tables"]} if is_shared else {}
+        )
 
     def _table(self, name: str) -> Any:
         return jax.tree.leaves(self._state["params"]["tables"][name])[0]
