@@ -120,3 +120,13 @@ def test_damage_acts_on_objects_and_no_server_of_the_users_is_used(tmp_path, env
     assert result.status == 0, result
     assert result.report["coverage"]["damage"] == {"remove index: refused": 1}
     assert result.report["coverage"]["histories"]["moved"]
+
+
+@pytest.mark.parametrize("environment", ["torchrec-1.8"])
+def test_the_first_step_after_a_restore_has_the_rate_of_its_warm_up(tmp_path, environment):
+    tables, options = [Table(name="user", dim=4, rows=5)], {"learning_rate": "warm-up"}
+    more = [Train(keys={"user": [1]})] * 2
+    model = {"tables": tables, "optimizer": "sgd", "options": options}
+    case = make_case([1, 1], None, "resume", "torchrec", more, **model)
+    case = case.model_copy(update={"steps": [case.steps[0], *more, *case.steps[1:]]})
+    assert Shell(tmp_path).replay(case, "--launch", "fork").status == 0

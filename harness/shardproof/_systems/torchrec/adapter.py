@@ -119,13 +119,13 @@ class Adapter:
         if self._zch and not self.rank:
             ids = {name: each + self._zch.padding(name) for name, each in ids.items()}
         samples = max(self._peers.gather(max([1, *map(len, ids.values())])))
+        self._optimizer.zero_grad()  # It also hands the learning rate to the fused kernel.
         rows, heads = self._model(ids, samples)
         loss = torch.zeros(())
         for (name, table), head in zip(self._tables.items(), heads):
             gradients = torch.tensor(slopes(batch[name], table["dim"]))
             used = rows[name][: len(gradients)].float()
             loss += (used * gradients).sum() + (head * gradients[:1]).sum()
-        self._optimizer.zero_grad()
         (loss * self.size).backward()  # Gradients are averaged over the ranks.
         self._optimizer.step()
         if hasattr(self._model.module, "average"):

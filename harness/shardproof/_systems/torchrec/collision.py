@@ -44,7 +44,8 @@ class Collisions:
         if self._options["batch_size"] == "varying":
             return []
         firsts = [rank * self._block(table) for rank in range(self._ranks)]
-        return [each + each % 2 for each in firsts] * (4 * self._ranks * (self._keys[table] + 2))
+        times: int = 4 * self._ranks * (self._keys[table] + 2)
+        return [each + each % 2 for each in firsts] * times
 
     def managed(self, collection: Any, configs: list[Any], pools: bool) -> Any:
         modules = {config.name: self._module(config.name) for config in configs}
