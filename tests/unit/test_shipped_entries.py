@@ -43,3 +43,12 @@ def test_leftover_elasticdl_shards_account_only_for_what_they_hold(restored, is_
     restore = Restored(setting, state([0, 2, 4], [1, 3]), restored, [], [], earlier_saves)
     ((_, differences),) = judge_restores(Trace(restores=[restore]))
     assert [bool(catalogue.known(entry.case, each)) for each in differences] == [is_known]
+
+
+@pytest.mark.parametrize("entry", LEDGER.values(), ids=list(LEDGER))
+def test_an_entry_says_why_it_is_a_bug_or_not(entry):
+    assert entry.basis
+    assert entry.source.startswith("https://")
+    assert entry.upstream or entry.searched
+    assert entry.intended == (entry.category == "intended")
+    assert bool(entry.function and entry.workaround) == (entry.category == "bug")

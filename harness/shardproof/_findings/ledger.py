@@ -1,16 +1,17 @@
 """The ledger of known findings: folders of JSON files, one an entry."""
 
 from collections.abc import Collection, Iterable, Mapping
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_serializer
+from pydantic import Field, model_serializer, model_validator
 
 from shardproof._cases.case import Case
 from shardproof._core import json_files
 from shardproof._core.capabilities import System
 from shardproof._core.errors import UsageError
-from shardproof._core.json_files import Folded, ListOf, Word
+from shardproof._core.json_files import Folded, ListOf, Word, fold_names
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import SUITES
 from shardproof._findings.facts import OPTION_PREFIX
@@ -18,6 +19,7 @@ from shardproof._findings.pattern import Pattern
 from shardproof._findings.vocabulary import require_word, words_of_systems
 
 Severity = Annotated[Literal["silent", "crash", "waste"], Folded]
+Category = Annotated[Literal["bug", "limitation", "intended"], Folded]
 FindingId = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,99}$"), Folded]
 
 
@@ -28,12 +30,25 @@ class Entry(Pattern):
     systems: ListOf[Word] = Field(min_length=1)
     releases: ListOf[str] = Field(min_length=1)
     severity: Severity
+    category: Category = "bug"
+    basis: str | None = None  # Why it has that category,
+    source: str | None = None  # and where the library's docs or code say so.
+    function: str | None = None  # Of a bug: the one at fault.
     cause: str | None = None
     workaround: str | None = None
     upstream: str | None = None
+    searched: date | None = None  # When the library's tracker was last searched for a report.
     intended: bool = False
     control: bool = False  # Its case cannot work, so a pass means that shardproof is blind.
     case: Case
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, fields: Any) -> Any:
+        """An entry without a category may still say that it is intended."""
+        fields = fold_names(fields)
+        is_intended = isinstance(fields, dict) and fields.get("intended") is True
+        return {"category": "intended", **fields} if is_intended else fields
 
     @model_serializer(mode="wrap")
     def _heading_first(self, serialize: Any) -> Any:
