@@ -45,7 +45,7 @@ def unreached_ids(report):
 
 
 def test_the_ledger_is_inside_the_budget_and_what_is_left_is_listed(toy, ids):
-    result = toy.run(*SMALL, "--budget", 15, "--jobs", 1, TOY_STEP_SECONDS="1")
+    result = toy.run(*SMALL, "--budget", 15, "--jobs", 1, "--verbose", TOY_STEP_SECONDS="1")
     played, left = [each["id"] for each in result.findings("fixed")], unreached_ids(result.report)
     assert (result.status, bool(left), sorted(played + left)) == (0, True, ids), result
     assert left[-1] in result.stdout.partition("Not reached:")[2]

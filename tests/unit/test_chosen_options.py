@@ -60,4 +60,4 @@ def test_a_missing_server_is_never_a_silent_pass(store):
     case = make_history("history", 1, [1], Save(), Save(), system="served", save_path="numbered")
     assert_refused(store.replay(case), advice)
     result = store.run("run", "--suite", "history", "--examples", 2, "--seed", 1)
-    assert (result.status, advice in result.stdout) == (0, True), result
+    assert (result.status, advice in result.stderr) == (0, True), result

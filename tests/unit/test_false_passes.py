@@ -50,7 +50,7 @@ def test_a_save_that_takes_an_earlier_ones_name(store, first, second, save_path)
 
 def test_a_job_that_went_back_may_take_a_later_saves_name(store):
     steps = [1, [1], A, [1], B, Restore(of="a"), [2], Save(), 1, Restore(of="b"), 1, Restore()]
-    result = store.replay(make_history("history", *steps, save_path="numbered"))
+    result = store.replay(make_history("history", *steps, save_path="numbered"), "--verbose")
     assert (result.status, skips(result)) == (0, {"the checkpoint had been pruned or saved over"})
     assert "3 planned, 2 made, 1 skipped because the checkpoint had been" in result.stdout
 

@@ -18,7 +18,7 @@ CHAIN = make_case(ranks=[1, 2, 1], suite="chain")
 
 
 def test_a_correct_system_holds_and_the_run_says_what_it_covered(toy):
-    result = toy.run("run", "--seed", 1, "--examples", 3, "--scratch", "scratch")
+    result = toy.run("run", "--seed", 1, "--examples", 3, "--scratch", "scratch", "--verbose")
     report = result.report
     assert (result.status, report["verdict"], report["findings"]) == (0, "holds", []), result
     assert report["cases"] == 7 + 3 * len(SUITES)

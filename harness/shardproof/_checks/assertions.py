@@ -22,6 +22,7 @@ from shardproof._runner.trace import Restored, Saved
 from shardproof._state.compare import compare, compare_strays
 from shardproof._state.difference import Difference, Location
 from shardproof._state.snapshot import Snapshot
+from shardproof._state.wrong_rows import WrongRows
 
 _RESTORES = "restored state with saved state"
 _INDEXES = "an index with its files"
@@ -77,7 +78,9 @@ def assert_same_state(
     result: Result | None = actual.result or expected.result
     if known := _known_damage(expected) + _known_damage(actual):
         expected, actual = expected.without(rows_of(known)), actual.without(rows_of(known))
-    differences = [*compare(expected, actual, place), *compare_strays(actual, place)]
+    rows = WrongRows(expected, actual, others=[], before=None, damaged=None)
+    differences = [*map(rows.describe, compare(expected, actual, place))]
+    differences += compare_strays(actual, place)
     if result:
         result.examination.comparisons.count("one state with another")
         result.examination.report(differences, result.case)

@@ -110,6 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="make every output again from report.json")
     report.set_defaults(command=_report)
     report.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path(REPORT_FOLDER))
+    report.add_argument("--verbose", action="store_true", help=COMMON["verbose"]["help"])
 
     compare = commands.add_parser("compare", help="say what changed between two runs")
     compare.set_defaults(command=_compare)
@@ -155,7 +156,7 @@ def _run(flags: argparse.Namespace) -> int:
         execution = Execution(settings, folder, Budget(settings.budget, started))
         execution.search(list(settings.suites.values()))
         report = execution.end()
-    lines = ["", describe_report(report)]
+    lines = ["", describe_report(report, settings.verbose)]
     if settings.out:
         lines += [
             f"Report: {settings.out / 'report.json'}",
@@ -186,7 +187,7 @@ def _report(flags: argparse.Namespace) -> int:
     folder = flags.folder.parent if flags.folder.is_file() else flags.folder
     with locked_folder(folder) as locked:
         locked.write_again(report)
-    return conclude(f"{describe_report(report)}\nPage: {folder / 'report.html'}", 0)
+    return conclude(f"{describe_report(report, flags.verbose)}\nPage: {folder / 'report.html'}", 0)
 
 
 def _compare(flags: argparse.Namespace) -> int:

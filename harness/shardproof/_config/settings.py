@@ -51,6 +51,7 @@ class Settings:
     scratch: Path | None
     ledgers: list[Path]
     strict: bool
+    verbose: bool
     out: Path | None
     suites: dict[str, Suite]  # By name.
     options: Choices  # Only these values of these options are drawn.
@@ -150,6 +151,7 @@ def make_settings(
             LEDGER_FOLDER if name == "shipped" else _path(name)
             for name in flags["ledger"] or ["shipped", *own_ledger]
         ],
+        verbose=bool(flags["verbose"]),
         strict=bool(flags["strict"]),
         out=_path(out) if out else None,
         suites={each.name: each for each in suites},
@@ -265,7 +267,7 @@ def _replay_flags(
     implied = ["system", "model"] if system is all_systems().get(system.name) else []
     for name in COMMON:
         if (
-            name not in ("launch", "ledger", "strict", "out", *implied)
+            name not in ("launch", "ledger", "strict", "verbose", "out", *implied)
             and flags[name] != defaults[name]
         ):
             words += [f"--{name}", str(flags[name])]

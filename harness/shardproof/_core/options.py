@@ -64,6 +64,7 @@ COMMON = {
         f"known findings; may repeat (default: 'shipped', and {OWN_LEDGER} if it exists)",
         action="append",
     ),
+    "verbose": {"action": "store_true", "help": "print coverage, known findings and stacks too"},
     "strict": {"action": "store_true", "help": "fail on known findings too"},
     "out": _flag("DIR", f"where the report goes (default: {REPORT_FOLDER}; none for a replay)"),
     "hang-limit": _flag(

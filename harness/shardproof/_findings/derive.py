@@ -9,7 +9,7 @@ from shardproof._core.capabilities import Capabilities
 from shardproof._findings.facts import OPTION_PREFIX, facts_of
 from shardproof._findings.pattern import Pattern
 from shardproof._state.difference import CheckpointFacts, Difference
-from shardproof._state.error_summary import error_summary
+from shardproof._state.error_summary import plain_words
 
 _PLAIN_KEY_SIZE = 10
 _EVENTS = (
@@ -40,10 +40,7 @@ def symptom_of(difference: Difference) -> dict[str, Any]:
     elif difference.part:
         symptom["part"] = difference.part.role
     if difference.kind == "crash":
-        # The first plain words only: names, paths and numbers vary from case to case.
-        words = re.findall(
-            r"(?<!\S)[A-Za-z]{2,}(?=[:,.]?(?:\s|$))", error_summary(difference.error or "")
-        )
+        words = plain_words(difference.error or "")
         symptom["error"] = {"matches": "(?s)" + ".*".join(words[:6])}
     elif difference.kind == "assertion":
         symptom["error"] = difference.error

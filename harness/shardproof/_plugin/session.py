@@ -122,7 +122,8 @@ class Session:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._report and self._settings:
             terminalreporter.section("shardproof")
-            terminalreporter.line(describe_report(self._report))
+            verbose = bool(self._settings and self._settings.verbose)
+            terminalreporter.line(describe_report(self._report, verbose))
             terminalreporter.line(f"Page: {Path(self._settings.out or '', 'report.html')}")
 
     def _status(self, pytests: int) -> int:

@@ -14,9 +14,13 @@ from shardproof._reports.text import (
     describe_doubt,
     describe_finding,
     describe_gaps,
+    describe_reach,
+    describe_set_up,
     describe_unreached,
     describe_verdict,
     describe_versions,
+    headline,
+    notes_of,
     script_command,
 )
 from shardproof._reports.timeline import describe_model, lanes
@@ -38,7 +42,10 @@ def summary(report: Report, room: int = SUMMARY_BYTES) -> str:
 
 def bug_report(report: Report, finding: Finding) -> str:
     case, script = finding.case_data, finding.exhibits.script
-    blocks = [f"# {text(finding.title)}", f"Versions: {text(describe_versions(report.versions))}"]
+    blocks = [
+        f"# {text(headline(finding))}",
+        f"Versions: {text(describe_versions(report.versions))}",
+    ]
     if report.restore_versions and case and case.environments:
         blocks.append(f"Restored with: {text(describe_versions(report.restore_versions))}")
     if case:
@@ -49,12 +56,12 @@ def bug_report(report: Report, finding: Finding) -> str:
         )
         blocks += ["## Steps", f"Model: {text(describe_model(case))}", "\n".join(steps)]
     blocks += ["## What goes wrong", code("\n".join(describe_differences(finding)))]
-    notes = {"Cause": finding.cause, "Workaround": finding.workaround, "Upstream": finding.upstream}
-    blocks += [f"**{name}:** {text(note)}" for name, note in notes.items() if note]
+    blocks += map(text, describe_reach(finding))
+    blocks += [f"**{name}:** {text(note)}" for name, note in notes_of(finding).items()]
     blocks.append("## To reproduce")
     if script:
         blocks += [
-            "The script needs only the packages above. Its status is 1 while the bug is there.",
+            text(f"The script's status is 1 while the bug is there. {describe_set_up(finding)}"),
             code(script_command(finding), "sh"),
             f"<details><summary>{finding.id}.py</summary>",
             code(script, "python"),
@@ -88,7 +95,8 @@ def _summary_blocks(report: Report) -> Iterator[str]:
         yield "| Status | Severity | Finding | What happens |\n|---|---|---|---|"
     for each in report.findings:
         status = "**new**" if each.status == "new" else each.status
-        yield f"| {status} | {each.severity} | `{each.id}` | {text(each.title)} |"
+        severity = ", ".join(filter(None, [each.severity, each.category]))
+        yield f"| {status} | {severity} | `{each.id}` | {text(headline(each))} |"
     for doubt in report.undecided:
         yield f"\n{code(describe_doubt(doubt))}"
     for finding in (each for each in report.findings if each.status == "new"):

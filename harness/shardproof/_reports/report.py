@@ -7,7 +7,7 @@ from shardproof._cases.case import Case
 from shardproof._core import json_files
 from shardproof._core.json_files import DictOf, ListOf, Record
 from shardproof._findings.facts import Fact
-from shardproof._findings.ledger import FindingId, Severity
+from shardproof._findings.ledger import Category, FindingId, Severity
 from shardproof._findings.pattern import Pattern
 from shardproof._state.difference import Difference
 
@@ -37,6 +37,7 @@ class Attachments(Record):
     more_files: int = 0
     logs: ListOf[RankLog] = []
     script: str | None = None
+    set_up: ListOf[str] = []  # What the script needs beside the system's packages.
     why_no_script: str | None = None
 
 
@@ -60,6 +61,9 @@ class Finding(Record):
     cause: str | None = None
     upstream: str | None = None
     intended: bool = False
+    category: Category | None = None  # Of its ledger entry.
+    function: str | None = None
+    grouped: ListOf[str] = []  # Other failing cases that were taken to have the same cause.
     listed_for: ListOf[str] = []  # The releases of its ledger entry.
     case_data: Case | None = None
     exhibits: Attachments = Attachments()

@@ -1,19 +1,30 @@
 """A report in words, for the terminal and for failure messages."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterator
 
 from shardproof._core.progress import printable
-from shardproof._reports.report import Doubt, Finding, PairCoverage, Report
+from shardproof._reports.calls import describe_call
+from shardproof._reports.patterns import describe_pattern
+from shardproof._reports.report import Doubt, Finding, PairCoverage, Report, fails_run
+from shardproof._reports.triggers import describe_trigger
 from shardproof._state.difference import Difference
+from shardproof._state.error_summary import error_summary
 
 _SHOWN_DIFFERENCES = 6
 _SHOWN_CHOICES = 8
+_SHOWN_IDS = 3
 _LOG_LINES = 15
+_ERROR_WIDTH = 600
 
 
-def describe_finding(finding: Finding) -> str:
-    lines = describe_differences(finding) if finding.status == "new" else []
+def describe_finding(finding: Finding, verbose: bool = True) -> str:
+    """Without `verbose`, it has one example, and no stack."""
+    lines = []
+    if finding.status == "new":
+        lines = describe_differences(finding) if verbose else _in_short(finding.differences)
+    lines += describe_reach(finding)
     if finding.repeats:
         runs, failed = finding.repeats.runs, finding.repeats.failed
         lines.append(f"It failed in {failed} of {runs} plainly launched runs.")
@@ -24,7 +35,40 @@ def describe_finding(finding: Finding) -> str:
     if finding.workaround and finding.status != "fixed":
         lines.append(f"Workaround: {finding.workaround}")
     lines.append(finding.replay)
-    return _block(f"{finding.status.upper()} {finding.id}: {finding.title}", lines)
+    return _block(f"{finding.status.upper()} {finding.id}: {headline(finding)}", lines)
+
+
+def headline(finding: Finding) -> str:
+    is_drawn = finding.status == "new" and finding.differences and finding.case_data
+    return describe_pattern(finding.differences) if is_drawn else finding.title
+
+
+def describe_reach(finding: Finding) -> list[str]:
+    """When a new finding happens, as far as shrinking has shown."""
+    lines = [describe_trigger(finding.pattern.trigger)] if finding.pattern else []
+    if count := len(finding.grouped):
+        others = f"{count} other failure{'s' * (count > 1)}"
+        lines.append(f"Shrinking was cut short, so it also stands for {others} of the same look.")
+    return lines
+
+
+def notes_of(finding: Finding) -> dict[str, str]:
+    notes = {
+        "Cause": finding.cause,
+        "At fault": finding.function,
+        "Workaround": finding.workaround,
+        "Upstream": finding.upstream,
+    }
+    return {name: note for name, note in notes.items() if note}
+
+
+def describe_set_up(finding: Finding) -> str:
+    if not (needs := finding.exhibits.set_up):
+        return ""
+    return (
+        f"Beside the tested packages, it needs {'; '.join(needs)}. "
+        "It sets its own environment variables, which ENVIRONMENT lists."
+    )
 
 
 def describe_differences(finding: Finding) -> list[str]:
@@ -100,28 +144,81 @@ def describe_added_time(report: Report) -> str:
     return f"On top of the budget of {report.budget:g} s came {', and '.join(added)}."
 
 
+def count_findings(report: Report) -> str:
+    """Of the known ones, only bugs are in the main count."""
+    statuses = [each.status for each in report.findings]
+    known = Counter(_category(each) for each in report.findings if each.status == "known")
+    counts = [f"{statuses.count('new')} new", _plural(known["bug"], "known bug")]
+    apart = [_plural(known["limitation"], "limitation")] * bool(known["limitation"])
+    apart += [f"{known['intended']} intended"] * bool(known["intended"])
+    beside = f" (and {', '.join(apart)})" * bool(apart)
+    return f"{', '.join(counts)}{beside}, {statuses.count('fixed')} fixed"
+
+
 def describe_verdict(report: Report) -> str:
-    statuses = [finding.status for finding in report.findings]
-    tally = ", ".join(f"{statuses.count(status)} {status}" for status in ("new", "known", "fixed"))
     return (
-        f"{report.verdict.upper()}: {report.cases} case{'s' * (report.cases != 1)} in "
-        f"{report.seconds:.0f} s; findings: {tally}; undecided: {len(report.undecided)}"
+        f"{report.verdict.upper()}: {_plural(report.cases, 'case')} in {report.seconds:.0f} s; "
+        f"findings: {count_findings(report)}; undecided: {len(report.undecided)}"
     )
 
 
-def describe_report(report: Report) -> str:
+def describe_report(report: Report, verbose: bool) -> str:
     # The most urgent comes last, where the eye lands in a terminal.
-    findings = [describe_finding(finding) for finding in reversed(report.findings)]
-    doubts = [describe_doubt(doubt) for doubt in report.undecided]
-    unreached = describe_unreached(report)
-    blocks = [describe_coverage(report), *findings, *doubts]
-    blocks += [_block("Comparisons:", describe_comparisons(report))] * bool(report.comparisons)
-    blocks += [_block("Not reached:", unreached) if unreached else "", describe_added_time(report)]
-    return "\n\n".join([*filter(None, blocks), describe_verdict(report)])
+    shown = [each for each in report.findings if verbose or fails_run(each, report.strict)]
+    blocks = [describe_coverage(report)] * verbose
+    blocks += [describe_finding(finding, verbose) for finding in reversed(shown)]
+    blocks += map(describe_doubt, report.undecided)
+    if verbose:
+        unreached = describe_unreached(report)
+        blocks += [_block("Comparisons:", describe_comparisons(report))] * bool(report.comparisons)
+        blocks += [_block("Not reached:", unreached)] * bool(unreached)
+    else:
+        blocks.append("\n".join(_the_rest(report, shown)))
+    blocks += [describe_added_time(report), describe_verdict(report)]
+    return "\n\n".join(filter(None, blocks))
 
 
 def describe_versions(versions: dict[str, str]) -> str:
     return ", ".join(f"{name} {version}" for name, version in versions.items())
+
+
+def _the_rest(report: Report, shown: list[Finding]) -> Iterator[str]:
+    """A line for each kind of thing that only --verbose shows in full."""
+    for status in "known", "fixed":
+        ids = [each.id for each in report.findings if each.status == status and each not in shown]
+        more = f" and {len(ids) - _SHOWN_IDS} more" * (len(ids) > _SHOWN_IDS)
+        if ids:
+            yield f"{status.capitalize()}: {', '.join(ids[:_SHOWN_IDS])}{more}"
+    counts = report.comparisons.values()
+    skipped = sum(sum(each.skipped.values()) for each in counts)
+    yield (
+        f"Seed {report.seed}: {sum(each.made for each in counts):,} comparisons made, "
+        f"{skipped:,} skipped. --verbose says what was and was not covered."
+    )
+    if suites := report.not_reached.get("suites"):
+        yield printable(f"Suites that were not reached: {', '.join(suites)}")
+
+
+def _in_short(differences: list[Difference]) -> list[str]:
+    lines = [f"For example, {x}." for each in differences[:1] for x in each.examples[:1]]
+    for each in differences[:_SHOWN_DIFFERENCES]:
+        if each.kind in ("crash", "hang") and (call := describe_call(each.log or "")):
+            error = textwrap.shorten(error_summary(each.error or ""), _ERROR_WIDTH)
+            lines += [f"The error: {error}"] * (error not in each.title) + [f"The call: {call}"]
+        elif each.part:
+            lines.append(f"{each.kind}: {each.part}: {each.problem}")
+        else:
+            lines += _difference_lines(each)
+    hidden = len(differences[_SHOWN_DIFFERENCES:])
+    return lines + [f"... and {hidden} more in report.json"] * bool(hidden)
+
+
+def _category(finding: Finding) -> str:
+    return finding.category or ("intended" if finding.intended else "bug")
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _difference_lines(difference: Difference) -> Iterator[str]:

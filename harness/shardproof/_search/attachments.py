@@ -7,8 +7,9 @@ from pathlib import Path
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Move
 from shardproof._core.capabilities import System
+from shardproof._core.registry import all_systems
 from shardproof._reports.report import Attachments, RankLog
-from shardproof._repro.journal import Called, Damaged, Journal, Listed, Served, Started
+from shardproof._repro.journal import Called, Damaged, Interrupted, Journal, Listed, Served, Started
 from shardproof._repro.script import standalone_script
 from shardproof._state.difference import Difference
 
@@ -26,9 +27,9 @@ class Occurrence:
     differences: list[Difference]
     journal: Journal
 
-    @property
-    def size(self) -> int:
-        return self.case.key_count + 5 * len(self.case.steps)
+
+def size_of(case: Case) -> int:
+    return case.key_count + 5 * len(case.steps)
 
 
 def attachments_of(occurrence: Occurrence, system: System, adapter: Path) -> Attachments:
@@ -48,6 +49,7 @@ def attachments_of(occurrence: Occurrence, system: System, adapter: Path) -> Att
         more_files=max(0, len(sizes) - _MOST_FILES),
         logs=logs[-_MOST_LOGS:],
         script=script,
+        set_up=_set_up(occurrence.journal, system) if script else [],
         why_no_script=why_not,
     )
 
@@ -68,6 +70,19 @@ def _script(occurrence: Occurrence, system: System, adapter: Path) -> tuple[str 
     if len(script) > _LONGEST_SCRIPT:
         return None, "the case is too large; a longer --shrink-budget may help"
     return script, None
+
+
+def _set_up(journal: Journal, system: System) -> list[str]:
+    interrupts = any(isinstance(each, Interrupted) for each in journal)
+    programs = dict.fromkeys(x.server.program for x in journal if isinstance(x, Served))
+    needs = {
+        "NumPy": True,
+        "Open MPI's mpirun on PATH": system.uses_mpi,
+        "a C compiler named cc": interrupts or system.listens_everywhere,
+        **{f"{program} on PATH": True for program in programs},
+        "your modules in the folder where you run it": system is not all_systems().get(system.name),
+    }
+    return [need for need, is_needed in needs.items() if is_needed]
 
 
 def _handles_objects(occurrence: Occurrence) -> bool:

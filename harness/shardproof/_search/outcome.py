@@ -30,6 +30,7 @@ class Outcome:
     cut_short: str | None = None  # What was going on when the budget ended.
     seconds: float = 0
     fails_unresharded: bool = False
+    is_shrunk: bool = True  # False if the budget for that ended first.
 
     @property
     def holds(self) -> bool:

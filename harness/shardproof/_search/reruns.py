@@ -48,6 +48,7 @@ def _shrink(run: Run, first: Outcome) -> Outcome:
     shrinker, smallest = Shrinker(first.case, first.new[0], run.capabilities), first
     for case in shrinker.candidates():
         if time.monotonic() >= deadline:
+            smallest.is_shrunk = False
             break
         for part in _again(run, first.suite, case).by_step():
             # One that was met before has slipped to another fault with this symptom.

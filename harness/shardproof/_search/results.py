@@ -10,12 +10,14 @@ from shardproof._config.settings import Settings
 from shardproof._core import json_files
 from shardproof._findings import remedies
 from shardproof._findings.ledger import Entry, Severity
+from shardproof._findings.likeness import look_alike
 from shardproof._findings.narrow import Reach, narrowed
 from shardproof._reports.report import Attachments, Doubt, Finding, urgency
-from shardproof._search.attachments import Occurrence
+from shardproof._search.attachments import Occurrence, size_of
 from shardproof._state.difference import Difference
 
 _SEVERITY_OF: dict[str, Severity] = {"crash": "crash", "hang": "crash", "leaked-files": "waste"}
+_MOST_GROUPED = 50
 
 
 class Results:
@@ -25,6 +27,8 @@ class Results:
         self._findings: dict[str, Finding] = {}
         self._occurrences: dict[str, Occurrence] = {}
         self._reaches: defaultdict[str, set[Reach]] = defaultdict(set)
+        self._unshrunk: set[str] = set()  # New findings whose shrinking was cut short.
+        self._absorbed: dict[str, str] = {}  # For each that gave way to a smaller one, that one.
         self._doubts: dict[str, Doubt] = {}
 
     @property
@@ -46,6 +50,7 @@ class Results:
 
     def count_repeat(self, name: str) -> bool:
         """Count one more case for a finding or doubt, if the run has it already."""
+        name = self._absorbed.get(name, name)
         if (finding := self._findings.get(name)) and finding.status != "fixed":
             self._update(name, seen=finding.seen + 1)
         elif doubt := self._doubts.get(name):
@@ -53,6 +58,34 @@ class Results:
         else:
             return False
         return True
+
+    def group_of(self, differences: list[Difference], is_shrunk: bool) -> str | None:
+        """The new finding that likely has the same cause. Two shrunk cases speak for themselves."""
+        for name, finding in self._findings.items():
+            may_differ_by_chance = name in self._unshrunk or not is_shrunk
+            is_open = finding.status == "new" and not finding.twin and may_differ_by_chance
+            if is_open and look_alike(finding.differences, differences):
+                return name
+        return None
+
+    def is_smaller(self, case: Case, than: str) -> bool:
+        return size_of(case) < size_of(self._occurrences[than].case)
+
+    def add_to_group(self, name: str, case: Case) -> None:
+        finding = self._findings[name]
+        grouped = [*finding.grouped, f"{case.suite}: {case.summary()}"][:_MOST_GROUPED]
+        self._update(name, seen=finding.seen + 1, grouped=grouped)
+
+    def note_unshrunk(self, name: str) -> None:
+        self._unshrunk.add(name)
+
+    def absorb(self, name: str, larger: str) -> None:
+        """The finding `name` stands for the other from now on."""
+        old, case = self._findings.pop(larger), self._occurrences.pop(larger).case
+        self._update(name, seen=self._findings[name].seen + old.seen - 1, grouped=old.grouped)
+        self.add_to_group(name, case)
+        self._absorbed = {k: name if v == larger else v for k, v in self._absorbed.items()}
+        self._absorbed[larger] = name
 
     def add_new(
         self, name: str, occurrence: Occurrence, twin: Entry | None, **details: Any
@@ -82,7 +115,7 @@ class Results:
         """Of the cases that meet it, the entry's own is shown, or else the smallest."""
 
         def rank(each: Occurrence) -> tuple[bool, int]:
-            return each.case.steps != entry.case.steps, each.size
+            return each.case.steps != entry.case.steps, size_of(each.case)
 
         self.count_repeat(entry.id)
         shown = self._occurrences.get(entry.id)
@@ -114,11 +147,21 @@ class Results:
     def _add_entry(
         self, entry: Entry, status: Literal["known", "fixed"], case: Case, kind: str, seen: int
     ) -> None:
-        told = {"id", "title", "severity", "cause", "workaround", "upstream", "intended"}
+        told = {
+            "id",
+            "title",
+            "severity",
+            "cause",
+            "workaround",
+            "upstream",
+            "category",
+            "function",
+        }
         self._findings[entry.id] = Finding(
             status=status,
             kind=kind,
             seen=seen,
+            intended=entry.category == "intended",
             listed_for=entry.releases,
             **entry.model_dump(include=told),
             **self._keep(entry.id, case),

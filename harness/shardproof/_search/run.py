@@ -74,6 +74,8 @@ class Run:
         self.releases = [launcher.versions[settings.system.package] for launcher in launchers]
         versions = [launcher.versions for launcher in launchers]
         unserved = _lacking_servers(settings, versions)
+        for exclusion in unserved if not settings.case else ():
+            say(f"Leaving out {exclusion.reason}")
         offered = settings.system.capabilities.in_releases(self.releases).excluding(unserved)
         self.capabilities = offered.restricted_to(settings.options)
         if problem := self.capabilities.contradiction():

@@ -68,6 +68,10 @@ class Triage:
         if may_shrink and (round_trip := failing_round_trip(run, first)):
             self.record(round_trip, may_shrink=True)
             return
+        group = run.results.group_of(first.new, is_shrunk=True)
+        if group and not run.results.is_smaller(first.case, than=group):
+            run.results.add_to_group(group, first.case)
+            return
         run.say(f"{first.case.suite}: looking into {first.new[0].title}")
         twin = run.catalogue.twin(first.case, first.new[0])
         is_explained = twin and not twin.releases  # A hint says all that shrinking would.
@@ -94,15 +98,26 @@ class Triage:
             self._run.results.add_doubt(reason, first.case, name)
 
     def _report(self, plain: Outcome, seen: Outcome, repeats: Repeats) -> str:
-        """Returns its id. A fault may show otherwise when forked, so what was `seen` counts too."""
+        """Returns its id, unless it joins a group.
+
+        A fault may show otherwise when forked, so what was `seen` counts too.
+        """
         run = self._run
         differences = plain.new + seen.new
+        group = run.results.group_of(plain.new, seen.is_shrunk)
+        if group and not run.results.is_smaller(plain.case, than=group):
+            run.results.add_to_group(group, plain.case)
+            return ""
         name, pattern = run.catalogue.add(plain.case, differences, seen.fails_unresharded)
         twin = run.catalogue.twin(plain.case, plain.new[0])
         facts = run.catalogue.facts(plain.case, plain.new[0])
         occurrence = Occurrence(plain.case, plain.new, plain.cluster.journal)
         run.results.add_new(name, occurrence, twin, repeats=repeats, pattern=pattern, facts=facts)
         run.results.note_reach(name, differences)
+        if not seen.is_shrunk:
+            run.results.note_unshrunk(name)
+        if group and group != name:
+            run.results.absorb(name, group)
         run.stopped |= run.settings.fail_fast
         run.limits.is_impatient |= plain.new[0].kind == "hang"
         return name

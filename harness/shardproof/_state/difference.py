@@ -1,5 +1,6 @@
 """What differed, as data and in words."""
 
+from itertools import groupby, islice
 from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import Field
@@ -62,33 +63,43 @@ class Value(Record):
 class Example(Record):
     key: RowKey = None
     first_column: int
+    columns: ListOf[int] = []  # Those that are shown, if they do not follow one another.
     expected: Value | None = None
     actual: ListOf[Value]
 
     @classmethod
     def of(cls, key: RowKey, dtype: str, expected: Copy | None, actual: list[Copy]) -> "Example":
-        """Shows the rows from the first column in which they differ."""
+        """Shows the rows from the first column in which they differ, and any far ones that do."""
         size = cell_size(dtype)
         pairs = zip(expected.value, actual[0].value, strict=False) if expected and actual else ()
-        column = next((at // size for at, (one, other) in enumerate(pairs) if one != other), 0)
+        differing = (at // size for at, (one, other) in enumerate(pairs) if one != other)
+        wrong = [column for column, _ in islice(groupby(differing), _SHOWN_COLUMNS)] or [0]
+        are_apart = wrong[-1] >= wrong[0] + _SHOWN_COLUMNS
+        columns = wrong if are_apart else range(wrong[0], wrong[0] + _SHOWN_COLUMNS)
 
         def show(copy: Copy) -> Value:
-            numbers, bits = show_cells(copy.value[column * size :][: _SHOWN_COLUMNS * size], dtype)
+            cells = b"".join(copy.value[at * size : (at + 1) * size] for at in columns)
+            numbers, bits = show_cells(cells, dtype)
             return Value(rank=copy.rank, numbers=numbers, bits=bits)
 
         return cls(
             key=key,
-            first_column=column,
+            first_column=wrong[0],
+            columns=wrong if are_apart else [],
             expected=show(expected) if expected else None,
             actual=list(map(show, actual)),
         )
 
-    def __str__(self) -> str:
+    @property
+    def subject(self) -> str:
         subject = "the value" if self.key is None else f"key {self.key!r}"
-        if self.first_column:
-            subject += f", from column {self.first_column},"
+        if self.columns:
+            return f"{subject}, in columns {', '.join(map(str, self.columns))},"
+        return f"{subject}, from column {self.first_column}," if self.first_column else subject
+
+    def __str__(self) -> str:
         actual = " and ".join(map(str, self.actual)) or "absent"
-        return f"{subject} is {actual}, but should be {self.expected or 'absent'}"
+        return f"{self.subject} is {actual}, but should be {self.expected or 'absent'}"
 
 
 class CheckpointFacts(Record):

@@ -9,13 +9,19 @@ _WRAPPING = re.compile(
     | Error\ when\ restoring\ from\ checkpoint\ or\ SavedModel\ at\ .*?:\s
     | Graph\ execution\ error:
     | Detected\ at\ node\ .*
-    | ^\ *(?:File\ "|Node:|From\ /job).*
+    | ^\ *File\ ".*(?:\n\ {4}.*)*
+    | ^\ *(?:Node:|From\ /job).*
     | CheckpointException\ ranks:.*
     | Traceback\ \(most\ recent\ call\ last\):.*(?:\n\ .*)*
     | Original\ stack\ trace\ for(?s:.*)""",
     re.VERBOSE | re.MULTILINE,
 )
 _LONGEST_WORD = 60
+
+
+def plain_words(error: str) -> list[str]:
+    """Without the names, paths and numbers, which vary from case to case."""
+    return re.findall(r"(?<!\S)[A-Za-z]{2,}(?=[:,.]?(?:\s|$))", error_summary(error))
 
 
 def error_summary(error: str) -> str:
