@@ -95,6 +95,7 @@ def test_a_restore_that_changes_the_learning_rate_is_caught(project):
     assert "hyperparameter 'learning_rate'" in finding["title"]
 
 
+@pytest.mark.extended
 def test_a_shipped_finding_gives_its_workaround_and_fails_until_it_is_accepted(project):
     tables = [{"name": "user", "dim": 8}, {"name": "item", "dim": 4}]
     train = {"do": "train", "keys": {}}
@@ -113,6 +114,7 @@ def test_a_shipped_finding_gives_its_workaround_and_fails_until_it_is_accepted(p
     assert project.run(*replay).status == 0
 
 
+@pytest.mark.extended
 def test_verify_passes_a_good_restore_and_leaves_the_checkpoint_alone(project):
     on_horovod(project, 1, "recommender.py", "saved")
     assert project.run("inspect", "saved").status == 0

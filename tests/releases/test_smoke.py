@@ -10,7 +10,8 @@ from shardproof._findings.ledger import load_ledger
 from support import Shell
 
 LEDGER = load_ledger([LEDGER_FOLDER])
-SHORT = ["--seed", 1, "--max-ranks", 2, "--budget", 0]
+MAX_RANKS = 2
+SHORT = ["--seed", 1, "--max-ranks", MAX_RANKS, "--budget", 0]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,8 @@ def test_a_short_run_meets_just_the_findings_listed_for_its_release(tmp_path, sy
     for entry in LEDGER:
         if f"the case of {entry.id}" in result.report["not_applicable"]:
             is_listed = entry.case.system == system and release in entry.releases
-            assert not is_listed, "only the case of another system or release may not apply"
+            has_more_ranks = max(entry.case.rank_counts) > MAX_RANKS
+            assert has_more_ranks or not is_listed, "the case of this system and release must run"
             if found.get(entry.id) != "known":  # A drawn case may meet it all the same.
                 del expected[entry.id]
     assert found == expected

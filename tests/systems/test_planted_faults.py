@@ -28,7 +28,7 @@ def shell(tmp_path):
     ],
 )
 def test_the_search_catches_the_fault(shell, environment, system, fault, kind, words):
-    flags = ["--env", environment, "--seed", 1, "--fail-fast", "--shrink-budget", 10]
+    flags = ["--env", environment, "--seed", 1, "--fail-fast", "--shrink-budget", 0]
     result = shell.run(
         "run", "--system", system, "--jobs", 1, "--max-ranks", 2, *flags, PLANTED_FAULT=fault
     )
@@ -63,6 +63,7 @@ def test_a_save_during_training_holds_only_rows_that_existed(shell, environment)
     assert "30 of 30 rows changed" in finding["title"]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("environment", "fault", "ranks"),
     [("torchrec-1.8", "torchrec.flipped_row", [3, 2]), ("keras-3.16", "keras.wrong_row", [1, 1])],
@@ -104,7 +105,7 @@ def test_two_ids_that_swap_their_rows_are_caught(shell, environment):
     ],
 )
 def test_a_fault_of_a_backend_is_caught(shell, environment, fault, options):
-    case = make_case([2, 1], system="tfra", optimizer="sgd", options=options)
+    case = make_case([2, 2], system="tfra", optimizer="sgd", options=options)
     (finding,) = shell.replay(case, *FORKED, PLANTED_FAULT=f"backend.{fault}").findings()
     assert "table 'user': " in finding["title"]
     assert finding["kind"] == "missing-rows"

@@ -136,4 +136,4 @@ def test_the_key_in_the_message_is_the_key_in_the_script(toy):
     assert "For example, key -12345 is absent" in result.stdout
     assert "-12345" in result.findings()[0]["exhibits"]["script"]
     (report,) = result.out.glob("findings/*.md")
-    assert "it needs NumPy; Open MPI's mpirun on PATH" in report.read_text()
+    assert "script needs NumPy; Open MPI's mpirun on PATH" in report.read_text()

@@ -8,6 +8,7 @@ from shardproof._core.errors import Undecided
 from shardproof._state.compare import compare
 from shardproof._state.difference import Difference, Location
 from shardproof._state.snapshot import Part, Rows, Snapshot
+from shardproof._state.wrong_rows import WrongRows
 
 _TRAINING = "training with a job that never stopped"
 
@@ -85,7 +86,9 @@ def _divergence(
     reference = _uninterrupted(result)
     examination.comparisons.count(_TRAINING)
     left_out = left_out | _updated_by(wrong_slots, reference)
-    differences = list(compare(reference.without(left_out), final.without(left_out), place))
+    expected, actual = reference.without(left_out), final.without(left_out)
+    rows = WrongRows(expected, actual, others=[], before=None, damaged=None)
+    differences = list(map(rows.describe, compare(expected, actual, place)))
     if differences and (noise := next(compare(reference, _uninterrupted(result), place), None)):
         raise Undecided(f"two uninterrupted runs disagree: {noise.title}")
     return [

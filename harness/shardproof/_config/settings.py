@@ -200,6 +200,8 @@ def _system(flags: Mapping[str, Any], case: Case | None, import_paths: list[Path
         if system.with_model is None:
             takers = " or ".join(name for name, each in all_systems().items() if each.with_model)
             raise UsageError(f"--model takes a model of {takers}, which {system.name} cannot run")
+        system = _owner_of_environment(flags["env"], system)
+        assert system.with_model
         system = system.with_model(system, flags["model"])
     if case and case.system != system.name:
         raise UsageError(
@@ -207,6 +209,13 @@ def _system(flags: Mapping[str, Any], case: Case | None, import_paths: list[Path
             "--system or --model with which the case was found"
         )
     return system
+
+
+def _owner_of_environment(name: str | None, system: System) -> System:
+    """A model can run in the environments of every system that takes its kind of model."""
+    alike = (x for x in [system, *all_systems().values()] if x.with_model is system.with_model)
+    owners = (x for x in alike if (name or "").lower() in [each.name for each in x.environments])
+    return next(owners, system)
 
 
 def _usual_environment(system: System) -> Environment | Path:

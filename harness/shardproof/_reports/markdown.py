@@ -41,6 +41,7 @@ def summary(report: Report, room: int = SUMMARY_BYTES) -> str:
 
 
 def bug_report(report: Report, finding: Finding) -> str:
+    """An earlier release's report must give the same bytes, or its file would look edited."""
     case, script = finding.case_data, finding.exhibits.script
     blocks = [
         f"# {text(headline(finding))}",
@@ -60,8 +61,9 @@ def bug_report(report: Report, finding: Finding) -> str:
     blocks += [f"**{name}:** {text(note)}" for name, note in notes_of(finding).items()]
     blocks.append("## To reproduce")
     if script:
+        needs = text(describe_set_up(finding)) or "The script needs only the packages above."
         blocks += [
-            text(f"The script's status is 1 while the bug is there. {describe_set_up(finding)}"),
+            f"{needs} Its status is 1 while the bug is there.",
             code(script_command(finding), "sh"),
             f"<details><summary>{finding.id}.py</summary>",
             code(script, "python"),

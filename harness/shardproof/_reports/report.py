@@ -47,6 +47,7 @@ class Finding(Record):
     suite: str
     kind: str
     title: str
+    summary: str | None = None  # Of a new finding: what its differences have in common.
     case: str
     replay: str
     severity: Severity

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from shardproof._core.progress import printable
 from shardproof._reports.calls import describe_call
-from shardproof._reports.patterns import describe_pattern
 from shardproof._reports.report import Doubt, Finding, PairCoverage, Report, fails_run
 from shardproof._reports.triggers import describe_trigger
 from shardproof._state.difference import Difference
@@ -39,13 +38,14 @@ def describe_finding(finding: Finding, verbose: bool = True) -> str:
 
 
 def headline(finding: Finding) -> str:
-    is_drawn = finding.status == "new" and finding.differences and finding.case_data
-    return describe_pattern(finding.differences) if is_drawn else finding.title
+    return finding.summary or finding.title
 
 
 def describe_reach(finding: Finding) -> list[str]:
     """When a new finding happens, as far as shrinking has shown."""
-    lines = [describe_trigger(finding.pattern.trigger)] if finding.pattern else []
+    lines = (
+        [describe_trigger(finding.pattern.trigger)] if finding.summary and finding.pattern else []
+    )
     if count := len(finding.grouped):
         others = f"{count} other failure{'s' * (count > 1)}"
         lines.append(f"Shrinking was cut short, so it also stands for {others} of the same look.")
@@ -66,7 +66,7 @@ def describe_set_up(finding: Finding) -> str:
     if not (needs := finding.exhibits.set_up):
         return ""
     return (
-        f"Beside the tested packages, it needs {'; '.join(needs)}. "
+        f"Beside the tested packages, the script needs {'; '.join(needs)}. "
         "It sets its own environment variables, which ENVIRONMENT lists."
     )
 

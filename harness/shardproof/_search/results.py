@@ -12,6 +12,7 @@ from shardproof._findings import remedies
 from shardproof._findings.ledger import Entry, Severity
 from shardproof._findings.likeness import look_alike
 from shardproof._findings.narrow import Reach, narrowed
+from shardproof._reports.patterns import describe_pattern
 from shardproof._reports.report import Attachments, Doubt, Finding, urgency
 from shardproof._search.attachments import Occurrence, size_of
 from shardproof._state.difference import Difference
@@ -101,6 +102,7 @@ class Results:
                 status="new",
                 kind=first.kind,
                 title=first.title,
+                summary=describe_pattern(occurrence.differences),
                 severity=_SEVERITY_OF.get(first.kind, "silent"),
                 seen=1,
                 differences=occurrence.differences,
