@@ -6,7 +6,7 @@ import pytest
 from shardproof._checks.restores import judge_restores
 from shardproof._findings.likeness import look_alike
 from shardproof._findings.pattern import Pattern
-from shardproof._reports.calls import describe_call
+from shardproof._reports.calls import describe_calls
 from shardproof._reports.patterns import describe_pattern
 from shardproof._reports.triggers import describe_trigger
 from shardproof._runner.trace import Restored, Trace
@@ -99,7 +99,15 @@ Key a_mht_1of2-keys not found in checkpoint"""
     raise error
 {error}"""
     assert error_summary(error) == "NotFoundError: Key a_mht_1of2-keys not found in checkpoint"
-    assert describe_call(log) == "saver.restore(session, checkpoint), in restore (job.py, line 9)"
+    assert describe_calls(log) == [
+        "saver.restore(session, checkpoint), in restore (job.py, line 9)"
+    ]
+
+
+def test_ranks_that_hang_in_different_places_each_show_theirs():
+    stack = 'Current thread 0x1 (most recent call first):\n  File "/job/a.py", line {} in save\n'
+    log = "".join(f"--- rank {at} ---\n{stack.format(x)}" for at, x in enumerate([4, 7, 7]))
+    assert describe_calls(log) == ["in save (a.py, line 4)", "in save (a.py, line 7)"]
 
 
 def test_failures_look_alike_by_their_harm_and_not_by_their_names():
@@ -137,3 +145,10 @@ def test_the_key_in_the_message_is_the_key_in_the_script(toy):
     assert "-12345" in result.findings()[0]["exhibits"]["script"]
     (report,) = result.out.glob("findings/*.md")
     assert "script needs NumPy; Open MPI's mpirun on PATH" in report.read_text()
+
+
+def test_a_trigger_is_stated_only_if_shrinking_has_shown_it(toy):
+    shrunk = toy.run(*SEARCH, "--fail-fast", TOY_FAULT="loses-negative")
+    assert "It happens when the size of the largest key" in shrunk.stdout
+    replayed = toy.replay(make_case(keys={"user": [-1]}), TOY_FAULT="loses-negative")
+    assert (replayed.status, "It happens" in replayed.stdout) == (1, False)

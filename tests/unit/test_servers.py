@@ -31,7 +31,7 @@ def ask_redis(variables, command, password=True):
 )
 def test_what_a_later_job_finds_in_redis(tmp_path, state, is_same_process, answer):
     options = {"store": "redis", "server_state": state}
-    with closing(CaseServers(TFRA, options, tmp_path, [])) as servers:
+    with closing(CaseServers(TFRA, options, tmp_path / "new", [])) as servers:
         ask_redis(servers.before_a_job(), "SET row 1")
         first = servers_running()
         later = servers.before_a_job()

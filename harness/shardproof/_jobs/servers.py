@@ -26,6 +26,7 @@ class RunningServer:
         self.server = server
         self.port = 0
         self.secret = secrets.token_hex(12)
+        folder.mkdir(parents=True, exist_ok=True)
         self._data = Path(tempfile.mkdtemp(prefix=server.program, dir=folder), "data")
         self._log = self._data.with_name("log")
         self._process: Process | None = None

@@ -9,8 +9,13 @@ _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n((?: .*\n)*)", 
 _OF_A_LIBRARY = re.compile(r"/shardproof/_worker/|^<|/lib/python[^/]*/(?!.*/shardproof/_systems/)")
 
 
-def describe_call(log: str) -> str | None:
-    """`log` holds a traceback, or the stacks of a rank that crashed or hung."""
+def describe_calls(log: str) -> list[str]:
+    """`log` holds a traceback, or the stacks of a rank that crashed or of all ranks that hung."""
+    of_ranks = re.split(r"^--- rank \d+ ---$", log, flags=re.MULTILINE)
+    return list(dict.fromkeys(filter(None, map(_call, of_ranks))))
+
+
+def _call(log: str) -> str | None:
     if "most recent call first" in log:
         frames = _FRAME.findall(log[max(0, log.find("Current thread")) :])
     else:

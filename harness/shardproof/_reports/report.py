@@ -53,6 +53,7 @@ class Finding(Record):
     severity: Severity
     seen: int
     differences: ListOf[Difference] = []
+    shrunk: bool = False  # Whether shrinking ended by itself, so that the trigger is all needed.
     repeats: Repeats | None = None
     twin: str | None = None  # A ledger entry that fits, but for its releases.
     workaround: str | None = None

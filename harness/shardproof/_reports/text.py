@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from shardproof._core.progress import printable
-from shardproof._reports.calls import describe_call
+from shardproof._reports.calls import describe_calls
 from shardproof._reports.report import Doubt, Finding, PairCoverage, Report, fails_run
 from shardproof._reports.triggers import describe_trigger
 from shardproof._state.difference import Difference
@@ -44,7 +44,7 @@ def headline(finding: Finding) -> str:
 def describe_reach(finding: Finding) -> list[str]:
     """When a new finding happens, as far as shrinking has shown."""
     lines = (
-        [describe_trigger(finding.pattern.trigger)] if finding.summary and finding.pattern else []
+        [describe_trigger(finding.pattern.trigger)] if finding.shrunk and finding.pattern else []
     )
     if count := len(finding.grouped):
         others = f"{count} other failure{'s' * (count > 1)}"
@@ -192,7 +192,7 @@ def _the_rest(report: Report, shown: list[Finding]) -> Iterator[str]:
     counts = report.comparisons.values()
     skipped = sum(sum(each.skipped.values()) for each in counts)
     yield (
-        f"Seed {report.seed}: {sum(each.made for each in counts):,} comparisons made, "
+        f"Seed {report.seed}: {_plural(sum(each.made for each in counts), 'comparison')} made, "
         f"{skipped:,} skipped. --verbose says what was and was not covered."
     )
     if suites := report.not_reached.get("suites"):
@@ -202,9 +202,10 @@ def _the_rest(report: Report, shown: list[Finding]) -> Iterator[str]:
 def _in_short(differences: list[Difference]) -> list[str]:
     lines = [f"For example, {x}." for each in differences[:1] for x in each.examples[:1]]
     for each in differences[:_SHOWN_DIFFERENCES]:
-        if each.kind in ("crash", "hang") and (call := describe_call(each.log or "")):
+        if each.kind in ("crash", "hang") and (calls := describe_calls(each.log or "")):
             error = textwrap.shorten(error_summary(each.error or ""), _ERROR_WIDTH)
-            lines += [f"The error: {error}"] * (error not in each.title) + [f"The call: {call}"]
+            lines += [f"The error: {error}"] * (error not in each.title)
+            lines += [f"The call: {call}" for call in calls]
         elif each.part:
             lines.append(f"{each.kind}: {each.part}: {each.problem}")
         else:
@@ -218,7 +219,7 @@ def _category(finding: Finding) -> str:
 
 
 def _plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _difference_lines(difference: Difference) -> Iterator[str]:

@@ -4,6 +4,7 @@ import time
 import traceback
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Literal
 
 from shardproof._cases.case import Case
 from shardproof._checks.comparisons import Comparisons
@@ -30,7 +31,7 @@ class Outcome:
     cut_short: str | None = None  # What was going on when the budget ended.
     seconds: float = 0
     fails_unresharded: bool = False
-    is_shrunk: bool = True  # False if the budget for that ended first.
+    shrinking: Literal["none", "cut-short", "finished"] = "none"
 
     @property
     def holds(self) -> bool:

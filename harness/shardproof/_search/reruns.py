@@ -48,8 +48,8 @@ def _shrink(run: Run, first: Outcome) -> Outcome:
     shrinker, smallest = Shrinker(first.case, first.new[0], run.capabilities), first
     for case in shrinker.candidates():
         if time.monotonic() >= deadline:
-            smallest.is_shrunk = False
-            break
+            smallest.shrinking = "cut-short"
+            return smallest
         for part in _again(run, first.suite, case).by_step():
             # One that was met before has slipped to another fault with this symptom.
             if _look_alike(part, first) and not run.catalogue.met_before(case, part.new[0]):
@@ -57,6 +57,7 @@ def _shrink(run: Run, first: Outcome) -> Outcome:
                 shrinker.still_fails(case, part.new[0])
                 smallest = part
                 break
+    smallest.shrinking = "finished"
     return smallest
 
 

@@ -28,7 +28,7 @@ class Results:
         self._findings: dict[str, Finding] = {}
         self._occurrences: dict[str, Occurrence] = {}
         self._reaches: defaultdict[str, set[Reach]] = defaultdict(set)
-        self._unshrunk: set[str] = set()  # New findings whose shrinking was cut short.
+        self._cut_short: set[str] = set()  # New findings whose shrinking was cut short.
         self._absorbed: dict[str, str] = {}  # For each that gave way to a smaller one, that one.
         self._doubts: dict[str, Doubt] = {}
 
@@ -60,10 +60,10 @@ class Results:
             return False
         return True
 
-    def group_of(self, differences: list[Difference], is_shrunk: bool) -> str | None:
+    def group_of(self, differences: list[Difference], is_cut_short: bool) -> str | None:
         """The new finding that likely has the same cause. Two shrunk cases speak for themselves."""
         for name, finding in self._findings.items():
-            may_differ_by_chance = name in self._unshrunk or not is_shrunk
+            may_differ_by_chance = name in self._cut_short or is_cut_short
             is_open = finding.status == "new" and not finding.twin and may_differ_by_chance
             if is_open and look_alike(finding.differences, differences):
                 return name
@@ -77,8 +77,8 @@ class Results:
         grouped = [*finding.grouped, f"{case.suite}: {case.summary()}"][:_MOST_GROUPED]
         self._update(name, seen=finding.seen + 1, grouped=grouped)
 
-    def note_unshrunk(self, name: str) -> None:
-        self._unshrunk.add(name)
+    def note_cut_short(self, name: str) -> None:
+        self._cut_short.add(name)
 
     def absorb(self, name: str, larger: str) -> None:
         """The finding `name` stands for the other from now on."""

@@ -68,7 +68,7 @@ class Triage:
         if may_shrink and (round_trip := failing_round_trip(run, first)):
             self.record(round_trip, may_shrink=True)
             return
-        group = run.results.group_of(first.new, is_shrunk=True)
+        group = run.results.group_of(first.new, is_cut_short=False)
         if group and not run.results.is_smaller(first.case, than=group):
             run.results.add_to_group(group, first.case)
             return
@@ -104,7 +104,8 @@ class Triage:
         """
         run = self._run
         differences = plain.new + seen.new
-        group = run.results.group_of(plain.new, seen.is_shrunk)
+        is_cut_short = seen.shrinking == "cut-short"
+        group = run.results.group_of(plain.new, is_cut_short)
         if group and not run.results.is_smaller(plain.case, than=group):
             run.results.add_to_group(group, plain.case)
             return ""
@@ -112,10 +113,11 @@ class Triage:
         twin = run.catalogue.twin(plain.case, plain.new[0])
         facts = run.catalogue.facts(plain.case, plain.new[0])
         occurrence = Occurrence(plain.case, plain.new, plain.cluster.journal)
-        run.results.add_new(name, occurrence, twin, repeats=repeats, pattern=pattern, facts=facts)
+        details = {"repeats": repeats, "pattern": pattern, "facts": facts}
+        run.results.add_new(name, occurrence, twin, shrunk=seen.shrinking == "finished", **details)
         run.results.note_reach(name, differences)
-        if not seen.is_shrunk:
-            run.results.note_unshrunk(name)
+        if is_cut_short:
+            run.results.note_cut_short(name)
         if group and group != name:
             run.results.absorb(name, group)
         run.stopped |= run.settings.fail_fast

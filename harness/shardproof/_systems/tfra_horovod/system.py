@@ -30,7 +30,7 @@ SYSTEM = System(
             "save_path": Option({**_KERAS_PATHS, "hvd-saver": 3}),
             **backends.STORE,
             # Rows in Redis are shared by all ranks, so the chief's checkpoint can hold them all.
-            "saver": Option({"file-system": 1, "none": 2}, {"store": ("redis",)}),
+            "saver": Option({"file-system": 1, "none": 2}, {"store": ("redis",)}, is_everyday=True),
             "buffer_size": Option(releases.BUFFER_SIZES),
             **releases.model_options(tuple(_KERAS_PATHS), tuple(_CHECKPOINT_PATHS)),
             **backends.OPTIONS,
