@@ -48,7 +48,9 @@ class Adapter:
             scores = self._model(inputs, training=all(batch.values()))
             loss = sum(tf.reduce_sum(tf.sin(each)) for each in tf.nest.flatten(scores))
             loss = self._model.optimizer.scale_loss(loss)
-        self._model.optimizer.apply(tape.gradient(loss, variables), variables)
+        # Keras's Adagrad fails on a sparse gradient that names a row twice, with no checkpoint.
+        gradients = [_summed_by_row(each) for each in tape.gradient(loss, variables)]
+        self._model.optimizer.apply(gradients, variables)
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
         path = self.next_checkpoint(prefix, save_path, keep)
@@ -155,3 +157,11 @@ class Adapter:
             "above-model": 2 * sum(sizes),
         }
         return int(limits[self._options["shard_size"]])
+
+
+def _summed_by_row(gradient: Any) -> Any:
+    if not isinstance(gradient, tf.IndexedSlices):
+        return gradient
+    rows, places = tf.unique(gradient.indices)
+    sums = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
+    return tf.IndexedSlices(sums, rows, gradient.dense_shape)
