@@ -45,6 +45,8 @@ def test_a_short_run_meets_just_the_findings_listed_for_its_release(tmp_path, sy
             assert has_more_ranks or not is_listed, "the case of this system and release must run"
             if found.get(entry.id) != "known":  # A drawn case may meet it all the same.
                 del expected[entry.id]
+        elif entry.race and entry.id not in found:
+            expected.pop(entry.id, None)
     assert found == expected
 
 

@@ -11,8 +11,10 @@ from shardproof._findings.ledger import load_ledger
 from shardproof._jobs.environments import interpreter
 from support import Shell
 
+REPEATABLE = [entry for entry in load_ledger([LEDGER_FOLDER]) if not entry.race]
 
-@pytest.mark.parametrize("entry", load_ledger([LEDGER_FOLDER]), ids=lambda entry: entry.id)
+
+@pytest.mark.parametrize("entry", REPEATABLE, ids=lambda entry: entry.id)
 def test_the_script_of_an_entry(tmp_path, entry):
     system = all_systems()[entry.case.system]
     upgrade = [all_environments()[name] for name in entry.case.environments or ()]

@@ -92,6 +92,14 @@ def test_a_run_replays_the_ledger(toy, ledger, fault, status):
     assert (result.status, statuses(result)) == (0, [(status, True)])
 
 
+@pytest.mark.parametrize(("fault", "found"), [("", []), ("loses-item", [("known", True)])])
+def test_a_race_that_does_not_strike_is_not_called_fixed(toy, ledger, fault, found):
+    (toy.folder / "ledger" / "entry.json").write_text(json.dumps(ENTRY | {"race": True}))
+    flags = ["--suite", "round-trip", "--max-ranks", 1, "--examples", 1]
+    result = toy.run("run", *flags, *ledger, TOY_FAULT=fault)
+    assert (result.status, statuses(result)) == (0, found)
+
+
 def test_a_control_that_passes_is_undecided(toy, ledger):
     (toy.folder / "ledger" / "entry.json").write_text(json.dumps(ENTRY | {"control": True}))
     result = toy.run("run", "--suite", "round-trip", "--max-ranks", 1, "--examples", 1, *ledger)

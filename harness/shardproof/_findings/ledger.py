@@ -40,6 +40,7 @@ class Entry(Pattern):
     searched: date | None = None  # When the library's tracker was last searched for a report.
     intended: bool = False
     control: bool = False  # Its case cannot work, so a pass means that shardproof is blind.
+    race: bool = False  # Its case fails only now and then, so a pass says nothing.
     case: Case
 
     @model_validator(mode="before")

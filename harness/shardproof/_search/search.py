@@ -185,7 +185,7 @@ class Search:
         entry = planned.entry
         if entry and entry.control and not (outcome.undecided or outcome.new or outcome.known):
             self.run.results.add_doubt(f"the control {entry.id} should have failed", outcome.case)
-        elif entry and outcome.holds:
+        elif entry and outcome.holds and not entry.race:
             self.run.results.add_fixed(entry, outcome.case)
 
     def _count_undecided(self, outcome: Outcome) -> None:
