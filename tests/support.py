@@ -13,6 +13,7 @@ import psutil
 
 from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Restore, Save, Start, Train
+from shardproof._jobs.mpi import STANDALONE_VARIABLES
 
 MARK = "SHARDPROOF_TEST_MARK"
 TOY_FOLDER = Path(__file__).parent / "unit" / "toy"
@@ -49,6 +50,10 @@ class Result:
 
     def __repr__(self):
         return f"status {self.status}\n{self.stdout}\n{self.stderr}"
+
+
+# For a standalone script, which starts its own ranks.
+ON_LOOPBACK = {**STANDALONE_VARIABLES, "GLOO_SOCKET_IFNAME": "lo"}
 
 
 class Shell:

@@ -10,13 +10,18 @@ from shardproof._core.capabilities import (
     Storage,
     System,
 )
+from shardproof._core.recipe import Brief, Compared, NoRecipe, Recipe
 
 __all__ = [
+    "Brief",
     "Capabilities",
+    "Compared",
     "Environment",
     "Exclusion",
     "Loader",
+    "NoRecipe",
     "Option",
+    "Recipe",
     "Server",
     "Storage",
     "System",

@@ -1,6 +1,8 @@
 """Each ledger entry's standalone script shows its bug, and passes on releases that lack it."""
 
 import re
+import statistics
+from functools import cache
 
 import pytest
 
@@ -9,28 +11,46 @@ from shardproof._core.registry import all_environments, all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.ledger import load_ledger
 from shardproof._jobs.environments import interpreter
-from support import Shell
+from support import ON_LOOPBACK, Shell
 
-REPEATABLE = [entry for entry in load_ledger([LEDGER_FOLDER]) if not entry.race]
+ENTRIES = {entry.id: entry for entry in load_ledger([LEDGER_FOLDER])}
+REPEATABLE = [name for name, entry in ENTRIES.items() if not entry.race]
 
 
-@pytest.mark.parametrize("entry", REPEATABLE, ids=lambda entry: entry.id)
-def test_the_script_of_an_entry(tmp_path, entry):
-    system = all_systems()[entry.case.system]
-    upgrade = [all_environments()[name] for name in entry.case.environments or ()]
-    broken = upgrade or [next(x for x in system.environments if x.release in entry.releases)]
-    replay = Shell(tmp_path).replay(entry.case, "--launch", "fork", "--env", broken[0].name)
-    (finding,) = [each for each in replay.findings("known") if each["id"] == entry.id]
-    script = replay.out / "findings" / f"{entry.id}.py"
+def upgrade_of(entry):
+    return [all_environments()[name] for name in entry.case.environments or ()]
+
+
+@pytest.fixture(scope="module")
+def replayed(tmp_path_factory):
+    """An entry's finding, its script, and the environments that have the bug."""
+
+    @cache
+    def replay(name):
+        entry, shell = ENTRIES[name], Shell(tmp_path_factory.mktemp("replay"))
+        environments = all_systems()[entry.case.system].environments
+        broken = upgrade_of(entry) or [next(x for x in environments if x.release in entry.releases)]
+        result = shell.replay(entry.case, "--launch", "fork", "--env", broken[0].name)
+        (finding,) = [each for each in result.findings("known") if each["id"] == name]
+        return finding, result.out / "findings" / f"{name}.py", broken
+
+    return replay
+
+
+@pytest.mark.parametrize("name", REPEATABLE)
+def test_the_script_of_an_entry(tmp_path, replayed, name):
+    entry, (finding, script, broken) = ENTRIES[name], replayed(name)
 
     def run_script(first, *others):
-        return Shell(tmp_path, [interpreter(first), script]).run(*map(interpreter, others))
+        shell = Shell(tmp_path, [interpreter(first), script], **ON_LOOPBACK)
+        return shell.run(*map(interpreter, others))
 
     result = run_script(*broken)
     assert (result.status, result.stdout[:5]) == (1, "BUG: "), result
-    difference = finding["differences"][0]
-    if error := re.match(r"\w+(?=: )", difference.get("error", "")):
-        assert error[0] in result.stdout
+    # An adapter raises a Refusal where the library only returns a value.
+    if error := re.match(r"(?!Refusal)\w+(?=: )", finding["differences"][0].get("error", "")):
+        assert error[0] in result.stdout + result.stderr
+    system, upgrade = all_systems()[entry.case.system], upgrade_of(entry)
     sound = [
         each
         for each in system.environments
@@ -41,3 +61,9 @@ def test_the_script_of_an_entry(tmp_path, entry):
     for environments in [[each] for each in sound[:1]] + [upgrade[:1] * 2] * bool(upgrade):
         result = run_script(*environments)
         assert (result.status, result.stdout) == (0, "The bug did not show.\n"), result
+
+
+def test_the_median_script_is_short(replayed):
+    lengths = [replayed(name)[1].read_text().count("\n") for name in REPEATABLE]
+    # A race has no script that can be relied on, so it counts as a long one.
+    assert statistics.median(lengths + [float("inf")] * (len(ENTRIES) - len(REPEATABLE))) <= 60

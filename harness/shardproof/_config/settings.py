@@ -21,7 +21,14 @@ from shardproof._config.suites import Suite, obstacle, obstacle_to_interrupting
 from shardproof._core import json_files
 from shardproof._core.capabilities import Choices, Environment, System
 from shardproof._core.errors import UsageError
-from shardproof._core.options import BUDGET, COMMON, DEFAULT_SYSTEM, OWN_LEDGER, REPORT_FOLDER
+from shardproof._core.options import (
+    BUDGET,
+    COMMON,
+    DEFAULT_SYSTEM,
+    OWN_LEDGER,
+    REPORT_FOLDER,
+    SCRIPTS_TO_RUN,
+)
 from shardproof._core.registry import (
     all_environments,
     all_systems,
@@ -53,6 +60,7 @@ class Settings:
     strict: bool
     verbose: bool
     out: Path | None
+    scripts_to_run: tuple[str, ...]  # The statuses of the findings whose scripts are tried.
     suites: dict[str, Suite]  # By name.
     options: Choices  # Only these values of these options are drawn.
     interrupts: bool  # Whether ranks are started so that a save can be interrupted.
@@ -154,6 +162,7 @@ def make_settings(
         verbose=bool(flags["verbose"]),
         strict=bool(flags["strict"]),
         out=_path(out) if out else None,
+        scripts_to_run=_scripts_to_run(flags["run-scripts"]) if out else (),
         suites={each.name: each for each in suites},
         options=options,
         interrupts=may_interrupt or any(each.interrupts for each in suites),
@@ -268,6 +277,13 @@ def _interpreter(flag: str, text: str) -> Path:
     return Path(os.path.abspath(found))
 
 
+def _scripts_to_run(flag: str | None) -> tuple[str, ...]:
+    choice = flag or os.environ.get("SHARDPROOF_RUN_SCRIPTS", "").lower() or "new"
+    if choice not in SCRIPTS_TO_RUN:
+        raise UsageError(f"SHARDPROOF_RUN_SCRIPTS is {choice!r}, but must be new, all or none")
+    return SCRIPTS_TO_RUN[choice]
+
+
 def _replay_flags(
     flags: Mapping[str, Any], defaults: Mapping[str, Any], system: System
 ) -> list[str]:
@@ -276,7 +292,7 @@ def _replay_flags(
     implied = ["system", "model"] if system is all_systems().get(system.name) else []
     for name in COMMON:
         if (
-            name not in ("launch", "ledger", "strict", "verbose", "out", *implied)
+            name not in ("launch", "ledger", "strict", "verbose", "out", "run-scripts", *implied)
             and flags[name] != defaults[name]
         ):
             words += [f"--{name}", str(flags[name])]

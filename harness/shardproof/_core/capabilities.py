@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from shardproof._core.options import MAX_RANKS
+from shardproof._core.recipe import Brief, Recipe
 
 OptionValue = int | str
 Choices = Mapping[str, tuple[OptionValue | None, ...]]  # For each name, the values that fit.
@@ -254,3 +255,4 @@ class System:
     with_model: "Callable[[System, str], System] | None" = None
     model_imports: tuple[str, ...] = ()  # A model whose module imports one of these is its.
     resembles: "System | None" = None  # Of a user's model: whose known findings are hints.
+    recipe: Callable[[Brief], Recipe] | None = None  # With one, its standalone scripts are short.

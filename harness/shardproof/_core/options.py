@@ -16,6 +16,7 @@ MAX_FILLED_ROWS = 1_000_000_000
 OWN_LEDGER = "shardproof-ledger"
 PHASE_FOLDER = "shardproof-phases"
 REPORT_FOLDER = "shardproof-report"
+SCRIPTS_TO_RUN = {"new": ("new",), "all": ("new", "known"), "none": ()}  # By their status.
 SUITE_ATTRIBUTE = "shardproof_suite"  # Of the test function that `@suite` returns.
 
 
@@ -67,6 +68,12 @@ COMMON = {
     "verbose": {"action": "store_true", "help": "print coverage, known findings and stacks too"},
     "strict": {"action": "store_true", "help": "fail on known findings too"},
     "out": _flag("DIR", f"where the report goes (default: {REPORT_FOLDER}; none for a replay)"),
+    "run-scripts": _flag(
+        "new|all|none",
+        "which findings' scripts are tried (default: $SHARDPROOF_RUN_SCRIPTS, or new)",
+        choices=list(SCRIPTS_TO_RUN),
+        type=str.lower,
+    ),
     "hang-limit": _flag(
         "SECONDS",
         "a step that takes this long has hung (default: 30, or more if the model needs it)",

@@ -17,7 +17,7 @@ from shardproof._core.errors import Undecided, UsageError
 from shardproof._jobs.connections import LocalConnections, NetworkConnections
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.limits import Limits
-from shardproof._jobs.mpi import Mpi
+from shardproof._jobs.mpi import STANDALONE_VARIABLES, Mpi
 from shardproof._jobs.outer import outer_variables
 from shardproof._jobs.preload import compile_library, find_compiler
 from shardproof._jobs.process import Process, tail
@@ -53,7 +53,7 @@ class Launcher:
         self.forks = fork
         self.why_plain: str | None = None
         self._system = system
-        self._python = python
+        self.python = python
         self._mpi = mpi
         # Several threads may start jobs.
         self._lock = threading.Lock()
@@ -121,6 +121,11 @@ class Launcher:
             if done:
                 done.close()
 
+    def script_variables(self) -> dict[str, str]:
+        """For a standalone script, which starts its own ranks."""
+        mpi = STANDALONE_VARIABLES if self._mpi else {}
+        return {**self._variables, **self._mpirun_only, **mpi}
+
     def _set_variables(self) -> None:
         is_local_open_mpi = bool(self._mpi and self._mpi.is_local_open_mpi)
         outer = dict.fromkeys(outer_variables(with_allocation=is_local_open_mpi))
@@ -150,12 +155,12 @@ class Launcher:
             ]
         else:
             program = ["-S", "-E", _WORKER / "stub.py", self.folder / "server", folder]
-        command = [str(self._python), *map(str, program)]
+        command = [str(self.python), *map(str, program)]
         if self._mpi:
             for_ranks = {name: self._variables.get(name, "") for name in self._mpirun_only}
             command[:0] = self._mpi.command(processes, folder, for_ranks)
         elif processes > 1:
-            spawn = [self._python, "-S", "-E", _WORKER / "spawn.py", processes, folder]
+            spawn = [self.python, "-S", "-E", _WORKER / "spawn.py", processes, folder]
             command[:0] = map(str, spawn)
         with self._lock:
             if self._is_closed:
@@ -182,11 +187,11 @@ class Launcher:
             job.close()
 
     def _start_server(self) -> Process:
-        command = [self._python, _WORKER / "main.py", "server", self._system.adapter, self.folder]
+        command = [self.python, _WORKER / "main.py", "server", self._system.adapter, self.folder]
         try:
             return Process(list(map(str, command)), self._variables, self.folder / "server.log")
         except OSError as error:
-            raise UsageError(f"{self._python} does not run: {error.strerror}") from None
+            raise UsageError(f"{self.python} does not run: {error.strerror}") from None
 
     def _await_server(self, server: Process) -> Any:
         ready = self.folder / "ready"
@@ -199,7 +204,7 @@ class Launcher:
                 silence = "the import hangs" if status is None else f"it ended with status {status}"
                 cause = tail(server.log).rpartition("\n")[2] if status == 1 else ""
                 raise UsageError(
-                    f"{self._python} cannot load {self._system.name}: {cause or silence}"
+                    f"{self.python} cannot load {self._system.name}: {cause or silence}"
                 )
         return wire.decode(ready.read_bytes())
 

@@ -38,6 +38,7 @@ class Attachments(Record):
     logs: ListOf[RankLog] = []
     script: str | None = None
     set_up: ListOf[str] = []  # What the script needs beside the system's packages.
+    script_shows_bug: bool | None = None  # None if the script was not run.
     why_no_script: str | None = None
 
 

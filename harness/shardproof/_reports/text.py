@@ -16,6 +16,11 @@ _SHOWN_CHOICES = 8
 _SHOWN_IDS = 3
 _LOG_LINES = 15
 _ERROR_WIDTH = 600
+_TRIALS = {
+    True: "It was run once, and showed the bug.",
+    False: "It was run once, and did not show the bug.",
+    None: "It has not been run.",
+}
 
 
 def describe_finding(finding: Finding, verbose: bool = True) -> str:
@@ -33,6 +38,8 @@ def describe_finding(finding: Finding, verbose: bool = True) -> str:
         lines.append(finding.cause)
     if finding.workaround and finding.status != "fixed":
         lines.append(f"Workaround: {finding.workaround}")
+    if finding.exhibits.script_shows_bug is False:
+        lines.append("Its standalone script was run once, and did not show the bug.")
     lines.append(finding.replay)
     return _block(f"{finding.status.upper()} {finding.id}: {headline(finding)}", lines)
 
@@ -65,10 +72,8 @@ def notes_of(finding: Finding) -> dict[str, str]:
 def describe_set_up(finding: Finding) -> str:
     if not (needs := finding.exhibits.set_up):
         return ""
-    return (
-        f"Beside the tested packages, the script needs {'; '.join(needs)}. "
-        "It sets its own environment variables, which ENVIRONMENT lists."
-    )
+    trial = _TRIALS[finding.exhibits.script_shows_bug]
+    return f"Beside the tested packages, the script needs {'; '.join(needs)}. {trial}"
 
 
 def describe_differences(finding: Finding) -> list[str]:

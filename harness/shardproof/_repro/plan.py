@@ -1,94 +1,34 @@
-"""Writes the body of a script's `reproduce`: the calls that led to a difference, and its check."""
+"""Writes a long script's `reproduce`: the calls that led to a difference, and its check."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from textwrap import indent
 from typing import Any
 
-from shardproof._cases.steps import Move
-from shardproof._repro.journal import (
-    Began,
-    Called,
-    Damaged,
-    Interrupted,
-    Journal,
-    Listed,
-    Rewrite,
-    Served,
-    Started,
-)
+from shardproof._repro.file_steps import FileSteps
+from shardproof._repro.journal import Began, Called, Damaged, Interrupted, Served, Started
+from shardproof._repro.outline import READS, Outline
 from shardproof._state.difference import Difference
 from shardproof._state.snapshot import Part
 
-_READS = ("export", "lookup", "read_index", "next_checkpoint", "leave")
-
 
 class Plan:
-    def __init__(self, journal: Journal, differences: list[Difference]) -> None:
-        self._journal = journal
-        self._first = differences[0]
-        self._evidence = self._first.evidence
-        self._moment = self._evidence.moment
-        self._differences = [x for x in differences if x.evidence.moment == self._moment]
-        self._states = sorted({at for state in self._evidence.expected for at in state})
-        self._failed = self._evidence.is_failure
-        self._refusals = self._needed_refusals()
-        self._damage = max(self._moments_of(Damaged, range(self._moment)), default=None)
+    def __init__(self, outline: Outline) -> None:
+        self._outline = outline
+        self._files = FileSteps(outline)
+        self._evidence, self._moment = outline.evidence, outline.moment
+        self._states, self._refusals = outline.states, outline.refusals
+        self._failed = outline.evidence.is_failure
 
     def lines(self) -> list[str]:
-        kept = [at for job in self._jobs() for at in self._needed(job)]
         lines = ["refusals = []"] * bool(self._refusals)
-        lines += [line for at in kept for line in self._event(at)]
+        lines += [line for at in self._outline.moments for line in self._event(at)]
         return lines + list(self._last_check())
 
-    def _moments_of(self, kind: type, among: Sequence[int]) -> list[int]:
-        return [at for at in among if isinstance(self._journal[at], kind)]
-
-    def _needed_refusals(self) -> list[int]:
-        """A checkpoint that was due to be pruned is missed only if its successor is refused too."""
-        refused = {
-            at: x for at, x in enumerate(self._journal) if isinstance(x, Called) and x.refused
-        }
-        if self._moment not in refused:
-            return []
-        successors = [at for at, call in refused.items() if not call.displaced]
-        return [self._moment, min(successors, key=lambda at: abs(at - self._moment))]
-
-    def _jobs(self) -> Iterator[range]:
-        """Each with what followed it on disk, up to the last moment that matters."""
-        end = max([self._moment, *self._states, *self._refusals]) + 1
-        starts = [0, *self._moments_of(Started, range(end)), end]
-        return map(range, starts, starts[1:])
-
-    def _needed(self, job: range) -> Iterator[int]:
-        """A job that only restores and is not looked at is left out, as are idle reads."""
-        watched = {self._moment, *self._states, *self._refusals}.intersection(job)
-        calls = {at: x for at in job if isinstance(x := self._journal[at], Called)}
-        matters = watched or self._saves(job)
-        last_act = max((at for at, x in calls.items() if x.method not in _READS), default=-1)
-        for at in job:
-            method = calls[at].method if at in calls else None
-            # A lookup may change what comes after it.
-            acts = (
-                method not in _READS or method == "leave" or (method == "lookup" and at < last_act)
-            )
-            is_of_job = isinstance(self._journal[at], Started | Called)
-            if at in watched or not is_of_job or (matters and acts):
-                yield at
-
-    def _saves(self, job: range) -> bool:
-        events = (self._journal[at] for at in job)
-        return any(
-            isinstance(x, Interrupted) or (isinstance(x, Called) and x.method.startswith("save"))
-            for x in events
-        )
-
     def _event(self, at: int) -> Iterator[str]:
-        match event := self._journal[at]:
+        match event := self._outline.journal[at]:
             case Began():
                 yield "new_folder()"
-                if event.spelling == "link":
-                    yield from ["os.mkdir('target')", "os.symlink('target', 'link')"]
             case Served(server=server):
                 command = [server.program, *server.arguments]
                 folder = (server.bucket or ".") if event.empty else None
@@ -100,15 +40,9 @@ class Plan:
                 yield from self._call(at, event)
             case Interrupted():
                 yield from self._interruption(at, event)
-            case Move():
-                yield f"Path({self._path(event.to)!r}).parent.mkdir(parents=True, exist_ok=True)"
-                do = "shutil.copytree" if event.do == "copy" else "os.rename"
-                yield f"{do}({self._path(event.folder)!r}, {self._path(event.to)!r})"
-            case Listed():
-                yield from self._older_files(at, event)
-            case Damaged() if at == self._damage:
+            case Damaged() if at == self._outline.damage:
                 yield "end_jobs()"
-                yield from self._rewrites(event.rewrites)
+        yield from self._files.lines(at)
 
     def _call(self, at: int, call: Called) -> Iterator[str]:
         source = _source_of(call)
@@ -123,7 +57,7 @@ class Plan:
             yield from ["with must_work():", f"    {source}"]
         elif at in self._states:
             yield f"{self._state(at)} = job.state()"
-        elif at != self._moment or call.method not in _READS:
+        elif at != self._moment or call.method not in READS:
             yield source
         elif call.method == "export":
             yield "actual = job.state()"
@@ -148,29 +82,8 @@ class Plan:
             yield from ["if not job.chief_has_returned():", "    return  # Nothing was promised."]
         yield "end_jobs()  # With SIGKILL."
 
-    def _older_files(self, at: int, event: Listed) -> Iterator[str]:
-        damage = self._journal[self._damage or 0]
-        saves = self._moments_of(Listed, range(self._damage or 0))
-        saves = [each for each in saves if getattr(self._journal[each], "written", None)]
-        if isinstance(damage, Damaged) and saves[-2:-1] == [at]:
-            for older in (each.older for each in damage.rewrites if each.older is not None):
-                yield f"older = Path({self._path(event.written[older])!r}).read_bytes()"
-
-    def _rewrites(self, rewrites: list[Rewrite]) -> Iterator[str]:
-        writes = []
-        for number, each in enumerate(rewrites, 1):
-            path, content = f"Path({self._path(each.path)!r})", "older"
-            if each.source:
-                content = f"content_{number}"
-                yield f"{content} = Path({self._path(each.source)!r}).read_bytes()"
-            content += "" if each.size is None else f"[:{each.size}]"
-            content = content if each.bit is None else f"flipped({content}, bit={each.bit})"
-            is_removed = each.source is None and each.older is None
-            writes.append(f"{path}.unlink()" if is_removed else f"{path}.write_bytes({content})")
-        yield from writes
-
     def _last_check(self) -> Iterator[str]:
-        first, event = self._first, self._journal[self._moment]
+        first, event = self._outline.first, self._outline.journal[self._moment]
         states = (", ".join(map(self._state, each)) for each in self._evidence.expected)
         one_of = ", ".join(f"either({each})" if "," in each else each for each in states)
         if self._refusals:
@@ -179,25 +92,19 @@ class Plan:
             rows = {key: row.hex() for key, row in self._evidence.rows}
             yield f"expect_rows(actual, {first.part.name!r}, {rows!r})"
         elif first.kind == "leaked-files":
-            yield f"expect_gone({[self._path(each) for each in str(first.log).splitlines()]})"
+            yield f"expect_gone({[self._files.path(each) for each in str(first.log).splitlines()]})"
         elif self._failed and one_of:
             yield "# What crashes one process may give another the wrong rows."
             yield f"expect_state(job.state(), [{one_of}])"
         elif one_of and isinstance(event, Called) and event.method == "export":
-            parts = [each.part for each in self._differences if each.part]
+            parts = [each.part for each in self._outline.differences if each.part]
             # A mixture of two saves shows only beside the parts that are right.
             shown = dict.fromkeys([*parts, *self._evidence.beside])
             yield f"expect_state(actual, [{one_of}], parts={list(map(_name_of, shown))!r})"
-            yield from dict.fromkeys(filter(None, map(_check_of_place, self._differences)))
+            yield from dict.fromkeys(filter(None, map(_check_of_place, self._outline.differences)))
 
     def _state(self, at: int) -> str:
         return f"state_{self._states.index(at) + 1}"
-
-    def _path(self, path: object) -> str:
-        began = self._journal[0]
-        return (
-            f"target/{path}" if isinstance(began, Began) and began.spelling == "link" else str(path)
-        )
 
 
 def function_source(lines: list[str]) -> str:

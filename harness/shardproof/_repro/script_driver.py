@@ -1,6 +1,6 @@
-"""The part of a standalone script that starts ranks and checks them. shardproof never runs it.
+"""The part of a long script that starts ranks and checks them. shardproof never imports it.
 
-The script defines `reproduce` and the names in capitals. Whatever it does not use is left out.
+The script defines `reproduce` and the names in capitals.
 """
 
 from __future__ import annotations
@@ -26,12 +26,12 @@ if TYPE_CHECKING:
     ENVIRONMENT: dict[str, Any] = {}
     LAUNCHER: list[str] = []
     SECONDS = 0
+    MODULES: dict[str, str] = {}
 
     def reproduce() -> None: ...
 
 
 State = dict[Any, dict[Any, list[tuple[int, bytes]]]]
-SCRIPT = os.path.abspath(__file__)
 jobs: list[Job] = []
 servers: list[Any] = []
 
@@ -50,7 +50,7 @@ class Job:
         jobs.append(self)
         self.address = f"{tempfile.mkdtemp()}/driver"
         self.listener = socket.create_server(self.address, family=socket.AF_UNIX)
-        command = [python, SCRIPT, "--rank", self.address]
+        command = [python, f"{tempfile.tempdir}/modules/rank.py", self.address]
         variables = {k: v for k, v in {**os.environ, **ENVIRONMENT}.items() if v is not None}
         variables.update(SHARDPROOF_RANKS=str(size), SHARDPROOF_PEERS=f"{self.address}.peers")
         commands = [[*LAUNCHER, "-n", str(size), *command]] if LAUNCHER else [command] * size
@@ -259,11 +259,6 @@ def expect_gone(paths: list[str]) -> None:
     expect(not left, f"files of a pruned checkpoint remain: {left}")
 
 
-def flipped(content: bytes, bit: int) -> bytes:
-    at = bit // 8
-    return content[:at] + bytes([content[at] ^ 1 << bit % 8]) + content[at + 1 :]
-
-
 def preload(source: str) -> None:
     library = f"{tempfile.mkdtemp()}/preload.so"
     command = ["cc", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-xc", "-", "-o", library, "-ldl"]
@@ -282,9 +277,16 @@ def new_folder() -> None:
     os.chdir(folder)
 
 
+def write_modules(folder: str) -> None:
+    for name, source in MODULES.items():
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_bytes(source.encode())
+
+
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         tempfile.tempdir = ENVIRONMENT["TMPDIR"] = folder
+        write_modules(f"{folder}/modules")
         try:
             reproduce()
         except Bug as bug:

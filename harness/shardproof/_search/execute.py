@@ -53,7 +53,7 @@ class Execution:
         try:
             with ending_on_signals(), reporting_activity(), self._processes:
                 self._pause.close()
-                return self._search.conclude()
+                return self._search.conclude(self.was_interrupted)
         except (UsageError, OSError, KeyboardInterrupt) as error:
             self._give_up(error)
             raise

@@ -40,9 +40,9 @@ class Results:
     def doubts(self) -> list[Doubt]:
         return list(self._doubts.values())
 
-    def add_attachments(self, gather: Callable[[Occurrence], Attachments]) -> None:
+    def add_attachments(self, gather: Callable[[Finding, Occurrence], Attachments]) -> None:
         for name, occurrence in self._occurrences.items():
-            self._update(name, exhibits=gather(occurrence))
+            self._update(name, exhibits=gather(self._findings[name], occurrence))
 
     def note_reach(self, name: str, differences: Iterable[Difference]) -> None:
         self._reaches[name].update(map(Reach.of, differences))

@@ -40,6 +40,7 @@ from shardproof._search.launchers import (
 from shardproof._search.pace import usual_jobs
 from shardproof._search.pairs import Pairs, read_coverage
 from shardproof._search.results import Results
+from shardproof._search.scripts import Scripts
 from shardproof._strategies.space import UNNAMED_SUITE, Space
 
 _SAVE_SECONDS = 10
@@ -193,7 +194,7 @@ class Run:
             self._folder.write(self.report(Doubt(reason=UNFINISHED)))
             self._saved = time.monotonic(), found
 
-    def conclude(self) -> Report:
+    def conclude(self, was_interrupted: bool) -> Report:
         """Make the report, and write it if the run has a folder for it."""
         if (left := [x for x in self.suites if x not in self.searched]) and not self.stopped:
             self.results.add_doubt(f"the run ended before finishing {', '.join(left)}")
@@ -202,10 +203,9 @@ class Run:
         is_told = self.results.doubts or any(x.status == "new" for x in self.results.findings)
         if self.has_failed and not is_told:
             self.results.add_doubt("a case failed, and shardproof lost track of its finding")
-        adapter = self.launchers[0].adapter_file
-        self.results.add_attachments(
-            partial(attachments_of, system=self.settings.system, adapter=adapter)
-        )
+        to_run = () if was_interrupted else self.settings.scripts_to_run
+        scripts = Scripts(self.settings.system, self.launchers, to_run)
+        self.results.add_attachments(partial(attachments_of, scripts=scripts))
         try:
             self.pairs.store()
         except (OSError, UsageError) as error:

@@ -50,9 +50,9 @@ class Search:
         self._triage.investigate_the_rest()
         run.searched |= {each.name for each in suites}
 
-    def conclude(self) -> Report:
+    def conclude(self, was_interrupted: bool = False) -> Report:
         self._triage.abandon_the_rest()
-        return self.run.conclude()
+        return self.run.conclude(was_interrupted)
 
     def _check_own_code(self) -> None:
         """Its round trip counts as the first case, if the run has that suite."""

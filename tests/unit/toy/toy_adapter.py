@@ -122,6 +122,7 @@ class Adapter:
             or (slot and f"loses-slots-of-{self.rank}" in FAULTS)
             or ("loses-wide" in FAULTS and self.dims[name] > 3)
             or ("loses-negative" in FAULTS and key < 0)
+            or ("loses-in-workers" in FAULTS and sys.argv[0].endswith("main.py"))
             or ("loses-when-forked" in FAULTS and self.forked)
         )
 

@@ -5,6 +5,8 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from toy_recipe import ToyRecipe
+
 from shardproof._cli import main
 from shardproof._core.capabilities import (
     Capabilities,
@@ -33,6 +35,7 @@ TOY = all_systems()["toy"] = System(
     ),
     environments=(Environment("toy-1", "unused", "3", Path(__file__)),),
 )
+all_systems()["scripted"] = replace(TOY, name="scripted", recipe=ToyRecipe)
 all_systems()["store"] = replace(
     TOY,
     name="store",

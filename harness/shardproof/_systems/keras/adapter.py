@@ -9,9 +9,8 @@ import keras
 import tensorflow as tf
 
 from shardproof._systems.keras.model import inner_optimizer, layers_of, make_model
+from shardproof._systems.keras.names import checkpoint_name
 from shardproof.adapter import Replica, Shard, replica, table_shard, with_rows
-
-_ENDINGS = {"sharded": ".weights.json", "weights": ".weights.h5", "folder": ""}
 
 
 def versions() -> dict[str, str]:
@@ -64,7 +63,7 @@ class Adapter:
         return path
 
     def next_checkpoint(self, prefix: str, save_path: str, keep: int) -> str:
-        return prefix + _ENDINGS.get(save_path, ".keras")
+        return checkpoint_name(prefix, save_path)
 
     def restore(self, checkpoint: str, save_path: str) -> None:
         if save_path in ("load-model", "folder"):

@@ -7,26 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from shardproof._systems.keras.optimizers import MORE_STATE, OPTIMIZERS
 from shardproof.adapter import head_weights, initial_rows
-
-# The default epsilon vanishes in float16, and Ftrl divides zero by zero without regularization.
-_EPSILON = {"epsilon": 1e-3}
-_OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
-    "sgd": ("SGD", {}),
-    "momentum": ("SGD", {"momentum": 0.9}),
-    "adagrad": ("Adagrad", _EPSILON),
-    "rmsprop": ("RMSprop", _EPSILON),
-    "adam": ("Adam", _EPSILON),
-    "amsgrad": ("Adam", {"amsgrad": True, **_EPSILON}),
-    "adamw": ("AdamW", _EPSILON),
-    "nadam": ("Nadam", _EPSILON),
-    "ftrl": ("Ftrl", {"l2_regularization_strength": 0.01}),
-    "lion": ("Lion", {}),
-}
-_MORE_STATE: dict[str, dict[str, Any]] = {
-    "averages": {"use_ema": True, "ema_momentum": 0.5},
-    "gradients": {"gradient_accumulation_steps": 2},
-}
 
 
 def make_model(model: dict[str, Any], salt: int) -> Any:
@@ -95,11 +77,11 @@ def _through(layers: list[Any], tensor: Any) -> Any:
 
 
 def _make_optimizer(name: str, options: dict[str, Any], salt: int) -> Any:
-    class_name, arguments = _OPTIMIZERS[name]
+    class_name, arguments = OPTIMIZERS[name]
     rate = 0.05 / (1 + salt)
     if options["learning_rate"] == "schedule":
         rate = keras.optimizers.schedules.PolynomialDecay(0.05, 1000, 0.01)
-    more = _MORE_STATE.get(options["optimizer_state"], {})
+    more = MORE_STATE.get(options["optimizer_state"], {})
     optimizer = getattr(keras.optimizers, class_name)(rate, **arguments, **more)
     optimizer.variables[0].assign(700 * salt)  # The count of steps.
     if options["optimizer_state"] == "loss-scale":

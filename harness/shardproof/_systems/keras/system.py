@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from shardproof._systems.keras.recipe import KerasRecipe
 from shardproof._systems.own_models.systems import with_keras_model
 from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
 
@@ -11,6 +12,7 @@ SYSTEM = System(
     name="keras",
     summary="Keras 3's sharded weights and .keras files, with optimizer state",
     adapter="shardproof._systems.keras.adapter",
+    recipe=KerasRecipe,
     package="keras",
     module="keras",
     with_model=with_keras_model,

@@ -11,22 +11,15 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from shardproof._systems.orbax.optimizers import OPTIMIZERS
 from shardproof.adapter import head_weights, initial_rows
 
 STEPS_OF_A_SALT = 700
-_EPSILON = {"eps": 1e-3}  # The default vanishes in float16.
-_OPTIMIZERS: dict[str, tuple[Any, dict[str, float]]] = {
-    "sgd": (optax.sgd, {}),
-    "momentum": (optax.sgd, {"momentum": 0.9}),
-    "adagrad": (optax.adagrad, _EPSILON),
-    "rmsprop": (optax.rmsprop, _EPSILON),
-    "adam": (optax.adam, _EPSILON),
-    "lion": (optax.lion, {}),
-}
 
 
 def make_optimizer(name: str, options: dict[str, Any], salt: int) -> Any:
-    make, arguments = _OPTIMIZERS[name]
+    own_name, arguments = OPTIMIZERS[name]
+    make = getattr(optax, own_name)
     rate: Any = 0.05
     if options["learning_rate"] == "schedule":
         rate = optax.linear_schedule(0.05, 0.01, 1000)

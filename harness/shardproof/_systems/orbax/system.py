@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from shardproof._systems.orbax.recipe import OneDeviceRecipe
 from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
 
 _SAVE_PATHS = {"checkpointer": 3, "async-checkpointer": 2, "manager": 3, "pruning-manager": 3}
@@ -11,6 +12,7 @@ SYSTEM = System(
     name="orbax",
     summary="JAX's sharded arrays and Optax's state, saved with Orbax",
     adapter="shardproof._systems.orbax.adapter",
+    recipe=OneDeviceRecipe,
     package="orbax-checkpoint",
     capabilities=Capabilities(
         row_dtypes={"int64": ("float32", "bfloat16", "float16")},

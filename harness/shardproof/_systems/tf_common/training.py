@@ -6,40 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
-# These settings keep trained rows from all turning into the same NaN: the default epsilon
-# vanishes in float16, and Ftrl divides zero by zero without regularization.
-_EPSILON = {"epsilon": 1e-3}
-_REGULARIZED = {"l2_regularization_strength": 0.01}
-_KERAS: dict[str, tuple[str, dict[str, float]]] = {
-    "sgd": ("SGD", {}),
-    "momentum": ("SGD", {"momentum": 0.9}),
-    "adam": ("Adam", _EPSILON),
-    "amsgrad": ("Adam", {"amsgrad": True, **_EPSILON}),
-    "adamax": ("Adamax", _EPSILON),
-    "nadam": ("Nadam", _EPSILON),
-    "adadelta": ("Adadelta", _EPSILON),
-    "adagrad": ("Adagrad", _EPSILON),
-    "ftrl": ("Ftrl", _REGULARIZED),
-    "rmsprop": ("RMSprop", _EPSILON),
-    "centered-rmsprop": ("RMSprop", {"centered": True, "momentum": 0.9, **_EPSILON}),
-}
-_V1: dict[str, tuple[str, dict[str, float]]] = {
-    "sgd": ("GradientDescentOptimizer", {}),
-    "momentum": ("MomentumOptimizer", {"momentum": 0.9}),
-    "adam": ("AdamOptimizer", _EPSILON),
-    "adagrad": ("AdagradOptimizer", {}),
-    "ftrl": ("FtrlOptimizer", _REGULARIZED),
-    "rmsprop": ("RMSPropOptimizer", _EPSILON),
-}
+from shardproof._systems.tf_common.optimizers import KERAS, STEPS_OF_A_SALT, V1
+
 LEARNING_RATE = 0.05
 # The words that mark a Keras slot in the name of its variable.
 SLOT_NAMES = {"m", "v", "momentum", "accumulator", "linear", "rms", "velocity"}
-# Far from the counts at which an aged job saves, so that a restore which skips the counter shows.
-STEPS_OF_A_SALT = 700
 
 
 def keras_optimizer(name: str, family: str, has_schedule: bool = False) -> Any:
-    class_name, arguments = _KERAS[name]
+    class_name, arguments = KERAS[name]
     module = tf.keras.optimizers
     if family == "legacy":
         module = getattr(module, "legacy", module)  # Old releases have no other.
@@ -56,7 +31,7 @@ def salt_optimizer(optimizer: Any, salt: int, has_schedule: bool = False) -> Non
 
 
 def v1_optimizer(name: str, rate: Any = LEARNING_RATE) -> Any:
-    class_name, arguments = _V1[name]
+    class_name, arguments = V1[name]
     return getattr(tf.compat.v1.train, class_name)(rate, **arguments)
 
 

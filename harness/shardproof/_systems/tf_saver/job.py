@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from shardproof._systems.tf_common import training
 from shardproof._systems.tf_common.cluster import Cluster
+from shardproof._systems.tf_common.optimizers import STEPS_OF_A_SALT
 from shardproof._worker import arrays
 from shardproof._worker.adapter import Shard
 
@@ -169,7 +170,7 @@ class Job:
             weights = zip(("kernel", "bias"), arrays.head_weights(index, table["dim"], self._salt))
             self._heads.append([tf.Variable(x, name=f"{name}{index}") for name, x in weights])
         self._step = tf.Variable(
-            training.STEPS_OF_A_SALT * self._salt, False, name="global_step", dtype=tf.int64
+            STEPS_OF_A_SALT * self._salt, False, name="global_step", dtype=tf.int64
         )
 
     def _minimize(self) -> Any:

@@ -1,5 +1,6 @@
 from shardproof._core.capabilities import Capabilities, Exclusion, Loader, Option, Storage, System
 from shardproof._systems.tf_common import releases
+from shardproof._systems.tf_saver.recipe import PartitionedRecipe
 
 _SAVE_PATHS = {"numbered": 2, "overwrite": 1, "pruning": 1}
 _FLOATS = ("float32", "float16", "float64")
@@ -8,6 +9,7 @@ SYSTEM = System(
     name="tf-saver",
     summary="TensorFlow's partitioned variables in graph mode, with the v1 Saver",
     adapter="shardproof._systems.tf_saver.adapter",
+    recipe=PartitionedRecipe,
     package="tensorflow",
     uses_mpi=False,
     capabilities=Capabilities(

@@ -12,6 +12,7 @@ from tensorflow.python.training import saver as saver_module
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
 from shardproof._systems.tf_common import training
+from shardproof._systems.tf_common.optimizers import STEPS_OF_A_SALT
 from shardproof._systems.tfra import tables
 from shardproof._worker.adapter import Shard
 from shardproof._worker.arrays import head_weights, replica
@@ -70,9 +71,7 @@ class GraphJob:
             ]
             self._weights += head
             losses.append(tf.reduce_sum(training.row_losses(made.batch_rows, *head)))
-        self._step = tf.Variable(
-            training.STEPS_OF_A_SALT * salt, False, name="global_step", dtype=tf.int64
-        )
+        self._step = tf.Variable(STEPS_OF_A_SALT * salt, False, name="global_step", dtype=tf.int64)
         self._optimizer = de.DynamicEmbeddingOptimizer(training.v1_optimizer(model["optimizer"]))
         self._train = self._minimize(tf.add_n(losses))
         self._dense_slots = [

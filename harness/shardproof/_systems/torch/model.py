@@ -11,19 +11,9 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
+from shardproof._systems.torch.optimizers import OPTIMIZERS
 from shardproof.adapter import head_weights, initial_rows
 
-_EPSILON = {"eps": 1e-3}  # The default vanishes in float16.
-_OPTIMIZERS: dict[str, tuple[Any, dict[str, Any]]] = {
-    "sgd": (torch.optim.SGD, {}),
-    "momentum": (torch.optim.SGD, {"momentum": 0.9}),
-    "adagrad": (torch.optim.Adagrad, _EPSILON),
-    "rmsprop": (torch.optim.RMSprop, _EPSILON),
-    "adam": (torch.optim.Adam, _EPSILON),
-    "adamw": (torch.optim.AdamW, _EPSILON),
-    "amsgrad": (torch.optim.Adam, {"amsgrad": True, **_EPSILON}),
-    "nadam": (torch.optim.NAdam, _EPSILON),
-}
 _PLACEMENTS = {
     "rows": [Shard(0)],
     "columns": [Shard(1)],
@@ -99,7 +89,8 @@ def shard(model: Recommender, sharding: str, size: int) -> None:
 
 
 def make_optimizers(model: Recommender, name: str, arrangement: str, salt: int) -> list[Any]:
-    make, arguments = _OPTIMIZERS[name]
+    own_name, arguments = OPTIMIZERS[name]
+    make = getattr(torch.optim, own_name)
     rate, tables, heads = 0.05 / (1 + salt), [*model.towers.parameters()], [*model.heads]
     if arrangement == "two":
         return [make(tables, rate, **arguments), make(heads, rate / 2, **arguments)]

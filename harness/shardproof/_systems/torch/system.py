@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from shardproof._systems.own_models.systems import with_torch_model
+from shardproof._systems.torch.recipe import FsdpRecipe
 from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
 
 _DCP_PATHS = {"save": 6, "async-save": 4, "async-by-id": 1}
@@ -14,6 +15,7 @@ SYSTEM = System(
     name="torch",
     summary="PyTorch's FSDP2 and DTensor, saved with torch.distributed.checkpoint",
     adapter="shardproof._systems.torch.adapter",
+    recipe=FsdpRecipe,
     package="torch",
     module="torch",
     with_model=with_torch_model,

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from shardproof._systems.own_models.systems import with_torch_model
+from shardproof._systems.torchrec.recipe import BagsRecipe
 from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
 
 _PLANS = {
@@ -21,6 +22,7 @@ SYSTEM = System(
     name="torchrec",
     summary="TorchRec's DistributedModelParallel, saved with torch.distributed.checkpoint",
     adapter="shardproof._systems.torchrec.adapter",
+    recipe=BagsRecipe,
     package="torchrec",
     module="torch",
     with_model=with_torch_model,

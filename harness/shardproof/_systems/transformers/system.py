@@ -9,6 +9,7 @@ from shardproof._core.capabilities import (
     System,
 )
 from shardproof._systems.tf_common import releases
+from shardproof._systems.transformers.recipe import PretrainedRecipe
 
 _SAVE_PATHS = {"safetensors": 2, "h5": 2, "whole-safetensors": 1, "whole-h5": 1}
 
@@ -16,6 +17,7 @@ SYSTEM = System(
     name="transformers",
     summary="save_pretrained and from_pretrained of TensorFlow models, in shards",
     adapter="shardproof._systems.transformers.adapter",
+    recipe=PretrainedRecipe,
     package="transformers",
     uses_mpi=False,
     capabilities=Capabilities(

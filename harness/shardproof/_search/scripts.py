@@ -1,0 +1,105 @@
+"""Chooses each finding's standalone script, and tries it."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from shardproof._cases.case import Case
+from shardproof._cases.steps import Move
+from shardproof._core.capabilities import System
+from shardproof._core.progress import say
+from shardproof._core.recipe import NoRecipe
+from shardproof._core.registry import all_systems
+from shardproof._jobs.launcher import Launcher
+from shardproof._reports.report import Finding
+from shardproof._reports.text import headline
+from shardproof._repro.journal import Damaged, Interrupted, Served
+from shardproof._repro.long_script import long_script
+from shardproof._repro.outline import Outline
+from shardproof._repro.short_script import short_script
+from shardproof._repro.trial import shows_bug
+
+_LONGEST_SCRIPT = 200_000
+
+
+@dataclass
+class Script:
+    source: str | None = None
+    set_up: list[str] = field(default_factory=list)
+    shows_bug: bool | None = None
+    why_none: str | None = None
+
+
+class Scripts:
+    def __init__(
+        self, system: System, launchers: Sequence[Launcher], statuses_to_run: Sequence[str]
+    ) -> None:
+        self._system = system
+        self._launchers = launchers
+        self._statuses_to_run = statuses_to_run
+
+    def write(self, finding: Finding, case: Case, outline: Outline) -> Script:
+        """A recipe can drift from its adapter, so a short script that fails gives way to a long."""
+        if obstacle := _obstacle(case, outline):
+            return Script(why_none=obstacle)
+        for make in self._short, self._long:
+            try:
+                script = make(headline(finding), case, outline)
+            except NoRecipe:
+                continue
+            except (
+                Exception
+            ) as error:  # A user's code may be anything, and the report must survive.
+                script = Script(why_none=f"it could not be written: {error!r}")
+            if len(script.source or "") > _LONGEST_SCRIPT:
+                script = Script(why_none="the case is too large; a longer --shrink-budget may help")
+            if script.source:
+                script.shows_bug = self._try(finding, script.source, case, outline)
+                if script.shows_bug is not False:
+                    break
+        return script
+
+    def _short(self, title: str, case: Case, outline: Outline) -> Script:
+        needs = self._usual_needs()
+        # A long script sets these itself. Most bugs show without them.
+        if variables := [f"{k}={v}" for k, v in self._system.variables.items() if v is not None]:
+            needs.append(f"and, to run as in shardproof, the variables {shlex.join(variables)}")
+        return Script(short_script(self._system, title, case, outline), needs)
+
+    def _long(self, title: str, case: Case, outline: Outline) -> Script:
+        system, journal = self._system, outline.journal
+        needs = self._usual_needs()
+        if system.listens_everywhere or any(isinstance(x, Interrupted) for x in journal):
+            needs.append("a C compiler named cc")
+        needs += {f"{x.server.program} on PATH": None for x in journal if isinstance(x, Served)}
+        if system is not all_systems().get(system.name):
+            needs.append("your modules in the folder where you run it")
+        adapter = self._launchers[0].adapter_file
+        return Script(long_script(system, adapter, title, case, outline), needs)
+
+    def _usual_needs(self) -> list[str]:
+        return ["NumPy", *["Open MPI's mpirun on PATH"] * self._system.uses_mpi]
+
+    def _try(self, finding: Finding, source: str, case: Case, outline: Outline) -> bool | None:
+        if finding.status not in self._statuses_to_run:
+            return None
+        say(f"Running the script of {finding.id}")
+        launchers = self._launchers if case.environments else self._launchers[:1]
+        with suppress(KeyboardInterrupt), launchers[0].limits.budget.paused("running scripts"):
+            return shows_bug(source, outline.first, launchers)
+        self._statuses_to_run = ()  # The user wants the report now.
+        return None
+
+
+def _obstacle(case: Case, outline: Outline) -> str | None:
+    journal = outline.journal
+    if case.is_filled_by_ranks:
+        return "the scale suite makes its rows with shardproof's own code"
+    if outline.first.setting.step == "check":
+        return "the suite's own code made the comparison"
+    handles_files = any(isinstance(each, Damaged | Move) for each in journal)
+    has_bucket = any(isinstance(each, Served) and each.server.bucket for each in journal)
+    if has_bucket and (handles_files or outline.first.kind == "leaked-files"):
+        return "the case moves, damages or lists objects with shardproof's own S3 client"
+    return None
