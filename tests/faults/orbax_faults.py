@@ -23,5 +23,19 @@ def zeroed_shard(module):
     module.PyTreeCheckpointHandler.restore = restore_wrongly
 
 
+def zeroed_row(module):
+    """The last row of every table comes back as zeros, on one device too."""
+    import jax
+
+    restore = module.PyTreeCheckpointHandler.restore
+
+    def restore_wrongly(handler, *arguments, **more):
+        state = restore(handler, *arguments, **more)
+        zeroed = jax.tree.map(lambda x: x.at[-1].set(0) if x.ndim == 2 else x, state["params"])
+        return {**state, "params": zeroed}
+
+    module.PyTreeCheckpointHandler.restore = restore_wrongly
+
+
 def plant(module, fault):
     fault(module)

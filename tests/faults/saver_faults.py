@@ -9,6 +9,10 @@ def slot_starts_afresh(session):
     session.run([each.initializer for each in slots[:1]])
 
 
+def part_starts_afresh(session):
+    session.run(session.graph.get_collection("trainable_variables")[0].initializer)
+
+
 def plant(module, fault):
     restore = module.Saver.restore
     module.Saver.restore = lambda saver, session, path: (

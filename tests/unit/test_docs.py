@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from reproductions.advice import SHIPPED, advice_for, linked_entries
 from shardproof._cases.case import Case
 from shardproof._cli.commands import _parser
+from shardproof._core.shipped import LEDGER_FOLDER
+from shardproof._findings.ledger import load_ledger
 from shardproof._jobs.environments import folder_of
 from shardproof._systems.tfra.releases import TFRA_08
 
@@ -80,3 +83,12 @@ def test_the_example_workflow_caches_an_environment_with_its_interpreter(shell):
     assert "shardproof env key" in workflow
     assert "outputs.key" in settings["key"]
     assert shell.run("env", "key", "tfra-0.8").stdout.strip() == folder_of(TFRA_08).name
+
+
+@pytest.mark.parametrize("system", SHIPPED, ids=lambda system: system.name)
+def test_a_guide_has_tested_advice_for_every_finding_of_its_release(system):
+    release = max(each.release for each in system.environments)
+    entries = load_ledger([LEDGER_FOLDER])
+    own = {each.id for each in entries if system.name in each.systems and release in each.releases}
+    assert own - linked_entries("Failed saves") <= advice_for(system.name).keys()
+    assert linked_entries(f"`{system.name}`") <= own

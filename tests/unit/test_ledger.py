@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from reproductions import test_workarounds as workarounds
 from shardproof._cases.steps import Restore, Save
 from shardproof._cases.support import options_of, unsupported
 from shardproof._core.errors import UsageError
@@ -203,3 +204,8 @@ def test_a_shipped_entry_has_a_case_that_runs(entry):
     assert unsupported(entry.case, capabilities) is None
     options = {f"options.{name}" for name in options_of(entry.case, capabilities)}
     assert {fact for fact in entry.trigger if fact.startswith("options.")} <= options
+
+
+def test_every_shipped_bug_has_a_test_of_its_workaround():
+    tested = [*workarounds.IN_A_LATER_RELEASE, *workarounds.IN_THE_CASE, *workarounds.IN_THE_SCRIPT]
+    assert sorted(tested) == sorted(workarounds.BUGS)

@@ -176,12 +176,14 @@ def _main(outline: Outline, jobs: list[ShortJob]) -> Iterator[str]:
 
 def _comparison(outline: Outline) -> Iterator[str]:
     expected = [file_of_state(outline, at) for (at,) in outline.evidence.expected]
-    actual = f"set(open({file_of_state(outline, outline.moment)!r}))"
+    names = (*expected, file_of_state(outline, outline.moment))
+    states = f"(set(open(x).read().splitlines()) for x in {names})"
     if expected[1:]:
-        yield f"actual, allowed = {actual}, [set(open(name)) for name in {expected}]"
+        yield f"*allowed, actual = {states}"
         yield "expected = min(allowed, key=lambda rows: len(rows ^ actual))"
     else:
-        yield f"expected, actual = set(open({expected[0]!r})), {actual}"
-    yield "bug = f'BUG: expected {sorted(expected - actual)}, found {sorted(actual - expected)}'"
+        yield f"expected, actual = {states}"
+    lost, gained = "sorted(expected - actual)[:3]", "sorted(actual - expected)[:3]"
+    yield f"bug = f'BUG: expected {{{lost}}}, found {{{gained}}}'"
     yield f"print({_NO_BUG!r} if actual == expected else bug)"
     yield "sys.exit(actual != expected)"

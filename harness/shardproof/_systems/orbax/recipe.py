@@ -53,10 +53,6 @@ class OneDeviceRecipe(Recipe):
             ]
         return "\n".join(lines)
 
-    def age(self, steps: int, saves: int) -> str:
-        self._saves = saves
-        return ""
-
     def build_slots(self) -> str:
         return ""
 

@@ -46,7 +46,7 @@ class SaverRecipe(TensorFlowRecipe):
         return f"session.run(train, {{{feed}}})"
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
-        step = "" if save_path == "overwrite" else "step"
+        step = "" if save_path == "overwrite" else "session.run(step)"
         save = f"{self.saver(save_path)}.save"
         return (
             f"os.makedirs({os.path.dirname(prefix) or '.'!r}, exist_ok=True)\n"

@@ -19,7 +19,7 @@ class PartitionedRecipe(SaverRecipe):
         lines, losses = ["tf.disable_eager_execution()", f"partitioner = {parts}"], []
         for table in self.tables:
             own, shape = self.variable(table["name"]), [table["rows"], table["dim"]]
-            arguments = f"{table['name']!r}, {shape}, {table['dtype']!r}, partitioner=partitioner"
+            arguments = f"{table['name']!r}, {shape}, tf.{table['dtype']}, partitioner=partitioner"
             lookup = f"tf.nn.embedding_lookup({own}, {own}_keys, {self.options['lookup']!r})"
             lines += [
                 f"{own} = tf.get_variable({arguments})",

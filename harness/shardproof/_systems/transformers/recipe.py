@@ -51,6 +51,8 @@ class PretrainedRecipe(Recipe):
         return f"model = {self.call(f'{self._family()[0]}.from_pretrained', checkpoint, naming)}"
 
     def export(self, compared: Compared) -> str:
+        if compared.role == "weight":
+            return f"enumerate(x.numpy() for x in model.weights if {compared.name!r} in x.name)"
         if compared.role != "table":
             raise NoRecipe
         return "enumerate(model.get_input_embeddings().weights[0].numpy())"

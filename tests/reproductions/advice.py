@@ -1,0 +1,156 @@
+"""The guides of docs/safe-saving.md, as changes to drawn cases."""
+
+import re
+from pathlib import Path
+
+from reproductions import edits
+from reproductions.edits import every, loader, optimizer, option, same_ranks, tables, where
+from shardproof._core.registry import all_systems
+
+PAGE = Path(__file__).parents[2] / "docs" / "safe-saving.md"
+SHIPPED = [system for system in all_systems().values() if system.adapter.startswith("shardproof.")]
+SAVERS = ["saver", "tfra-saver", "hvd-saver"]
+WITH_STATE = where(optimizer("momentum"), optimizer=["sgd"])
+SLOTS_FIRST = every("restore", slots="before")
+NO_STANDALONE_LOAD = loader("session", "saved-model-load", "load-model")
+
+
+def without_strings(case):
+    """Rows of another type would need other steps, so the tables go without a FileSystemSaver."""
+    if any("string" in (x["dtype"], x["key_dtype"]) for x in case["model"]["tables"]):
+        option("save_path", "checkpoint", "files")(case)
+        case["model"]["options"]["saver"] = "none"
+
+
+def small_save_numbers(case):
+    if "age" in case:
+        case["age"]["saves"] %= 2**30
+
+
+def folder_per_job_or_save(case):
+    """Only some save paths number their checkpoints."""
+    paths = {each.get("save_path", case["model"]["options"]["save_path"]) for each in case["steps"]}
+    is_numbered = paths <= {"checkpoint", "manager", "hvd-saver"}
+    (edits.folder_per_job if is_numbered else edits.folder_per_save)(case)
+
+
+def no_planted_rows(case):
+    """Only those have NaNs of unusual bits."""
+    case["steps"] = [step for step in case["steps"] if step["do"] != "plant"]
+
+
+# By the entries that a piece of advice links to. They are applied in this order.
+FOLLOWING = {
+    "elasticdl-drops-optimizer-state": [optimizer("sgd")],
+    "elasticdl-latest-is-highest": [edits.restore_in_new_jobs, edits.folder_per_job],
+    "elasticdl-prunes-only-its-own": [edits.folder_per_job],
+    "elasticdl-validity-counts-files": [edits.folder_per_job],
+    "keras-folder-cannot-be-saved-over": [option("save_path", "load-model", "folder")],
+    "keras-folder-loses-vocabulary": [option("save_path", "load-model", "folder")],
+    "keras-load-weights-skips-vocabulary": [
+        where(option("save_path", "load-model"), untrained_state=["vocabulary"])
+    ],
+    "keras-shared-layer-cannot-load": [
+        where(option("structure", "shared", "shared-and-nested"), save_path=["load-model"])
+    ],
+    "keras-loss-scale-loses-nadam-product": [
+        where(option("optimizer_state", "usual", "loss-scale"), optimizer=["nadam"])
+    ],
+    "keras-random-state-is-not-saved": [option("untrained_state", "none", "random-state")],
+    "keras-unbuilt-optimizer-is-skipped": [SLOTS_FIRST],
+    "keras-weight-above-shard-size": [option("shard_size", "largest-weight", "below-a-weight")],
+    "orbax-slash-in-name-cannot-load": [where(edits.plain_names, store=["folders"])],
+    "orbax-large-step-cannot-save": [small_save_numbers],
+    "orbax-manager-skips-earlier-steps": [edits.restore_in_new_jobs, edits.folder_per_job],
+    "orbax-narrows-silently": [option("restored_dtype", "same")],
+    "tf-float16-cannot-reshard": [tables("dtype", "float32", "float16")],
+    "tf-letter-case-renames-variable": [edits.plain_names],
+    "tf-mod-lookup-cannot-reshard": [option("lookup", "div")],
+    "tf-ps-late-legacy-slots-lost": [SLOTS_FIRST],
+    "tf-ps-late-new-slots-lost": [SLOTS_FIRST],
+    "tfra-weights-callback-loses-ranks": [option("save_path", "callback", "weights-callback")],
+    "tfra-plain-model-save-loses-ranks": [option("save_path", "save-model", "plain-model-save")],
+    "tfra-plain-saved-model-loses-ranks": [option("save_path", "save-model", "plain-saved-model")],
+    "tfra-public-saver-skips-tables": [option("save_path", "tfra-saver", "saver")],
+    "tfra-s3-saver-loses-tables": [where(option("files", "disk"), save_path=SAVERS)],
+    "tfra-long-string-keys": [without_strings],
+    "tfra-strings-cannot-reshard": [without_strings],
+    "tfra-no-saver-cannot-reshard": [where(same_ranks, saver=["none"])],
+    "tfra-saver-cannot-reshard": [where(same_ranks, save_path=SAVERS)],
+    "tfra-warm-start-cannot-load": [loader(None, "warm-start")],
+    "tf-keras-load-model-resets-optimizer": [loader(None, "load-model-to-train")],
+    "tfra-exported-model-serves-initial-rows": [where(NO_STANDALONE_LOAD, saver=["file-system"])],
+    "tfra-brackets-in-name": [edits.plain_names],
+    "tfra-names-share-files": [edits.plain_names],
+    "tfra-long-name-cannot-save": [edits.plain_names],
+    "tfra-small-buffer-cannot-reshard": [option("buffer_size", 16, *range(16))],
+    "tfra-nested-optimizer-loses-slots": [option("handing", "named", "compiled", "lists")],
+    "tfra-restrict-policy-loses-ranks": [option("restrict_policy", "none")],
+    "tfra-rollback-keeps-rows": [edits.restore_in_new_jobs],
+    "tfra-stale-shards": [folder_per_job_or_save],
+    "tfra-prefixes-share-tables": [folder_per_job_or_save],
+    "tfra-hyphen-stops-pruning": [edits.no_hyphens],
+    "tfra-numbered-saves-share-tables": [edits.folder_per_save],
+    "tfra-s3-empty-shard-keeps-old-rows": [where(edits.folder_per_save, files=["s3"])],
+    **dict.fromkeys(
+        [
+            *("tfra-redis-long-name-is-not-dumped", "tfra-redis-new-tag-loses-rows"),
+            *("tfra-redis-parallel-dumps-lose-a-table", "tfra-redis-restore-destroys-dump"),
+            "tfra-redis-saves-share-dump",
+        ],
+        (option("table_store_mode", "in-checkpoint"),),
+    ),
+    "tfra-redis-restore-keeps-rows": [option("server_state", "emptied")],
+    "torch-broadcast-skips-model": [option("full_loading", "from-rank-0", "from-rank-0-at-once")],
+    "torch-fresh-template-loses-slots": [option("state", "get-state-dict", "plain")],
+    "torch-pending-gradients-lose-slots": [option("restored_after", "nothing")],
+    "torch-full-state-after-evaluation": [
+        where(option("saved_after", "zero-grad", "evaluation"), save_path=["full"]),
+        where(edits.restore_in_new_jobs, save_path=["full"]),
+    ],
+    "torch-idle-table-cannot-load": [option("idle_tables", "zero-gradient")],
+    "torch-nadam-product-is-rounded": [where(tables("dtype", "float32"), optimizer=["nadam"])],
+    "torch-per-rank-save-cannot-reshard": [option("planning", "default", "per-rank")],
+    "torch-safetensors-format-cannot-load": [option("writer", "default", "safetensors")],
+    "torch-stateless-optimizer-cannot-load-whole": [WITH_STATE],
+    "torch-two-stateless-optimizers-cannot-load": [WITH_STATE],
+    "torch-saving-rewrites-nans": [no_planted_rows],
+    "torchrec-narrows-silently": [option("restored_dtype", "same")],
+    "torchrec-async-by-id-cannot-save": [option("save_path", "async-save", "async-by-id")],
+    "torchrec-uneven-columns-cannot-load": [
+        option("plan", "column-wise", "uneven-columns"),
+        option("restored_plan", "column-wise", "uneven-columns"),
+    ],
+    "torchrec-data-parallel-state-differs": [
+        option("restored_plan", "same", "data-parallel"),
+        where(option("restored_plan", "same"), plan=["data-parallel"]),
+    ],
+    "torchrec-rowwise-state-cannot-reshard": [
+        where(same_ranks, optimizer=["rowwise-adagrad"]),
+        where(option("restored_plan", "same"), optimizer=["rowwise-adagrad"]),
+    ],
+    **dict.fromkeys(
+        [
+            *("torchrec-zch-cannot-split-shards", "torchrec-zch-ids-change-rank"),
+            "torchrec-zch-overflow-row-moves",
+        ],
+        (where(same_ranks, collision=["zch"]),),
+    ),
+    "torchrec-zch-history-size-is-lost": [option("batch_size", "steady")],
+    "torchrec-zch-loses-pending-ids": [option("eviction", "each-step")],
+    "transformers-old-format-wins": [edits.folder_per_save],
+    "transformers-prefix-loses-shared-weights": [option("loaded_as", "same", "renamed")],
+    "transformers-prefixed-model-cannot-resave": [option("loaded_as", "same", "renamed")],
+}
+
+
+def linked_entries(heading):
+    """The entries that the page links to under a heading."""
+    section = PAGE.read_text().partition(f"\n## {heading}")[2].partition("\n## ")[0]
+    return set(re.findall(r"findings\.md#([\w.-]+)", section))
+
+
+def advice_for(system):
+    linked = linked_entries(f"`{system}`")
+    linked |= linked_entries("Both TFRA systems") if system.startswith("tfra") else set()
+    return {name: each for name, each in FOLLOWING.items() if name in linked}

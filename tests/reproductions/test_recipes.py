@@ -1,0 +1,35 @@
+"""A short script of each system shows a planted fault, and passes on the library as it is."""
+
+import pytest
+
+from shardproof._cases.case import Table
+from shardproof._core.registry import all_environments
+from shardproof._jobs.environments import interpreter
+from support import ON_LOOPBACK, Shell, make_case, shell_with_faults
+
+
+@pytest.mark.parametrize(
+    ("environment", "system", "fault", "ranks", "options"),
+    [
+        ("tfra-0.8", "tfra-horovod", "tfra.flipped_bit", [2, 3], {}),
+        ("tf-2.15", "tf-saver", "saver.part_starts_afresh", [2, 3], {}),
+        ("torch-2.13", "torch", "torch.flipped_row", [2, 3], {}),
+        ("torchrec-1.8", "torchrec", "torchrec.flipped_row", [1, 2], {}),
+        ("keras-3.16", "keras", "keras.wrong_row", [1, 1], {"save_path": "sharded"}),
+        ("orbax-0.12", "orbax", "orbax.zeroed_row", [1, 1], {}),
+    ],
+)
+def test_a_script_tells_a_planted_fault_from_the_real_library(
+    tmp_path, environment, system, fault, ranks, options
+):
+    rows = None if system.startswith("tfra") else 12
+    tables = [Table(name="user", dim=4, rows=rows)]
+    case = make_case(ranks, system=system, tables=tables, optimizer="momentum", options=options)
+    with_fault = shell_with_faults(tmp_path)
+    result = with_fault.replay(case, "--launch", "fork", "--env", environment, PLANTED_FAULT=fault)
+    script = result.out / "findings" / f"{result.findings()[0]['id']}.py"
+    assert script.read_text().count("\n") <= 120
+    alone = Shell(tmp_path, [interpreter(all_environments()[environment]), script], **ON_LOOPBACK)
+    broken = alone.run(PYTHONPATH=with_fault.variables["PYTHONPATH"], PLANTED_FAULT=fault)
+    assert (broken.status, broken.stdout[:5]) == (1, "BUG: "), broken
+    assert alone.run().stdout == "The bug did not show.\n"
