@@ -24,7 +24,7 @@ def test_a_script_tells_a_planted_fault_from_the_real_library(
 ):
     rows = None if system.startswith("tfra") else 12
     tables = [Table(name="user", dim=4, rows=rows)]
-    case = make_case(ranks, system=system, tables=tables, optimizer="momentum", options=options)
+    case = make_case(ranks, system=system, tables=tables, optimizer="adagrad", options=options)
     with_fault = shell_with_faults(tmp_path)
     result = with_fault.replay(case, "--launch", "fork", "--env", environment, PLANTED_FAULT=fault)
     script = result.out / "findings" / f"{result.findings()[0]['id']}.py"

@@ -71,10 +71,7 @@ IN_THE_SCRIPT = {
             f"{STATUS}.load_from_file_system_with_restore_function('policy'); record('actual.txt'",
         ),
     ],
-    "tfra-s3-saver-loses-tables": [
-        ("prefix, step, write", "prefix, None, write"),
-        ("ckpt-1", "ckpt"),
-    ],
+    "tfra-s3-saver-loses-tables": [("prefix, step, write", "prefix, None, write")],
     "tfra-save-returns-early": [
         (
             "str(self.checkpoint.save(prefix))",

@@ -6,6 +6,8 @@ from shardproof._cases.steps import Save
 from shardproof._cases.support import options_of, unsupported
 from shardproof._config.settings import make_settings
 from shardproof._core.errors import UsageError
+from shardproof._core.registry import all_systems
+from shardproof._search.coverage import Coverage
 from shardproof._strategies.drawing import draw_case
 from shardproof._strategies.space import Space
 from support import assert_refused, make_history
@@ -61,3 +63,9 @@ def test_a_missing_server_is_never_a_silent_pass(store):
     assert_refused(store.replay(case), advice)
     result = store.run("run", "--suite", "history", "--examples", 2, "--seed", 1)
     assert (result.status, advice in result.stderr) == (0, True), result
+
+
+def test_an_option_named_optimizers_does_not_hide_the_optimizers(toy):
+    gaps = Coverage(all_systems()["orbax"].capabilities).gaps()
+    assert ("lion" in gaps["optimizers"], "two" in gaps["optimizers_option"]) == (True, True)
+    assert "optimizers: sgd, momentum, adagrad, rmsprop, adam, lion" in toy.run("systems").stdout

@@ -27,6 +27,7 @@ from shardproof._core.registry import (
     registered_systems,
 )
 from shardproof._core.signals import ending_on_signals
+from shardproof._core.topics import topic_of_option
 from shardproof._jobs.environments import folder_of, interpreter, is_ready
 from shardproof._jobs.outer import outer_rank, refuse_outer_launcher
 
@@ -210,7 +211,10 @@ def _systems(_: argparse.Namespace) -> int:
             "suites": [each.name for each in shipped_suites() if each.name not in obstacles],
             **{f"rows with {keys} keys": rows for keys, rows in capabilities.row_dtypes.items()},
             "optimizers": capabilities.optimizers,
-            **{name: option.weights for name, option in capabilities.options.items()},
+            **{
+                topic_of_option(name): option.weights
+                for name, option in capabilities.options.items()
+            },
         }
         lines.append(f"{system.name}: {system.summary}")
         for topic, values in lists.items():

@@ -7,6 +7,7 @@ from shardproof._cases.case import Case
 from shardproof._cases.steps import Restore, Save
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Capabilities
+from shardproof._core.topics import topic_of_option
 from shardproof._reports.report import RankPair, Trial
 from shardproof._runner.cluster import Cluster
 from shardproof._runner.trace import Restored, Trace
@@ -57,7 +58,7 @@ class Coverage:
         self._counts["launches"]["plain" if cluster.plain else "fork"] += 1
         self._counts["optimizers"][case.model.optimizer] += 1
         for name, value in options.items():
-            self._counts[name][str(value)] += 1
+            self._counts[topic_of_option(name)][str(value)] += 1
         for table in case.model.tables:
             self._counts["key_dtypes"][table.key_dtype] += 1
             self._counts["row_dtypes"][table.dtype] += 1
@@ -91,7 +92,7 @@ class Coverage:
                 x for each in capabilities.row_dtypes.values() for x in each
             ),
             **{
-                name: [
+                topic_of_option(name): [
                     x
                     for x, weight in option.weights.items()
                     if weight and not capabilities.excludes({name: x})

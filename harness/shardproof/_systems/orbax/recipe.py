@@ -39,7 +39,7 @@ class OneDeviceRecipe(Recipe):
         ]
         lines = [
             "random = np.random.default_rng(seed)",
-            f"params = {{{', '.join(tables)}}}",
+            f"params = {{'tables': {{{', '.join(tables)}}}}}",
             f"optimizer = {self.call(f'optax.{name}', '0.05', **settings)}",
             "state = {'params': params, 'optimizer': optimizer.init(params)}",
             f"handler = {self.call('ocp.PyTreeCheckpointHandler', *handler)}",
@@ -84,7 +84,7 @@ class OneDeviceRecipe(Recipe):
     def export(self, compared: Compared) -> str:
         if compared.role != "table":
             raise NoRecipe
-        return f"enumerate(jax.tree.leaves(state['params'][{compared.name!r}])[0])"
+        return f"enumerate(jax.tree.leaves(state['params']['tables'][{compared.name!r}])[0])"
 
     def _manager(self, folder: str) -> str:
         return f"ocp.CheckpointManager(os.path.abspath({folder!r}), item_handlers=handler)"
