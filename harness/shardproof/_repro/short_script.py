@@ -148,7 +148,12 @@ def _run_function(outline: Outline, recipe: Recipe) -> Iterator[str]:
     launcher += _LAUNCHERS[recipe.launcher]
     yield "def run(number, ranks):"
     yield f"    command = [{launcher}, script, number, ranks]"
-    yield "    if subprocess.call(list(map(str, command)), stdout=sys.stderr):"
+    call = "subprocess.call(list(map(str, command)), stdout=sys.stderr)"
+    yield f"    if {'status := ' * recipe.may_crash}{call}:"
+    if recipe.may_crash:
+        yield "        if status < 0 and number > 1:"
+        yield "            print(f'BUG: the job that restores dies of signal {-status}')"
+        yield "            sys.exit(1)"
     if fails or may_refuse:
         verdict = f"BUG: the {outline.first.setting.step} fails" if fails else _NO_BUG
         yield f"        if os.path.exists({REACHED!r}):"

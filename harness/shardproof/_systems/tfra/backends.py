@@ -63,6 +63,7 @@ NAME_RULE = (_IN_REDIS, "[^ /]+")
 
 EXCLUSIONS = (
     Exclusion(_IN_REDIS, "Redis, on which only 0.8 has been tested", ("0.6", "0.7")),
+    Exclusion(_ON_S3, "S3, on which only 0.8 has been tested", ("0.6", "0.7")),
     Exclusion({**_IN_REDIS, "dtype": ("bfloat16",)}, "a table in Redis has no bfloat16 rows"),
     Exclusion(
         {"table_store_mode": ("left-in-redis",), "server_state": ("emptied",)},

@@ -29,6 +29,7 @@ class KerasRecipe(TensorFlowRecipe):
         super().__init__(brief)
         if self.options["save_path"] in ("files", "hvd-saver"):
             raise NoRecipe
+        self.may_crash = any("string" in (x["key_dtype"], x["dtype"]) for x in self.tables)
         self._is_bare = self.options.get("api") == "variable"
         self._exports = self.options["save_path"] not in _CHECKPOINT_PATHS
 
