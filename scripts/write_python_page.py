@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import sys
 from importlib import import_module
 from itertools import pairwise
@@ -73,7 +74,8 @@ def _parameters(function: Any) -> str:
         for each in inspect.signature(function).parameters.values()
         if each.name != "self" and not (each.name == "do" and each.default != "move")
     ]
-    return str(inspect.Signature(parameters))
+    # A class that is a default would be shown with its private module.
+    return re.sub(r"<class '[\w.]*\.(\w+)'>", r"\1", str(inspect.Signature(parameters)))
 
 
 def _docstring(value: Any) -> str:
