@@ -59,7 +59,7 @@ FOLLOWING = {
     "keras-random-state-is-not-saved": [option("untrained_state", "none", "random-state")],
     "keras-unbuilt-optimizer-is-skipped": [SLOTS_FIRST],
     "keras-weight-above-shard-size": [option("shard_size", "largest-weight", "below-a-weight")],
-    "orbax-slash-in-name-cannot-load": [where(edits.plain_names, store=["folders"])],
+    "orbax-nested-names-cannot-load": [where(edits.plain_names, store=["folders"])],
     "orbax-large-step-cannot-save": [small_save_numbers],
     "orbax-manager-skips-earlier-steps": [edits.restore_in_new_jobs, edits.folder_per_job],
     "orbax-narrows-silently": [option("restored_dtype", "same")],

@@ -23,7 +23,7 @@ IN_THE_CASE = {
     "keras-folder-loses-vocabulary": [lambda case: case.update(spelling="absolute")],
     "keras-loss-scale-loses-nadam-product": [optimizer("adam")],
     "keras-shared-layer-cannot-load": [option("save_path", "archive")],
-    "orbax-slash-in-name-cannot-load": [edits.plain_names],
+    "orbax-nested-names-cannot-load": [edits.plain_names],
     "tf-float16-cannot-reshard": [edits.same_ranks],
     "tf-keras-load-model-resets-optimizer": [loader(None, "load-model-to-train")],
     "tf-ps-late-legacy-slots-lost": [every("restore", slots="before")],
