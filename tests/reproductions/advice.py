@@ -12,6 +12,7 @@ SHIPPED = [system for system in all_systems().values() if system.adapter.startsw
 SAVERS = ["saver", "tfra-saver", "hvd-saver"]
 WITH_STATE = where(optimizer("momentum"), optimizer=["sgd"])
 SLOTS_FIRST = every("restore", slots="before")
+NO_LOAD_WEIGHTS = loader("load-model-uncompiled", "without-optimizer", "skip-layers")
 NO_STANDALONE_LOAD = loader("session", "saved-model-load", "load-model")
 
 
@@ -48,7 +49,8 @@ FOLLOWING = {
     "keras-folder-cannot-be-saved-over": [option("save_path", "load-model", "folder")],
     "keras-folder-loses-vocabulary": [option("save_path", "load-model", "folder")],
     "keras-load-weights-skips-vocabulary": [
-        where(option("save_path", "load-model"), untrained_state=["vocabulary"])
+        where(option("save_path", "load-model"), untrained_state=["vocabulary"]),
+        where(NO_LOAD_WEIGHTS, untrained_state=["vocabulary"]),
     ],
     "keras-shared-layer-cannot-load": [
         where(option("structure", "shared", "shared-and-nested"), save_path=["load-model"])
