@@ -17,24 +17,24 @@ from shardproof._state.snapshot import split_rows
 WAITING = object()
 
 _UNCHECKED = (
-    *("missing-shard-is-silent", "tables-have-no-checksum"),
-    *("empty-file-reshards", "publishes-before-ranks-write"),
+    *("tfra-missing-shard-is-silent", "tfra-tables-have-no-checksum"),
+    *("tfra-empty-file-reshards", "tfra-publishes-before-ranks-write"),
 )
 # Each bug, with the shipped ledger's entries whose harm it does. The first three lack a manifest.
 BUGS = {
     "has-no-manifest": _UNCHECKED,
     "shares-table-folders": (
         *_UNCHECKED,
-        *("stale-shards", "prefixes-share-tables", "overwrite-is-not-atomic"),
+        *("tfra-stale-shards", "tfra-prefixes-share-tables", "tfra-overwrite-is-not-atomic"),
     ),
-    "does-not-wait": (*_UNCHECKED, "save-returns-early"),
-    "keeps-live-rows": ("rollback-keeps-rows",),
-    "loses-nested-slots": ("nested-optimizer-loses-slots",),
-    "loses-ranks-of-weights": ("weights-callback-loses-ranks",),
-    "misreads-brackets": ("brackets-in-name",),
-    "hyphen-stops-pruning": ("hyphen-stops-pruning",),
-    "refuses-long-names": ("long-name-cannot-save",),
-    "finds-no-latest": ("latest-is-silently-none",),
+    "does-not-wait": (*_UNCHECKED, "tfra-save-returns-early"),
+    "keeps-live-rows": ("tfra-rollback-keeps-rows",),
+    "loses-nested-slots": ("tfra-nested-optimizer-loses-slots",),
+    "loses-ranks-of-weights": ("tfra-weights-callback-loses-ranks",),
+    "misreads-brackets": ("tfra-brackets-in-name",),
+    "hyphen-stops-pruning": ("tfra-hyphen-stops-pruning",),
+    "refuses-long-names": ("tfra-long-name-cannot-save",),
+    "finds-no-latest": ("tf-latest-is-silently-none",),
 }
 
 

@@ -110,11 +110,11 @@ def judge(case, bugs, after_restore):
 
 
 def _catalogue(bugs):
-    listed = {f"tfra-{name}" for bug in bugs for name in BUGS[bug]}
-    ledger = [entry for entry in _shipped_ledger() if entry.id in listed]
+    names = sorted({name for bug in bugs for name in BUGS[bug]})
+    ledger = [_shipped_ledger()[name] for name in names]
     return Catalogue(ledger, SYSTEM, OFFERS, [{"tfra": "0.8.1"}], {})
 
 
 @cache
 def _shipped_ledger():
-    return load_ledger([LEDGER_FOLDER])
+    return {entry.id: entry for entry in load_ledger([LEDGER_FOLDER])}
