@@ -98,7 +98,8 @@ def _comparison_lines(compared: list[Result], first: str, second: str) -> Iterat
         if each["mismatch"]:
             yield f"  {part}: DIFFERS: {with_sides(each['mismatch'], first, second)}"
             continue
-        yield f"  {part}: {'DIFFERS: ' * each['differs']}{each['equal']:,} rows equal"
+        rows = f"{each['equal']:,} row{'s' * (each['equal'] != 1)}"
+        yield f"  {part}: {'DIFFERS: ' * each['differs']}{rows} equal"
         for name, words in kinds.items():
             if count := each[name]["count"]:
                 yield f"    {count:,} {words}, such as {', '.join(map(repr, each[name]['keys']))}"
