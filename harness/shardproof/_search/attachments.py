@@ -6,7 +6,6 @@ from itertools import islice
 from shardproof._cases.case import Case
 from shardproof._reports.report import Attachments, Finding, RankLog
 from shardproof._repro.journal import Called, Journal, Listed, Started
-from shardproof._repro.outline import Outline
 from shardproof._search.scripts import Scripts
 from shardproof._state.difference import Difference
 
@@ -38,9 +37,7 @@ def attachments_of(finding: Finding, occurrence: Occurrence, scripts: Scripts) -
         for rank, text in enumerate(job.logs)
         if text
     ]
-    script = scripts.write(
-        finding, occurrence.case, Outline(occurrence.journal, occurrence.differences)
-    )
+    script = scripts.write(finding, occurrence.case, occurrence.journal, occurrence.differences)
     return Attachments(
         step=_last_step(occurrence.case, so_far),
         files={str(path): size for path, size in islice(sizes.items(), _MOST_FILES)},

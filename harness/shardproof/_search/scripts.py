@@ -14,11 +14,12 @@ from shardproof._core.registry import all_systems
 from shardproof._jobs.launcher import Launcher
 from shardproof._reports.report import Finding
 from shardproof._reports.text import headline
-from shardproof._repro.journal import Damaged, Interrupted, Served
+from shardproof._repro.journal import Damaged, Interrupted, Journal, Served
 from shardproof._repro.long_script import long_script
 from shardproof._repro.outline import Outline
 from shardproof._repro.short_script import short_script
 from shardproof._repro.trial import shows_bug
+from shardproof._state.difference import Difference
 
 _LONGEST_SCRIPT = 200_000
 
@@ -39,18 +40,19 @@ class Scripts:
         self._launchers = launchers
         self._statuses_to_run = statuses_to_run
 
-    def write(self, finding: Finding, case: Case, outline: Outline) -> Script:
+    def write(
+        self, finding: Finding, case: Case, journal: Journal, differences: list[Difference]
+    ) -> Script:
         """A recipe can drift from its adapter, so a short script that fails gives way to a long."""
-        if obstacle := _obstacle(case, outline):
+        if obstacle := _obstacle(case, journal, differences[0]):
             return Script(why_none=obstacle)
         for make in self._short, self._long:
             try:
+                outline = Outline(journal, differences)
                 script = make(headline(finding), case, outline)
             except NoRecipe:
                 continue
-            except (
-                Exception
-            ) as error:  # A user's code may be anything, and the report must survive.
+            except Exception as error:  # A user's code may be anything, and must not cost a report.
                 script = Script(why_none=f"it could not be written: {error!r}")
             if len(script.source or "") > _LONGEST_SCRIPT:
                 script = Script(why_none="the case is too large; a longer --shrink-budget may help")
@@ -92,14 +94,13 @@ class Scripts:
         return None
 
 
-def _obstacle(case: Case, outline: Outline) -> str | None:
-    journal = outline.journal
+def _obstacle(case: Case, journal: Journal, first: Difference) -> str | None:
     if case.is_filled_by_ranks:
         return "the scale suite makes its rows with shardproof's own code"
-    if outline.first.setting.step == "check":
+    if first.setting.step == "check":
         return "the suite's own code made the comparison"
     handles_files = any(isinstance(each, Damaged | Move) for each in journal)
     has_bucket = any(isinstance(each, Served) and each.server.bucket for each in journal)
-    if has_bucket and (handles_files or outline.first.kind == "leaked-files"):
+    if has_bucket and (handles_files or first.kind == "leaked-files"):
         return "the case moves, damages or lists objects with shardproof's own S3 client"
     return None
