@@ -62,10 +62,13 @@ def after_load(de, fault):
     module = _module(TABLE_FILES)
     load = module.load_de_variable_from_file_system
 
-    def load_wrongly(*arguments):
-        if not tf.executing_eagerly():
+    def load_wrongly(variable, folder, size, *more):
+        arguments = variable, folder, size, *more
+        # Ranks share a table in Redis, and to export one that another rank is filling can crash.
+        is_shared = size > 1 and isinstance(variable.tables[0], de.RedisTable)
+        if is_shared or not tf.executing_eagerly():
             return load(*arguments)
-        keys_before = arguments[0].export()[0].numpy()
+        keys_before = variable.export()[0].numpy()
         operation = load(*arguments)
         fault(Loaded(keys_before, *arguments))
         return operation
