@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from shardproof._reports.text import plural
 from shardproof._state.snapshot import Part
 
 Result = dict[str, Any]  # What --json prints.
@@ -98,8 +99,7 @@ def _comparison_lines(compared: list[Result], first: str, second: str) -> Iterat
         if each["mismatch"]:
             yield f"  {part}: DIFFERS: {with_sides(each['mismatch'], first, second)}"
             continue
-        rows = f"{each['equal']:,} row{'s' * (each['equal'] != 1)}"
-        yield f"  {part}: {'DIFFERS: ' * each['differs']}{rows} equal"
+        yield f"  {part}: {'DIFFERS: ' * each['differs']}{plural(each['equal'], 'row')} equal"
         for name, words in kinds.items():
             if count := each[name]["count"]:
                 yield f"    {count:,} {words}, such as {', '.join(map(repr, each[name]['keys']))}"

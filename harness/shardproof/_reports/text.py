@@ -153,8 +153,8 @@ def count_findings(report: Report) -> str:
     """Of the known ones, only bugs are in the main count."""
     statuses = [each.status for each in report.findings]
     known = Counter(_category(each) for each in report.findings if each.status == "known")
-    counts = [f"{statuses.count('new')} new", _plural(known["bug"], "known bug")]
-    apart = [_plural(known["limitation"], "limitation")] * bool(known["limitation"])
+    counts = [f"{statuses.count('new')} new", plural(known["bug"], "known bug")]
+    apart = [plural(known["limitation"], "limitation")] * bool(known["limitation"])
     apart += [f"{known['intended']} intended"] * bool(known["intended"])
     beside = f" (and {', '.join(apart)})" * bool(apart)
     return f"{', '.join(counts)}{beside}, {statuses.count('fixed')} fixed"
@@ -162,7 +162,7 @@ def count_findings(report: Report) -> str:
 
 def describe_verdict(report: Report) -> str:
     return (
-        f"{report.verdict.upper()}: {_plural(report.cases, 'case')} in {report.seconds:.0f} s; "
+        f"{report.verdict.upper()}: {plural(report.cases, 'case')} in {report.seconds:.0f} s; "
         f"findings: {count_findings(report)}; undecided: {len(report.undecided)}"
     )
 
@@ -197,7 +197,7 @@ def _the_rest(report: Report, shown: list[Finding]) -> Iterator[str]:
     counts = report.comparisons.values()
     skipped = sum(sum(each.skipped.values()) for each in counts)
     yield (
-        f"Seed {report.seed}: {_plural(sum(each.made for each in counts), 'comparison')} made, "
+        f"Seed {report.seed}: {plural(sum(each.made for each in counts), 'comparison')} made, "
         f"{skipped:,} skipped. --verbose says what was and was not covered."
     )
     if suites := report.not_reached.get("suites"):
@@ -223,7 +223,7 @@ def _category(finding: Finding) -> str:
     return finding.category or ("intended" if finding.intended else "bug")
 
 
-def _plural(count: int, noun: str) -> str:
+def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
