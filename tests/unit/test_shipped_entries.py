@@ -9,11 +9,20 @@ from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.catalogue import Catalogue
 from shardproof._findings.ledger import load_ledger
 from shardproof._runner.trace import Restored, Trace
-from shardproof._state.difference import Location
+from shardproof._state.difference import CheckpointFacts, Difference, Location
 from shardproof._state.snapshot import Snapshot
 from shardproof._worker.arrays import table_shard
+from support import make_case
 
 LEDGER = {x.id: x for x in load_ledger([LEDGER_FOLDER])}
+
+
+def excuses(entry, case, difference):
+    system = all_systems()[entry.case.system]
+    versions = {system.package: entry.releases[0]}
+    return bool(
+        Catalogue([entry], system, system.capabilities, [versions], {}).known(case, difference)
+    )
 
 
 def state(*keys_of_ranks, row_0=1):
@@ -35,14 +44,52 @@ def state(*keys_of_ranks, row_0=1):
     ids=["the earlier save's shard", "one row lost", "an earlier value", "a value never saved"],
 )
 def test_leftover_elasticdl_shards_account_only_for_what_they_hold(restored, is_known):
-    entry, system = LEDGER["elasticdl-validity-counts-files"], all_systems()["elasticdl"]
-    versions = {system.package: entry.releases[0]}
-    catalogue = Catalogue([entry], system, system.capabilities, [versions], {})
+    entry = LEDGER["elasticdl-validity-counts-files"]
     setting = Location(step="restore", saved_ranks=2, restored_ranks=2, leftovers=True)
     earlier_saves = [state([0]), state([0], row_0=5)]
     restore = Restored(setting, state([0, 2, 4], [1, 3]), restored, [], [], earlier_saves)
     ((_, differences),) = judge_restores(Trace(restores=[restore]))
-    assert [bool(catalogue.known(entry.case, each)) for each in differences] == [is_known]
+    assert [excuses(entry, entry.case, each) for each in differences] == [is_known]
+
+
+@pytest.mark.parametrize(
+    ("structure", "names", "is_known"),
+    [
+        ("flat", ["a", "a.b"], True),
+        ("nested", ["a/m", "a"], True),
+        ("flat", ["a", "a/m"], False),
+        ("nested", ["a", "a.b"], False),
+        ("flat", ["a.b", "a.c"], False),
+        ("flat", ["a", "b.c"], False),
+    ],
+)
+def test_orbax_is_excused_only_for_names_that_collide(structure, names, is_known):
+    options = {"store": "folders", "structure": structure}
+    case = make_case(system="orbax", keys={name: [1] for name in names}, options=options)
+    setting = Location(step="restore", saved_ranks=1)
+    crash = Difference(kind="crash", setting=setting, problem="", error="AssertionError")
+    assert excuses(LEDGER["orbax-nested-names-cannot-load"], case, crash) == is_known
+
+
+@pytest.mark.parametrize(
+    ("name", "own_files"),
+    [
+        ("tfra-redis-saves-share-dump", ["dumps/a{0}.rdb", "dumps/a{0}.rdb.2026-01-31-12:00:00"]),
+        ("tfra-hyphen-stops-pruning", ["a-b/a_mht_1of1-keys", "a-b/a_mht_1of1-values"]),
+    ],
+)
+def test_a_known_leak_excuses_no_other_file(name, own_files):
+    past = CheckpointFacts(path="a-b/ckpt", save_path="manager", earlier_saves=2)
+    setting = Location(step="prune", saved_ranks=1, past=past)
+
+    def is_known(*files):
+        leak = Difference(kind="leaked-files", setting=setting, problem="", log="\n".join(files))
+        return excuses(LEDGER[name], LEDGER[name].case, leak)
+
+    assert is_known(own_files[0])
+    assert is_known(*own_files)
+    assert not is_known("a-b/ckpt-1.index")
+    assert not is_known(*own_files, "a-b/ckpt-1.index")
 
 
 @pytest.mark.parametrize("entry", LEDGER.values(), ids=list(LEDGER))

@@ -40,6 +40,7 @@ FACTS = (
     "own_rows",
     "rows_hit",
     "parts_hit",
+    "leaked_file",
     "optimizer",
     "spelling",
     "tables",
@@ -52,6 +53,7 @@ FACTS = (
     "table.dtype",
     "table.key_dtype",
     "table.lookalike",
+    "table.extends",
     "table.largest_key",
 )
 OPTION_PREFIX = "options."
@@ -91,6 +93,8 @@ def facts_of(
         "own_rows": difference.own_rows,
         "rows_hit": difference.count,
         "parts_hit": difference.parts_hit,
+        # Of several files, each is matched as a piece, so that one cannot excuse the others.
+        "leaked_file": leaked[0] if len(leaked := difference.leaked_files) == 1 else None,
         "suite": case.suite,
         "spelling": case.spelling,
         "optimizer": case.model.optimizer,
@@ -110,7 +114,9 @@ def facts_of(
         if part and part.is_sharded and part.name != table.name:
             continue
         lookalikes = list(_lookalikes(table, case)) or [None]
-        for lookalike, holds, ranks in product(lookalikes, difference.holds or [None], rank_counts):
+        marks = list(_extension_marks(table, case)) or [None]
+        holdings = difference.holds or [None]
+        for lookalike, mark, holds, ranks in product(lookalikes, marks, holdings, rank_counts):
             yield shared | {
                 "saved_ranks": ranks,
                 "resharded": setting.restored_ranks not in (None, ranks),
@@ -121,6 +127,7 @@ def facts_of(
                 "table.dtype": table.dtype,
                 "table.key_dtype": table.key_dtype,
                 "table.lookalike": lookalike,
+                "table.extends": mark,
                 "table.largest_key": max(map(_key_size, case.keys(table.name)), default=None),
             }
 
@@ -148,3 +155,10 @@ def _lookalikes(table: Table, case: Case) -> Iterator[str | None]:
         if other.name != table.name and letters(other.name) == letters(table.name):
             pairs = zip(table.name, other.name, strict=False)
             yield "".join(sorted({each for pair in pairs if pair[0] != pair[1] for each in pair}))
+
+
+def _extension_marks(table: Table, case: Case) -> Iterator[str | None]:
+    """For each other name that this one starts with, the character that follows it."""
+    for other in case.model.tables:
+        if other.name != table.name and table.name.startswith(other.name):
+            yield table.name[len(other.name)]

@@ -25,7 +25,10 @@ WORDS: dict[str, Collection[str]] = {
     "table.key_dtype": ("int64", "int32", "string"),
 }
 _WORDS_CHECKED_LATER = ("optimizer", "file", "table.dtype", "suite", "loader")
-_TEXTS = ("name", "slot", "error", "path", "table.name", "table.lookalike")
+_TEXTS = (
+    *("name", "slot", "error", "path", "leaked_file"),
+    *("table.name", "table.lookalike", "table.extends"),
+)
 _NUMBERS = (
     *(
         "saved_ranks",

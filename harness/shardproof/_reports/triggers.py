@@ -27,6 +27,7 @@ _SUBJECTS = {
     "table.key_dtype": "the dtype of the keys",
     "table.largest_key": "the size of the largest key, in bits or bytes,",
     "table.lookalike": "the only difference from another table's name",
+    "table.extends": "the character that joins its name to another table's",
     "path": "the checkpoint's path",
     "spelling": "the form of the path",
 }

@@ -92,7 +92,7 @@ class Plan:
             rows = {key: row.hex() for key, row in self._evidence.rows}
             yield f"expect_rows(actual, {first.part.name!r}, {rows!r})"
         elif first.kind == "leaked-files":
-            yield f"expect_gone({[self._files.path(each) for each in str(first.log).splitlines()]})"
+            yield f"expect_gone({list(map(self._files.path, first.leaked_files))})"
         elif self._failed and one_of:
             yield "# What crashes one process may give another the wrong rows."
             yield f"expect_state(job.state(), [{one_of}])"

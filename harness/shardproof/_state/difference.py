@@ -226,11 +226,17 @@ class Difference(Record):
         return self.model_copy(update={"evidence": self.evidence._replace(**evidence)})
 
     @property
+    def leaked_files(self) -> list[str]:
+        return str(self.log).splitlines() if self.kind == "leaked-files" else []
+
+    @property
     def pieces(self) -> list["Difference"]:
-        """One for each group, since two bugs may each have struck one.
+        """One for each group of rows, or each leaked file, since two bugs may each have struck one.
 
         They keep the count of the whole, so that a total loss never passes for two partial ones.
         """
+        if self.leaked_files[1:]:
+            return [self.model_copy(update={"log": each}) for each in self.leaked_files]
         return [self.model_copy(update={**each._asdict(), "groups": []}) for each in self.groups]
 
     @property
