@@ -36,6 +36,18 @@ def test_a_short_script_tells_the_fault_from_its_fix(toy, fault):
 
 
 @pytest.mark.processes
+def test_a_crash_counts_as_the_bug_only_where_the_recipe_says_so(toy):
+    def statuses(*faults, **variables):
+        _, script, _ = replay(toy, "loses-negative", flags=(), **variables)
+        alone = Shell(toy.folder, [sys.executable, script], PYTHONPATH=toy.variables["PYTHONPATH"])
+        return [alone.run(TOY_FAULT=fault).status for fault in faults]
+
+    assert statuses("segfaults") == [2]
+    faults = "segfaults", "loses-negative", "", "killed", "raises", "segfaults-in-build"
+    assert statuses(*faults, TOY_RECIPE_MAY_CRASH="1") == [1, 1, 0, 2, 2, 2]
+
+
+@pytest.mark.processes
 def test_a_recipe_that_misses_the_bug_gives_way_to_the_adapter(toy):
     exhibits, _, _ = replay(toy, "loses-negative", TOY_RECIPE_DRIFTS="1")
     assert ("MODULES" in exhibits["script"], exhibits["script_shows_bug"]) == (True, True)

@@ -51,7 +51,7 @@ class Recipe:
     rank = "0"  # An expression for the rank of the process.
     # A pattern for the files that are laid out as the adapter's are, so that offsets carry over.
     same_files: str | None = None
-    # Whether the bug may read stray memory, so that a fatal signal after a restore shows it too.
+    # Whether the bug may read stray memory, so that a crash in or after the last load shows it too.
     may_crash = False
 
     def __init__(self, brief: Brief) -> None:

@@ -12,6 +12,7 @@ from shardproof._repro.journal import Called, Damaged, Listed, Started
 from shardproof._repro.outline import READS, Outline
 
 REACHED = "reached.txt"  # A job makes it just before the call that fails, or that may refuse.
+LOADING = "loading.txt"  # Made just before the last load, if the recipe says that it may crash.
 _WRITTEN_AS_CALLED = ("age", "build_slots", "remove", "save")
 _LOADS = ("restore", "load", "serve")
 
@@ -82,6 +83,8 @@ def _call(outline: Outline, at: int, call: Called, job: ShortJob, recipe: Recipe
     elif method in _WRITTEN_AS_CALLED:
         yield getattr(recipe, method)(**arguments)
     elif method in _LOADS:
+        if recipe.may_crash and at == _last_load(outline):
+            yield f"open({LOADING!r}, 'w').close()  # The bug may also crash what follows."
         yield from _load(call, arguments, job, recipe, may_find_none=fails or call.may_refuse)
     elif method == "insert":
         if isinstance(call.step, Plant):
@@ -92,6 +95,10 @@ def _call(outline: Outline, at: int, call: Called, job: ShortJob, recipe: Recipe
         yield from _records(file_of_state(outline, at), job, recipe)
     elif at == outline.moment or method not in READS:
         raise NoRecipe
+
+
+def _last_load(outline: Outline) -> int:
+    return max(at for at in outline.moments if getattr(outline.journal[at], "method", "") in _LOADS)
 
 
 def _load(

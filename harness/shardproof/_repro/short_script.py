@@ -13,6 +13,7 @@ from shardproof._repro.file_steps import FileSteps
 from shardproof._repro.journal import Began, Called, Interrupted, Served, Started
 from shardproof._repro.outline import Outline
 from shardproof._repro.short_jobs import (
+    LOADING,
     REACHED,
     ShortJob,
     compared_parts,
@@ -34,6 +35,7 @@ _LAUNCHERS = {
     "'--local-addr=127.0.0.1', '--nproc-per-node', ranks",
 }
 _HANG_SECONDS = 90
+_MEMORY_SIGNALS = (6, 7, 11)  # SIGABRT, SIGBUS and SIGSEGV. A job that is killed shows no bug.
 
 
 def short_script(system: System, title: str, case: Case, outline: Outline) -> str:
@@ -93,8 +95,7 @@ def _is_plain(outline: Outline) -> bool:
 
 
 def _leaked_files(outline: Outline) -> list[str]:
-    listed = str(outline.first.log).splitlines() if outline.first.kind == "leaked-files" else []
-    return list(map(FileSteps(outline).path, listed))
+    return list(map(FileSteps(outline).path, outline.first.leaked_files))
 
 
 def _docstring(title: str) -> str:
@@ -151,7 +152,7 @@ def _run_function(outline: Outline, recipe: Recipe) -> Iterator[str]:
     call = "subprocess.call(list(map(str, command)), stdout=sys.stderr)"
     yield f"    if {'status := ' * recipe.may_crash}{call}:"
     if recipe.may_crash:
-        yield "        if status < 0 and number > 1:"
+        yield f"        if -status in {_MEMORY_SIGNALS} and os.path.exists({LOADING!r}):"
         yield "            print(f'BUG: the job that restores dies of signal {-status}')"
         yield "            sys.exit(1)"
     if fails or may_refuse:

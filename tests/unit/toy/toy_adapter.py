@@ -35,6 +35,8 @@ class Adapter:
     def build(self, model, salt, ranks):
         if "litters" in FAULTS:
             Path(tempfile.gettempdir(), "litter").touch(exist_ok=False)
+        if salt and "segfaults-in-build" in FAULTS:
+            ctypes.string_at(0)
         self.salt = salt
         self.dims = {table["name"]: table["dim"] for table in model["tables"]}
         self.slots = SLOTS[model["optimizer"]]

@@ -6,6 +6,8 @@ from shardproof.system import NoRecipe, Recipe
 
 
 class ToyRecipe(Recipe):
+    may_crash = "TOY_RECIPE_MAY_CRASH" in os.environ
+
     def imports(self):
         drifts = "os.environ.pop('TOY_FAULT')\n" * ("TOY_RECIPE_DRIFTS" in os.environ)
         return f"{drifts}import toy_adapter"
