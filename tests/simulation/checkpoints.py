@@ -64,6 +64,14 @@ def unsealed(path):
     return json.loads(content[64:])
 
 
+def delete_tables_without_index(folder):
+    """As TFRA does. So what a hyphen left is deleted once the folder has another name."""
+    indexes = b"".join(each.read_bytes() for each in folder.glob("*.index"))
+    for tables in folder.glob("tables*"):
+        if f'"{tables.name}"'.encode() not in indexes:
+            shutil.rmtree(tables)
+
+
 class Checkpoints:
     def __init__(self, store, workdir, salt, bugs):
         self.store, self.workdir, self.salt, self.bugs = store, workdir, salt, bugs
@@ -92,10 +100,9 @@ class Checkpoints:
         index["tables"] = f"tables{shared}" if shares else f"tables.{unique}"
         written = set()
         ranks = [self.save_rank(rank, path, index, written) for rank in range(self.store.ranks)]
-        prunes = save_path == "manager" and not (
-            "hyphen-stops-pruning" in self.bugs and "-" in prefix
-        )
-        ranks[0] = self.save_chief(ranks[0], path, index, written, save_path, prunes and keep)
+        keep = keep if save_path == "manager" else None
+        leaks_tables = "hyphen-stops-pruning" in self.bugs and "-" in prefix
+        ranks[0] = self.save_chief(ranks[0], path, index, written, save_path, keep, leaks_tables)
         return name, ranks
 
     def save_rank(self, rank, path, index, written):
@@ -123,7 +130,7 @@ class Checkpoints:
         }
         return any(lost.get(bug) for bug in self.bugs)
 
-    def save_chief(self, own_shards, path, index, written, save_path, keep):
+    def save_chief(self, own_shards, path, index, written, save_path, keep, leaks_tables):
         folder, index_path = path.parent, Path(f"{path}.index")
         yield from own_shards
         # As in TFRA, only a job's first save waits.
@@ -147,8 +154,11 @@ class Checkpoints:
         for old in replaced:
             yield f"unlink {old['data']}"
             (folder / old["data"]).unlink()
-            if "shares-table-folders" not in self.bugs or old["name"] != path.name:
+            is_pruned = old["name"] != path.name
+            if not (leaks_tables if is_pruned else "shares-table-folders" in self.bugs):
                 shutil.rmtree(folder / old["tables"], ignore_errors=True)
+        if keep and "hyphen-stops-pruning" in self.bugs and not leaks_tables:
+            delete_tables_without_index(folder)
 
     def latest(self, folder):
         try:
