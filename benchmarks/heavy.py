@@ -72,7 +72,7 @@ def main() -> None:
         report = run(folder, "--budget 600", ["--budget=600"], "holds", most=630)
         resharded = sum(x["cases"] for x in report["rank_pairs"] if x["saved"] != x["restored"])
         show("--budget 600: cases", report["cases"], least=5)
-        show("--budget 600: cases that change the rank count", resharded, least=1)
+        show("--budget 600: changes of the rank count in them", resharded, least=1)
         source = folder / "checkpoints.py"
         source.write_text(source.read_text().replace(", optimizer=model.optimizer)", ")"))
         report = run(folder, "with the slots lost", ["--quick", "--fail-fast"], "broken", most=None)
