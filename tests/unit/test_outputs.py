@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from shardproof._reports.junit import junit_xml
-from shardproof._reports.report import read_report
+from shardproof._reports.report import read_report, urgency
 from support import HOSTILE, assert_refused, hostile_report, make_case, rebuild, with_findings
 
 
@@ -52,6 +52,22 @@ def test_junit_files_of_several_environments_can_be_merged():
         ]
     }
     assert names == {"shardproof.tfra.tfra-0.8", "shardproof.tfra.tfra-0.8-to-tfra-0.7"}
+
+
+def test_known_bugs_come_before_limitations_of_any_severity():
+    finding = read_report(Path(__file__).parent / "format1" / "report").findings[0]
+    in_order = [
+        finding.model_copy(update={"status": status, "category": category, "severity": severity})
+        for status, category, severity in [
+            ("new", None, "waste"),
+            ("known", "bug", "silent"),
+            ("known", "bug", "waste"),
+            ("known", "limitation", "crash"),
+            ("known", "intended", "silent"),
+        ]
+    ]
+    backwards = in_order[::-1]
+    assert sorted(backwards, key=urgency) == in_order
 
 
 def test_users_text_stays_text(toy):

@@ -170,9 +170,16 @@ def fails_run(finding: Finding, strict: bool) -> bool:
     return finding.status == "new" or (strict and finding.status == "known")
 
 
-def urgency(finding: Finding) -> tuple[int, int]:
-    statuses, severities = ("new", "known", "fixed"), ("silent", "crash", "waste")
-    return statuses.index(finding.status), severities.index(finding.severity)
+def category_of(finding: Finding) -> str:
+    return finding.category or ("intended" if finding.intended else "bug")
+
+
+def urgency(finding: Finding) -> tuple[int, int, int]:
+    return (
+        ("new", "known", "fixed").index(finding.status),
+        ("bug", "limitation", "intended").index(category_of(finding)),
+        ("silent", "crash", "waste").index(finding.severity),
+    )
 
 
 def read_report(place: Path) -> Report:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from shardproof._core.progress import printable
 from shardproof._reports.calls import describe_calls
-from shardproof._reports.report import Doubt, Finding, PairCoverage, Report, fails_run
+from shardproof._reports.report import Doubt, Finding, PairCoverage, Report, category_of, fails_run
 from shardproof._reports.triggers import describe_trigger
 from shardproof._state.difference import Difference
 from shardproof._state.error_summary import error_summary
@@ -152,7 +152,7 @@ def describe_added_time(report: Report) -> str:
 def count_findings(report: Report) -> str:
     """Of the known ones, only bugs are in the main count."""
     statuses = [each.status for each in report.findings]
-    known = Counter(_category(each) for each in report.findings if each.status == "known")
+    known = Counter(category_of(each) for each in report.findings if each.status == "known")
     counts = [f"{statuses.count('new')} new", plural(known["bug"], "known bug")]
     apart = [plural(known["limitation"], "limitation")] * bool(known["limitation"])
     apart += [f"{known['intended']} intended"] * bool(known["intended"])
@@ -217,10 +217,6 @@ def _in_short(differences: list[Difference]) -> list[str]:
             lines += _difference_lines(each)
     hidden = len(differences[_SHOWN_DIFFERENCES:])
     return lines + [f"... and {hidden} more in report.json"] * bool(hidden)
-
-
-def _category(finding: Finding) -> str:
-    return finding.category or ("intended" if finding.intended else "bug")
 
 
 def plural(count: int, noun: str) -> str:
