@@ -68,6 +68,7 @@ FOLLOWING = {
     "tf-float16-cannot-reshard": [tables("dtype", "float32", "float16")],
     "tf-letter-case-renames-variable": [edits.plain_names],
     "tf-mod-lookup-cannot-reshard": [option("lookup", "div")],
+    "tf-overwrite-breaks-deferred-counter": [folder_per_job_or_save],
     "tf-ps-late-legacy-slots-lost": [SLOTS_FIRST],
     "tf-ps-late-new-slots-lost": [SLOTS_FIRST],
     "tfra-weights-callback-loses-ranks": [option("save_path", "callback", "weights-callback")],
