@@ -25,7 +25,8 @@ from simulation.checkpoints import BUGS
 from simulation.launcher import GeneratorStepper, Launcher
 
 SYSTEM = all_systems()["tfra-horovod"]
-OFFERS = SYSTEM.capabilities.in_releases(["0.8.1"]).restricted_to({"files": ("disk",)})
+SIMULATED = {"files": ("disk",), "store": ("memory",)}
+OFFERS = SYSTEM.capabilities.in_releases(["0.8.1"]).restricted_to(SIMULATED)
 SUITES = ("round-trip", "resume", "chain", "history", "damage", "interruption")
 FAULTS = ("lost row", "extra row", "flipped bit", "zero row", "swapped rows", "lost shard", "dense")
 

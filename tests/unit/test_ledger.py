@@ -203,7 +203,10 @@ def test_a_shipped_entry_has_a_case_that_runs(entry):
     assert entry.case.suite in SUITES
     assert unsupported(entry.case, capabilities) is None
     options = {f"options.{name}" for name in options_of(entry.case, capabilities)}
-    assert {fact for fact in entry.trigger if fact.startswith("options.")} <= options
+    for fact, condition in entry.trigger.items():
+        if fact.startswith("options."):
+            assert fact.removeprefix("options.") in capabilities.options
+            assert fact in options or None in condition  # Null stands for an absent option.
 
 
 def test_every_shipped_bug_has_a_test_of_its_workaround():

@@ -10,7 +10,7 @@ from shardproof._findings.catalogue import Catalogue
 from shardproof._findings.ledger import load_ledger
 from shardproof._runner.trace import Restored, Trace
 from shardproof._state.difference import CheckpointFacts, Difference, Location
-from shardproof._state.snapshot import Snapshot
+from shardproof._state.snapshot import Part, Snapshot
 from shardproof._worker.arrays import table_shard
 from support import make_case
 
@@ -90,6 +90,31 @@ def test_a_known_leak_excuses_no_other_file(name, own_files):
     assert is_known(*own_files)
     assert not is_known("a-b/ckpt-1.index")
     assert not is_known(*own_files, "a-b/ckpt-1.index")
+
+
+@pytest.mark.parametrize("system", ["tfra", "tfra-horovod"])
+@pytest.mark.parametrize("saver", ["file-system", "none"])
+def test_a_bug_of_the_file_system_saver_excuses_no_table_without_one(system, saver):
+    options = {"store": "redis", "saver": saver}
+    case = make_case(system=system, keys={"ids[0]": [1]}, options=options)
+    setting, part = Location(step="restore", saved_ranks=2), Part("table", "ids[0]")
+    lost = Difference(kind="missing-rows", setting=setting, problem="", part=part, count=1, total=1)
+    assert excuses(LEDGER["tfra-brackets-in-name"], case, lost) == (saver == "file-system")
+
+
+@pytest.mark.parametrize(
+    ("compression", "holds", "is_known"),
+    [("none", "flipped-bit", True), ("none", "zeros", False), ("zstd", "zeros", True)],
+)
+def test_a_flip_changes_one_bit_of_an_uncompressed_orbax_chunk(compression, holds, is_known):
+    case = make_case(system="orbax", options={"compression": compression})
+    past = CheckpointFacts(
+        path="a", save_path="manager", earlier_saves=0, damage="flip", file="data"
+    )
+    setting = Location(step="restore", saved_ranks=1, past=past)
+    harm = {"part": Part("table", "user"), "count": 1, "parts_hit": 1, "holds": [holds]}
+    damage = Difference(kind="silent-damage", setting=setting, problem="", **harm)
+    assert excuses(LEDGER["orbax-chunks-have-no-checksum"], case, damage) == is_known
 
 
 @pytest.mark.parametrize("entry", LEDGER.values(), ids=list(LEDGER))
