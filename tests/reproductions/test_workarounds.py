@@ -43,6 +43,7 @@ IN_THE_CASE = {
     "tfra-redis-long-name-is-not-dumped": [edits.plain_names],
     "tfra-redis-new-tag-loses-rows": [option("model_tags", "same")],
     "tfra-redis-parallel-dumps-lose-a-table": [option("table_store_mode", "in-checkpoint")],
+    "tfra-redis-ranks-overrun-export": [option("saver", "file-system")],
     "tfra-redis-restore-destroys-dump": [option("model_tags", "new-each-job")],
     "tfra-s3-empty-shard-keeps-old-rows": [edits.folder_per_save],
     "tfra-saver-cannot-reshard": [option("save_path", "files")],

@@ -101,6 +101,15 @@ def test_a_race_that_does_not_strike_is_not_called_fixed(toy, ledger, fault, fou
     assert (result.status, statuses(result)) == (0, found)
 
 
+def test_a_race_that_crashes_is_not_replayed(toy, ledger):
+    entry = ENTRY | {"race": True, "severity": "crash"}
+    (toy.folder / "ledger" / "entry.json").write_text(json.dumps(entry))
+    flags = ["--suite", "round-trip", "--max-ranks", 1, "--examples", 1]
+    result = toy.run("run", *flags, *ledger)
+    assert result.status == 0
+    assert f"the case of {ENTRY['id']}" in result.report["not_applicable"]
+
+
 def test_a_control_that_passes_is_undecided(toy, ledger):
     (toy.folder / "ledger" / "entry.json").write_text(json.dumps(ENTRY | {"control": True}))
     result = toy.run("run", "--suite", "round-trip", "--max-ranks", 1, "--examples", 1, *ledger)

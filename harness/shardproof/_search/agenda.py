@@ -129,7 +129,10 @@ class Agenda:
             case = entry.case.model_copy(update={"system": self._settings.system.name})
             if case.suite not in self._sources or not self._belongs(case):
                 continue
-            if max(case.rank_counts) > run.max_ranks or unsupported(case, run.capabilities):
+            # A race that corrupts memory can end in any way, which would be a false alarm.
+            is_unsafe = entry.race and entry.severity == "crash"
+            has_more_ranks = max(case.rank_counts) > run.max_ranks
+            if is_unsafe or has_more_ranks or unsupported(case, run.capabilities):
                 run.not_applicable.append(f"the case of {entry.id}")
                 continue
             topic = "the ledger's cases (--whole-ledger plays them all)"
