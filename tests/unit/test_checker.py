@@ -19,6 +19,11 @@ def test_an_awkward_interruption_is_known(name):
     assert (new, bool(known)) == ([], True)
 
 
+def test_a_swap_of_two_kinds_of_file_is_known_by_either():
+    """This case swaps the record of the latest checkpoint with a slot's values."""
+    assert try_case("damage", 12400419).false_alarms == []
+
+
 @pytest.mark.parametrize("suite", SUITES)
 @pytest.mark.long
 def test_known_bugs_raise_no_alarm_and_hide_no_other_fault(suite):

@@ -46,7 +46,8 @@ FACTS = (
     "tables",
     "age.steps",
     "age.saves",
-    *(name for name in CheckpointFacts.model_fields if name != "save_path"),  # That is an option.
+    # The first is an option, and the second another value of `file`.
+    *(name for name in CheckpointFacts.model_fields if name not in ("save_path", "other_file")),
     "table.name",
     "table.dim",
     "table.rows",
@@ -105,7 +106,9 @@ def facts_of(
         **{CHANGED_PREFIX + name: value for name, value in changed.items()},
     }
     if past := setting.past:
-        shared |= past.model_dump() | {OPTION_PREFIX + "save_path": past.save_path}
+        shared |= past.model_dump(exclude={"other_file"})
+        shared[OPTION_PREFIX + "save_path"] = past.save_path
+    kinds_of_file = [past.file, past.other_file] if past and past.other_file else []
     # After a fault a restore may give an older save, whose bugs depend on its own rank count.
     rank_counts = dict.fromkeys(
         filter(None, [setting.saved_ranks, difference.evidence.older_ranks])
@@ -117,7 +120,7 @@ def facts_of(
         marks = list(_extension_marks(table, case)) or [None]
         holdings = difference.holds or [None]
         for lookalike, mark, holds, ranks in product(lookalikes, marks, holdings, rank_counts):
-            yield shared | {
+            facts = shared | {
                 "saved_ranks": ranks,
                 "resharded": setting.restored_ranks not in (None, ranks),
                 "holds": holds,
@@ -130,6 +133,7 @@ def facts_of(
                 "table.extends": mark,
                 "table.largest_key": max(map(_key_size, case.keys(table.name)), default=None),
             }
+            yield from [facts | {"file": kind} for kind in kinds_of_file] or [facts]
 
 
 def _key_size(key: RowKey) -> int:

@@ -125,11 +125,13 @@ class CheckpointTracker:
         narrow = (table.name for table in self._case.model.tables if table.key_dtype == "int32")
         self.damaged = DamagedBytes(before, after, frozenset(narrow))
         file = self._storage.kind_of(str(path))
+        other = self._storage.kind_of(str(rewrites[-1].path)) if rewrites else file
+        other_file = other if step.how == "swap" and other != file else None
         last = self.expected_checkpoints.saves[-1]
         # The file may serve the whole folder.
         for each in self.expected_checkpoints.beside(last):
             each.may_refuse = True
-            each.note(damage=step.how, file=file)
+            each.note(damage=step.how, file=file, other_file=other_file)
         # No system could tell a whole older save of the same name from the one asked for.
         namesakes = [
             each.state for each in self.expected_checkpoints.beside(last) if each.name == last.name

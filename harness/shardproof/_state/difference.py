@@ -118,7 +118,8 @@ class CheckpointFacts(Record):
     live: bool = False  # The job that restores it is not a fresh one.
     after_fault: bool = False  # It was saved into a folder that a fault had struck.
     damage: str | None = None
-    file: str | None = None  # The kind of file that was damaged.
+    file: str | None = None  # The kind of file that was damaged,
+    other_file: str | None = None  # and of the one that it was swapped with, if that differs.
     fault: str | None = None  # What interrupted a save: this one, or a later one.
     fault_rank: int | None = None
     interrupted: bool = False  # It was this one.
