@@ -103,6 +103,7 @@ FOLLOWING = {
         ],
         (option("table_store_mode", "in-checkpoint"),),
     ),
+    "tfra-redis-late-slots-undo-a-step": [where(SLOTS_FIRST, store=["redis"])],
     "tfra-redis-ranks-overrun-export": [option("saver", "file-system")],
     "tfra-redis-restore-keeps-rows": [option("server_state", "emptied")],
     "torch-broadcast-skips-model": [option("full_loading", "from-rank-0", "from-rank-0-at-once")],

@@ -40,6 +40,7 @@ IN_THE_CASE = {
     "tfra-numbered-saves-share-tables": [edits.folder_per_save],
     "tfra-prefixes-share-tables": [edits.folder_per_job],
     "tfra-public-saver-skips-tables": [option("save_path", "tfra-saver")],
+    "tfra-redis-late-slots-undo-a-step": [every("restore", slots="before")],
     "tfra-redis-long-name-is-not-dumped": [edits.plain_names],
     "tfra-redis-new-tag-loses-rows": [option("model_tags", "same")],
     "tfra-redis-parallel-dumps-lose-a-table": [option("table_store_mode", "in-checkpoint")],
