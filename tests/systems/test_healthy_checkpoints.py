@@ -44,6 +44,8 @@ def test_inspect_raises_no_false_alarm(tmp_path, system, environment):
                 path = tmp_path / seed / restore.arguments[0]["checkpoint"]
                 if case.model.options["save_path"] == "files":  # The adapter chose their folder.
                     path = f"{path}.tables"
-                assert main(["inspect", str(path)]) == 0, case.model
+                # The files do not say that the model has a partitioner, so its user has to.
+                told = ["--partition=none"] * (case.model.options.get("partitioner") == "own")
+                assert main(["inspect", str(path), *told]) == 0, case.model
                 inspected += 1
     assert inspected
