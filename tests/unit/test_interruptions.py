@@ -43,7 +43,20 @@ def test_each_check_holds_and_can_fail(store, case, fault, kind):
     assert (result.status, result.findings()[0]["kind"]) == (1, kind), result
 
 
-def test_a_save_that_dies_of_a_full_disk_is_judged_by_what_it_left(store):
+# It is so slow that mpirun has ended the other ranks before it sees that one has died.
+SLOW_DRIVER = """
+import runpy, sys, time
+from shardproof._jobs.save_stepper import SaveStepper
+
+let_through = SaveStepper._let_through
+SaveStepper._let_through = lambda self, x: (let_through(self, x), time.sleep(3 * x.disk_is_full))
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("driver", [[], ["-c", SLOW_DRIVER]], ids=["usual", "slow"])
+def test_a_save_that_dies_of_a_full_disk_is_judged_by_what_it_left(store, driver):
+    store.command[1:1] = driver
     result = store.replay(interrupted("disk-full", 0, 5), TOY_FAULT="dies-of-errors")
     assert result.status == 0, result
     assert result.report["interruptions"][0]["restores"]["latest"] == "older"

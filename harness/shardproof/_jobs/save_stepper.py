@@ -37,6 +37,7 @@ class SaveStepper:
         self._job = job
         self._arguments = arguments
         self._is_still = False
+        self._died_of_full_disk = False
 
     def __enter__(self) -> "SaveStepper":
         job = self._job
@@ -96,7 +97,7 @@ class SaveStepper:
         while not (rank.operation or rank.reply or self._is_still):
             if events := self._events.select(_LOOK_SECONDS):
                 still_looks = 0
-                for key, _ in events:
+                for key, _ in sorted(events, key=lambda x: not self.ranks[x[0].data].disk_is_full):
                     self._read(key)
             else:
                 still_looks += self._idle_ranks.is_still()
@@ -110,9 +111,11 @@ class SaveStepper:
             try:
                 rank.reply = self._job.receive(key.data)
             except (RankFailure, Undecided):
-                if not rank.disk_is_full:
+                # To die of a full disk is one way to fail a save. The launcher then ends the rest.
+                self._died_of_full_disk |= rank.disk_is_full
+                if not self._died_of_full_disk:
                     raise
-                rank.reply = {"error": {}}  # To die of a full disk is one way to fail a save.
+                rank.reply = rank.reply or {"error": {}}
                 self._events.unregister(key.fileobj)
         elif question := rank.gate.recv(1 << 16):
             rank.operation = question.rstrip(b"\0").decode(errors="backslashreplace")
