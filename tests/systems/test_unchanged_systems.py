@@ -19,7 +19,7 @@ from support import Shell, make_case, make_history
 @pytest.mark.extended
 @pytest.mark.parametrize("environment", ["tf-2.15"])
 def test_the_saver_with_div_lookups_raises_no_alarm(tmp_path, environment):
-    """It is the control: exact at any rank count, and every damaged file is noticed."""
+    """It is the control: exact at any rank count, and any damaged index or data is noticed."""
     suites = ["--suite", "round-trip", "--suite", "damage", "--examples", 4, "--budget", 3600]
     result = Shell(tmp_path).run(
         "run", "--system", "tf-saver", "--env", environment, "--seed", 1, *suites
@@ -31,7 +31,11 @@ def test_the_saver_with_div_lookups_raises_no_alarm(tmp_path, environment):
         *("tf-latest-is-silently-none", "tf-letter-case-renames-variable"),
     }
     assert result.report["coverage"]["lookup"]["div"]
-    outcomes = {each.rpartition(": ")[2] for each in result.report["coverage"]["damage"]}
+    # These two are tf-latest-is-silently-none.
+    no_latest = {"flip state: wrong", "remove state: wrong"}
+    damage = set(result.report["coverage"]["damage"])
+    assert no_latest & damage
+    outcomes = {each.rpartition(": ")[2] for each in damage - no_latest}
     assert "refused" in outcomes
     assert outcomes <= {"refused", "exact", "older", "no-worse"}
 

@@ -10,8 +10,9 @@ def restore_outcomes(trace: Trace) -> list[tuple[Location, str]]:
     judged = zip(trace.restores, judge_restores(trace), strict=True)
     outcomes = [(restore.setting, outcome) for restore, (outcome, _) in judged]
     outcomes += [(each.difference.setting, "refused") for each in trace.refusals]
+    # A restore also fails if it silently finds no checkpoint.
     outcomes += [
-        (each.setting, "hang" if each.kind == "hang" else "crash") for each in trace.failures
+        (x.setting, x.kind if x.kind in ("crash", "hang") else "wrong") for x in trace.failures
     ]
     by_step = {
         setting.step_number or 0: (setting, outcome)
