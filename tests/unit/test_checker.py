@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from shardproof.steps import Case
+from shardproof.steps import Case, Damage, Restore, Save, Train
 from simulation.trials import SUITES, judge, try_case
+from support import make_case, make_history
 
 # Cases in which known bugs are easily taken for new ones.
 INTERRUPTIONS = json.loads(Path(__file__).with_name("interruptions.json").read_text())
@@ -20,8 +21,35 @@ def test_an_awkward_interruption_is_known(name):
 
 
 def test_a_swap_of_two_kinds_of_file_is_known_by_either():
-    """This case swaps the record of the latest checkpoint with a slot's values."""
-    assert try_case("damage", 12400419).false_alarms == []
+    """The record of the latest checkpoint is swapped with each of the save's other files."""
+    swapped = set()
+    for other in range(6):
+        swap = Damage(how="swap", file="state", other=other)
+        # With this name, the record is as long as the values of ten rows, so it passes for them.
+        steps = [1, list(range(10)), Save(to="a/model.ckpt", label="a"), swap, 2, Restore(of="a")]
+        case = make_history("damage", *steps, system="tfra-horovod", save_path="manager")
+        new, known, _ = judge(case, {"has-no-manifest"}, lambda *_: None)
+        assert new == []
+        swapped |= {each.setting.past.other_file for each in known}
+    assert "values" in swapped
+
+
+def test_lost_slots_excuse_no_wrong_row_that_was_not_trained():
+    """Rank 1 loses its slots. The step after the restore trains its key 1, and not its key 3."""
+    shape = {
+        "slots": "after",
+        "options": {"handing": "compiled"},
+        "after": [Train(keys={"user": [1]})],
+    }
+    case = make_case([2, 2], suite="resume", system="tfra-horovod", **shape)
+
+    def invent_a_slot_row(store, _):
+        store.shard_of(("user", "s0"), 3)[3] = b"\x01" * store.width("user")
+
+    new, known, _ = judge(case, {"loses-nested-slots"}, lambda *_: None)
+    assert (new, "diverged" in {each.kind for each in known}) == ([], True)
+    (new,), *_ = judge(case, {"loses-nested-slots"}, invent_a_slot_row)
+    assert (new.kind, new.part.slot, new.keys) == ("diverged", "s0", [1, 3])
 
 
 @pytest.mark.parametrize("suite", SUITES)

@@ -107,7 +107,8 @@ def test_a_race_that_crashes_is_not_replayed(toy, ledger):
     flags = ["--suite", "round-trip", "--max-ranks", 1, "--examples", 1]
     result = toy.run("run", *flags, *ledger)
     assert result.status == 0
-    assert f"the case of {ENTRY['id']}" in result.report["not_applicable"]
+    left_out = f"the case of {ENTRY['id']}, a race that can end in any way"
+    assert left_out in result.report["not_applicable"]
 
 
 def test_a_control_that_passes_is_undecided(toy, ledger):

@@ -15,6 +15,7 @@ from shardproof._worker.arrays import table_shard
 from support import make_case
 
 LEDGER = {x.id: x for x in load_ledger([LEDGER_FOLDER])}
+ELASTICDL_SHARDS = [f"a-b/version-12/variables-{rank}-of-2.ckpt" for rank in (0, 1)]
 
 
 def excuses(entry, case, difference):
@@ -76,11 +77,14 @@ def test_orbax_is_excused_only_for_names_that_collide(structure, names, is_known
     [
         ("tfra-redis-saves-share-dump", ["dumps/a{0}.rdb", "dumps/a{0}.rdb.2026-01-31-12:00:00"]),
         ("tfra-hyphen-stops-pruning", ["a-b/a_mht_1of1-keys", "a-b/a_mht_1of1-values"]),
+        ("elasticdl-prunes-only-its-own", ELASTICDL_SHARDS),
+        ("elasticdl-validity-counts-files", ELASTICDL_SHARDS),
     ],
 )
 def test_a_known_leak_excuses_no_other_file(name, own_files):
-    past = CheckpointFacts(path="a-b/ckpt", save_path="manager", earlier_saves=2)
-    setting = Location(step="prune", saved_ranks=1, past=past)
+    events = {"earlier_job": True, "rewound": True}
+    past = CheckpointFacts(path="a-b/ckpt", save_path="manager", earlier_saves=2, **events)
+    setting = Location(step="prune", saved_ranks=1, leftovers=True, past=past)
 
     def is_known(*files):
         leak = Difference(kind="leaked-files", setting=setting, problem="", log="\n".join(files))

@@ -1,5 +1,8 @@
 """Compares the end of a case with the same training in a job that never saved or restored."""
 
+from itertools import dropwhile
+
+from shardproof._cases.case import Case
 from shardproof._cases.steps import Restore, Save, Train
 from shardproof._cases.support import trains_alike_at_any_size
 from shardproof._checks.examination import Result
@@ -7,7 +10,7 @@ from shardproof._checks.restores import restore_differences, rows_of, with_slots
 from shardproof._core.errors import Undecided
 from shardproof._state.compare import compare
 from shardproof._state.difference import Difference, Location
-from shardproof._state.snapshot import Part, Rows, Snapshot
+from shardproof._state.snapshot import Part, RowKey, Rows, Snapshot
 from shardproof._state.wrong_rows import WrongRows
 
 _TRAINING = "training with a job that never stopped"
@@ -91,10 +94,21 @@ def _divergence(
     differences = list(map(rows.describe, compare(expected, actual, place)))
     if differences and (noise := next(compare(reference, _uninterrupted(result), place), None)):
         raise Undecided(f"two uninterrupted runs disagree: {noise.title}")
-    return [
-        each.model_copy(update={"kind": "diverged"}) if each.kind == "changed-bits" else each
-        for each in differences
-    ]
+    trained = _trained_after_the_restore(result.case)
+    return [_as_divergence(x, trained) if x.kind == "changed-bits" else x for x in differences]
+
+
+def _trained_after_the_restore(case: Case) -> set[tuple[str, RowKey]]:
+    later = dropwhile(lambda step: not isinstance(step, Restore), case.steps)
+    fed = (step.keys for step in later if isinstance(step, Train))
+    return {(name, key) for each in fed for name, keys in each.items() for key in keys}
+
+
+def _as_divergence(difference: Difference, trained: set[tuple[str, RowKey]]) -> Difference:
+    facts: dict[str, object] = {"kind": "diverged"}
+    if (part := difference.part) and part.is_sharded:
+        facts["trained"] = all((part.name, key) in trained for key in difference.keys)
+    return difference.model_copy(update=facts)
 
 
 def _uninterrupted(result: Result) -> Snapshot:

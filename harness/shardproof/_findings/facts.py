@@ -38,6 +38,7 @@ FACTS = (
     "flipped_key",
     "was_written",
     "own_rows",
+    "trained",
     "rows_hit",
     "parts_hit",
     "leaked_file",
@@ -92,6 +93,7 @@ def facts_of(
         "flipped_key": difference.flipped_key,
         "was_written": difference.was_written,
         "own_rows": difference.own_rows,
+        "trained": difference.trained,
         "rows_hit": difference.count,
         "parts_hit": difference.parts_hit,
         # Of several files, each is matched as a piece, so that one cannot excuse the others.
@@ -106,9 +108,9 @@ def facts_of(
         **{CHANGED_PREFIX + name: value for name, value in changed.items()},
     }
     if past := setting.past:
-        shared |= past.model_dump(exclude={"other_file"})
+        shared |= past.model_dump(exclude={"file", "other_file"})
         shared[OPTION_PREFIX + "save_path"] = past.save_path
-    kinds_of_file = [past.file, past.other_file] if past and past.other_file else []
+    files = [past.file, *filter(None, [past.other_file])] if past else [None]
     # After a fault a restore may give an older save, whose bugs depend on its own rank count.
     rank_counts = dict.fromkeys(
         filter(None, [setting.saved_ranks, difference.evidence.older_ranks])
@@ -119,8 +121,11 @@ def facts_of(
         lookalikes = list(_lookalikes(table, case)) or [None]
         marks = list(_extension_marks(table, case)) or [None]
         holdings = difference.holds or [None]
-        for lookalike, mark, holds, ranks in product(lookalikes, marks, holdings, rank_counts):
-            facts = shared | {
+        for lookalike, mark, holds, ranks, file in product(
+            lookalikes, marks, holdings, rank_counts, files
+        ):
+            yield shared | {
+                "file": file,
                 "saved_ranks": ranks,
                 "resharded": setting.restored_ranks not in (None, ranks),
                 "holds": holds,
@@ -133,7 +138,6 @@ def facts_of(
                 "table.extends": mark,
                 "table.largest_key": max(map(_key_size, case.keys(table.name)), default=None),
             }
-            yield from [facts | {"file": kind} for kind in kinds_of_file] or [facts]
 
 
 def _key_size(key: RowKey) -> int:

@@ -130,9 +130,10 @@ class Agenda:
             if case.suite not in self._sources or not self._belongs(case):
                 continue
             # A race that corrupts memory can end in any way, which would be a false alarm.
-            is_unsafe = entry.race and entry.severity == "crash"
-            has_more_ranks = max(case.rank_counts) > run.max_ranks
-            if is_unsafe or has_more_ranks or unsupported(case, run.capabilities):
+            if entry.race and entry.severity == "crash":
+                run.not_applicable.append(f"the case of {entry.id}, a race that can end in any way")
+                continue
+            if max(case.rank_counts) > run.max_ranks or unsupported(case, run.capabilities):
                 run.not_applicable.append(f"the case of {entry.id}")
                 continue
             topic = "the ledger's cases (--whole-ledger plays them all)"

@@ -213,6 +213,7 @@ class Difference(Record):
     flipped_key: bool | None = None  # Whether each key is the one whose bit changed in a file.
     own_rows: bool = False  # The restore gave some row, of any table, that only its save had.
     was_written: bool = False  # An interrupted save had finished a file with a missing row.
+    trained: bool | None = None  # Whether a step after the restore fed each of the keys.
     parts_hit: int | None = None  # In how many parts its restore has wrong contents.
     holds: tuple[Holding, ...] = ()  # Every description that fits each of them.
     stale: bool | None = None  # Whether each of them is as some other save, or the job, had it.
