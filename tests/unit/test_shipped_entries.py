@@ -121,6 +121,22 @@ def test_a_flip_changes_one_bit_of_an_uncompressed_orbax_chunk(compression, hold
     assert excuses(LEDGER["orbax-chunks-have-no-checksum"], case, damage) == is_known
 
 
+@pytest.mark.parametrize(
+    ("last_line", "is_known"),
+    [
+        ("munmap_chunk(): invalid pointer", True),
+        ("double free or corruption (!prev)", True),
+        ("F tensor_shape.cc:45] Check failed: NDIMS == dims() (2 vs. 1)", False),
+    ],
+)
+def test_an_overrun_buffer_excuses_only_an_abort_of_the_allocator(last_line, is_known):
+    entry = LEDGER["tfra-redis-ranks-overrun-export"]
+    setting = Location(step="restore", saved_ranks=3, restored_ranks=3)
+    log = f"{last_line}\nFatal Python error: Aborted"
+    crash = Difference(kind="crash", setting=setting, problem="", error="Aborted", log=log)
+    assert excuses(entry, entry.case, crash) == is_known
+
+
 @pytest.mark.parametrize("entry", LEDGER.values(), ids=list(LEDGER))
 def test_an_entry_says_why_it_is_a_bug_or_not(entry):
     assert entry.basis

@@ -26,7 +26,7 @@ WORDS: dict[str, Collection[str]] = {
 }
 _WORDS_CHECKED_LATER = ("optimizer", "file", "table.dtype", "suite", "loader")
 _TEXTS = (
-    *("name", "slot", "error", "path", "leaked_file"),
+    *("name", "slot", "error", "log", "path", "leaked_file"),
     *("table.name", "table.lookalike", "table.extends"),
 )
 _NUMBERS = (
