@@ -16,6 +16,7 @@ from shardproof._cases.steps import Restore, Save, Start, Train
 from shardproof._jobs.mpi import STANDALONE_VARIABLES
 
 MARK = "SHARDPROOF_TEST_MARK"
+FAULTS_FOLDER = Path(__file__).parent / "faults"
 TOY_FOLDER = Path(__file__).parent / "unit" / "toy"
 
 
@@ -127,7 +128,7 @@ class ToyShell(Shell):
 
 def shell_with_faults(folder):
     """Its commands plant the fault that PLANTED_FAULT names."""
-    return Shell(folder, PYTHONPATH=str(Path(__file__).parent / "faults"))
+    return Shell(folder, PYTHONPATH=str(FAULTS_FOLDER))
 
 
 def wait_until(condition, what):

@@ -2,11 +2,10 @@
 
 import pytest
 
+from planted import new_titles, outcome_with_fault
 from shardproof._cases.case import Table
 from shardproof._cases.steps import Restore, Save
 from support import make_case, make_history, shell_with_faults
-
-FORKED = ("--launch", "fork")
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def test_the_search_catches_the_fault(shell, environment, system, fault, kind, w
 @pytest.mark.parametrize(
     ("fault", "words"), [("wrong_index", "the index assigns"), ("untied", "embeddings are tied")]
 )
-def test_the_index_and_the_ties_are_checked(shell, environment, fault, words):
+def test_the_index_and_the_ties_are_checked(tmp_path, environment, fault, words):
     case = make_case(
         ranks=[1, 1],
         system="transformers",
@@ -49,8 +48,8 @@ def test_the_index_and_the_ties_are_checked(shell, environment, fault, words):
         optimizer="sgd",
         options={"architecture": "bert"},
     )
-    result = shell.replay(case, "--env", environment, PLANTED_FAULT=f"transformers.{fault}")
-    assert (result.status, words in result.stdout) == (1, True), result
+    outcome = outcome_with_fault(tmp_path, case, f"transformers.{fault}", env=environment)
+    assert words in new_titles(outcome)
 
 
 @pytest.mark.parametrize("environment", ["elasticdl-0.2"])
@@ -77,23 +76,23 @@ def test_one_wrong_row_is_caught(shell, environment, fault, ranks):
 
 
 @pytest.mark.parametrize("environment", ["torchrec-1.8"])
-def test_an_asynchronous_save_holds_nothing_of_the_next_step(shell, environment):
+def test_an_asynchronous_save_holds_nothing_of_the_next_step(tmp_path, environment):
     steps = [1, [1, 2], Save(while_training=True), 1, Restore()]
     case = make_history("round-trip", *steps, system="torchrec", save_path="async-save")
     model = case.model.model_copy(update={"tables": [Table(name="user", dim=4, rows=5)]})
     case = case.model_copy(update={"model": model})
-    result = shell.replay(case, "--launch", "fork", PLANTED_FAULT="torchrec.nothing_staged")
-    assert "2 of 5 rows changed" in result.findings()[0]["title"]
+    outcome = outcome_with_fault(tmp_path, case, "torchrec.nothing_staged")
+    assert "2 of 5 rows changed" in outcome.new[0].title
 
 
 @pytest.mark.parametrize("environment", ["torchrec-1.8"])
-def test_two_ids_that_swap_their_rows_are_caught(shell, environment):
+def test_two_ids_that_swap_their_rows_are_caught(tmp_path, environment):
     """Every tensor of the table and its slots comes back. Only the map from ids is wrong."""
     tables, options = [Table(name="user", dim=4, rows=5)], {"collision": "zch"}
     case = make_case([2, 1], system="torchrec", tables=tables, optimizer="sgd", options=options)
-    (finding,) = shell.replay(case, *FORKED, PLANTED_FAULT="torchrec.swapped_ids").findings()
-    assert "table 'user': 2 of 5 rows changed" in finding["title"]
-    assert finding["differences"][0]["holds"] == ["another-key"]
+    first = outcome_with_fault(tmp_path, case, "torchrec.swapped_ids").new[0]
+    assert "table 'user': 2 of 5 rows changed" in first.title
+    assert first.holds == ("another-key",)
 
 
 @pytest.mark.parametrize("environment", ["tfra-0.8"])
@@ -104,8 +103,8 @@ def test_two_ids_that_swap_their_rows_are_caught(shell, environment):
         ("s3_loses_a_shard", {"files": "s3"}),
     ],
 )
-def test_a_fault_of_a_backend_is_caught(shell, environment, fault, options):
+def test_a_fault_of_a_backend_is_caught(tmp_path, environment, fault, options):
     case = make_case([2, 2], system="tfra", optimizer="sgd", options=options)
-    (finding,) = shell.replay(case, *FORKED, PLANTED_FAULT=f"backend.{fault}").findings()
-    assert "table 'user': " in finding["title"]
-    assert finding["kind"] == "missing-rows"
+    first = outcome_with_fault(tmp_path, case, f"backend.{fault}").new[0]
+    assert "table 'user': " in first.title
+    assert first.kind == "missing-rows"

@@ -2,9 +2,10 @@
 
 import pytest
 
+from planted import new_titles, outcome_with_fault
 from shardproof._cases.case import Table
 from shardproof._cases.steps import Interruption, Plant, Restore, Save, Train
-from support import make_case, make_history, shell_with_faults
+from support import make_case, make_history
 
 A, B = Save(label="a"), Save(label="b")
 KILLED = Save(interrupt=Interruption(fault="kill", point=5))
@@ -42,6 +43,4 @@ def resumed_beside_a_lost_policy():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_the_fault_is_a_new_finding(tmp_path, fault, case, words):
-    shell = shell_with_faults(tmp_path)
-    result = shell.replay(case, "--launch", "fork", PLANTED_FAULT=f"hidden.{fault}")
-    assert (result.status, words in result.stdout) == (1, True), result
+    assert words in new_titles(outcome_with_fault(tmp_path, case, f"hidden.{fault}"))

@@ -32,10 +32,9 @@ def damaged(how, **details):
     return make_history("damage", *steps, save_path="numbered")
 
 
-@pytest.mark.processes
 @pytest.mark.long
-def test_the_correct_store_passes_all_three_suites(store):
-    suites = ["--suite", "history", "--suite", "damage", "--suite", "interruption"]
+def test_the_correct_store_passes_histories_and_damage(store):
+    suites = ["--suite", "history", "--suite", "damage"]
     result = store.run("run", *suites, "--seed", 1, "--examples", 10, "--scratch", "scratch")
     cases = {each["name"]: each["cases"] for each in result.report["suites"]}
     assert (result.status, cases["history"], cases["damage"]) == (0, 12, 10), result  # 2 open it.
@@ -45,9 +44,18 @@ def test_the_correct_store_passes_all_three_suites(store):
         "after_fault",
     }
     assert any(outcome.endswith("refused") for outcome in coverage["damage"])
+    assert not list((store.folder / "scratch").iterdir())
+
+
+@pytest.mark.processes
+@pytest.mark.long
+def test_the_correct_store_passes_interruptions(store):
+    flags = ["--suite", "interruption", "--seed", 1, "--examples", 10, "--scratch", "scratch"]
+    result = store.run("run", *flags)
+    (suite,) = result.report["suites"]
+    assert (result.status, "after_fault" in result.report["coverage"]["histories"]) == (0, True)
     # Each case has one interrupted save, and some have a second.
-    assert 10 <= cases["interruption"] < len(result.report["interruptions"])
-    assert len(result.report["interruptions"]) < 2 * cases["interruption"]
+    assert 10 <= suite["cases"] < len(result.report["interruptions"]) < 2 * suite["cases"]
     assert not list((store.folder / "scratch").iterdir())
 
 

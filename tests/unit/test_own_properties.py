@@ -108,6 +108,7 @@ def test_a_bad_suite_is_refused(toy, name, cases, cause):
 
 def test_each_shipped_suite_does_its_own_work_so_that_x_stops_the_rest(shell):
     selection = ["-k", "chain or resume or harmless or scale", "-x", "--shardproof-shrink-budget=0"]
+    selection.append("--shardproof-max-ranks=1")
     shutil.copytree(SUITES_FOLDER, shell.folder / "suites")  # As a clone has them.
     result = pytest_on(shell, "suites", *selection, TOY_FAULT="forgets-unlisted")
     assert (result.status, "1 failed, 1 passed" in result.stdout) == (1, True), result
