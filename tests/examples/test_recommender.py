@@ -72,9 +72,16 @@ def on_horovod(project, ranks, *program):
     return result.stdout
 
 
-def test_the_example_holds(project):
-    result = Shell(project.folder, PYTEST).run()
-    assert (result.status, "3 passed" in result.stdout) == (0, True), result
+@pytest.mark.parametrize(
+    ("flags", "summary"),
+    [
+        (["--shardproof-quick"], "1 passed"),
+        pytest.param([], "3 passed", marks=pytest.mark.extended),
+    ],
+)
+def test_the_example_holds(project, flags, summary):
+    result = Shell(project.folder, PYTEST).run(*flags)
+    assert (result.status, summary in result.stdout) == (0, True), result
     assert result.report["coverage"]["compared"]["slot rows"] > 0
 
 

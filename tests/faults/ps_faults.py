@@ -6,7 +6,7 @@ TARGET = "tensorflow.python.checkpoint.checkpoint"
 def boundary_row_repeats(checkpoint):
     """The second shard starts one row too early."""
     for table in checkpoint.tables.values():
-        if hasattr(table, "variables"):
+        if len(getattr(table, "variables", ())) > 1:
             first, second, *_ = table.variables
             rows = second.numpy()
             rows[0] = first.numpy()[-1]

@@ -51,6 +51,7 @@ def path_of(name):
     return f"{MODULES[first]}:{rest}" if first in MODULES else name
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("environment", SECTIONS)
 def test_the_page_has_each_argument_once(environment):
     expected = listed(SECTIONS[environment])

@@ -27,7 +27,7 @@ def shell(tmp_path):
     ],
 )
 def test_the_search_catches_the_fault(shell, environment, system, fault, kind, words):
-    flags = ["--env", environment, "--seed", 1, "--fail-fast", "--shrink-budget", 0]
+    flags = ["--env", environment, "--seed", 1, "--quick", "--fail-fast", "--shrink-budget", 0]
     result = shell.run(
         "run", "--system", system, "--jobs", 1, "--max-ranks", 2, *flags, PLANTED_FAULT=fault
     )
@@ -53,13 +53,13 @@ def test_the_index_and_the_ties_are_checked(tmp_path, environment, fault, words)
 
 
 @pytest.mark.parametrize("environment", ["elasticdl-0.2"])
-def test_a_save_during_training_holds_only_rows_that_existed(shell, environment):
+def test_a_save_during_training_holds_only_rows_that_existed(shell, tmp_path, environment):
     steps = [2, list(range(30)), Save(while_training=True), 3, Restore()]
     case = make_history("round-trip", *steps, system="elasticdl", updates="modulated")
     flags = ["--env", environment, "--launch", "fork"]
     assert shell.replay(case, *flags, PYTHONPATH="").status == 0
-    (finding,) = shell.replay(case, *flags, PLANTED_FAULT="elasticdl.halved_rows").findings()
-    assert "30 of 30 rows changed" in finding["title"]
+    outcome = outcome_with_fault(tmp_path, case, "elasticdl.halved_rows", env=environment)
+    assert "30 of 30 rows changed" in outcome.new[0].title
 
 
 @pytest.mark.extended

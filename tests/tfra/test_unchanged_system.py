@@ -34,7 +34,7 @@ def played_and_trained_alike(run, case):
     return result.trace
 
 
-@pytest.mark.parametrize("family", ["legacy", "new"])
+@pytest.mark.parametrize("family", [pytest.param("legacy", marks=pytest.mark.extended), "new"])
 @pytest.mark.parametrize("optimizer", all_systems()["tfra-horovod"].capabilities.optimizers)
 def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family):
     case = make_case(
