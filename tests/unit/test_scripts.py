@@ -59,6 +59,18 @@ def test_a_script_tells_the_fault_from_its_fix(toy, fault):
     assert fixed.status == 0, fixed
 
 
+@pytest.mark.parametrize("spelling", [None, "link"])
+def test_a_script_finds_leaked_files_whose_names_differ_in_each_run(toy, spelling):
+    steps = [*TWO_SAVES, Save(keep=1), [4], Save(keep=1)]
+    case = make_history("history", *steps, save_path="numbered", spelling=spelling)
+    result = toy.replay(case, TOY_FAULT="leaks random-names")
+    script = result.out / "findings" / f"{result.findings()[0]['id']}.py"
+    alone = Shell(toy.folder, [sys.executable, script], PYTHONPATH=toy.variables["PYTHONPATH"])
+    broken, fixed = alone.run(TOY_FAULT="leaks random-names"), alone.run(TOY_FAULT="random-names")
+    assert (broken.status, broken.stdout[:4]) == (1, "BUG:"), broken
+    assert fixed.status == 0, fixed
+
+
 def test_a_script_that_fails_for_another_reason_does_not_claim_the_bug(toy):
     result = toy.replay(CASES["loses-negative"], TOY_FAULT="loses-negative")
     (script,) = result.out.glob("findings/*.py")

@@ -7,6 +7,7 @@ from typing import Any
 
 from shardproof._repro.file_steps import FileSteps
 from shardproof._repro.journal import Began, Called, Damaged, Interrupted, Served, Started
+from shardproof._repro.leak_steps import LeakSteps
 from shardproof._repro.outline import READS, Outline
 from shardproof._state.difference import Difference
 from shardproof._state.snapshot import Part
@@ -15,7 +16,7 @@ from shardproof._state.snapshot import Part
 class Plan:
     def __init__(self, outline: Outline) -> None:
         self._outline = outline
-        self._files = FileSteps(outline)
+        self._files, self._leaks = FileSteps(outline), LeakSteps(outline)
         self._evidence, self._moment = outline.evidence, outline.moment
         self._states, self._refusals = outline.states, outline.refusals
         self._failed = outline.evidence.is_failure
@@ -43,6 +44,7 @@ class Plan:
             case Damaged() if at == self._outline.damage:
                 yield "end_jobs()"
         yield from self._files.lines(at)
+        yield from self._leaks.lines(at)
 
     def _call(self, at: int, call: Called) -> Iterator[str]:
         source = _source_of(call)
@@ -92,7 +94,7 @@ class Plan:
             rows = {key: row.hex() for key, row in self._evidence.rows}
             yield f"expect_rows(actual, {first.part.name!r}, {rows!r})"
         elif first.kind == "leaked-files":
-            yield f"expect_gone({list(map(self._files.path, first.leaked_files))})"
+            yield self._leaks.check()
         elif self._failed and one_of:
             yield "# What crashes one process may give another the wrong rows."
             yield f"expect_state(job.state(), [{one_of}])"

@@ -1,4 +1,4 @@
-"""The part of a long script that starts ranks and checks them. shardproof never imports it.
+"""The part of a long script that starts ranks and checks them. It is copied into the script.
 
 The script defines `reproduce` and the names in capitals.
 """
@@ -6,6 +6,7 @@ The script defines `reproduce` and the names in capitals.
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 State = dict[Any, dict[Any, list[tuple[int, bytes]]]]
 jobs: list[Job] = []
 servers: list[Any] = []
+listed_files: set[str] = set()
+files_due_to_go: set[str] = set()
 
 
 class Bug(Exception):
@@ -254,8 +257,20 @@ def expect_index(index: dict[str, list[list[str]]]) -> None:
     )
 
 
+def without_numbers(path: str) -> str:
+    return re.sub(r"[0-9a-f]*[0-9][0-9a-f]*", "#", path)
+
+
+def note_new_files(due_to_go: list[str]) -> None:
+    """A name may hold a time or a random number, so `due_to_go` has # for each number."""
+    before = set(listed_files)
+    listed_files.clear()
+    listed_files.update(str(Path(folder, x)) for folder, _, names in os.walk(".") for x in names)
+    files_due_to_go.update(x for x in listed_files - before if without_numbers(x) in due_to_go)
+
+
 def expect_gone(paths: list[str]) -> None:
-    left = [path for path in paths if os.path.exists(path)]
+    left = sorted(filter(os.path.exists, files_due_to_go.union(paths)))
     expect(not left, f"files of a pruned checkpoint remain: {left}")
 
 

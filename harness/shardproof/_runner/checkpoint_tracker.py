@@ -96,7 +96,7 @@ class CheckpointTracker:
             Difference(
                 kind="leaked-files",
                 setting=setting.at(step).noting(earlier_job=each not in own),
-                problem=f"{len(files)} files of the pruned {str(each.name)!r} remain",
+                problem=f"the pruned {str(each.name)!r} left {len(files)} of its files",
                 log="\n".join(map(str, files)),
                 evidence=Evidence(len(self._journal) - 1),
             )

@@ -66,6 +66,8 @@ class Adapter(toy_adapter.Adapter):
             (folder / "catalogue").unlink(missing_ok=True)
         text = json.dumps([self.own_rows(), self.dense, self.unlisted])
         unused = name if "in-place" in FAULTS else f"{self.salt}.{self.exchanges}"
+        if "random-names" in FAULTS:
+            unused = os.urandom(16).hex()
         shard = folder / f"{unused}.{self.rank}.shard"
         entry = [str(shard.absolute()) if "fixed-paths" in FAULTS else shard.name, checksum(text)]
         if "does-not-wait" in FAULTS:
