@@ -65,6 +65,21 @@ def test_a_finding_leads_with_its_pattern(change, words):
     assert describe_pattern(differences(change, [earlier])) == f"{words} (restore, 3→3 ranks)"
 
 
+@pytest.mark.parametrize(
+    ("kept", "words"),
+    [([0, 2, 3], "one row of table 'a'"), ([0, 2], "every row of table 'a' saved on rank 1")],
+)
+def test_lost_rows_count_against_the_rank_that_saved_them(kept, words):
+    def holding(*keys_of_ranks):
+        shards = [table_shard("a", None, x, np.float32(x)[:, None]) for x in keys_of_ranks]
+        return Snapshot.gather([{"tables": [each], "replicas": []} for each in shards])
+
+    place = Location(step="restore", saved_ranks=2, restored_ranks=1)
+    restore = Restored(place, holding([0, 2], [1, 3]), holding(kept), [], [], [])
+    ((_, found),) = judge_restores(Trace(restores=[restore]))
+    assert describe_pattern(found) == f"{words} is missing (restore, 2→1 ranks)"
+
+
 def test_a_shortened_row_shows_the_elements_that_differ():
     (example, *_) = differences(lambda *x: x[2] * np.float32([1, 0, *[1] * 6, 0]))[0].examples
     assert str(example).startswith("key 0, in columns 1, 8, is [0.0, 0.0] ")

@@ -65,7 +65,10 @@ def _rows(alike: list[Difference]) -> str:
         return f"every row of {where}"
     if ranks := _wholly_wrong_ranks(alike):
         listed = " and ".join(filter(None, [", ".join(map(str, ranks[:-1])), str(ranks[-1])]))
-        return f"every row of {where} on rank{'s' * bool(ranks[1:])} {listed}"
+        setting = alike[0].setting
+        is_resharded = setting.restored_ranks not in (None, setting.saved_ranks)
+        saved = " saved" * (is_resharded and alike[0].kind == "missing-rows")
+        return f"every row of {where}{saved} on rank{'s' * bool(ranks[1:])} {listed}"
     count = sum(each.count for each in alike)
     return f"one row of {where}" if count == 1 else f"each of {count:,} rows of {where}"
 

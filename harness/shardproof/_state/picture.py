@@ -32,7 +32,7 @@ class RankCount(Record):
 class Picture(Record):
     columns: int
     rows: ListOf[PictureRow]
-    ranks: ListOf[RankCount]  # A row counts where it is found, or if it is missing, where it was.
+    ranks: ListOf[RankCount]  # Those that hold the rows now, or that saved them if rows are lost.
 
     @classmethod
     def of(cls, expected: Contents, actual: Contents, wrong: Sequence[RowKey]) -> "Picture":
@@ -57,6 +57,9 @@ class Picture(Record):
                     cells="".join(marks[bool(run.any())] for run in runs),
                 )
             )
+        if differing.isdisjoint(actual.copies):
+            # After a change of rank count, the rows that came back are on other ranks.
+            copies = expected.copies
         held = Counter(copy.rank for each in copies.values() for copy in each)
         differ = Counter(copy.rank for key in wrong for copy in copies[key])
         ranks = [RankCount(rank=x, rows=held[x], differ=differ[x]) for x in sorted(held)]
