@@ -54,6 +54,34 @@ def test_leftover_elasticdl_shards_account_only_for_what_they_hold(restored, is_
 
 
 @pytest.mark.parametrize(
+    ("restored", "is_known"),
+    [
+        (state(range(1024), [-1, -2]), True),
+        (state(range(1023), [-1, -2]), False),
+        (state(range(1499), [-1, -2]), False),
+        (state(range(1024), [-1]), False),
+        (state(range(1024), [-1, -2], row_0=7), False),
+    ],
+    ids=["whole blocks", "a row less", "one row lost", "a row of another shard", "a wrong value"],
+)
+def test_a_killed_overwrite_accounts_only_for_a_shard_that_ends_at_a_block(restored, is_known):
+    entry = LEDGER["tfra-overwrite-is-not-atomic"]
+    past = CheckpointFacts(
+        path="a",
+        save_path="write",
+        earlier_saves=1,
+        overwrites=True,
+        interrupted=True,
+        fault="kill",
+    )
+    setting = Location(step="restore", saved_ranks=2, restored_ranks=2, past=past)
+    restore = Restored(setting, state(range(1500), [-1, -2]), restored, [], [], [])
+    ((_, differences),) = judge_restores(Trace(restores=[restore]))
+    assert differences
+    assert all(excuses(entry, entry.case, each) for each in differences) == is_known
+
+
+@pytest.mark.parametrize(
     ("structure", "names", "is_known"),
     [
         ("flat", ["a", "a.b"], True),

@@ -18,7 +18,7 @@ from shardproof._state.difference import CheckpointFacts, Difference, Location
 # These say what the damage looks like, and not when it happens.
 _OF_THE_DAMAGE = {"kind", "step", "part", "name", "slot", "rows", "stale", "error", "holds"}
 _OF_THE_DAMAGE |= {"smallest_key", "lowest_rank", "highest_rank", "rows_hit", "parts_hit"}
-_OF_THE_DAMAGE |= {"whole_shards", "own_rows", "trained", "log", "leaked_file"}
+_OF_THE_DAMAGE |= {"whole_shards", "cut_shard", "own_rows", "trained", "log", "leaked_file"}
 
 
 class Forecast:

@@ -209,6 +209,7 @@ class Difference(Record):
     lowest_rank: int | None = None  # Of the ranks that should hold them.
     highest_rank: int | None = None
     whole_shards: bool | None = None  # Whether the part has the keys of whole shards of some saves.
+    cut_shard: bool | None = None  # The same, but for one shard that ends at a file's block.
     in_damaged_file: bool | None = None  # Whether the harmed files account for each of them.
     flipped_key: bool | None = None  # Whether each key is the one whose bit changed in a file.
     own_rows: bool = False  # The restore gave some row, of any table, that only its save had.

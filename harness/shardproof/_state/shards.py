@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence, Set
 from shardproof._state.difference import Difference
 from shardproof._state.snapshot import Part, RowKey, Snapshot
 
+_KEYS_A_BLOCK = 512  # Buffered files are written in blocks of 4 KiB or more, and a key has 8 bytes.
+
 
 def note_whole_shards(
     differences: list[Difference], actual: Snapshot, states: Sequence[Snapshot]
@@ -29,7 +31,8 @@ def note_whole_shards(
         by_staleness[True] = _is_union(held, shards, unexplained[part])
         groups = [x._replace(whole_shards=by_staleness[x.stale]) for x in difference.groups]
         whole = by_staleness[bool(difference.stale)]
-        return difference.model_copy(update={"whole_shards": whole, "groups": groups})
+        facts = {"whole_shards": whole, "cut_shard": _has_cut_shard(held, shards)}
+        return difference.model_copy(update={**facts, "groups": groups})
 
     return list(map(noted, differences))
 
@@ -53,6 +56,15 @@ def _shards(part: Part, states: Sequence[Snapshot]) -> Iterator[set[RowKey]]:
             for copy in copies:
                 by_rank[copy.rank].add(key)
         yield from by_rank.values()
+
+
+def _has_cut_shard(held: Set[RowKey], shards: list[set[RowKey]]) -> bool:
+    """Whether the keys are those of whole shards, and whole blocks of a shard that is not whole."""
+    pieces = (shard & held for shard in shards if not shard <= held)
+    return any(
+        piece and len(piece) % _KEYS_A_BLOCK == 0 and _is_union(held, [*shards, piece], set())
+        for piece in pieces
+    )
 
 
 def _is_union(held: Set[RowKey], shards: list[set[RowKey]], excused: set[RowKey]) -> bool:
