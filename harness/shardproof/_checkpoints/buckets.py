@@ -16,6 +16,7 @@ from shardproof._checkpoints.checksums import THREADS
 from shardproof._checkpoints.contents import Table, chunks, rows_of
 from shardproof._checkpoints.files import Array
 from shardproof._checkpoints.keys import KEY_BYTES, read_keys
+from shardproof._core.threads import result_of, submit
 
 T = TypeVar("T")
 BUCKET_KEYS = 1 << 18
@@ -39,7 +40,8 @@ def over_buckets(tables: Sequence[Table], work: Callable[[list[Bucket]], T]) -> 
         ThreadPoolExecutor(THREADS) as pool,
     ):
         folders = [Path(scratch, str(number)) for number in range(len(tables))]
-        list(pool.map(_spill, tables, folders, [count] * len(tables)))
+        for spill in [submit(pool, _spill, *x, count) for x in zip(tables, folders, strict=True)]:
+            result_of(spill)
 
         def one(number: int) -> T:
             files = zip(folders, map(_no_records, tables), strict=True)
@@ -47,10 +49,10 @@ def over_buckets(tables: Sequence[Table], work: Callable[[list[Bucket]], T]) -> 
 
         pending: deque[Future[T]] = deque()
         for number in range(count):
-            pending.append(pool.submit(one, number))
+            pending.append(submit(pool, one, number))
             if len(pending) > THREADS:
-                yield pending.popleft().result()
-        yield from (each.result() for each in pending)
+                yield result_of(pending.popleft())
+        yield from map(result_of, pending)
 
 
 class Rows:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from shardproof._checkpoints.files import Region
+from shardproof._core.threads import result_of, submit
 
 Advance = Callable[[int], object]  # Told of each so many bytes that have been read.
 THREADS = min(4, len(os.sched_getaffinity(0)))
@@ -34,7 +35,8 @@ def failures(checksums: Sequence[Checksum], advance: Advance) -> list[str]:
 
     pool = ThreadPoolExecutor(THREADS)
     try:
-        failed = [x for x, ok in zip(checksums, pool.map(holds, checksums), strict=True) if not ok]
+        checks = [(each, submit(pool, holds, each)) for each in checksums]
+        failed = [each for each, check in checks if not result_of(check)]
     finally:
         pool.shutdown(cancel_futures=True)
     listed = [f"{each.what} fails its checksum" for each in failed[:_MOST_LISTED]]

@@ -23,14 +23,32 @@ def ending_on_signals() -> Iterator[None]:
 
 
 @contextmanager
+def deferring_interrupts() -> Iterator[None]:
+    """An interrupt that comes inside it is raised at its end."""
+    received = []
+    with ExitStack() as cleanup:
+        if threading.current_thread() is threading.main_thread():  # No other is interrupted.
+            for number in _interrupting_signals():
+                cleanup.callback(signal.signal, number, signal.default_int_handler)
+                signal.signal(number, lambda number, _: received.append(number))
+        yield
+    if received:
+        raise KeyboardInterrupt
+
+
+def _interrupting_signals() -> list[signal.Signals]:
+    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+    return [x for x in numbers if signal.getsignal(x) is signal.default_int_handler]
+
+
+@contextmanager
 def _repeating_lost_interrupts() -> Iterator[None]:
     """Python drops what a finalizer or a callback of the garbage collector raises.
 
     Hypothesis has such a callback, and a signal that comes during a collection is handled in it.
     """
     previous, timers = sys.unraisablehook, []
-    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
-    interrupting = [x for x in numbers if signal.getsignal(x) is signal.default_int_handler]
+    interrupting = _interrupting_signals()
 
     def hook(lost: Any) -> None:
         if not (lost.exc_type is KeyboardInterrupt and interrupting):

@@ -2,9 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Generic, TypeVar
+
+from shardproof._core.threads import cancel, result_of, submit, wait_for
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,9 +28,9 @@ class InOrder(Generic[T, R]):
                 self._submit(item)
                 # Some wait their turn, so that one slow item does not leave the threads idle.
                 if len(self._pending) >= 2 * self._at_once:
-                    yield self._pending.popleft()[1].result()
+                    yield result_of(self._pending.popleft()[1])
             while self._pending:
-                yield self._pending.popleft()[1].result()
+                yield result_of(self._pending.popleft()[1])
         finally:
             self._pool.shutdown(wait=False, cancel_futures=True)
 
@@ -36,12 +38,12 @@ class InOrder(Generic[T, R]):
     def paused(self) -> Iterator[None]:
         """Nothing is at work inside it. Items that have not started are put back."""
         put_back = []
-        while self._pending and self._pending[-1][1].cancel():
+        while self._pending and cancel(self._pending[-1][1]):
             put_back.append(self._pending.pop()[0])
-        wait([future for _, future in self._pending])
+        wait_for([future for _, future in self._pending])
         yield
         for item in reversed(put_back):
             self._submit(item)
 
     def _submit(self, item: T) -> None:
-        self._pending.append((item, self._pool.submit(self._work, item)))
+        self._pending.append((item, submit(self._pool, self._work, item)))
