@@ -82,6 +82,29 @@ def test_a_killed_overwrite_accounts_only_for_a_shard_that_ends_at_a_block(resto
 
 
 @pytest.mark.parametrize(
+    ("restored", "after_fault", "is_known"),
+    [
+        (state(range(0, 12, 2), []), True, True),
+        (state(range(0, 12, 2), []), False, False),
+        (state(range(0, 12, 2), range(1, 11, 2)), True, False),
+    ],
+    ids=["an empty shard", "no fault before", "one row lost"],
+)
+def test_an_unfinished_save_at_another_rank_count_accounts_only_for_whole_shards(
+    restored, after_fault, is_known
+):
+    entry = LEDGER["tfra-stale-shards"]
+    past = CheckpointFacts(
+        path="a", save_path="write", earlier_saves=0, overwrites=True, after_fault=after_fault
+    )
+    setting = Location(step="restore", saved_ranks=3, restored_ranks=2, leftovers=True, past=past)
+    unfinished, saved = (state(*(range(x, 12, ranks) for x in range(ranks))) for ranks in (2, 3))
+    restore = Restored(setting, saved, restored, [], [], [unfinished])
+    ((_, differences),) = judge_restores(Trace(restores=[restore]))
+    assert [excuses(entry, entry.case, each) for each in differences] == [is_known]
+
+
+@pytest.mark.parametrize(
     ("structure", "names", "is_known"),
     [
         ("flat", ["a", "a.b"], True),
