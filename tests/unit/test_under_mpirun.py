@@ -130,6 +130,25 @@ def test_ranks_pass_fail_shrink_and_skip_together(mpirun, shell):
         assert [each for each in words if each not in outcomes[name]] == [], outcomes[name]
 
 
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_a_test_that_needs_more_ranks_is_skipped_and_no_error(mpirun, ranks):
+    tests = """
+    needs_three = pytest.mark.shardproof_mpi(min_ranks=3)
+
+    @pytest.fixture
+    def costly(): assert False
+
+    @needs_three
+    def test_with_world(world, costly): assert False
+    def test_between(world): world.barrier()
+    @needs_three
+    def test_without_world(): assert False
+    def test_last(world, caplog): world.barrier()
+    """
+    result = mpirun(ranks, tests, "--color=no")
+    assert (result.status, " 2 passed, 2 skipped in " in result.stdout) == (0, True), result
+
+
 def test_all_ranks_stop_at_the_first_failure(mpirun, shell):
     tests = """
     def test_first(world): assert world.rank == 0

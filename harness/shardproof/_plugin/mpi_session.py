@@ -84,8 +84,13 @@ class MpiSession:
             with self._ranks.stage(item.nodeid, "in the test", None, self._hang_limit):
                 return (yield)
         with self._ranks.stage(item.nodeid, "in its set-up", self._limit(item), GRACE_SECONDS):
-            Marker.of(item, self._hang_limit).require(self._ranks.size)
             return (yield)
+
+    @pytest.hookimpl(specname="pytest_runtest_setup", tryfirst=True)
+    def pytest_runtest_setup_checks_the_marker(self, item: pytest.Item) -> None:
+        """A wrapper that raised would keep other plugins from the set-up that they later undo."""
+        if self._ranks and item.get_closest_marker(MARKER):
+            Marker.of(item, self._hang_limit).require(self._ranks.size)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
