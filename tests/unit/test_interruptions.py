@@ -3,6 +3,7 @@
 import pytest
 
 from shardproof._cases.steps import Interruption, Restore, Save
+from simulation.command import InProcessShell
 from support import assert_refused, make_history
 
 pytestmark = pytest.mark.processes
@@ -82,7 +83,9 @@ def test_the_case_fixes_where_the_other_ranks_stand(store, others, operation):
     assert trial["restores"] == {"first": "exact", "second": "refused", "latest": "older"}
 
 
-def test_without_a_compiler_the_suite_is_not_applicable(store):
+def test_without_a_compiler_the_suite_is_not_applicable(tmp_path):
+    store = InProcessShell(tmp_path)  # Its ranks need no mpirun, which needs a compiler too.
+    store.system = "store"
     assert_refused(store.run("run", "--suite", "interruption", CC="none"), "needs a C compiler")
     result = store.run("run", "--budget", 0, "--max-ranks", 1, CC="none")
     assert (result.status, "C compiler" in result.report["not_applicable"][0]) == (0, True)

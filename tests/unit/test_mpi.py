@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from shardproof._jobs.mpi import Mpi
-from support import make_case, wait_until
+from support import assert_refused, make_case, wait_until
 
 pytestmark = pytest.mark.processes
 
@@ -39,3 +39,13 @@ def test_a_job_on_one_host_listens_on_loopback_alone(toy):
     toy.finish(driver)
     assert {ipaddress.ip_address(x.removeprefix("::ffff:")).is_loopback for x in hosts} == {True}
     assert {"loopback" in each["LD_PRELOAD"] for each in ranks} == {False}
+
+
+@pytest.mark.parametrize(
+    ("compiler", "cause"),
+    [("none", "needs a C compiler"), ("false", "cannot compile"), ("true", "no usable library")],
+)
+def test_mpirun_does_not_start_unless_it_can_be_kept_on_loopback(toy, compiler, cause):
+    result = toy.replay(make_case(), CC=compiler)
+    assert_refused(result, cause)
+    assert "mpirun would listen on every address" in result.stderr

@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.limits import Limits
 from shardproof._jobs.mpi import STANDALONE_VARIABLES, Mpi
 from shardproof._jobs.outer import outer_variables
-from shardproof._jobs.preload import compile_library, find_compiler
+from shardproof._jobs.preload import compile_library
 from shardproof._jobs.process import Process, tail
 from shardproof._worker import wire
 
@@ -135,9 +135,14 @@ class Launcher:
         self._variables |= self._preloading([name for name in wanted if wanted[name]])
         # mpirun listens on every address even for a job on one host, whatever it is told.
         self._mpirun_only = {}
-        if is_local_open_mpi and find_compiler() and not wanted["loopback"]:
-            with suppress(UsageError):  # No traffic uses that port, so a job can do without.
+        if is_local_open_mpi and not wanted["loopback"]:
+            try:
                 self._mpirun_only = self._preloading(["loopback"])
+            except UsageError as error:
+                raise UsageError(
+                    "mpirun would listen on every address of this machine, "
+                    f"without the library that keeps it on loopback: {error}"
+                ) from None
 
     def _preloading(self, names: list[str]) -> dict[str, str]:
         libraries = [str(compile_library(name, self.folder)) for name in names]
