@@ -1,5 +1,6 @@
 """Everything that is made from a report."""
 
+import hashlib
 import os
 import re
 from collections.abc import Callable
@@ -17,6 +18,33 @@ OVERVIEWS: dict[str, Callable[[Report], str]] = {
     "report.html": page,
     "summary.md": summary,
 }
+# An overview ends with a digest of the rest, so it can be recognised whatever its wording is.
+_SEAL = b"<!-- Written by shardproof, which replaces this file unless it is edited: %s -->\n"
+# The first release wrote no such line.
+_UNSEALED = {
+    "junit.xml": rb'<\?xml [^>]*>\n<testsuites tests="[^>]*>\n'
+    rb'  <testsuite name="shardproof" time=(?!.*<testsuite ).*</testsuites>\n',
+    "report.html": rb"\s*<!doctype html>\n[^\0]{,400}<title>[^<]* shardproof</title>.*</html>\n?",
+    "summary.md": rb"## shardproof: [^\n]*\n\n\*\*(HOLDS|BROKEN|UNDECIDED)"
+    rb".*(</details>|It is in report\.html\.)\n",
+}
+
+
+def overviews(report: Report) -> dict[str, bytes]:
+    """The contents of each, by its name."""
+    texts = {name: f"{make(report).rstrip()}\n\n" for name, make in OVERVIEWS.items()}
+    bodies = {name: json_files.encoded(text) for name, text in texts.items()}
+    return {name: body + _seal_of(body) for name, body in bodies.items()}
+
+
+def is_overview(name: str, content: bytes) -> bool:
+    """Whether shardproof wrote it, and no one has edited it since."""
+    body = content[: -len(_seal_of(b""))]
+    return content == body + _seal_of(body) or bool(re.fullmatch(_UNSEALED[name], content, re.S))
+
+
+def _seal_of(body: bytes) -> bytes:
+    return _SEAL % hashlib.sha256(body).hexdigest()[:16].encode()
 
 
 def files_of_findings(report: Report) -> dict[str, bytes]:
