@@ -1,7 +1,5 @@
 """Restores a user's checkpoint with their own code, and compares the job with the files."""
 
-import os
-import shutil
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,9 +7,9 @@ from typing import Any
 
 from shardproof._checkpoints.contents import Assumptions
 from shardproof._checkpoints.files import Workspace
-from shardproof._checkpoints.formats.tensorflow_folders import TABLES
 from shardproof._checkpoints.reading import Reader
 from shardproof._checkpoints.verification import LiveJob, compare_with_job
+from shardproof._cli.checkpoint_copy import guarded_copy
 from shardproof._config.settings import Settings
 from shardproof._core.budget import Budget
 from shardproof._core.errors import Undecided, UsageError
@@ -21,20 +19,20 @@ from shardproof._search.launchers import limits_of, open_launcher, temporary_fol
 from shardproof._state.error_summary import error_summary
 from shardproof._state.snapshot import Part
 
-_COPIED_BYTES = 1 << 20
-
 
 def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
     """The result as JSON."""
     if ranks > (most := settings.system.capabilities.most_ranks):
         raise UsageError(f"a job of this system has at most {most} rank(s)")
     with Workspace() as cleanup:
-        Reader(cleanup).read(path)  # A bad path is refused before the wait for the framework.
-        waiting = cleanup.enter_context(ExitStack())
-        waiting.enter_context(reporting_activity())
+        # A bad path, or too little room, is refused before the wait for the framework.
+        state_bytes = Reader(cleanup).read(path).size
         scratch = Path(
             cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
         ).resolve()
+        waiting = cleanup.enter_context(ExitStack())
+        waiting.enter_context(reporting_activity())
+        copy = waiting.enter_context(guarded_copy(path, scratch, state_bytes))
         live = LiveJob(scratch / "tables", ranks)
         for folder in live.tables, scratch / "variables":
             folder.mkdir()
@@ -45,7 +43,7 @@ def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
             with launcher.job(ranks, Path.cwd(), plain=not settings.fork) as job:
                 tables = _prepare(job)
                 say(f"Restoring into {ranks} ranks")
-                job.call("restore", checkpoint=str(_stand_in(path, scratch)), save_path="")
+                job.call("restore", checkpoint=str(copy), save_path="")
                 live.faults = _faults(job.call("dump", folder=str(live.tables)))
                 live.variables = job.call("store_variables", folder=str(scratch / "variables"))
         except RankFailure as failure:
@@ -65,30 +63,6 @@ def _prepare(job: Job) -> list[list[Any]]:
     job.call("build", model={}, salt=1, ranks=job.size)
     job.call("build_slots")
     return list(job.call("describe")[0])
-
-
-def _stand_in(path: Path, scratch: Path) -> Path:
-    """What the user's code deletes, renames or adds there does not reach the checkpoint."""
-
-    def copy_or_link(source: str, target: str) -> None:
-        is_small = os.path.getsize(source) <= _COPIED_BYTES
-        (shutil.copy2 if is_small else os.symlink)(source, target)
-
-    path = Path(os.path.abspath(path))
-    folder = path if path.is_dir() else path.parent
-
-    def is_left_out(entry: Path) -> bool:
-        """Beside a prefix there may be any number of folders that are not its own."""
-        is_neighbour = folder != path and entry.parent == folder and entry.is_dir()
-        is_foreign = is_neighbour and not entry.name.startswith((TABLES, path.name))
-        return is_foreign or entry == scratch or not entry.exists()
-
-    def ignored(parent: str, names: list[str]) -> list[str]:
-        return [name for name in names if is_left_out(Path(parent, name))]
-
-    twin = scratch / "checkpoint" / folder.name
-    shutil.copytree(folder, twin, ignore=ignored, copy_function=copy_or_link)
-    return twin / path.relative_to(folder)
 
 
 def _faults(by_rank: list[list[dict[str, Any]]]) -> list[str]:
