@@ -10,7 +10,8 @@ from typing import Any
 
 from shardproof._core.errors import UsageError
 from shardproof._core.options import MAX_RANKS, REPORT_FOLDER, number
-from shardproof._core.progress import conclude, printable, reporting_activity
+from shardproof._core.progress import conclude, printable, reporting_activity, say
+from shardproof._core.redaction import Secrets
 
 _USUAL_KILLS = 4
 _SYSTEM = "command"
@@ -70,9 +71,13 @@ def _check_resume(flags: argparse.Namespace) -> int:
     flags.seed = secrets.randbelow(10**6) if flags.seed is None else flags.seed
     with locked_folder(flags.out) as folder:
         folder.clear()
-        folder.write(empty_report(_SYSTEM, Path(flags.words[0]).name, flags.seed, UNFINISHED))
+        folder.write(empty_report(_SYSTEM, _program(flags), flags.seed, UNFINISHED))
         report = _run(flags)
-        folder.write(report)
+        try:
+            folder.write(report)
+        except UsageError:
+            say(_describe(report))  # The runs may have taken hours.
+            raise
     add_to_step_summary(report)
     return conclude(f"\n{_describe(report)}\nPage: {flags.out / 'report.html'}", report.exit_status)
 
@@ -113,7 +118,7 @@ def _run(flags: argparse.Namespace) -> Any:
         kills,
         flags.seed,
     )
-    results = Results(flags.ranks, _replay(flags, kills))
+    results = Results(flags.ranks, _replay(flags, kills), Secrets(flags.words))
     with Workspace() as workspace, reporting_activity():
         scratch = workspace.enter_context(temporary_folder(flags.scratch, "--scratch"))
         command = Command(flags.words, Path(scratch).resolve(), workspace)
@@ -125,9 +130,9 @@ def _run(flags: argparse.Namespace) -> Any:
     return Report(
         verdict="broken" if failed else "undecided" if results.doubts else "holds",
         system=_SYSTEM,
-        environment=Path(flags.words[0]).name,
+        environment=_program(flags),
         releases=[],
-        versions={"command": shlex.join(flags.words)},
+        versions={"command": Secrets(flags.words).command},
         launch="plain",
         seed=flags.seed,
         strict=False,
@@ -149,7 +154,11 @@ def _replay(flags: argparse.Namespace, kills: int) -> str:
     given += [("ignore", each) for each in flags.ignore]
     words = [f"--{name}={value}" for name, value in given if value]
     words += [f"--kills={kills}", f"--seed={flags.seed}"] * bool(kills)
-    return shlex.join(["shardproof", "check-resume", *words, "--", *flags.words])
+    return f"shardproof check-resume {shlex.join(words)} -- {Secrets(flags.words).command}"
+
+
+def _program(flags: argparse.Namespace) -> str:
+    return Path(Secrets(flags.words).words[0]).name
 
 
 def _describe(report: Any) -> str:

@@ -19,6 +19,7 @@ from shardproof._core.capabilities import describe_choices
 from shardproof._core.errors import UsageError
 from shardproof._core.options import COMMON, OWN_LEDGER, REPLAY, REPORT_FOLDER, SEARCH, as_argument
 from shardproof._core.progress import conclude, printable, reporting_activity, say
+from shardproof._core.redaction import Secrets
 from shardproof._core.registry import (
     all_environments,
     all_systems,
@@ -55,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             flags = _parser().parse_args(arguments)
             return int(flags.command(flags))
     except (UsageError, OSError) as error:
-        say(printable(f"shardproof: {error}"))
+        say(printable(f"shardproof: {Secrets(arguments).hidden_in(str(error))}"))
     except KeyboardInterrupt:
         say("shardproof: interrupted")
     except MemoryError:

@@ -16,6 +16,7 @@ from typing import Any, Literal
 from shardproof._core.budget import OutOfTime
 from shardproof._core.errors import Undecided
 from shardproof._core.progress import activity
+from shardproof._core.redaction import Secrets
 from shardproof._jobs.connections import LocalConnections, NetworkConnections
 from shardproof._jobs.limits import START_SECONDS, Limits
 from shardproof._jobs.process import Process, tail
@@ -55,12 +56,14 @@ class Job:
         folder: Path,
         limits: Limits,
         connections: LocalConnections | NetworkConnections,
+        secrets: Secrets,
     ) -> None:
         self.folder = folder
         self.limits = limits
         self.is_killed = False
         self._ranks: list[_Rank] = []
         self._connections = connections
+        self._secrets = secrets
         self._mpirun = Process(command, variables, folder / "launcher.log")
 
     @property
@@ -87,14 +90,15 @@ class Job:
                 raise OutOfTime("the ranks were starting")
             if self._mpirun.status() is not None or time.monotonic() > deadline:
                 raise Undecided(
-                    f"the launcher started {self.size} of {size} ranks:\n" + tail(self._mpirun.log)
+                    f"the launcher started {self.size} of {size} ranks:\n"
+                    + self._tail(self._mpirun.log)
                 )
         self._connections.stop_admitting()
         for rank in self._ranks:
             with suppress(OSError), rank.connection.makefile("rb") as greeting:
                 rank.name = greeting.readline().decode().strip()
             if not rank.name:
-                raise Undecided(f"a rank ended as it started:\n{tail(self._mpirun.log)}")
+                raise Undecided(f"a rank ended as it started:\n{self._tail(self._mpirun.log)}")
         places = self._exchange("join", [{"workdir": str(workdir)}] * size)
         if sorted(places) != [[rank, size] for rank in range(size)]:
             raise Undecided(
@@ -138,7 +142,10 @@ class Job:
         if not chunk.endswith(b"\n"):
             return None
         line, rank.received = rank.received, bytearray()
-        return wire.decode(bytes(line))
+        reply = wire.decode(bytes(line))
+        if error := reply.get("error"):
+            error |= {x: self._secrets.hidden_in(error[x]) for x in ("message", "traceback")}
+        return reply
 
     def result(self, number: int, reply: dict[str, Any]) -> Any:
         if "error" not in reply:
@@ -158,12 +165,14 @@ class Job:
             with suppress(ProcessLookupError):
                 os.kill(self.pids[number], signal.SIGUSR2)
         time.sleep(0.3)  # For the stacks to reach the logs.
-        logs = "\n".join(f"--- rank {number} ---\n{tail(self._log(number))}" for number in stuck)
+        logs = "\n".join(
+            f"--- rank {number} ---\n{self._tail(self._log(number))}" for number in stuck
+        )
         error = f"no answer in {watch.hang_seconds:.4g} s from ranks {stuck}"
         return RankFailure("hang", stuck[0], error, logs)
 
     def logs(self) -> list[str]:
-        return [tail(self._log(number)) for number in range(self.size)]
+        return [self._tail(self._log(number)) for number in range(self.size)]
 
     def kill(self) -> None:
         """SIGKILL for every rank, by way of its lifeline."""
@@ -208,13 +217,17 @@ class Job:
             log = (
                 self._log(number).read_text(errors="replace") if self._log(number).exists() else ""
             )
+            log = self._secrets.hidden_in(log)
             fatal = re.search(r"^Fatal Python error: (.*)", log, re.MULTILINE)
             if fatal and not _OUT_OF_RESOURCES.search(log):
                 return RankFailure("crash", number, fatal[1], log[max(0, fatal.start() - 1000) :])
         return Undecided(
             f"rank {first_seen} was killed, exited or ran out of memory:\n"
-            f"{tail(self._log(first_seen))}\n{tail(self._mpirun.log)}"
+            f"{self._tail(self._log(first_seen))}\n{self._tail(self._mpirun.log)}"
         )
+
+    def _tail(self, log: Path) -> str:
+        return tail(log, self._secrets)
 
     def _log(self, number: int) -> Path:
         return self.folder / f"{self._ranks[number].name}.log"

@@ -14,6 +14,7 @@ from shardproof import _worker
 from shardproof._core.budget import OutOfTime
 from shardproof._core.capabilities import System
 from shardproof._core.errors import Undecided, UsageError
+from shardproof._core.redaction import Secrets
 from shardproof._jobs.connections import LocalConnections, NetworkConnections
 from shardproof._jobs.job import Job, RankFailure
 from shardproof._jobs.limits import Limits
@@ -55,6 +56,7 @@ class Launcher:
         self._system = system
         self.python = python
         self._mpi = mpi
+        self._secrets = Secrets(mpi.launcher if mpi else ())
         # Several threads may start jobs.
         self._lock = threading.Lock()
         self._is_closed = False
@@ -180,7 +182,8 @@ class Launcher:
             outer = outer_variables(with_allocation=False)
             remote = {name: value for name, value in os.environ.items() if name not in outer}
             variables = remote if self._shared else local
-            self._working.add(job := Job(command, variables, folder, self.limits, connections))
+            job = Job(command, variables, folder, self.limits, connections, self._secrets)
+            self._working.add(job)
         return job
 
     def _end_jobs(self) -> None:

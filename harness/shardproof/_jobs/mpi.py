@@ -11,6 +11,7 @@ from pathlib import Path
 
 from shardproof._core.distributions import how_to_install
 from shardproof._core.errors import UsageError
+from shardproof._core.redaction import Secrets
 
 # Shared memory only, with ranks that share the cores politely.
 _ON_ONE_HOST = {"pml": "ob1", "btl": "self,vader", "mpi_yield_when_idle": "1"}
@@ -91,12 +92,14 @@ def find_mpi(launcher: str | None, python: Path | None) -> Mpi:
     try:
         program, *arguments = shlex.split("mpirun" if launcher is None else launcher)
     except ValueError:
-        raise UsageError(f"--launcher {launcher!r} is not a command") from None
+        (shown,) = Secrets([launcher or ""]).words
+        raise UsageError(f"--launcher {shown!r} is not a command") from None
     beside = shutil.which(program, path=python.parent) if python else None
     found = beside or shutil.which(program)
     if found is None:
+        (shown,) = Secrets([program]).words
         raise UsageError(
-            f"{program} was not found. Name your MPI's launcher with --launcher. "
+            f"{shown} was not found. Name your MPI's launcher with --launcher. "
             f"To install Open MPI, {how_to_install(['mpi'])}."
         )
     return Mpi((os.path.abspath(found), *arguments), version_of(found))

@@ -1,8 +1,10 @@
 """Keeps apart from a launcher that started shardproof itself: shardproof starts its own ranks."""
 
 import os
+import shlex
 
 from shardproof._core.errors import UsageError
+from shardproof._core.redaction import Secrets
 
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
@@ -29,7 +31,7 @@ def outer_size() -> int:
 def refuse_outer_launcher(command: str, max_ranks_flag: str | None) -> None:
     if outer_rank() is None:
         return
-    size = _first_of(_SIZE_VARIABLES)
+    command, size = Secrets(shlex.split(command)).command, _first_of(_SIZE_VARIABLES)
     if size and max_ranks_flag and max_ranks_flag not in command:
         command += f" {max_ranks_flag} {size}"
     raise UsageError(f"shardproof starts its own ranks. Run it without mpirun:\n  {command}")

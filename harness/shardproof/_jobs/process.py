@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from shardproof._core.redaction import Secrets
 from shardproof._worker.lifeline import kill_on_close
 
 _TAIL_BYTES = 6000
@@ -61,10 +62,15 @@ class Process:
         self._child.wait()
 
 
-def tail(log: Path) -> str:
+def tail(log: Path, secrets: Secrets | None = None) -> str:
+    """Without the `secrets` of the command that wrote it. The default is the inherited ones."""
+    secrets = secrets or Secrets()
     try:
         with log.open("rb") as file:
-            file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
-            return file.read().decode(errors="replace").strip()
+            cut = max(0, log.stat().st_size - _TAIL_BYTES)
+            start = file.seek(max(0, cut - secrets.margin))
+            content = file.read()
     except FileNotFoundError:
         return ""
+    left_out = len(content[: cut - start].decode(errors="replace"))
+    return secrets.hidden_in(content.decode(errors="replace"), left_out).strip()

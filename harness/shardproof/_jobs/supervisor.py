@@ -14,6 +14,8 @@ from contextlib import suppress
 
 import psutil
 
+from shardproof._core.redaction import Secrets
+
 _SET_CHILD_SUBREAPER = 36
 CANNOT_START = 127
 
@@ -24,7 +26,7 @@ def main(command: list[str]) -> int:
     try:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
     except OSError as error:
-        print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+        print(f"cannot run {Secrets(command).words[0]}: {error.strerror}", file=sys.stderr)
         return CANNOT_START
     threading.Thread(target=lambda: (os.read(0, 1), _kill_all()), daemon=True).start()
     status = child.wait()

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from shardproof._checkpoints.reading import NO_STATE
 from shardproof._core.progress import activity, say
+from shardproof._core.redaction import Secrets
 from shardproof._jobs.connections import listen
 from shardproof._jobs.launcher import temporary_parent
 from shardproof._jobs.preload import compile_library, find_compiler
@@ -96,7 +97,7 @@ class Command:
         log = run.folder.with_suffix(".log")
         with activity(f"run {self.runs}"):
             self._supervise(words, log, run, watcher)
-        run.output = tail(log)
+        run.output = tail(log, Secrets(self._words))
         self.folder.mkdir(exist_ok=True)
         changed = (
             path for path, stamp in _stamps(self.folder).items() if before.get(path) != stamp

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from shardproof._checkpoints.comparison import Comparison
+from shardproof._core.redaction import Secrets
 from shardproof._reports.checkpoints import describe_change, with_sides
 from shardproof._reports.report import Attachments, ComparisonCount, Doubt, Finding, RankLog
 from shardproof._resume.command import Run
@@ -28,6 +29,7 @@ _KINDS_OF_STATE = {
 class Results:
     ranks: int
     replay: str
+    secrets: Secrets  # A job may save its arguments in its checkpoint.
     findings: list[Finding] = field(default_factory=list)
     doubts: list[Doubt] = field(default_factory=list)
     guarantees: list[str] = field(default_factory=list)  # What was seen to hold.
@@ -66,7 +68,7 @@ class Results:
                 kind=kind,
                 setting=where,
                 part=Part(each.role, each.name, each.slot),
-                problem=with_sides(_problem(each), *sides),
+                problem=with_sides(self.secrets.hidden_in(_problem(each)), *sides),
             )
             for each in _most_telling_first(compared)[:_MOST_STORED]
         ]

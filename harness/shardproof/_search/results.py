@@ -1,6 +1,5 @@
 """Collects a run's findings and doubts, each once."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
@@ -8,6 +7,7 @@ from typing import Any, Literal
 from shardproof._cases.case import Case
 from shardproof._config.settings import Settings
 from shardproof._core import json_files
+from shardproof._core.redaction import Secrets
 from shardproof._findings import remedies
 from shardproof._findings.ledger import Entry, Severity
 from shardproof._findings.likeness import look_alike
@@ -178,5 +178,5 @@ class Results:
         path = settings.out / relative if settings.out else settings.case_path
         source = settings.suites[case.suite].source
         flags = [*(["--suite", source] if source else []), *settings.replay_flags]
-        replay = shlex.join(["shardproof", "replay", str(path), *flags])
+        replay = Secrets(["shardproof", "replay", str(path), *flags]).command
         return {"suite": case.suite, "case": relative, "replay": replay, "case_data": case}
