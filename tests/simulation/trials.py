@@ -98,7 +98,7 @@ def try_case(suite, seed):
 
 
 def judge(case, bugs, after_restore):
-    is_known = partial(_catalogue(bugs).known, case)
+    is_known = partial(catalogue_of(sorted({x for bug in bugs for x in BUGS[bug]})).known, case)
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(interrupt, "SaveStepper", GeneratorStepper),
@@ -110,8 +110,7 @@ def judge(case, bugs, after_restore):
     return [x for x in found if not is_known(x)], [x for x in found if is_known(x)], cluster
 
 
-def _catalogue(bugs):
-    names = sorted({name for bug in bugs for name in BUGS[bug]})
+def catalogue_of(names):
     ledger = [_shipped_ledger()[name] for name in names]
     return Catalogue(ledger, SYSTEM, OFFERS, [{"tfra": "0.8.1"}], {})
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from shardproof.steps import Case, Damage, Restore, Save, Train
-from simulation.trials import SUITES, judge, try_case
+from simulation.trials import SUITES, catalogue_of, judge, try_case
 from support import make_case, make_history
 
 # Cases in which known bugs are easily taken for new ones.
@@ -32,6 +32,38 @@ def test_a_swap_of_two_kinds_of_file_is_known_by_either():
         assert new == []
         swapped |= {each.setting.past.other_file for each in known}
     assert "values" in swapped
+
+
+def saved_beside_damage(harm):
+    """One rank goes on from a damaged save of two, and saves beside that one's shards."""
+    keys = list(range(12))
+    steps = [2, keys, Save(label="a"), keys, Save(label="b"), harm, 1, Restore(), keys, Save()]
+    model = {"system": "tfra-horovod", "save_path": "write", "optimizer": "adagrad"}
+    return make_history("damage", *steps, 2, Restore(), **model)
+
+
+HARMS = [Damage(how="flip", file=file, number=1) for file in ("keys", "values")]
+
+
+@pytest.mark.parametrize("harm", HARMS, ids=lambda harm: harm.file)
+def test_a_damaged_file_that_comes_back_later_is_known_only_if_both_causes_are(harm):
+    case, bugs = saved_beside_damage(harm), {"shares-table-folders"}
+    new, known, _ = judge(case, bugs, lambda *_: None)
+    (later, *_) = [x for x in known if x.old_damage and not x.stale]
+    assert new == []
+    both = ["tfra-stale-shards", "tfra-tables-have-no-checksum"]
+    assert sorted(each.id for each in catalogue_of(both).known(case, later)) == both
+    assert [catalogue_of([name]).known(case, later) for name in both] == [[], []]
+
+
+@pytest.mark.parametrize("slot", [None, "s0"])
+def test_old_damage_excuses_no_row_that_its_file_does_not_account_for(slot):
+    def zero_a_row(store, _):
+        if store.ranks == 2:
+            store.shard_of(("user", slot), 4)[4] = bytes(store.width("user"))
+
+    new, *_ = judge(saved_beside_damage(HARMS[1]), {"shares-table-folders"}, zero_a_row)
+    assert [(each.part.slot, each.setting.past.after_fault) for each in new] == [(slot, True)]
 
 
 def test_lost_slots_excuse_no_wrong_row_that_was_not_trained():

@@ -8,6 +8,7 @@ from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.catalogue import Catalogue
 from shardproof._findings.ledger import load_ledger
+from shardproof._findings.pattern import all_hold
 from shardproof._runner.trace import Restored, Trace
 from shardproof._state.difference import CheckpointFacts, Difference, Location
 from shardproof._state.snapshot import Part, Snapshot
@@ -186,6 +187,64 @@ def test_an_overrun_buffer_excuses_only_an_abort_of_the_allocator(last_line, is_
     log = f"{last_line}\nFatal Python error: Aborted"
     crash = Difference(kind="crash", setting=setting, problem="", error="Aborted", log=log)
     assert excuses(entry, entry.case, crash) == is_known
+
+
+@pytest.mark.parametrize(
+    ("function", "is_known"),
+    [("tfra_redis_table_export", True), ("tfra_redis_table_import", False)],
+)
+def test_an_overrun_buffer_excuses_a_fatal_signal_only_in_the_export(function, is_known):
+    entry = LEDGER["tfra-redis-ranks-overrun-export"]
+    setting = Location(step="restore", saved_ranks=3, restored_ranks=3)
+    log = f'Current thread 0x1 (most recent call first):\n  File "<string>", line 1 in {function}\n'
+    crash = Difference(kind="crash", setting=setting, problem="", error="Bus error", log=log)
+    assert excuses(entry, entry.case, crash) == is_known
+
+
+def conditions_of(kinds):
+    """The id and all conditions of each symptom that may be of one of these kinds."""
+    for entry in LEDGER.values():
+        for symptom in entry.symptoms:
+            own = symptom["kind"] if isinstance(symptom["kind"], list) else [symptom["kind"]]
+            if set(own) & set(kinds):
+                yield entry.id, {**entry.trigger, **symptom}
+
+
+def test_no_entry_excuses_just_any_crash_or_hang():
+    log = 'Current thread 0x1 (most recent call first):\n  File "job.py", line 1 in restore\n'
+    errors = [
+        "RuntimeError: no",
+        "Segmentation fault",
+        "Aborted",
+        "no answer in 9 s from ranks [0]",
+    ]
+    broad = {
+        (name, conditions["step"] if isinstance(conditions["step"], str) else "several")
+        for name, conditions in conditions_of(["crash", "hang"])
+        for error in errors
+        if all_hold(
+            {k: v for k, v in conditions.items() if k in ("error", "log")},
+            {"error": error, "log": log},
+        )
+    }
+    # A string's stray pointer is freed when the process ends, where there is no call to name.
+    assert broad == {("tfra-long-string-keys", "exit")}
+
+
+def test_an_entry_predicts_which_rows_change_or_what_they_hold():
+    predictions = {"holds", "rows", "rows_hit", "parts_hit", "name", "lowest_rank"}
+    predictions |= {"trained", "ever_trained", "slot_differs", "blank_slot"}
+    broad = {
+        name
+        for name, conditions in conditions_of(["changed-bits", "diverged"])
+        if not predictions & conditions.keys()
+    }
+    # Each has a form that can put any bytes into any row. docs/performance.md says why.
+    assert broad == {
+        *("tf-ps-late-new-slots-lost", "tf-ps-new-slots-cannot-reshard"),
+        *("torchrec-zch-history-size-is-lost", "torchrec-zch-loses-pending-ids"),
+        *("tfra-long-string-keys", "tfra-names-share-files", "torch-per-rank-save-cannot-reshard"),
+    }
 
 
 @pytest.mark.parametrize("entry", LEDGER.values(), ids=list(LEDGER))

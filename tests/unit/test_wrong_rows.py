@@ -1,5 +1,6 @@
 """The facts with which a ledger entry predicts its damage."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -10,7 +11,7 @@ from shardproof._state.shards import has_own_rows
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.written_rows import note_written
 from shardproof._state.wrong_rows import WrongRows
-from shardproof._worker.arrays import table_shard
+from shardproof._worker.arrays import replica, table_shard
 
 SETTING = Location(step="restore", saved_ranks=1)
 SAVED = {1: [0.1, 0.2], 2: [0.3, 0.4]}
@@ -45,6 +46,8 @@ def described(rows):
         (SAVED[2], "another-key"),
         ([7, 8], "another-part"),
         ([0.1, 6], "mixed-saves"),
+        (np.array(SAVED[1], ml_dtypes.bfloat16), "cast"),
+        ([np.float16(0.1), 1], "partly-previous"),
         ([0.1, -0.2], "flipped-bit"),
         ([-0.1, 0.2], "one-bit-off"),
         ([11, 12], "damaged-bytes"),
@@ -70,6 +73,16 @@ def test_what_a_changed_row_holds(row, holds):
 def test_only_what_another_save_held_is_stale(rows, stale, holds):
     found = described(rows)
     assert (found.stale, found.holds[0], found.pieces) == (stale, holds, [])
+
+
+@pytest.mark.parametrize(("values", "holds"), [(SAVED[1], ("cast",)), ([0.1, 0.25], ())])
+def test_a_part_in_another_dtype_is_a_cast_only_if_its_values_are(values, holds):
+    def scalar(value):
+        return Snapshot.gather([{"tables": [], "replicas": [replica("a", "dense-slot", value)]}])
+
+    saved, actual = scalar(np.float32(SAVED[1])), scalar(np.float16(values))
+    (difference,) = compare(saved, actual, SETTING)
+    assert WrongRows(saved, actual, [], None, None).describe(difference).holds == holds
 
 
 def test_rows_that_hold_different_things_are_pieces_of_any_kind_that_the_whole_is_given():

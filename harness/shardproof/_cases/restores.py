@@ -1,11 +1,11 @@
-"""Pairs each restore of a case with the save that it asks for."""
+"""The restores of a case: the save that each asks for, and those that playing it adds."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise, takewhile
 from typing import NamedTuple
 
 from shardproof._cases.case import Case
-from shardproof._cases.steps import Restore, Save, Start
+from shardproof._cases.steps import Damage, Restore, Save, Start
 
 
 class PlannedRestore(NamedTuple):
@@ -28,3 +28,18 @@ def planned_restores(case: Case) -> Iterator[PlannedRestore]:
             at = max(at for at, (save, _) in enumerate(saves) if step.of in (None, save.label))
             later = [save for save, _ in saves[at + 1 :]]
             yield PlannedRestore(step, ranks, not isinstance(before, Start), *saves[at], later)
+
+
+def with_undamaged_restores(case: Case) -> Case:
+    """The same restores come first on the whole files. If they fail then, damage tells nothing."""
+    first = next((at for at, step in enumerate(case.steps) if isinstance(step, Damage)), None)
+    if first is None:
+        return case
+    before, after = case.steps[:first], case.steps[first:]
+    until_a_save = list(takewhile(lambda step: not isinstance(step, Save), after))
+    resuming = [step.ranks for step in until_a_save if isinstance(step, Start)][-1]
+    jobs = dict.fromkeys(pair for pair in pairwise(until_a_save) if isinstance(pair[0], Start))
+    labels = [step.label for step in before if isinstance(step, Save)]
+    if any(isinstance(step, Save) for step in after) and labels[1:] and labels[-2]:
+        jobs[Start(ranks=resuming), Restore(of=labels[-2])] = None  # The job may fall back on it.
+    return case.model_copy(update={"steps": [*before, *chain(*jobs), *after]})

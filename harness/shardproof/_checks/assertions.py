@@ -1,9 +1,10 @@
 """The assertions that suites are written with.
 
-Each one counts what it compared. A difference that is a known finding is noted, and the body goes
-on. Any other raises an AssertionError.
+Each one counts what it compared, and reports each difference to the case's examination. That raises
+an AssertionError, or notes a known finding and lets the body go on.
 """
 
+from collections.abc import Set
 from itertools import pairwise
 
 from shardproof._cases.case import Case
@@ -21,7 +22,7 @@ from shardproof._core.errors import Undecided
 from shardproof._runner.trace import Restored, Saved
 from shardproof._state.compare import compare, compare_strays
 from shardproof._state.difference import Difference, Location
-from shardproof._state.snapshot import Snapshot
+from shardproof._state.snapshot import Part, Snapshot
 from shardproof._state.wrong_rows import WrongRows
 
 _RESTORES = "restored state with saved state"
@@ -63,8 +64,8 @@ def assert_same_state(
     """Asserts that two snapshots are equal, bit for bit, whatever their rank counts.
 
     The message names the table, slot, key and rank of what differs. In a suite, `at` may be the
-    save or restore at which the two must be equal, and the finding then says so. Rows that a
-    known finding damaged in a restore are noted as that finding, and left out.
+    save or restore at which the two must be equal, and the finding then says so. Rows that differ
+    because a known finding damaged them in a restore are reported as that finding.
     """
     __tracebackhide__ = True
     if not (isinstance(expected, Snapshot) and isinstance(actual, Snapshot)):
@@ -76,7 +77,8 @@ def assert_same_state(
     place = Location(step="check", saved_ranks=expected.ranks, restored_ranks=actual.ranks)
     place = at.setting if at else place
     result: Result | None = actual.result or expected.result
-    if known := _known_damage(expected) + _known_damage(actual):
+    differing = {each.part for each in compare(expected, actual, place)}
+    if known := _known_damage(expected, differing) + _known_damage(actual, differing):
         expected, actual = expected.without(rows_of(known)), actual.without(rows_of(known))
     rows = WrongRows(expected, actual, others=[], before=None, damaged=None)
     differences = [*map(rows.describe, compare(expected, actual, place))]
@@ -124,15 +126,16 @@ def assert_pruned(result: Result) -> None:
     result.examination.report(result.trace.leaks, result.case)
 
 
-def _known_damage(state: Snapshot) -> list[Difference]:
-    """What known findings did in the restore that gave this state. They are noted too."""
+def _known_damage(state: Snapshot, parts: Set[Part | None]) -> list[Difference]:
+    """Reports what known findings did to these parts in the restore that gave this state."""
+    __tracebackhide__ = True
     result: Result | None = state.result
     if result is None:
         return []
     judged = zip(result.trace.restores, judge_restores(result.trace), strict=True)
     found = [each for restore, (_, all_) in judged if restore.actual is state for each in all_]
-    known = list(filter(result.examination.is_known, found))
-    result.examination.report(known)
+    known = [each for each in found if each.part in parts and result.examination.is_known(each)]
+    result.examination.report(known, result.case)
     return known
 
 

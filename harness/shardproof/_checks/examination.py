@@ -19,7 +19,9 @@ _SHOWN_DIFFERENCES = 8
 
 
 class StateDiffers(AssertionError):
-    def __init__(self, differences: Sequence[Difference], case: Case | None = None) -> None:
+    def __init__(
+        self, differences: Sequence[Difference], case: Case | None = None, notes: Sequence[str] = ()
+    ) -> None:
         self.differences = list(differences)
         lines = [f"in the case with {case.summary()}:" if case else "the states differ:"]
         for each in differences[:_SHOWN_DIFFERENCES]:
@@ -27,7 +29,7 @@ class StateDiffers(AssertionError):
             lines += [f"  | {line}" for line in (each.log or "").splitlines()]
         if len(differences) > _SHOWN_DIFFERENCES:
             lines.append(f"... and {len(differences) - _SHOWN_DIFFERENCES} more")
-        super().__init__("\n".join(lines))
+        super().__init__("\n".join([*lines, *notes]))
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,7 +10,7 @@ from shardproof._state.difference import Difference
 from shardproof._state.shards import has_own_rows, note_whole_shards
 from shardproof._state.snapshot import RowKey, Rows, Snapshot
 from shardproof._state.written_rows import note_written
-from shardproof._state.wrong_rows import WrongRows
+from shardproof._state.wrong_rows import WrongRows, note_blank_slot
 
 _LAZY_ROLES = ("slot", "dense-slot")
 
@@ -101,12 +101,14 @@ def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
     expected = tuple(state.moments for state in states)
     wrong = {each.part for each in nearest}
     beside = tuple(part for part in restore.actual.parts if restore.or_else and part not in wrong)
-    damaged = restore.damaged
-    rows = WrongRows(nearest_state, restore.actual, others, restore.before, damaged)
+    damaged, old = restore.damaged, restore.old_damage
+    harmed_files = old.contents if old else damaged
+    rows = WrongRows(nearest_state, restore.actual, others, restore.before, harmed_files)
     differences = [rows.describe(x).shown_by(expected=expected, beside=beside) for x in nearest]
     if nearest_state is not restore.saved:
         differences = [each.shown_by(older_ranks=nearest_state.ranks) for each in differences]
     differences = note_whole_shards(differences, restore.actual, [*states, *others])
+    differences = [note_blank_slot(x, restore.saved_in_full or nearest_state) for x in differences]
     for part, (moment, looked_up) in restore.lookups.items():
         found = compare_lookups(part, restore.actual.parts[part], looked_up, restore.setting)
         differences += [rows.describe(each).shown_by(moment=moment) for each in found]
@@ -118,6 +120,8 @@ def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
         differences = [note_written(x, nearest_state, restore.written) for x in differences]
     if damaged:
         differences = [damaged.note(each, nearest_state, restore.actual) for each in differences]
+    if old and differences:
+        differences = list(old.note_as_old(differences, restore.actual))
     return "wrong" if differences else "older" if against[0] else "exact", differences
 
 

@@ -10,8 +10,8 @@ from shardproof._checks.restores import restore_differences, rows_of, with_slots
 from shardproof._core.errors import Undecided
 from shardproof._state.compare import compare
 from shardproof._state.difference import Difference, Location
-from shardproof._state.snapshot import Part, RowKey, Rows, Snapshot
-from shardproof._state.wrong_rows import WrongRows
+from shardproof._state.snapshot import Part, Rows, Snapshot
+from shardproof._state.wrong_rows import WrongRows, note_blank_slot
 
 _TRAINING = "training with a job that never stopped"
 
@@ -36,6 +36,7 @@ def differences_in_training(result: Result) -> list[Difference]:
     if new := [each for each in wrong if not examination.is_known(each)]:
         examination.comparisons.skip(_TRAINING, "the restore was wrong")
         return new
+    examination.report(wrong, result.case)  # What they changed is left out below.
     if len(trace.restores) > 1 or not all(map(_is_of_slots, wrong)):
         examination.miss(_TRAINING, "a known finding changed what every step depends on")
         return []
@@ -94,20 +95,27 @@ def _divergence(
     differences = list(map(rows.describe, compare(expected, actual, place)))
     if differences and (noise := next(compare(reference, _uninterrupted(result), place), None)):
         raise Undecided(f"two uninterrupted runs disagree: {noise.title}")
-    trained = _trained_after_the_restore(result.case)
-    return [_as_divergence(x, trained) if x.kind == "changed-bits" else x for x in differences]
+    saved, wrong = result.trace.saves[-1].before, rows_of(differences)
+    return [
+        note_blank_slot(_as_divergence(each, result.case, wrong), saved)
+        if each.kind == "changed-bits"
+        else each
+        for each in differences
+    ]
 
 
-def _trained_after_the_restore(case: Case) -> set[tuple[str, RowKey]]:
-    later = dropwhile(lambda step: not isinstance(step, Restore), case.steps)
-    fed = (step.keys for step in later if isinstance(step, Train))
-    return {(name, key) for each in fed for name, keys in each.items() for key in keys}
-
-
-def _as_divergence(difference: Difference, trained: set[tuple[str, RowKey]]) -> Difference:
+def _as_divergence(difference: Difference, case: Case, all_wrong: Rows) -> Difference:
+    """With the facts by which an entry predicts which rows its bug can reach."""
     facts: dict[str, object] = {"kind": "diverged"}
     if (part := difference.part) and part.is_sharded:
-        facts["trained"] = all((part.name, key) in trained for key in difference.keys)
+        keys = set(difference.keys)
+        later = dropwhile(lambda step: not isinstance(step, Restore), case.steps)
+        batches = (step.keys.get(part.name, []) for step in later if isinstance(step, Train))
+        facts["trained"] = keys <= set().union(*batches)
+        facts["ever_trained"] = keys <= set(case.keys(part.name, (Train,)))
+        facts["slot_differs"] = keys <= {
+            key for x, key in all_wrong if x[:2] == ("slot", part.name)
+        }
     return difference.model_copy(update=facts)
 
 

@@ -1,23 +1,52 @@
-"""Accepts a finding of a report into the user's own ledger."""
+"""Accepts a finding of a report, or an entry of the shipped ledger, into the user's own ledger."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from shardproof._cases.case import Case
 from shardproof._core import json_files
 from shardproof._core.errors import UsageError
-from shardproof._findings.ledger import Entry
+from shardproof._core.shipped import LEDGER_FOLDER
+from shardproof._findings.ledger import Entry, load_ledger
 from shardproof._findings.narrow import Reach, narrowed
-from shardproof._reports.report import read_report
+from shardproof._reports.report import Report, read_report
 
 
 def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, Entry]:
-    """`finding_or_case` is an id in the report at `out`, or a case file inside some report."""
+    """`finding_or_case` is an id, or a case file inside some report."""
     name = finding_or_case.strip().lower()
     if name.endswith(".json"):
         case_path = Path(finding_or_case).absolute()
         name, out = case_path.stem, case_path.parent.parent
-    report = read_report(out)
+    entry = _entry_for(name, out)
+    path = ledger / f"{entry.id}.json"
+    # The same bug may have been accepted for another system or model, with another trigger.
+    if path.exists() and not set(entry.systems) <= set(_read(path).systems):
+        path = ledger / f"{entry.id}.{json_files.digest(*entry.systems)}.json"
+    if path.exists():
+        # The user may have edited the entry since, so it is only added to.
+        stored = _read(path)
+        unlisted = [each for each in entry.symptoms if each not in stored.symptoms]
+        releases = list(dict.fromkeys([*stored.releases, *entry.releases]))
+        entry = stored.model_copy(
+            update={"releases": releases, "symptoms": stored.symptoms + unlisted}
+        )
+    json_files.write(path, entry)
+    return path, entry
+
+
+def _entry_for(name: str, out: Path) -> Entry:
+    """A shipped entry needs no report, since a test that fails on one writes none."""
+    shipped = next((each for each in load_ledger([LEDGER_FOLDER]) if each.id == name), None)
+    if not shipped:
+        return _from_report(name, read_report(out), out)
+    with suppress(UsageError):  # On another release or model, a new finding has the entry's id.
+        return _from_report(name, read_report(out), out)
+    return shipped
+
+
+def _from_report(name: str, report: Report, out: Path) -> Entry:
     new = {finding.id: finding for finding in report.findings if finding.status == "new"}
     finding = new.get(name)
     if finding is None or finding.pattern is None:
@@ -26,26 +55,18 @@ def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, Entry]:
     pattern = finding.narrow_pattern or narrowed(
         finding.pattern, set(map(Reach.of, finding.differences))
     )
-    path = ledger / f"{finding.id}.json"
-    if path.exists():
-        # The user may have edited the entry since, so it is only added to.
-        entry = json_files.read(path, Entry, "ledger entry")
-        unlisted = [each for each in pattern.symptoms if each not in entry.symptoms]
-        releases = list(dict.fromkeys([*entry.releases, *report.releases]))
-        entry = entry.model_copy(
-            update={"releases": releases, "symptoms": entry.symptoms + unlisted}
-        )
-    else:
-        entry = Entry(
-            id=finding.id,
-            title=re.sub(r": \d+( of \d+)? rows", ": rows", finding.title),  # Counts will differ.
-            systems=[report.system],
-            releases=report.releases,
-            severity=finding.severity,
-            workaround=finding.workaround,
-            symptoms=pattern.symptoms,
-            trigger=pattern.trigger,
-            case=finding.case_data or json_files.read(out / finding.case, Case, "case"),
-        )
-    json_files.write(path, entry)
-    return path, entry
+    return Entry(
+        id=finding.id,
+        title=re.sub(r": \d+( of \d+)? rows", ": rows", finding.title),  # Counts will differ.
+        systems=[report.system],
+        releases=report.releases,
+        severity=finding.severity,
+        workaround=finding.workaround,
+        symptoms=pattern.symptoms,
+        trigger=pattern.trigger,
+        case=finding.case_data or json_files.read(out / finding.case, Case, "case"),
+    )
+
+
+def _read(path: Path) -> Entry:
+    return json_files.read(path, Entry, "ledger entry")

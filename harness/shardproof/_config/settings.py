@@ -56,7 +56,8 @@ class Settings:
     hang_limit: float | None  # Without these, the run works them out.
     memory_cap: int | None
     scratch: Path | None
-    ledgers: list[Path]
+    shipped_ledger: Path | None
+    own_ledgers: list[Path]
     strict: bool
     verbose: bool
     out: Path | None
@@ -144,7 +145,12 @@ def make_settings(
     may_interrupt = any(x.source for x in suites) and not obstacle_to_interrupting(spans_hosts)
     is_large = any(each.is_large for each in suites)
     out = given.get("out") if case else flags["out"] or REPORT_FOLDER
-    own_ledger = [OWN_LEDGER] if os.path.isdir(OWN_LEDGER) else []
+    usual_ledgers = ["shipped", OWN_LEDGER] if os.path.isdir(OWN_LEDGER) else ["shipped"]
+    ledgers = [
+        LEDGER_FOLDER if name == "shipped" else _path(name)
+        for name in flags["ledger"] or usual_ledgers
+    ]
+    own_ledgers = [each for each in ledgers if each.resolve() != LEDGER_FOLDER.resolve()]
     return Settings(
         system=system,
         import_paths=[] if system is all_systems().get(system.name) else import_paths,
@@ -155,10 +161,8 @@ def make_settings(
         hang_limit=flags["hang-limit"] or (_HANG_LIMIT_AT_SCALE if is_large else None),
         memory_cap=flags["memory-cap"],
         scratch=_path(flags["scratch"]) if flags["scratch"] else None,
-        ledgers=[
-            LEDGER_FOLDER if name == "shipped" else _path(name)
-            for name in flags["ledger"] or ["shipped", *own_ledger]
-        ],
+        shipped_ledger=LEDGER_FOLDER if len(own_ledgers) < len(ledgers) else None,
+        own_ledgers=own_ledgers,
         verbose=bool(flags["verbose"]),
         strict=bool(flags["strict"]),
         out=_path(out) if out else None,

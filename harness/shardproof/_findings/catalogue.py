@@ -6,7 +6,8 @@ from itertools import chain, count
 from shardproof._cases.case import Case
 from shardproof._core.capabilities import Capabilities, System
 from shardproof._core.json_files import digest
-from shardproof._findings.derive import derive_pattern
+from shardproof._findings.derive import NOT_VARIED, Variations, derive_pattern
+from shardproof._findings.explanations import explanations
 from shardproof._findings.facts import OPTION_PREFIX, Fact, facts_of
 from shardproof._findings.ledger import Entry
 from shardproof._findings.pattern import Bounds, Pattern
@@ -21,33 +22,60 @@ class Catalogue:
         capabilities: Capabilities,
         versions: Sequence[Mapping[str, str]],
         earlier: Mapping[str, Pattern],
+        accepted: Sequence[Entry] = (),
     ) -> None:
         """`versions` has one entry for each environment: two if the run has an upgrade.
 
-        `earlier` holds another run's new findings, which keep their ids in this one.
+        `earlier` holds another run's new findings, which keep their ids in this one. `accepted`
+        holds the entries of the user's own ledgers, and `ledger` the others.
         """
         self._earlier = earlier
-        self._ledger = ledger
+        self._accepted = accepted
+        self._ledger = [*accepted, *ledger]
         self._capabilities = capabilities
         self._releases = [each[system.package] for each in versions]
         self._changed = {name: each != versions[-1].get(name) for name, each in versions[0].items()}
         self._met: list[tuple[str, Pattern]] = []
 
     def known(self, case: Case, difference: Difference) -> list[Entry]:
-        """The entry that fits it, or else those of its pieces, if every piece has one."""
-        if whole := self._listed(case, difference):
-            return [whole]
-        entries = [self._listed(case, piece) for piece in difference.pieces]
-        return list({x.id: x for x in entries if x}.values()) if all(entries) else []
+        """The entries that together explain all of it. The user's own are preferred."""
+        accepted = self._explaining(self._accepted, case, difference) if self._accepted else []
+        return accepted or self._explaining(self._ledger, case, difference)
 
-    def _listed(self, case: Case, difference: Difference) -> Entry | None:
-        releases = self._releases if case.environments else self._releases[:1]
-        fitting = self._fitting(case, difference)
-        return next((entry for entry in fitting if set(releases) & set(entry.releases)), None)
+    def excuses(self, entry: Entry, is_drawn: bool) -> bool:
+        """The one rule for whether a known loss lets a run or a test pass.
+
+        `is_drawn` says that shardproof chose the case: its strategies drew it, or a run took it
+        from the ledger. A user's own model is another system, for which nothing is shipped.
+        """
+        return is_drawn or any(entry is each for each in self._accepted)
+
+    def _explaining(
+        self, ledger: Sequence[Entry], case: Case, difference: Difference
+    ) -> list[Entry]:
+        """The entry that fits the whole, or else those of its pieces, if every piece has some."""
+        releases = set(self._releases if case.environments else self._releases[:1])
+        listed = [entry for entry in ledger if releases & set(entry.releases)]
+
+        def entry_of(each: Difference) -> Entry | None:
+            facts = self.facts(case, each)
+            return next((entry for entry in listed if entry.fits(facts)), None)
+
+        def entries_of(piece: Difference) -> list[Entry]:
+            for causes in explanations(piece):
+                if len(entries := list(filter(None, map(entry_of, causes)))) == len(causes):
+                    return entries
+            return []
+
+        if whole := entry_of(difference):
+            return [whole]
+        found = list(map(entries_of, difference.pieces or [difference]))
+        return list({x.id: x for x in chain(*found)}.values()) if all(found) else []
 
     def twin(self, case: Case, difference: Difference) -> Entry | None:
         """For a new difference, the entry that fits it but for the release."""
-        return next(iter(self._fitting(case, difference)), None)
+        facts = self.facts(case, difference)
+        return next((entry for entry in self._ledger if entry.fits(facts)), None)
 
     def met_before(self, case: Case, difference: Difference) -> str:
         """The id that it was added under, or an empty one."""
@@ -55,7 +83,7 @@ class Catalogue:
         return next((name for name, pattern in self._met if pattern.fits(facts)), "")
 
     def add(
-        self, case: Case, differences: list[Difference], fails_unresharded: bool = False
+        self, case: Case, differences: list[Difference], variations: Variations = NOT_VARIED
     ) -> tuple[str, Pattern]:
         """Names a new finding. The id is the same whatever the seed, suite or release."""
         facts = self.facts(case, differences[0])
@@ -64,7 +92,7 @@ class Catalogue:
         elif earlier := [each for each in self._earlier.items() if each[1].fits(facts)]:
             name, pattern = earlier[0]
         else:
-            pattern = derive_pattern(case, differences, self._capabilities, fails_unresharded)
+            pattern = derive_pattern(case, differences, self._capabilities, variations)
             # How far a number was shrunk is luck, so numbers stay out of the id.
             essence = [
                 f"{fact} {'' if isinstance(test, Bounds) else test}"
@@ -88,10 +116,6 @@ class Catalogue:
         taken = {each.id for each in self._ledger if each.releases and each is not twin}
         names = chain([name], (f"{name[:90]}-{number}" for number in count(2)))
         return next(each for each in names if each not in taken)
-
-    def _fitting(self, case: Case, difference: Difference) -> list[Entry]:
-        facts = self.facts(case, difference)
-        return [entry for entry in self._ledger if entry.fits(facts)]
 
     def facts(self, case: Case, difference: Difference) -> list[dict[str, Fact]]:
         return list(

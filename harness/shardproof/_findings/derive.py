@@ -1,7 +1,7 @@
 """Describes a new finding as a pattern, from what shrinking could not take out of its case."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardproof._cases.case import PLAIN_NAMES, Case
 from shardproof._cases.support import options_of
@@ -26,6 +26,16 @@ _EVENTS = (
 _OTHER_SAVES_ROWS = ["missing-rows", "extra-rows", "changed-bits"]
 
 
+class Variations(NamedTuple):
+    """How a shrunk case fared with other choices, which are no simpler than its own."""
+
+    fails_unresharded: bool = False
+    failing_optimizers: tuple[str, ...] = ()
+
+
+NOT_VARIED = Variations()
+
+
 def symptom_of(difference: Difference) -> dict[str, Any]:
     """What stays the same when a case is shrunk, or another case meets the same fault."""
     symptom: dict[str, Any] = {"kind": difference.kind, "step": difference.setting.step}
@@ -48,22 +58,21 @@ def symptom_of(difference: Difference) -> dict[str, Any]:
 
 
 def derive_pattern(
-    case: Case, differences: list[Difference], capabilities: Capabilities, fails_unresharded: bool
+    case: Case, differences: list[Difference], capabilities: Capabilities, variations: Variations
 ) -> Pattern:
     """The trigger is every way in which the case is not the plainest one."""
     options = options_of(case, capabilities)
     of_each_table = list(facts_of(case, differences[0], capabilities, {}))
     facts: dict[str, Any] = of_each_table[0]
-    facts["resharded"] &= not fails_unresharded
+    facts["resharded"] &= not variations.fails_unresharded
     trigger: dict[str, Any] = {}
     for name in options:
         value = facts[OPTION_PREFIX + name]
         if value != capabilities.options[name].simplest:
             trigger[OPTION_PREFIX + name] = {"max": value} if isinstance(value, int) else value
-    if slots := capabilities.optimizers[case.model.optimizer]:
-        trigger["optimizer"] = [
-            name for name, count in capabilities.optimizers.items() if count >= slots
-        ]
+    if capabilities.optimizers[case.model.optimizer]:
+        failing = {case.model.optimizer, *variations.failing_optimizers}
+        trigger["optimizer"] = [name for name in capabilities.optimizers if name in failing]
     key_dtype, dtypes = next(iter(capabilities.row_dtypes.items()))
     plainest: dict[str, Any] = {
         "slots": "before",

@@ -18,7 +18,8 @@ from shardproof._state.difference import CheckpointFacts, Difference, Location
 # These say what the damage looks like, and not when it happens.
 _OF_THE_DAMAGE = {"kind", "step", "part", "name", "slot", "rows", "stale", "error", "holds"}
 _OF_THE_DAMAGE |= {"smallest_key", "lowest_rank", "highest_rank", "rows_hit", "parts_hit"}
-_OF_THE_DAMAGE |= {"whole_shards", "cut_shard", "own_rows", "trained", "log", "leaked_file"}
+_OF_THE_DAMAGE |= {"whole_shards", "cut_shard", "own_rows", "log", "leaked_file"}
+_OF_THE_DAMAGE |= {"trained", "ever_trained", "slot_differs", "blank_slot"}
 
 
 class Forecast:

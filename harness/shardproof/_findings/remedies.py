@@ -1,11 +1,31 @@
-"""What to look at first when a user's own routine fails in a way that no known finding predicts."""
+"""What to look at first when a user's own model fails."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from shardproof._findings.ledger import Entry
 from shardproof._state.difference import Difference
 
-CAUSE = "No known bug of the library predicts this, so look at your own save and restore first."
+_UNKNOWN = "No known bug of the library predicts this, so look at your own save and restore first."
 
 
-def usual_remedy(difference: Difference) -> str:
+class Explanation(NamedTuple):
+    cause: str | None
+    workaround: str | None
+
+
+def explanation_of(difference: Difference, likely: Sequence[Entry]) -> Explanation:
+    """`likely` holds the entries whose damage fits, with the likeliest first."""
+    if not likely:
+        return Explanation(_UNKNOWN, _usual_remedy(difference))
+    first, *others = likely
+    cause = f"The likely cause is {first.id}: {first.title}."
+    if others:
+        cause += f" The damage also fits {', '.join(each.id for each in others)}."
+    return Explanation(cause, first.workaround or _usual_remedy(difference))
+
+
+def _usual_remedy(difference: Difference) -> str:
     role = difference.part.role if difference.part else None
     past, setting = difference.setting.past, difference.setting
     if past and past.damage:

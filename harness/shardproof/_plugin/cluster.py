@@ -1,47 +1,67 @@
 """The `cluster` fixture, for ordinary tests that play cases on ranks which shardproof starts."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import hypothesis
 import pytest
 
 from shardproof._cases.case import Case
-from shardproof._checks.examination import Examination, Result
+from shardproof._checks.examination import Examination, Result, StateDiffers
 from shardproof._config.settings import make_settings
 from shardproof._config.suites import obstacle_to_interrupting
 from shardproof._core.errors import Undecided, UsageError
 from shardproof._core.progress import printable
+from shardproof._findings.ledger import Entry
 from shardproof._plugin.flags import given_flags, refuse_mpirun
+from shardproof._reports.text import why_not_excused
 from shardproof._search.run import Run, open_run
 from shardproof._search.self_check import check_own_code
 from shardproof._state.difference import Difference
+from shardproof._strategies.provenance import is_drawn
 from shardproof._strategies.space import drawing_from
 
 
 class FixtureCluster:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._known: Counter[str] = Counter()  # By ledger entry, the cases that met it.
+        self._known: Counter[str] = Counter()  # By ledger entry, the cases that it excused.
+        self._known_in_this_test: dict[str, None] = {}
 
     def run(self, case: Case) -> Result:
         __tracebackhide__ = True
-        met: set[str] = set()
+        excused: set[str] = set()
 
-        def is_known(difference: Difference) -> bool:
-            entries = {each.id for each in self._run.catalogue.known(case, difference)}
-            self._known.update(entries - met)
-            met.update(entries)
-            return bool(entries) and not self._run.settings.strict
+        def on_excused(entry: Entry) -> None:
+            self._known.update({entry.id} - excused)
+            excused.add(entry.id)
+            self._known_in_this_test[entry.id] = None
 
-        examination = _TestExamination(self._run.cluster(None, plain=False), is_known)
+        examination = _TestExamination(self._run, case, on_excused)
         result = examination.run(case)
         if result.trace.failures:
+            if not hypothesis.currently_in_test_context():
+                self._end_as_expected_failure()
             examination.miss("the case", "a rank failed in a way that the ledger knows")
         return result
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        """A test that passed only because a loss was excused is no plain pass."""
+        __tracebackhide__ = True
+        try:
+            yield
+        except pytest.skip.Exception:
+            self._end_as_expected_failure()
+            raise
+        self._end_as_expected_failure()
+
+    def pytest_runtest_teardown(self) -> None:
+        self._known_in_this_test.clear()
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for name, count in self._known.most_common():
@@ -50,9 +70,20 @@ class FixtureCluster:
     def __repr__(self) -> str:
         return f"<a cluster of {self._run.settings.system.name}>"
 
+    def _end_as_expected_failure(self) -> None:
+        if self._known_in_this_test:
+            pytest.xfail(f"it met the known {', '.join(self._known_in_this_test)}")
+
 
 class _TestExamination(Examination):
-    """No search looks at the case afterwards, so all that went wrong is raised at once."""
+    """No search looks at the case afterwards, so all that is not excused is raised at once."""
+
+    def __init__(self, run: Run, case: Case, on_excused: Callable[[Entry], None]) -> None:
+        self._entries_of = partial(run.catalogue.known, case)
+        super().__init__(run.cluster(None, plain=False), self._entries_of)
+        self._run = run
+        self._case = case
+        self._on_excused = on_excused
 
     def run(self, case: Case) -> Result:
         __tracebackhide__ = True
@@ -63,11 +94,43 @@ class _TestExamination(Examination):
         self.report(found, case)
         return result
 
+    def report(self, differences: Sequence[Difference], case: Case | None = None) -> None:
+        __tracebackhide__ = True
+        failing: list[Difference] = []
+        notes: list[str] = []
+        for difference in differences:
+            entries = self._entries_of(difference)
+            if entries and all(map(self._is_excused, entries)):
+                for entry in entries:
+                    self._on_excused(entry)
+            else:
+                failing.append(difference)
+                notes += map(self._describe, entries)
+        if failing:
+            notes += self._guess_at_a_cause(failing)
+            raise StateDiffers(failing, case, list(dict.fromkeys(notes)))
+
     def miss(self, what: str, why: str) -> None:
         if hypothesis.currently_in_test_context():
             hypothesis.event(f"not compared: {why}")
             hypothesis.reject()
         pytest.skip(f"shardproof could not compare {what}: {why}")
+
+    def _is_excused(self, entry: Entry) -> bool:
+        run = self._run
+        return not run.settings.strict and run.catalogue.excuses(entry, is_drawn(self._case))
+
+    def _describe(self, entry: Entry) -> str:
+        lines = [f"This is the known {entry.id}: {entry.title}."]
+        if entry.workaround:
+            lines.append(f"Workaround: {entry.workaround}")
+        if not self._run.catalogue.excuses(entry, is_drawn(self._case)):
+            lines.append(why_not_excused(entry.id))
+        return "\n".join(lines)
+
+    def _guess_at_a_cause(self, differences: list[Difference]) -> list[str]:
+        cause, workaround = self._run.explain(self._case, differences)
+        return [cause, f"Workaround: {workaround}"] if cause else []
 
 
 @contextmanager

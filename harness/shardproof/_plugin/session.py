@@ -96,7 +96,7 @@ class Session:
         if self._report:
             pytest.skip("the run has ended")
         execution = self._execution or Execution(settings, self._folder, Budget(settings.budget))
-        self._execution, earlier = execution, _problems(execution.report_so_far())
+        self._execution, earlier = execution, execution.report_so_far()
         with self._working(item.config):
             execution.search([settings.suites[name]])
         self._unsearched.discard(name)
@@ -107,9 +107,11 @@ class Session:
         self._fail_on(self._refusal)
         report = self._report or execution.report_so_far()
         assert report
-        if new := _problems(report) - earlier:
+        if new := _problems(report) - _problems(earlier):
             self._has_failed = True
             pytest.fail("\n\n".join(_described(report, new)), pytrace=False)
+        if known := _known(report) - _known(earlier):
+            pytest.xfail(f"nothing new, but it met the known {', '.join(known)}")
         if name in report.not_reached.get("suites", ()):
             pytest.skip("the run ended before a case of this suite")
 
@@ -203,6 +205,12 @@ def _problems(report: Report | None) -> Counter[str]:
         return Counter()
     findings = {x.id: max(1, x.seen) for x in report.findings if fails_run(x, report.strict)}
     return Counter(findings | {each.reason: each.seen for each in report.undecided})
+
+
+def _known(report: Report | None) -> Counter[str]:
+    """How often each known finding has been seen."""
+    findings = report.findings if report else []
+    return Counter({each.id: each.seen for each in findings if each.status == "known"})
 
 
 def _described(report: Report, problems: Counter[str]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from shardproof._core.progress import printable
 from shardproof._reports.grid import grid
-from shardproof._reports.report import Finding, Report
+from shardproof._reports.report import Finding, Report, fails_run
 from shardproof._reports.text import (
     describe_added_time,
     describe_comparisons,
@@ -101,7 +101,7 @@ def _summary_blocks(report: Report) -> Iterator[str]:
         yield f"| {status} | {severity} | `{each.id}` | {text(headline(each))} |"
     for doubt in report.undecided:
         yield f"\n{code(describe_doubt(doubt))}"
-    for finding in (each for each in report.findings if each.status == "new"):
+    for finding in (each for each in report.findings if fails_run(each, report.strict)):
         yield f"\n{code(describe_finding(finding))}"
     if rows := grid(report):
         lines = [["Saved by \\ restored by", *map(str, rows)], ["---"] * (1 + len(rows))]

@@ -7,14 +7,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from shardproof._core.progress import printable
 from shardproof._reports import text, timeline
 from shardproof._reports.grid import grid
-from shardproof._reports.report import Report
+from shardproof._reports.report import Report, fails_run
 
 _OPEN_FINDINGS = 3  # Any more are easier to survey as a list.
 
 
 def page(report: Report) -> str:
-    new = [finding.id for finding in report.findings if finding.status == "new"]
-    opened = new if len(new) <= _OPEN_FINDINGS else []
+    failing = [finding.id for finding in report.findings if fails_run(finding, report.strict)]
+    opened = failing if len(failing) <= _OPEN_FINDINGS else []
     return printable(_template().render(report=report, grid=grid(report), opened=opened))
 
 

@@ -11,6 +11,7 @@ _HOLDS: dict[Holding, str] = {
     "first-column": "repeats its first element",
     "another-nan": "has other bits in its NaNs",
     "float16": "is rounded to float16",
+    "cast": "is cast to another dtype",
     "another-key": "is the row of another key",
     "another-part": "belongs to another table or slot",
     "mixed-saves": "mixes two saves",

@@ -53,6 +53,8 @@ class Finding(Record):
     replay: str
     severity: Severity
     seen: int
+    excused: bool = True  # Of a known finding: whether a ledger lets the run pass in spite of it.
+    drawn: bool = True  # Whether shardproof chose its case. Otherwise a user wrote it.
     differences: ListOf[Difference] = []
     shrunk: bool = False  # Whether shrinking ended by itself, so that the trigger is all needed.
     repeats: Repeats | None = None
@@ -159,7 +161,14 @@ class Report(Record):
     not_applicable: ListOf[str]
     interruptions: ListOf[Trial] = []
     findings: ListOf[Finding]
+    known_losses: int = 0  # How many of the known findings lost data.
     undecided: ListOf[Doubt]
+
+    @property
+    def shown_verdict(self) -> str:
+        """A pass is shown as "holds" only if it met no known finding."""
+        has_known = any(each.status == "known" for each in self.findings)
+        return "nothing-new" if self.verdict == "holds" and has_known else self.verdict
 
     @property
     def exit_status(self) -> int:
@@ -167,7 +176,15 @@ class Report(Record):
 
 
 def fails_run(finding: Finding, strict: bool) -> bool:
-    return finding.status == "new" or (strict and finding.status == "known")
+    if finding.status == "known":
+        return strict or not finding.excused
+    return finding.status == "new"
+
+
+def is_known_loss(finding: Finding) -> bool:
+    """A crash, a hang or a leaked file is not counted, since no wrong state came of it."""
+    is_loss = finding.severity == "silent" or finding.kind not in ("crash", "hang", "leaked-files")
+    return finding.status == "known" and is_loss
 
 
 def category_of(finding: Finding) -> str:

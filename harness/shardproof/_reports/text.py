@@ -6,7 +6,15 @@ from collections.abc import Iterator
 
 from shardproof._core.progress import printable
 from shardproof._reports.calls import describe_calls
-from shardproof._reports.report import Doubt, Finding, PairCoverage, Report, category_of, fails_run
+from shardproof._reports.report import (
+    Doubt,
+    Finding,
+    PairCoverage,
+    Report,
+    category_of,
+    fails_run,
+    is_known_loss,
+)
 from shardproof._reports.triggers import describe_trigger
 from shardproof._state.difference import Difference
 from shardproof._state.error_summary import error_summary
@@ -16,6 +24,11 @@ _SHOWN_CHOICES = 8
 _SHOWN_IDS = 3
 _LOG_LINES = 15
 _ERROR_WIDTH = 600
+_CATEGORIES = {
+    "bug": "known bug",
+    "limitation": "known limitation",
+    "intended": "intended behaviour",
+}
 _TRIALS = {
     True: "It was run once, and showed the bug.",
     False: "It was run once, and did not show the bug.",
@@ -26,22 +39,31 @@ _TRIALS = {
 def describe_finding(finding: Finding, verbose: bool = True) -> str:
     """Without `verbose`, it has one example, and no stack."""
     lines = []
-    if finding.status == "new":
+    if fails_run(finding, strict=False):
         lines = describe_differences(finding) if verbose else _in_short(finding.differences)
     lines += describe_reach(finding)
     if finding.repeats:
         runs, failed = finding.repeats.runs, finding.repeats.failed
         lines.append(f"It failed in {failed} of {runs} plainly launched runs.")
-    if finding.twin:
+    if finding.twin and not finding.cause:
         lines.append(f"It looks like {finding.twin}, which no ledger excuses here.")
     if finding.cause and finding.status == "new":
         lines.append(finding.cause)
     if finding.workaround and finding.status != "fixed":
         lines.append(f"Workaround: {finding.workaround}")
+    if not finding.excused:
+        lines.append(why_not_excused(finding.id))
     if finding.exhibits.script_shows_bug is False:
         lines.append("Its standalone script was run once, and did not show the bug.")
     lines.append(finding.replay)
     return _block(f"{finding.status.upper()} {finding.id}: {headline(finding)}", lines)
+
+
+def why_not_excused(name: str) -> str:
+    return (
+        "The shipped ledger excuses it only in cases that shardproof draws. "
+        f"If you can live with it, run: shardproof accept {name}"
+    )
 
 
 def headline(finding: Finding) -> str:
@@ -160,9 +182,22 @@ def count_findings(report: Report) -> str:
     return f"{', '.join(counts)}{beside}, {statuses.count('fixed')} fixed"
 
 
+def describe_known_harm(report: Report) -> str:
+    """What the known findings did, as in "2 known bugs and 1 known limitation lost data"."""
+    known = [each for each in report.findings if each.status == "known"]
+    losses = list(filter(is_known_loss, known))
+    categories = Counter(map(category_of, losses or known))
+    counts = [plural(categories[x], noun) for x, noun in _CATEGORIES.items() if categories[x]]
+    subject = " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]]))
+    return f"{subject} {'lost data' if losses else 'caused a crash, a hang or leftover files'}"
+
+
 def describe_verdict(report: Report) -> str:
+    verdict = report.verdict.upper()
+    if report.shown_verdict == "nothing-new":
+        verdict = f"NOTHING NEW, but {describe_known_harm(report)}"
     return (
-        f"{report.verdict.upper()}: {plural(report.cases, 'case')} in {report.seconds:.0f} s; "
+        f"{verdict}: {plural(report.cases, 'case')} in {report.seconds:.0f} s; "
         f"findings: {count_findings(report)}; undecided: {len(report.undecided)}"
     )
 

@@ -12,7 +12,7 @@ from shardproof._runner.damage import Written, damage, shard_name, undo_damage
 from shardproof._runner.disk import Disk
 from shardproof._runner.expected_checkpoints import ExpectedCheckpoint, ExpectedCheckpoints
 from shardproof._runner.interrupt import Strike
-from shardproof._state.damaged_bytes import DamagedBytes
+from shardproof._state.damaged_bytes import DamagedBytes, DamagedSave
 from shardproof._state.difference import Difference, Evidence, Location
 
 DEFAULT_KEEP = 2
@@ -31,7 +31,8 @@ class CheckpointTracker:
         self._written: list[Written] = []
         self._pruned: list[ExpectedCheckpoint] = []
         self._unlisted: ExpectedCheckpoint | None = None  # Interrupted, in a job that is ending.
-        self.damaged: DamagedBytes | None = None
+        self.damaged: DamagedSave | None = None
+        self._harmed_files: dict[PurePosixPath, bytes | None] = {}  # As the damage left them.
 
     def add(
         self, step: Save, new: ExpectedCheckpoint, strike: Strike | None
@@ -113,21 +114,28 @@ class CheckpointTracker:
             {step.shift(path) or path: content for path, content in files.items()}
             for files in self._written
         ]
+        self._harmed_files = {step.shift(k) or k: v for k, v in self._harmed_files.items()}
 
     def damage(self, step: Damage) -> None:
         undo_damage(self.disk, self._written[-1])
         path, rewrites = damage(step, self.disk, self._storage, self._written)
         self.disk.publish()
         self._journal.append(Damaged(rewrites))
-        files = [self.disk.inside(each.path) for each in rewrites]
-        before = b"".join(self._written[-1].get(each.path, b"") for each in rewrites)
-        after = b"".join(each.read_bytes() for each in files if each.exists())
+        written = self._written[-1]
+        self._harmed_files = {each.path: self._read(each.path) for each in rewrites}
+        before = b"".join(written.get(each, b"") for each in self._harmed_files)
+        after = b"".join(filter(None, self._harmed_files.values()))
         narrow = (table.name for table in self._case.model.tables if table.key_dtype == "int32")
-        self.damaged = DamagedBytes(before, after, frozenset(narrow))
+        contents = DamagedBytes(before, after, frozenset(narrow))
+        shards = [
+            b"".join(content for name, content in written.items() if shard_name(name) == shard)
+            for shard in {shard_name(each) for each in self._harmed_files if each in written}
+        ]
         file = self._storage.kind_of(str(path))
         other = self._storage.kind_of(str(rewrites[-1].path)) if rewrites else file
         other_file = other if step.how == "swap" and other != file else None
         last = self.expected_checkpoints.saves[-1]
+        self.damaged = DamagedSave(last.state, step.how, file, other_file, contents, shards)
         # The file may serve the whole folder.
         for each in self.expected_checkpoints.beside(last):
             each.may_refuse = True
@@ -137,3 +145,13 @@ class CheckpointTracker:
             each.state for each in self.expected_checkpoints.beside(last) if each.name == last.name
         ]
         last.or_else = namesakes if step.how == "substitute" else []
+
+    def old_damage(self) -> DamagedSave | None:
+        """The last damage, unless saves have since written over every file that it harmed."""
+        remains = any(self._read(path) == left for path, left in self._harmed_files.items())
+        is_real = self.damaged and not self.damaged.contents.is_unchanged
+        return self.damaged if remains and is_real else None
+
+    def _read(self, path: PurePosixPath) -> bytes | None:
+        file = self.disk.inside(path)
+        return file.read_bytes() if file.is_file() else None

@@ -3,11 +3,10 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
-from itertools import chain, pairwise, takewhile
 from pathlib import Path
 
 from shardproof._cases.case import Case
-from shardproof._cases.steps import Damage, Restore, Save, Start
+from shardproof._cases.restores import with_undamaged_restores
 from shardproof._cases.support import unsupported
 from shardproof._core.capabilities import Capabilities
 from shardproof._core.errors import Undecided
@@ -46,7 +45,7 @@ class Cluster:
             raise TypeError(f"a cluster runs a Case, not a {type(case).__name__}")
         if problem := unsupported(case, self.capabilities):
             raise Undecided(f"the case cannot run: {problem}")
-        case = _with_undamaged_restores(case)
+        case = with_undamaged_restores(case)
         launchers = self._launchers
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
             workdir = self._self_check_in or Path(folder, "job")
@@ -62,18 +61,3 @@ class Cluster:
         trace.steps = case.steps
         self.traces.append(trace)
         return trace
-
-
-def _with_undamaged_restores(case: Case) -> Case:
-    """The same restores come first on the whole files. If they fail then, damage tells nothing."""
-    first = next((at for at, step in enumerate(case.steps) if isinstance(step, Damage)), None)
-    if first is None:
-        return case
-    before, after = case.steps[:first], case.steps[first:]
-    until_a_save = list(takewhile(lambda step: not isinstance(step, Save), after))
-    resuming = [step.ranks for step in until_a_save if isinstance(step, Start)][-1]
-    jobs = dict.fromkeys(pair for pair in pairwise(until_a_save) if isinstance(pair[0], Start))
-    labels = [step.label for step in before if isinstance(step, Save)]
-    if any(isinstance(step, Save) for step in after) and labels[1:] and labels[-2]:
-        jobs[Start(ranks=resuming), Restore(of=labels[-2])] = None  # The job may fall back on it.
-    return case.model_copy(update={"steps": [*before, *chain(*jobs), *after]})

@@ -35,6 +35,7 @@ def as_loaded(restored: Restored, loader: Loader, step: Restore, job: PlayedJob)
     return replace(
         restored,
         saved=_only(restored.saved, is_loaded),
+        saved_in_full=restored.saved,
         actual=_only(actual, is_loaded),
         or_else=[_only(each, is_loaded) for each in restored.or_else],
         untouched=(_only(before, is_left), _only(actual, is_left)) if before else None,

@@ -33,9 +33,6 @@ def restore(step: Restore, job: PlayedJob) -> None:
     location = job.locate(_location(step, stored, job), past)
     played.rewound |= saved is not expected.saves[-1].state
     others = [each.state for each in expected.saves if each.state is not saved]
-    # A damaged save that a job went on from may still lie in the folder, as that job found it.
-    earlier = (played.trace.restores[at] for at in stored.after_restores)
-    others += [each.actual for each in earlier if each.setting.is_damaged]
     before = job.snapshot() if live or _lists_first(loader, job) else None
     others += [before] if before and live else []
     if before and played.lists_first:
@@ -47,10 +44,12 @@ def restore(step: Restore, job: PlayedJob) -> None:
         saved = closest_mixture(saved, stored.trained_on, actual)
     restored = Restored(location, saved, actual, stored.or_else, inherits_from, others, before)
     restored.written = stored.written
-    if stored.past.damage:
+    if stored.past.damage and tracker.damaged:
         whole = {at: played.trace.restores[at].saved for at in played.whole_restores or ()}
         restored.undamaged = [at for at, x in whole.items() if x.moments == saved.moments]
-        restored.damaged = tracker.damaged
+        restored.damaged = tracker.damaged.contents
+    else:
+        restored.old_damage = tracker.old_damage()
     expected.note_restored(stored, actual)
     # A job that has lost count may take any name. That loss is reported as it is.
     knows_count = tracker.is_numbered(stored) and saved.counters() == actual.counters()
@@ -65,9 +64,10 @@ def restore(step: Restore, job: PlayedJob) -> None:
 
 
 def _lists_first(loader: Loader | None, job: PlayedJob) -> bool:
-    if loader:
-        return loader.purpose == "warm-start"
-    return job.played.lists_first or job.played.capabilities.lists_before_restoring
+    if loader and (loader.is_standalone or loader.purpose == "warm-start"):
+        return not loader.is_standalone
+    is_self_check = job.played.lists_first and not loader
+    return is_self_check or job.played.capabilities.lists_before_restoring
 
 
 def _location(step: Restore, stored: ExpectedCheckpoint, job: PlayedJob) -> Location:

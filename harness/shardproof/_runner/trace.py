@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from shardproof._cases.steps import Step
 from shardproof._runner.interrupt import Strike
-from shardproof._state.damaged_bytes import DamagedBytes
+from shardproof._state.damaged_bytes import DamagedBytes, DamagedSave
 from shardproof._state.difference import Difference, Location
 from shardproof._state.snapshot import Contents, Part, RowKey, Snapshot
 
@@ -36,7 +36,9 @@ class Restored:
     before: Snapshot | None = None  # What the job held just before, if that was listed.
     undamaged: Sequence[int] = ()  # After damage, the same restores from the whole files.
     damaged: DamagedBytes | None = None
+    old_damage: DamagedSave | None = None  # An earlier save, whose harmed files are still there.
     written: Sequence[bytes] = ()  # Of an interrupted save, the files of each shard.
+    saved_in_full: Snapshot | None = None  # If a loader is to bring back only a part of it.
     # Of a warm start: the state that it must leave alone, before it and after it.
     untouched: tuple[Snapshot, Snapshot] | None = None
     lookups: dict[Part, tuple[int, Contents]] = field(default_factory=dict)  # With their moments.

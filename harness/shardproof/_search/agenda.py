@@ -24,6 +24,8 @@ class Planned:
     plain: bool = False
     may_shrink: bool = True
     entry: Entry | None = None  # Whose case it is.
+    # Of a case that comes from a file: whether shardproof had chosen it.
+    was_drawn: bool = False
 
 
 def fraction_of(run: Run, suites: Sequence[Suite]) -> float:
@@ -137,7 +139,9 @@ class Agenda:
                 run.not_applicable.append(f"the case of {entry.id}")
                 continue
             topic = "the ledger's cases (--whole-ledger plays them all)"
-            planned.append(Planned(case, topic, entry.id, may_shrink=False, entry=entry))
+            planned.append(
+                Planned(case, topic, entry.id, may_shrink=False, entry=entry, was_drawn=True)
+            )
         planned.sort(key=lambda x: (not (x.entry and x.entry.control), self._cost(x.case)))
         return list(map(self._list, planned))
 
@@ -154,7 +158,8 @@ class Agenda:
             if case and any(x.case.digest() == case.digest() for x in listed):
                 continue
             if case and self._belongs(case) and not unsupported(case, run.capabilities):
-                own = Planned(case, "the earlier report's cases", finding.id, may_shrink=False)
+                topic = "the earlier report's cases"
+                own = Planned(case, topic, finding.id, may_shrink=False, was_drawn=finding.drawn)
                 planned.append(self._list(own))
             else:
                 run.not_applicable.append(f"the earlier case of {finding.id}")

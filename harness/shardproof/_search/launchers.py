@@ -19,6 +19,7 @@ from shardproof._jobs.job import RankFailure
 from shardproof._jobs.launcher import Launcher
 from shardproof._jobs.limits import Limits
 from shardproof._jobs.mpi import find_mpi
+from shardproof._strategies.fixed_cases import saving_ranks
 from shardproof._worker.adapter import Adapter
 from shardproof._worker.shape import parameters_of
 
@@ -83,11 +84,6 @@ def _check_methods(system: System, methods: Mapping[str, list[str] | None]) -> N
             raise UsageError(f"the adapter {system.adapter} lacks the method {signature}")
         if (own := methods[name]) is not None and set(own) != set(wanted or []):
             raise UsageError(f"in the adapter {system.adapter}, {name} should be {signature}")
-
-
-def saving_ranks(max_ranks: int) -> int:
-    """A save routine's commonest bug is to save only rank 0's part."""
-    return min(2, max_ranks)
 
 
 def with_own_tables(

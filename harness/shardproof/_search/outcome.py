@@ -14,6 +14,7 @@ from shardproof._core.budget import OutOfTime
 from shardproof._core.errors import Undecided
 from shardproof._core.progress import activity
 from shardproof._findings.catalogue import Catalogue
+from shardproof._findings.derive import NOT_VARIED, Variations
 from shardproof._findings.ledger import Entry
 from shardproof._runner.cluster import Cluster
 from shardproof._state.difference import Difference
@@ -30,7 +31,8 @@ class Outcome:
     undecided: str | None = None
     cut_short: str | None = None  # What was going on when the budget ended.
     seconds: float = 0
-    fails_unresharded: bool = False
+    is_drawn: bool = False  # Whether shardproof chose the case, or the one that it was cut from.
+    variations: Variations = NOT_VARIED
     shrinking: Literal["none", "cut-short", "finished"] = "none"
 
     @property

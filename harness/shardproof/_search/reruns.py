@@ -3,8 +3,9 @@
 import time
 
 from shardproof._cases.case import Case
+from shardproof._cases.support import unsupported
 from shardproof._config.suites import Suite
-from shardproof._findings.derive import symptom_of
+from shardproof._findings.derive import Variations, symptom_of
 from shardproof._search.outcome import Outcome, examine
 from shardproof._search.run import Run
 from shardproof._shrinking import edits
@@ -19,7 +20,8 @@ def smallest_failure(run: Run, first: Outcome) -> Outcome:
     run.limits.is_impatient |= first.new[0].kind == "hang"
     try:
         smallest = _shrink(run, first)
-        smallest.fails_unresharded = _fails_unresharded(run, smallest)
+        optimizers = _failing_optimizers(run, smallest) if smallest.shrinking == "finished" else ()
+        smallest.variations = Variations(_fails_unresharded(run, smallest), optimizers)
     finally:
         run.limits.is_impatient = was_impatient
     return smallest
@@ -32,6 +34,7 @@ def failing_round_trip(run: Run, first: Outcome) -> Outcome | None:
     if not suite or not case:
         return None
     outcome = _again(run, suite, case)
+    outcome.is_drawn = first.is_drawn
     return outcome if any(_harm(each) == _harm(first.new[0]) for each in outcome.new) else None
 
 
@@ -67,9 +70,25 @@ def _fails_unresharded(run: Run, smallest: Outcome) -> bool:
     setting = smallest.new[0].setting
     if setting.restored_ranks in (None, setting.saved_ranks) or setting.leftovers:
         return False
-    level = edits.edited(smallest.case, edits.set_in_steps("start", ranks=max(counts)))
-    parts = _again(run, smallest.suite, level).by_step() if level else []
-    return any(_look_alike(part, smallest) for part in parts)
+    return _still_fails(run, smallest, edits.set_in_steps("start", ranks=max(counts)))
+
+
+def _failing_optimizers(run: Run, smallest: Outcome) -> tuple[str, ...]:
+    """That a simpler optimizer passes does not show which of the others fail, so each is tried."""
+    slots, own = run.capabilities.optimizers, smallest.case.model.optimizer
+    return tuple(
+        name
+        for name in slots
+        if slots[own] and slots[name] and name != own
+        if _still_fails(run, smallest, edits.set_fields(["model"], optimizer=name))
+    )
+
+
+def _still_fails(run: Run, smallest: Outcome, edit: edits.Edit) -> bool:
+    case = edits.edited(smallest.case, edit)
+    if not case or unsupported(case, run.capabilities):
+        return False
+    return any(_look_alike(x, smallest) for x in _again(run, smallest.suite, case).by_step())
 
 
 def _again(run: Run, suite: Suite, case: Case, plain: bool = False) -> Outcome:

@@ -8,10 +8,10 @@ from shardproof._cases.case import Case
 from shardproof._config.settings import Settings
 from shardproof._core import json_files
 from shardproof._core.redaction import Secrets
-from shardproof._findings import remedies
 from shardproof._findings.ledger import Entry, Severity
 from shardproof._findings.likeness import look_alike
 from shardproof._findings.narrow import Reach, narrowed
+from shardproof._findings.remedies import Explanation
 from shardproof._reports.patterns import describe_pattern
 from shardproof._reports.report import Attachments, Doubt, Finding, urgency
 from shardproof._search.attachments import Occurrence, size_of
@@ -89,12 +89,14 @@ class Results:
         self._absorbed[larger] = name
 
     def add_new(
-        self, name: str, occurrence: Occurrence, twin: Entry | None, **details: Any
+        self,
+        name: str,
+        occurrence: Occurrence,
+        twin: Entry | None,
+        explanation: Explanation,
+        **details: Any,
     ) -> None:
         first = occurrence.differences[0]
-        cause, workaround = None, twin.workaround if twin else None
-        if self._settings.system.resembles and not twin:
-            cause, workaround = remedies.CAUSE, remedies.usual_remedy(first)
         if not self.count_repeat(name):
             self._occurrences[name] = occurrence
             self._findings[name] = Finding(
@@ -107,25 +109,30 @@ class Results:
                 seen=1,
                 differences=occurrence.differences,
                 twin=twin.id if twin else None,
-                cause=cause,
-                workaround=workaround,
+                cause=explanation.cause,
+                workaround=explanation.workaround,
                 **self._keep(name, occurrence.case),
                 **details,
             )
 
-    def add_known(self, entry: Entry, occurrence: Occurrence) -> None:
-        """Of the cases that meet it, the entry's own is shown, or else the smallest."""
+    def add_known(
+        self, entry: Entry, occurrence: Occurrence, is_excused: bool, is_drawn: bool
+    ) -> None:
+        """It is shown with a case that fails the run, or else the entry's own, or the smallest."""
 
-        def rank(each: Occurrence) -> tuple[bool, int]:
-            return each.case.steps != entry.case.steps, size_of(each.case)
+        def rank(each: Occurrence, is_excused: bool) -> tuple[bool, bool, int]:
+            return is_excused, each.case.steps != entry.case.steps, size_of(each.case)
 
         self.count_repeat(entry.id)
-        shown = self._occurrences.get(entry.id)
-        if shown is None or rank(occurrence) < rank(shown):
-            seen = self._findings[entry.id].seen if shown else 1
-            self._occurrences[entry.id] = occurrence
-            self._add_entry(entry, "known", occurrence.case, occurrence.differences[0].kind, seen)
-            self._update(entry.id, differences=occurrence.differences)
+        shown, earlier = self._occurrences.get(entry.id), self._findings.get(entry.id)
+        if shown and earlier and rank(shown, earlier.excused) <= rank(occurrence, is_excused):
+            return
+        seen = earlier.seen if shown and earlier else 1
+        self._occurrences[entry.id] = occurrence
+        self._add_entry(entry, "known", occurrence.case, occurrence.differences[0].kind, seen)
+        self._update(
+            entry.id, differences=occurrence.differences, excused=is_excused, drawn=is_drawn
+        )
 
     def add_fixed(self, entry: Entry, case: Case) -> None:
         if entry.id not in self._findings:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from shardproof._cases.case import Case
 from shardproof._cases.support import unsupported
 from shardproof._checks.comparisons import Comparisons
 from shardproof._config.settings import Settings
@@ -19,14 +20,15 @@ from shardproof._core.progress import printable, say
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.catalogue import Catalogue
 from shardproof._findings.forecast import Forecast
-from shardproof._findings.hints import hints
+from shardproof._findings.hints import Hints
 from shardproof._findings.ledger import Entry, load_ledger
+from shardproof._findings.remedies import Explanation, explanation_of
 from shardproof._jobs import machine
 from shardproof._jobs.launcher import Launcher
 from shardproof._jobs.servers import obstacle_to_serving
 from shardproof._reports.folder import ReportFolder
 from shardproof._reports.outputs import add_to_step_summary
-from shardproof._reports.report import Doubt, Report, SuiteResult, fails_run
+from shardproof._reports.report import Doubt, Report, SuiteResult, fails_run, is_known_loss
 from shardproof._runner.cluster import Cluster
 from shardproof._search.attachments import attachments_of
 from shardproof._search.claim import UNFINISHED
@@ -41,6 +43,7 @@ from shardproof._search.pace import usual_jobs
 from shardproof._search.pairs import Pairs, read_coverage
 from shardproof._search.results import Results
 from shardproof._search.scripts import Scripts
+from shardproof._state.difference import Difference
 from shardproof._strategies.space import UNNAMED_SUITE, Space
 
 _SAVE_SECONDS = 10
@@ -59,13 +62,18 @@ class Run:
     def __init__(
         self,
         settings: Settings,
-        ledger: list[Entry],
+        shipped: list[Entry],
+        accepted: list[Entry],
         launchers: list[Launcher],
         scratch: Path,
         folder: ReportFolder | None,
     ) -> None:
         self.settings = settings
-        self.ledger = [entry for entry in ledger if settings.system.name in entry.systems]
+        shipped, accepted = (
+            [entry for entry in each if settings.system.name in entry.systems]
+            for each in (shipped, accepted)
+        )
+        self.ledger = shipped + accepted
         self.launchers = launchers
         self.limits = launchers[0].limits
         self.budget = self.limits.budget
@@ -91,10 +99,11 @@ class Run:
         self.not_applicable += self.capabilities.not_offered()
         self.not_applicable += [f"other values of {name}, by --option" for name in settings.options]
         base = settings.system.resembles
-        hinted = hints(load_ledger([LEDGER_FOLDER]), base) if base else ()
+        self.hints = Hints(load_ledger([LEDGER_FOLDER]), base, self.releases[0]) if base else None
+        shipped += self.hints.of_usual_code() if self.hints else ()
         earlier = {each.id: each.pattern for each in settings.recheck if each.pattern}
         self.catalogue = Catalogue(
-            [*self.ledger, *hinted], settings.system, self.capabilities, versions, earlier
+            shipped, settings.system, self.capabilities, versions, earlier, accepted
         )
         self.results = Results(settings)
         self.coverage = Coverage(self.capabilities)
@@ -183,6 +192,15 @@ class Run:
         )
         return saving, restoring
 
+    def explain(self, case: Case, differences: list[Difference]) -> Explanation:
+        """What can be said of a failure that no entry of the ledger is listed for."""
+        twin = self.catalogue.twin(case, differences[0])
+        if not self.hints:
+            return Explanation(None, twin.workaround if twin else None)
+        facts_of = partial(self.catalogue.facts, case)
+        likely = [twin] if twin else self.hints.likely_causes(differences, facts_of)
+        return explanation_of(differences[0], likely)
+
     def say(self, news: str) -> None:
         say(f"[{self.budget.elapsed:4.0f} s] {printable(news)}")
 
@@ -255,6 +273,7 @@ class Run:
             not_applicable=self.not_applicable,
             interruptions=self.coverage.interruptions,
             findings=self.results.findings,
+            known_losses=len(list(filter(is_known_loss, self.results.findings))),
             undecided=doubts,
         )
 
@@ -273,12 +292,13 @@ def open_run(
 ) -> Iterator[Run]:
     """Check what is quick to check, then bring up the environment. Leaves no process or scratch."""
     with ExitStack() as cleanup:
-        ledger = load_ledger(settings.ledgers, settings.system)
+        shipped = load_ledger([settings.shipped_ledger] if settings.shipped_ledger else [])
+        accepted = load_ledger(settings.own_ledgers, settings.system)
         read_coverage(settings.coverage_file)
         scratch = cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
         limits = limits_of(settings, budget or Budget(None))
         launchers = [open_launcher(settings, x, limits, cleanup) for x in settings.environments]
-        run = Run(settings, ledger, launchers, Path(scratch).resolve(), folder)
+        run = Run(settings, shipped, accepted, launchers, Path(scratch).resolve(), folder)
         if settings.case and (problem := unsupported(settings.case, run.capabilities)):
             raise UsageError(f"cannot replay {settings.case_path} on this release: {problem}")
         yield run

@@ -18,11 +18,14 @@ from shardproof._search.run import Run
 from shardproof._search.self_check import check_own_code
 from shardproof._search.sufficiency import Sufficiency
 from shardproof._search.triage import Triage
+from shardproof._strategies.fixed_cases import usual_lives
+from shardproof._strategies.provenance import is_drawn
 from shardproof._strategies.sweep import sweep_case, sweep_ranks
 
 _MOST_UNDECIDED_IN_A_ROW = 3
 _MOST_TOO_LONG_IN_A_ROW = 12
 _QUICK_SECONDS = 120
+_SUITES_OF_ANY_LIFE = ("round-trip", "chain", "history")  # They compare each restore of any case.
 
 
 class Search:
@@ -41,6 +44,8 @@ class Search:
         run = self.run
         if self._settings.import_paths and not run.searched:
             self._check_own_code()
+            if run.capabilities.own_tables and not self._settings.case:
+                self._play_usual_lives()
         if self._settings.case:
             self._play([Planned(self._settings.case, may_shrink=False)])
             self._sufficiency.doubt_a_replay()
@@ -60,6 +65,17 @@ class Search:
         if (self.run.round_trips and not self._settings.case) or outcome.cut_short:
             self._announce(Planned(outcome.case), outcome)
             self._record(Planned(outcome.case), outcome)
+
+    def _play_usual_lives(self) -> None:
+        """They come on top of the budget, so that neither the seed nor the clock can skip them."""
+        run = self.run
+        shipped = (each for each in self._settings.suites.values() if not each.source)
+        if suite := next((each for each in shipped if each.name in _SUITES_OF_ANY_LIFE), None):
+            with run.budget.paused("the fixed cases of a job's usual life"):
+                self._play(map(Planned, usual_lives(run.space(suite))))
+        else:
+            suites = ", ".join(_SUITES_OF_ANY_LIFE)
+            run.not_applicable.append(f"a job's usual life, which needs a suite of {suites}")
 
     def _follow_agenda(self, suites: Sequence[Suite]) -> None:
         run, settings = self.run, self._settings
@@ -157,7 +173,9 @@ class Search:
         if run.stopped or is_too_long or self._has_had_its_turn(case.suite):
             return planned, None
         suite = self._settings.suites[case.suite]
-        return planned, examine(suite, case, run.cluster(suite, planned.plain), run.catalogue)
+        outcome = examine(suite, case, run.cluster(suite, planned.plain), run.catalogue)
+        outcome.is_drawn = planned.was_drawn or is_drawn(case)
+        return planned, outcome
 
     def _announce(self, planned: Planned, outcome: Outcome) -> None:
         case = planned.case

@@ -29,7 +29,10 @@ class Triage:
             results.held[outcome.case.digest()] = None
         for entry in {entry.id: entry for entry, _ in outcome.known}.values():
             differences = [each for owner, each in outcome.known if owner is entry]
-            results.add_known(entry, Occurrence(outcome.case, differences, outcome.cluster.journal))
+            is_excused = self._run.catalogue.excuses(entry, outcome.is_drawn)
+            occurrence = Occurrence(outcome.case, differences, outcome.cluster.journal)
+            results.add_known(entry, occurrence, is_excused, outcome.is_drawn)
+            self._run.stopped |= self._run.settings.fail_fast and not is_excused
         outcome.cluster.traces.clear()  # A failure may wait for long, and snapshots are large.
         for part in outcome.by_step():
             if not self._count_repeat(part):
@@ -83,6 +86,7 @@ class Triage:
                 if outcome := plain_repeat(run, seen):
                     earlier = int(seen.cluster.plain)
                     repeats = Repeats(runs=runs + earlier, failed=1 + earlier)
+                    outcome.is_drawn = first.is_drawn
                     run.results.note_reach(self._report(outcome, seen, repeats), first.new)
                     return
         why = f"{_PLAIN_TRIES} plainly launched runs did not repeat it"
@@ -109,12 +113,21 @@ class Triage:
         if group and not run.results.is_smaller(plain.case, than=group):
             run.results.add_to_group(group, plain.case)
             return ""
-        name, pattern = run.catalogue.add(plain.case, differences, seen.fails_unresharded)
+        name, pattern = run.catalogue.add(plain.case, differences, seen.variations)
         twin = run.catalogue.twin(plain.case, plain.new[0])
         facts = run.catalogue.facts(plain.case, plain.new[0])
         occurrence = Occurrence(plain.case, plain.new, plain.cluster.journal)
-        details = {"repeats": repeats, "pattern": pattern, "facts": facts}
-        run.results.add_new(name, occurrence, twin, shrunk=seen.shrinking == "finished", **details)
+        run.results.add_new(
+            name,
+            occurrence,
+            twin,
+            run.explain(plain.case, plain.new),
+            shrunk=seen.shrinking == "finished",
+            drawn=plain.is_drawn,
+            repeats=repeats,
+            pattern=pattern,
+            facts=facts,
+        )
         run.results.note_reach(name, differences)
         if is_cut_short:
             run.results.note_cut_short(name)

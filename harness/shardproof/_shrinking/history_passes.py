@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from shardproof._cases.case import Case
+from shardproof._cases.restores import with_undamaged_restores
 from shardproof._cases.steps import Damage, Move, Restore, Save, Start, Step, fault_of
 from shardproof._cases.support import applicable_options
 from shardproof._core.capabilities import Capabilities
@@ -16,28 +17,39 @@ from shardproof._state.difference import Difference
 
 
 def to_the_step(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit]:
-    """Drops what follows the step that differed, and the jobs before it that left nothing."""
-    setting = difference.setting
-    if not setting.past or not setting.step_number or case.has_damage:
+    """Drops, in one cut, all that cannot have led to the step that differed.
+
+    That is what follows the step, each damage that a later one undid, and the jobs that left
+    nothing. It nearly always keeps the failure, and is the largest cut, so it is tried first.
+    """
+    if not difference.setting.past or not (end := difference.setting.step_number):
         return
-    actions = [step.do for step in case.steps]
-    idle = [
-        edits.drop_steps(at, at + 2)
-        for at in reversed(range(setting.step_number - 2))
-        if actions[at : at + 3] == ["start", "restore", "start"]
-    ]
-    yield edits.together(edits.drop_steps(setting.step_number, len(actions)), *idle)
+    steps = case.steps
+    if damages := [at for at, step in enumerate(steps) if isinstance(step, Damage)]:
+        # The step was counted with the restores that come before the first damage. If it is one of
+        # those, the damage is needed only for the case to fit its suite.
+        added = len(with_undamaged_restores(case).steps) - len(steps)
+        end = max(end - added, damages[0] + 3)
+        steps = [*steps[: damages[0]], *steps[max(at for at in damages if at < end) : end]]
+    else:
+        steps = steps[:end]
+    actions = [step.do for step in steps]
+    idle = {
+        at
+        for at in range(1, len(steps))
+        if actions[at : at + 3] == ["start", "restore", "start"] and actions[at - 1] != "damage"
+    }
+    kept = (step for at, step in enumerate(steps) if not idle & {at, at - 1})
+    yield edits.set_fields([], steps=[step.model_dump() for step in kept])
 
 
-def one_damage(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit]:
+def one_damage(case: Case, *_: object) -> Iterator[Edit]:
+    """For a failure that needs the restore of another damage's job, such as its rank count."""
     places = [at for at, step in enumerate(case.steps) if isinstance(step, Damage)]
-    how = difference.setting.past and difference.setting.past.damage
     for start, end in pairwise([*places, len(case.steps)] if len(places) > 1 else []):
-        step = case.steps[start]
-        if isinstance(step, Damage) and how in (None, step.how):
-            yield edits.together(
-                edits.drop_steps(end, len(case.steps)), edits.drop_steps(places[0], start)
-            )
+        yield edits.together(
+            edits.drop_steps(end, len(case.steps)), edits.drop_steps(places[0], start)
+        )
 
 
 def fewer_faults(case: Case, *_: object) -> Iterator[Edit]:
@@ -157,6 +169,11 @@ def fewer_events(case: Case, *_: object) -> Iterator[Edit]:
     if not case.is_history:
         return
     ends = [at + 1 for at, step in enumerate(case.steps) if isinstance(step, Save | Restore)]
+    size = len(ends) // 2
+    while size > 2:
+        for first in reversed(range(0, len(ends) - size, size)):
+            yield edits.drop_steps(ends[first], ends[first + size])
+        size //= 2
     for size in (2, 1):
         for start, end in reversed(list(zip(ends, ends[size:], strict=False))):
             yield edits.drop_steps(start, end)

@@ -33,6 +33,7 @@ Holding = Literal[
     "zeros",
     "first-column",
     "float16",
+    "cast",
     "another-nan",
     "another-key",
     "another-part",
@@ -198,6 +199,17 @@ class RowGroup(NamedTuple):
     whole_shards: bool | None = None
 
 
+class OldDamage(NamedTuple):
+    """Harm to a file of an earlier save. The file holds rows of this part, and is still there."""
+
+    how: str
+    file: str
+    other_file: str | None
+    parts_hit: int  # How many of the parts in the harmed files have rows that no save had.
+    keys_in_files: frozenset[RowKey]  # Of the rows that differ.
+    flipped_keys: frozenset[RowKey]
+
+
 class Difference(Record):
     kind: Kind
     setting: Location
@@ -212,9 +224,13 @@ class Difference(Record):
     cut_shard: bool | None = None  # The same, but for one shard that ends at a file's block.
     in_damaged_file: bool | None = None  # Whether the harmed files account for each of them.
     flipped_key: bool | None = None  # Whether each key is the one whose bit changed in a file.
+    old_damage: OldDamage | None = Field(default=None, exclude=True)
     own_rows: bool = False  # The restore gave some row, of any table, that only its save had.
     was_written: bool = False  # An interrupted save had finished a file with a missing row.
     trained: bool | None = None  # Whether a step after the restore fed each of the keys.
+    ever_trained: bool | None = None  # Whether any step did.
+    slot_differs: bool | None = None  # Of a table that diverged: whether a slot of each key did.
+    blank_slot: bool | None = None  # Whether each key was saved with a slot of all zeros.
     parts_hit: int | None = None  # In how many parts its restore has wrong contents.
     holds: tuple[Holding, ...] = ()  # Every description that fits each of them.
     stale: bool | None = None  # Whether each of them is as some other save, or the job, had it.

@@ -12,6 +12,9 @@ from shardproof._state.difference import HOLDINGS, Difference, Holding, RowGroup
 from shardproof._state.dtypes import cell_size, is_float, numpy_dtype
 from shardproof._state.snapshot import Part, RowKey, Snapshot, split_rows
 
+_SLOTS = ("slot", "dense-slot")
+_FLOATS = ("float64", "float32", "float16", "bfloat16")
+
 
 @dataclass
 class WrongRows:
@@ -24,13 +27,20 @@ class WrongRows:
     damaged: DamagedBytes | None
 
     def describe(self, difference: Difference) -> Difference:
-        """Adds the facts `stale` and `holds`. Rows that differ in them form groups."""
+        """Adds the facts `stale` and `holds`. Rows that differ in them form groups.
+
+        A row whose copies are wrong in different ways is in the group of each.
+        """
         part = difference.part
         if not (part and difference.keys):
-            return difference.model_copy(update={"stale": False})
+            is_cast = part and self._has_another_dtype(part)
+            return difference.model_copy(
+                update={"stale": False, "holds": ("cast",) if is_cast else ()}
+            )
         alike: defaultdict[tuple[bool, tuple[Holding, ...]], list[RowKey]] = defaultdict(list)
         for key in difference.keys:
-            alike[self._is_stale(part, key, difference.kind), self._holds(part, key)].append(key)
+            for holds in self._holds(part, key):
+                alike[self._is_stale(part, key, difference.kind), holds].append(key)
         wanted = self.expected.parts.get(part)
         groups = [
             RowGroup(keys, wanted.lowest_rank(keys) if wanted else None, stale, holds)
@@ -44,6 +54,17 @@ class WrongRows:
             }
         )
 
+    def _has_another_dtype(self, part: Part) -> bool:
+        """Whether the part came back in another dtype, with each value cast to that."""
+        saved, found = (each.parts.get(part) for each in (self.expected, self.actual))
+        if not (saved and found) or saved.copies.keys() != found.copies.keys():
+            return False
+        return saved.dtype != found.dtype and all(
+            _is_cast(saved.copies[key][0].value, saved.dtype, copy.value, found.dtype)
+            for key, copies in found.copies.items()
+            for copy in copies
+        )
+
     def _is_stale(self, part: Part, key: RowKey, kind: str) -> bool:
         """Whether another state has the row as it is, or lacks it too."""
         elsewhere = [other.values(part, key) for other in self.others]
@@ -52,12 +73,12 @@ class WrongRows:
         found = self.actual.values(part, key)
         return found <= set().union(*elsewhere) if found else not all(elsewhere)
 
-    def _holds(self, part: Part, key: RowKey) -> tuple[Holding, ...]:
+    def _holds(self, part: Part, key: RowKey) -> list[tuple[Holding, ...]]:
         found = self.actual.values(part, key)
         if not (wrong := found - self.expected.values(part, key)):
-            return ("saved-value",) if found else ("nothing",)
-        fits = [self._descriptions(part, key, value) for value in wrong]
-        return tuple(each for each in HOLDINGS if all(fit.get(each) for fit in fits))
+            return [("saved-value",) if found else ("nothing",)]
+        fits = (self._descriptions(part, key, value) for value in wrong)
+        return sorted({tuple(each for each in HOLDINGS if fit.get(each)) for fit in fits})
 
     def _descriptions(self, part: Part, key: RowKey, value: bytes) -> dict[Holding, bool]:
         dtype = self.actual.parts[part].dtype
@@ -66,34 +87,38 @@ class WrongRows:
         # A row of another length cannot be compared cell by cell.
         versions = [each for each in saved | elsewhere if len(each) == len(value)]
         previous = self.before.values(part, key) if self.before else set()
-        saved_or_previous = [each for each in saved | previous if len(each) == len(value)]
+        # A job that had no such slot yet starts it from zeros. A narrower table rounds its cells.
+        start = previous or ({bytes(len(value))} if self.before and part.role in _SLOTS else set())
+        rounded = {_through_float16(each, dtype) for each in saved}
+        saved_or_start = [each for each in saved | rounded | start if len(each) == len(value)]
         size = cell_size(dtype)
         count = len(value) // size
         is_repeated = count > 1 and value == value[:size] * count
         owners = self._saved_parts_by_value.get(value, set())
-        neighbours = [each for each in saved if _differing_bits(each, value) == 1]
+        neighbours = [each for each in versions if _differing_bits(each, value) == 1]
         damaged = self.damaged or DamagedBytes(b"", b"", frozenset())
         fits: dict[Holding, bool] = {
             "zeros": not any(value),
             "previous-value": value in previous,
             "another-save": value in elsewhere,
             "first-column": is_repeated and (part, value[:size]) in self._saved_first_cells,
-            "float16": any(_is_rounded(each, value, dtype) for each in saved),
+            "float16": any(_is_cast(each, dtype, value, dtype, ["float16"]) for each in saved),
             "flipped-bit": any(damaged.has_flipped(each, value, size) for each in neighbours),
-            "one-bit-off": bool(neighbours),
+            "one-bit-off": not saved.isdisjoint(neighbours),
             "another-key": part in owners,
             "another-part": any(owner != part for owner in owners),
             "mixed-saves": len(versions) > 1 and _is_mixed(versions, value, count),
         }
         # A damaged file holds most saved values too, so that alone does not say what a row is.
-        # Nor does it that no save had the row, that only its NaNs have changed, or that some
-        # of its cells are from before the restore.
+        # Nor does it that no save had the row, that only its NaNs or its precision have
+        # changed, or that some of its cells are from before the restore.
         return fits | {
             "damaged-bytes": value in damaged.after,
+            "cast": any(_is_cast(each, dtype, value, dtype) for each in saved),
             "another-nan": any(_has_other_nans(each, value, dtype) for each in saved),
-            "partly-previous": value not in previous
-            and bool(previous)
-            and _is_mixed(saved_or_previous, value, count),
+            "partly-previous": bool(start)
+            and value not in start | rounded
+            and _is_mixed(saved_or_start, value, count),
             "never-saved": not (saved or elsewhere),
             "other": not any(fits.values()),
         }
@@ -116,6 +141,19 @@ class WrongRows:
         }
 
 
+def note_blank_slot(difference: Difference, saved: Snapshot) -> Difference:
+    """A key that has no row of its own, or was never trained, is saved with such a slot."""
+    part = difference.part
+    if not (part and part.is_sharded and difference.keys):
+        return difference
+    slots = [each for each in saved.parts if each.role == "slot" and each.name == part.name]
+    is_blank = all(
+        any(not any(value) for slot in slots for value in saved.values(slot, key))
+        for key in difference.keys
+    )
+    return difference.model_copy(update={"blank_slot": is_blank})
+
+
 def _differing_bits(one: bytes, other: bytes) -> int | None:
     difference = int.from_bytes(one, "little") ^ int.from_bytes(other, "little")
     return difference.bit_count() if len(one) == len(other) else None
@@ -126,13 +164,26 @@ def _is_mixed(versions: list[bytes], value: bytes, cells: int) -> bool:
     return all(cell in others for cell, *others in columns)
 
 
-def _is_rounded(saved: bytes, value: bytes, dtype: str) -> bool:
-    if not is_float(dtype) or len(saved) != len(value):
+def _is_cast(
+    saved: bytes, saved_dtype: str, value: bytes, dtype: str, through: Sequence[str] = _FLOATS
+) -> bool:
+    """Whether `value` is `saved`, cast to one of the dtypes `through` and then to its own."""
+    if not (is_float(saved_dtype) and is_float(dtype)):
         return False
-    before, after = (np.frombuffer(each, numpy_dtype(dtype)) for each in (saved, value))
+    before = np.frombuffer(saved, numpy_dtype(saved_dtype))
+    after = np.frombuffer(value, numpy_dtype(dtype))
     with np.errstate(all="ignore"):
-        rounded = before.astype("float16").astype("float64")
-        return np.array_equal(rounded, after.astype("float64"), equal_nan=True)
+        casts = (before.astype(numpy_dtype(each)).astype(after.dtype) for each in through)
+        found = after.astype("float64")
+        return any(np.array_equal(x.astype("float64"), found, equal_nan=True) for x in casts)
+
+
+def _through_float16(row: bytes, dtype: str) -> bytes:
+    if not is_float(dtype):
+        return row
+    with np.errstate(all="ignore"):
+        cells = np.frombuffer(row, numpy_dtype(dtype))
+        return cells.astype("float16").astype(cells.dtype).tobytes()
 
 
 def _has_other_nans(saved: bytes, value: bytes, dtype: str) -> bool:

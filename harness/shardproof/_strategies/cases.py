@@ -8,6 +8,7 @@ from shardproof._core.capabilities import fits
 from shardproof._strategies.histories import History
 from shardproof._strategies.keys import weighted
 from shardproof._strategies.plans import Plan, plans
+from shardproof._strategies.provenance import marked_as_drawn
 from shardproof._strategies.quantities import rank_counts
 from shardproof._strategies.space import OPENING_RANKS, current_space
 from shardproof._strategies.steps import filling, loads, restores, training
@@ -66,10 +67,11 @@ def large_round_trips(draw: st.DrawFn) -> Case:
     optimizer = "adam" if "adam" in slots else max(slots, key=slots.__getitem__)
     table = Table(name="user", dim=16, dtype=space.capabilities.row_dtypes["int64"][0])
     saving, restoring = (Start(ranks=min(count, space.max_ranks)) for count in (2, 3))
+    model = Model(tables=[table], optimizer=optimizer, options=space.capabilities.fixed_options)
     return Case(
         system=space.system,
         suite=space.suite,
-        model=Model(tables=[table], optimizer=optimizer, options=space.capabilities.fixed_options),
+        model=marked_as_drawn(model),
         steps=[saving, Fill(rows=space.rows), Save(), restoring, Restore()],
     )
 

@@ -19,6 +19,7 @@ from shardproof._strategies.keys import (
     row_numbers,
     weighted,
 )
+from shardproof._strategies.provenance import marked_as_drawn
 from shardproof._strategies.quantities import (
     FEW_RANKS,
     ages,
@@ -158,7 +159,7 @@ def plans(draw: st.DrawFn, jobs: int = 2, mostly_ordinary: bool = False) -> Plan
         spare = 0 if fits(capabilities.admits_keys, options) else spare
         spare = spare if is_float(table.dtype) else size
         planted[table.name], keys[table.name] = pool[:spare], pool[spare:]
-    model = Model(tables=tables, optimizer=optimizer, options=options)
+    model = marked_as_drawn(Model(tables=tables, optimizer=optimizer, options=options))
     age = draw(ages(capabilities.counters))
     return Plan(space, ranks, model, keys, planted, draw(saves()), most_ranks, age)
 

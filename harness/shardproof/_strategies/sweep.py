@@ -2,6 +2,7 @@
 
 from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Interruption, Key, Restore, Save, Start, Step, Train
+from shardproof._strategies.provenance import marked_as_drawn
 from shardproof._strategies.space import Space
 
 _KEYS = 6
@@ -34,4 +35,4 @@ def sweep_case(space: Space, interrupt: Interruption) -> Case:
     for label in ("first", "second", None):
         steps += [start, Restore(of=label)]
     model = Model(tables=tables, optimizer=most_slots, options=capabilities.fixed_options)
-    return Case(system=space.system, suite=space.suite, model=model, steps=steps)
+    return Case(system=space.system, suite=space.suite, model=marked_as_drawn(model), steps=steps)

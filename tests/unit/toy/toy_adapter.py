@@ -14,6 +14,7 @@ import numpy as np
 
 FAULTS = os.environ.get("TOY_FAULT", "").split()
 SLOTS = {"sgd": [], "adam": ["m", "v"]}
+SLOTS |= dict.fromkeys(["nadam", "lamb"], SLOTS["adam"])
 
 if "litters" in FAULTS:
     tempfile.gettempdir()  # Python remembers it, in the fork server too.
@@ -37,7 +38,7 @@ class Adapter:
             Path(tempfile.gettempdir(), "litter").touch(exist_ok=False)
         if salt and "segfaults-in-build" in FAULTS:
             ctypes.string_at(0)
-        self.salt = salt
+        self.salt, self.optimizer = salt, model["optimizer"]
         self.dims = {table["name"]: table["dim"] for table in model["tables"]}
         self.slots = SLOTS[model["optimizer"]]
         self.rows = {(name, slot): {} for name in self.dims for slot in [None, *self.slots]}
@@ -122,6 +123,7 @@ class Adapter:
         return (
             ("loses-item" in FAULTS and name == "item")
             or (slot and f"loses-slots-of-{self.rank}" in FAULTS)
+            or (slot and self.optimizer in os.environ.get("TOY_LOSING_OPTIMIZERS", "").split())
             or ("loses-wide" in FAULTS and self.dims[name] > 3)
             or ("loses-negative" in FAULTS and key < 0)
             or ("loses-in-workers" in FAULTS and sys.argv[0].endswith("main.py"))

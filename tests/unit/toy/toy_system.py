@@ -36,6 +36,11 @@ TOY = all_systems()["toy"] = System(
     environments=(Environment("toy-1", "unused", "3", Path(__file__)),),
 )
 all_systems()["scripted"] = replace(TOY, name="scripted", recipe=ToyRecipe)
+all_systems()["optimizers"] = replace(
+    TOY,
+    name="optimizers",
+    capabilities=replace(TOY.capabilities, optimizers={"sgd": 0, "adam": 2, "nadam": 2, "lamb": 2}),
+)
 all_systems()["store"] = replace(
     TOY,
     name="store",
