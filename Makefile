@@ -1,14 +1,19 @@
-.PHONY: check test test-fast test-all bench docs lock setup
+.PHONY: check test test-fast test-all test-ledger bench docs lock setup
 
 export PATH := $(PATH):$(CURDIR)/build/programs
 
+# The seed is fixed, so that a newcomer's first command draws the same cases on every machine.
 check: setup
-	.venv/bin/shardproof run --budget 270 $(ARGS)
+	.venv/bin/shardproof run --seed 1 --budget 270 $(ARGS)
 
 test: ONLY = --skip-env 'tfra-0\.[67]' -- -m 'not extended'
 test test-all:
 	@scripts/setup --for-tests
 	UV_SYSTEM_CERTS=1 .venv/bin/tox run-parallel --parallel 2 --parallel-no-spinner $(ONLY)
+
+test-ledger:
+	@scripts/setup --for-tests
+	UV_SYSTEM_CERTS=1 .venv/bin/tox run -e reproductions
 
 test-fast: setup
 	.venv/bin/ruff check && .venv/bin/ruff format --check && .venv/bin/lint-imports --no-logo

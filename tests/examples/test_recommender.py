@@ -90,7 +90,9 @@ def test_a_bug_in_the_save_routine_is_caught(project):
     flags = ["--shardproof-quick", "--shardproof-fail-fast", "--shardproof-shrink-budget=0"]
     result = Shell(project.folder, PYTEST).run(*flags)
     assert result.status == 1, result
-    assert "slot 'm' of table" in result.findings()[0]["title"]
+    (finding,) = result.findings()
+    assert "slot 'm' of table" in finding["title"]
+    assert finding["cause"].startswith("The likely cause is tfra-nested-optimizer-loses-slots")
 
 
 def test_a_restore_that_changes_the_learning_rate_is_caught(project):

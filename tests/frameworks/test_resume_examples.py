@@ -26,7 +26,7 @@ ONE_RANK = [
     "MASTER_PORT=0",
     sys.executable,
 ]
-pytestmark = pytest.mark.extended
+EXTENDED = pytest.mark.extended
 # Each is what to replace in torch_dcp.py and with what, further flags, and the words to expect.
 FAULTS = {
     "optimizer": (
@@ -73,6 +73,7 @@ def check(folder, source, launcher, *flags):
     )
 
 
+@EXTENDED
 @pytest.mark.parametrize("flags", ["--kill --kills 2 --seed 1", "--resume-ranks 3"])
 def test_pytorch(tmp_path, flags):
     result = check(
@@ -81,7 +82,9 @@ def test_pytorch(tmp_path, flags):
     assert result.status == 0, result
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    "fault", [x if x == "scheduler" else pytest.param(x, marks=EXTENDED) for x in FAULTS]
+)
 def test_pytorch_with_a_fault(tmp_path, fault):
     old, new, flags, words = FAULTS[fault]
     source = (EXAMPLES / "torch_dcp.py").read_text()
@@ -94,6 +97,7 @@ def test_pytorch_with_a_fault(tmp_path, fault):
     assert flags or result.report["cases"] <= 6
 
 
+@EXTENDED
 def test_the_trainer(tmp_path):
     result = check(tmp_path, (EXAMPLES / "hf_trainer.py").read_text(), [sys.executable])
     assert (result.status, "resumed from save 1 of 4" in result.stdout) == (0, True), result

@@ -1,17 +1,18 @@
-"""Each release as it is: no false alarm, and the ledger is right about it."""
+"""Each release as it is: no false alarm, and a failure can be seen."""
 
 from pathlib import Path
 
 import pytest
 
+from shardproof._config.suites import obstacle, shipped_suite
 from shardproof._core.registry import all_environments, all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.ledger import load_ledger
-from support import Shell
+from shardproof.steps import Table
+from support import Shell, make_case
 
 LEDGER = load_ledger([LEDGER_FOLDER])
-MAX_RANKS = 2
-SHORT = ["--seed", 1, "--max-ranks", MAX_RANKS, "--budget", 0]
+SUITES = ("round-trip", "resume", "save-is-harmless", "chain", "history", "damage", "interruption")
 
 
 @pytest.mark.parametrize(
@@ -22,32 +23,42 @@ SHORT = ["--seed", 1, "--max-ranks", MAX_RANKS, "--budget", 0]
         for number, each in enumerate(system.environments)
     ],
 )
-def test_a_short_run_meets_just_the_findings_listed_for_its_release(tmp_path, system, environment):
-    shell = Shell(tmp_path)
+def test_a_case_of_each_suite_raises_no_alarm(tmp_path, system, environment):
+    shell, tested = Shell(tmp_path), all_systems()[system]
     python = shell.run("env", "path", environment).stdout.strip()
-    result = shell.run("run", "--system", system, "--python", python, *SHORT)
+    suites = [name for name in SUITES if not obstacle(shipped_suite(name), tested)]
+    flags = ["--quick", "--seed", 1, "--max-ranks", 2, *(f"--suite={name}" for name in suites)]
+    result = shell.run("run", "--system", system, "--python", python, *flags)
     assert result.status == 0, result
     assert result.report["launch"] == "fork"
-    has_slots = any(all_systems()[system].capabilities.optimizers.values())
+    assert result.report["releases"] == [all_environments()[environment].release]
+    assert [each["name"] for each in result.report["suites"] if each["cases"]] == suites
+    has_slots = any(tested.capabilities.optimizers.values())
     assert result.report["coverage"]["compared"]["slot rows" if has_slots else "rows"] > 0
-    (release,) = result.report["releases"]
-    assert release == all_environments()[environment].release
-    expected = {
-        entry.id: "known" if release in entry.releases else "fixed"
-        for entry in LEDGER
-        if system in entry.systems and entry.case.suite != "upgrade"
-    }
-    found = {finding["id"]: finding["status"] for finding in result.report["findings"]}
-    for entry in LEDGER:
-        if f"the case of {entry.id}" in result.report["not_applicable"]:
-            is_listed = entry.case.system == system and release in entry.releases
-            has_more_ranks = max(entry.case.rank_counts) > MAX_RANKS
-            assert has_more_ranks or not is_listed, "the case of this system and release must run"
-            if found.get(entry.id) != "known":  # A drawn case may meet it all the same.
-                del expected[entry.id]
-        elif entry.race and entry.id not in found:
-            expected.pop(entry.id, None)
-    assert found == expected
+
+
+@pytest.mark.parametrize("environment", ["tfra-0.8"])
+@pytest.mark.parametrize("entry", [x for x in LEDGER if x.control], ids=lambda entry: entry.id)
+def test_a_control_fails(tmp_path, entry, environment):
+    result = Shell(tmp_path).replay(entry.case, "--launch", "fork", "--env", environment)
+    assert (result.status, [x["id"] for x in result.report["findings"]]) == (1, [entry.id]), result
+
+
+@pytest.mark.parametrize("environment", ["torch-2.13"])
+def test_a_known_loss_fails_a_replay_until_it_is_accepted(tmp_path, environment):
+    """With float16 weights, NAdam's product comes back in that dtype too."""
+    shell, tables = Shell(tmp_path), [Table(name="user", dim=1, rows=5)]
+    model = {"tables": tables, "optimizer": "nadam", "options": {"restored_dtype": "other"}}
+    case = make_case([1, 1], system="torch", **model)
+    result = shell.replay(case, "--launch", "fork", "--env", environment)
+    known = sorted(each["id"] for each in result.findings("known"))
+    assert (result.status, result.findings()) == (1, []), result
+    assert known == ["torch-nadam-product-is-rounded", "torchrec-narrows-silently"]
+    result.out.rename(tmp_path / "before")
+    assert [shell.run("accept", name).status for name in known] == [0, 0]
+    assert shell.replay(case, "--launch", "fork", "--env", environment).status == 0
+    assert "NOTHING NEW, but 1 known bug and 1 known limitation" in shell.run("report").stdout
+    assert "2 unchanged" in shell.run("compare", "before", "shardproof-report").stdout
 
 
 @pytest.mark.parametrize("restoring", ["tfra-0.7"])

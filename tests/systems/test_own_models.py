@@ -114,13 +114,20 @@ def test_a_fingerprint_is_the_same_at_any_rank_count_and_plan(project, environme
 
 
 @on_torch
-@pytest.mark.extended
-def test_verify(project, environment):
+@pytest.mark.parametrize(
+    ("fault", "status"),
+    [
+        ("", 0),
+        ("optimizer", 1),
+        pytest.param("scheduler", 1, marks=pytest.mark.extended),
+        pytest.param("model on rank 1", 1, marks=pytest.mark.extended),
+    ],
+)
+def test_verify(project, environment, fault, status):
     in_environment(project, environment, "-c", SAVE, "saved")
     flags = ["saved", "--model", "torch_models:Replicated", "--env", environment, "--ranks", 2]
-    for fault, status in ("", 0), ("optimizer", 1), ("scheduler", 1), ("model on rank 1", 1):
-        result = project.run("verify", *flags, OWN_FAULT=fault)
-        assert result.status == status, result
+    result = project.run("verify", *flags, OWN_FAULT=fault)
+    assert result.status == status, result
 
 
 @pytest.mark.extended

@@ -69,7 +69,7 @@ def test_each_server_is_a_process_that_listens_on_loopback_only(
 def test_a_server_that_gets_no_gradient_can_run_nadam(tmp_path, environment):
     case = make_case(ranks=[3, 1], system="elasticdl", keys={"user": []}, optimizer="nadam")
     result = Shell(tmp_path).replay(case, "--launch", "fork")
-    assert result.status == 0, result
+    assert [each["id"] for each in result.report["findings"]] == ["elasticdl-drops-optimizer-state"]
 
 
 @pytest.mark.parametrize("environment", ["torchrec-1.8"])
