@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from shardproof._core.registry import all_environments
 from shardproof._jobs.environments import interpreter
 from shardproof._jobs.mpi import STANDALONE_VARIABLES
@@ -10,6 +12,7 @@ from support import Shell
 SCRIPT = Path(__file__).parents[2] / "examples" / "resume" / "tfra_horovod.py"
 
 
+@pytest.mark.extended
 def test_the_example_resumes_exactly(tmp_path):
     python = interpreter(all_environments()["tfra-0.8"])
     command = ["mpirun", "-n", "{ranks}", python, SCRIPT, "{dir}", "{steps}"]

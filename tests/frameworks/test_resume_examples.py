@@ -73,6 +73,11 @@ def check(folder, source, launcher, *flags):
     )
 
 
+def test_pytorch_on_one_rank(tmp_path):
+    result = check(tmp_path, (EXAMPLES / "torch_dcp.py").read_text(), ONE_RANK)
+    assert (result.status, "HOLDS" in result.stdout) == (0, True), result
+
+
 @EXTENDED
 @pytest.mark.parametrize("flags", ["--kill --kills 2 --seed 1", "--resume-ranks 3"])
 def test_pytorch(tmp_path, flags):

@@ -58,7 +58,13 @@ def test_the_example_holds_from_2_ranks_to_3(mpirun):
         assert (result.status, "10 examples were" in result.stdout) == (0, True), result
 
 
-@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.extended)])
+def test_the_rollback_holds(mpirun):
+    result = mpirun(2, "-k", "not resharding")
+    assert (result.status, result.stdout.count("1 passed")) == (0, 1), result
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("ranks", [2, 3])
 def test_the_example_holds_in_one_job(mpirun, ranks):
     result = mpirun(ranks)
     assert (result.status, result.stdout.count("2 passed")) == (0, 1), result

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from shardproof._config.suites import obstacle, shipped_suite
+from shardproof._core.options import DEFAULT_SYSTEM
 from shardproof._core.registry import all_environments, all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.ledger import load_ledger
@@ -15,18 +16,23 @@ LEDGER = load_ledger([LEDGER_FOLDER])
 SUITES = ("round-trip", "resume", "save-is-harmless", "chain", "history", "damage", "interruption")
 
 
-@pytest.mark.parametrize(
-    ("system", "environment"),
-    [
-        pytest.param(system.name, each.name, marks=[pytest.mark.extended] if number else [])
-        for system in all_systems().values()
-        for number, each in enumerate(system.environments)
-    ],
-)
-def test_a_case_of_each_suite_raises_no_alarm(tmp_path, system, environment):
+def runs():
+    """The suites that stage faults cost the most, so `make test` has them on one system."""
+    for system in all_systems().values():
+        for number, environment in enumerate(each.name for each in system.environments):
+            is_default = system.name == DEFAULT_SYSTEM and not number
+            marks = [] if is_default else [pytest.mark.extended]
+            name = f"{system.name}-{environment}"
+            yield pytest.param(system.name, environment, SUITES, marks=marks, id=f"{name}-all")
+            if not (number or is_default):
+                yield pytest.param(system.name, environment, SUITES[:2], id=name)
+
+
+@pytest.mark.parametrize(("system", "environment", "suites"), list(runs()))
+def test_a_case_of_each_suite_raises_no_alarm(tmp_path, system, environment, suites):
     shell, tested = Shell(tmp_path), all_systems()[system]
     python = shell.run("env", "path", environment).stdout.strip()
-    suites = [name for name in SUITES if not obstacle(shipped_suite(name), tested)]
+    suites = [name for name in suites if not obstacle(shipped_suite(name), tested)]
     flags = ["--quick", "--seed", 1, "--max-ranks", 2, *(f"--suite={name}" for name in suites)]
     result = shell.run("run", "--system", system, "--python", python, *flags)
     assert result.status == 0, result

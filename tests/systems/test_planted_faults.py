@@ -5,6 +5,7 @@ import pytest
 from planted import new_titles, outcome_with_fault
 from shardproof._cases.case import Table
 from shardproof._cases.steps import Restore, Save
+from shardproof._core.registry import all_systems
 from support import make_case, make_history, shell_with_faults
 
 
@@ -13,7 +14,7 @@ def shell(tmp_path):
     return shell_with_faults(tmp_path)
 
 
-@pytest.mark.parametrize(
+one_fault_of_each_system = pytest.mark.parametrize(
     ("environment", "system", "fault", "kind", "words"),
     [
         ("elasticdl-0.2", "elasticdl", "elasticdl.lost_row", "missing-rows", "table 'a'"),
@@ -26,6 +27,23 @@ def shell(tmp_path):
         ("orbax-0.12", "orbax", "orbax.zeroed_shard", "changed-bits", "slot '"),
     ],
 )
+
+
+@one_fault_of_each_system
+def test_the_checks_catch_the_fault(tmp_path, environment, system, fault, kind, words):
+    offers = all_systems()[system].capabilities
+    tables = [Table(name="a", dim=4, rows=12 if offers.fixed_size else None)]
+    optimizer = "adagrad" if "adagrad" in offers.optimizers else next(iter(offers.optimizers))
+    ranks = [min(count, offers.most_ranks) for count in (2, 3)]
+    case = make_case(
+        ranks, {"a": list(range(12))}, system=system, tables=tables, optimizer=optimizer
+    )
+    first = outcome_with_fault(tmp_path, case, fault, env=environment).new[0]
+    assert (first.kind, words in first.title) == (kind, True), first
+
+
+@pytest.mark.extended
+@one_fault_of_each_system
 def test_the_search_catches_the_fault(shell, environment, system, fault, kind, words):
     flags = ["--env", environment, "--seed", 1, "--quick", "--fail-fast", "--shrink-budget", 0]
     result = shell.run(

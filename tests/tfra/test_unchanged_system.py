@@ -35,7 +35,13 @@ def played_and_trained_alike(run, case):
 
 
 @pytest.mark.parametrize("family", [pytest.param("legacy", marks=pytest.mark.extended), "new"])
-@pytest.mark.parametrize("optimizer", all_systems()["tfra-horovod"].capabilities.optimizers)
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        each if each == "adam" else pytest.param(each, marks=pytest.mark.extended)
+        for each in all_systems()["tfra-horovod"].capabilities.optimizers
+    ],
+)
 def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family):
     case = make_case(
         ranks=[1, 3],

@@ -16,7 +16,7 @@ from shardproof._jobs.environments import folder_of
 from shardproof._systems.tfra.releases import TFRA_08
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(language, *pages):
@@ -60,7 +60,10 @@ def test_the_code_of_the_mpirun_guide_is_that_of_the_tested_example():
     assert [x in example for x in blocks("python", ROOT / "docs/mpirun.md")] == [True] * 3
 
 
-@pytest.mark.parametrize(("fault", "summary"), [("", "2 passed"), ("everyone-owns", "2 failed")])
+@pytest.mark.parametrize(
+    ("fault", "summary"),
+    [("", "2 passed"), pytest.param("everyone-owns", "2 failed", marks=pytest.mark.extended)],
+)
 def test_the_guide_to_properties(shell, fault, summary):
     for number, code in enumerate(blocks("python", ROOT / "docs/own-property.md")):
         assert len(code.splitlines()) <= 15

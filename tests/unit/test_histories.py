@@ -49,6 +49,7 @@ def test_the_correct_store_passes_histories_and_damage(store):
 
 @pytest.mark.processes
 @pytest.mark.long
+@pytest.mark.extended
 def test_the_correct_store_passes_interruptions(store):
     flags = ["--suite", "interruption", "--seed", 1, "--examples", 10, "--scratch", "scratch"]
     result = store.run("run", *flags)

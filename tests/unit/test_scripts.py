@@ -46,7 +46,13 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("fault", CASES)
+# Their scripts make the same kind of check as another's.
+VARIANTS = ("everyone-owns", "raises", "does-not-wait", "hides-errors")
+
+
+@pytest.mark.parametrize(
+    "fault", [pytest.param(x, marks=pytest.mark.extended) if x in VARIANTS else x for x in CASES]
+)
 def test_a_script_tells_the_fault_from_its_fix(toy, fault):
     result = toy.replay(CASES[fault], TOY_FAULT=fault)
     assert result.status == 1, result
