@@ -95,6 +95,7 @@ def test_a_bug_in_the_save_routine_is_caught(project):
     assert finding["cause"].startswith("The likely cause is tfra-nested-optimizer-loses-slots")
 
 
+@pytest.mark.extended
 def test_a_restore_that_changes_the_learning_rate_is_caught(project):
     plant(
         project, ".restore(latest)", ".restore(latest)\n    model.optimizer.learning_rate = 123.0"
@@ -154,6 +155,7 @@ def test_verify_catches_the_bug_between_builds(project):
     assert (result.status, "wrong rank" in problems, "looked up" in problems) == (1, True, True)
 
 
+@pytest.mark.extended
 def test_a_fingerprint_survives_resharding_and_no_other_change(project):
     (project.folder / "job.py").write_text(FINGERPRINTS)
     on_horovod(project, 2, "job.py", "save")

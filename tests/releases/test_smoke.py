@@ -25,7 +25,9 @@ def runs():
             name = f"{system.name}-{environment}"
             yield pytest.param(system.name, environment, SUITES, marks=marks, id=f"{name}-all")
             if not (number or is_default):
-                yield pytest.param(system.name, environment, SUITES[:2], id=name)
+                # ElasticDL restores no slots, so only the third suite compares any.
+                suites = SUITES[:3] if system.name == "elasticdl" else SUITES[:2]
+                yield pytest.param(system.name, environment, suites, id=name)
 
 
 @pytest.mark.parametrize(("system", "environment", "suites"), list(runs()))

@@ -70,6 +70,7 @@ def test_the_index_and_the_ties_are_checked(tmp_path, environment, fault, words)
     assert words in new_titles(outcome)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("environment", ["elasticdl-0.2"])
 def test_a_save_during_training_holds_only_rows_that_existed(shell, tmp_path, environment):
     steps = [2, list(range(30)), Save(while_training=True), 3, Restore()]

@@ -62,6 +62,7 @@ def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family
         )
 
 
+@pytest.mark.extended
 def test_eight_ranks(run):
     case = make_case(ranks=[8, 5], system="tfra-horovod", keys={"user": list(range(40))})
     trace = run.cluster(None, plain=False).play(case)
@@ -71,6 +72,7 @@ def test_eight_ranks(run):
     } == {0, 1, 2, 3, 4}
 
 
+@pytest.mark.extended
 def test_a_gradient_of_zero_has_the_same_sign_at_any_rank_count(run):
     """A large first step saturates the head. Then -0.0 from one rank, plus zeros, is 0.0."""
     case = make_case(

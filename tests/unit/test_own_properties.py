@@ -106,6 +106,7 @@ def test_a_bad_suite_is_refused(toy, name, cases, cause):
     assert_refused(toy.run("run", "--suite", name), cause)
 
 
+@pytest.mark.extended
 def test_each_shipped_suite_does_its_own_work_so_that_x_stops_the_rest(shell):
     selection = ["-k", "chain or resume or harmless or scale", "-x", "--shardproof-shrink-budget=0"]
     selection.append("--shardproof-max-ranks=1")

@@ -43,6 +43,7 @@ def test_a_table_of_fixed_size_cannot_be_filled(shell):
 
 @pytest.mark.processes
 @pytest.mark.long
+@pytest.mark.extended
 def test_more_jobs_reach_the_same_verdicts(toy):
     flags = ["--seed", 1, "--examples", 6, "--max-ranks", 2, "--suite", "round-trip"]
     alone, together = (

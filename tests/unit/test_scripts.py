@@ -47,7 +47,7 @@ CASES = {
 
 
 # Their scripts make the same kind of check as another's.
-VARIANTS = ("everyone-owns", "raises", "does-not-wait", "hides-errors")
+VARIANTS = ("everyone-owns", "raises", "save-drops-rows", "does-not-wait", "hides-errors")
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,7 @@ def test_a_failure_is_shrunk_reported_once_and_replays(toy):
     assert result.findings() == [finding], "a replay must leave the run's report alone"
 
 
+@pytest.mark.extended
 def test_two_faults_with_one_symptom_are_two_findings_whatever_the_seed(toy):
     def ids(seed):
         flags = ["--seed", seed, "--examples", 20, "--suite", "round-trip", "--max-ranks", 1]
