@@ -23,7 +23,7 @@ Beside them it has {limitation} limitations and {intended} intended behaviours, 
 
 In the tables, **yes** means that the release has the finding, *holds* that the entry's case passes
 on the release, and n/a that the release cannot run that case. A case that meets no entry here is
-expected to restore exactly. `tox run -e reproductions` runs each entry's
+expected to restore exactly. `make test-ledger` runs each entry's
 [standalone script](reports.md#standalone-scripts).
 """
 

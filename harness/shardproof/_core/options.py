@@ -66,7 +66,7 @@ COMMON = {
         action="append",
     ),
     "verbose": {"action": "store_true", "help": "print coverage, known findings and stacks too"},
-    "strict": {"action": "store_true", "help": "fail on known findings too"},
+    "strict": {"action": "store_true", "help": "excuse no known finding"},
     "out": _flag("DIR", f"where the report goes (default: {REPORT_FOLDER}; none for a replay)"),
     "run-scripts": _flag(
         "new|all|none",
