@@ -67,9 +67,10 @@ class Catalogue:
                     return entries
             return []
 
-        if whole := entry_of(difference):
+        pieces = difference.pieces
+        if pieces and (whole := entry_of(difference)):
             return [whole]
-        found = list(map(entries_of, difference.pieces or [difference]))
+        found = list(map(entries_of, pieces or [difference]))
         return list({x.id: x for x in chain(*found)}.values()) if all(found) else []
 
     def twin(self, case: Case, difference: Difference) -> Entry | None:

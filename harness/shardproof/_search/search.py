@@ -18,9 +18,9 @@ from shardproof._search.run import Run
 from shardproof._search.self_check import check_own_code
 from shardproof._search.sufficiency import Sufficiency
 from shardproof._search.triage import Triage
-from shardproof._strategies.fixed_cases import usual_lives
+from shardproof._strategies.fixed_cases import saving_ranks, usual_lives
 from shardproof._strategies.provenance import is_drawn
-from shardproof._strategies.sweep import sweep_case, sweep_ranks
+from shardproof._strategies.sweep import sweep_case
 
 _MOST_UNDECIDED_IN_A_ROW = 3
 _MOST_TOO_LONG_IN_A_ROW = 12
@@ -122,7 +122,8 @@ class Search:
     def _sweep(self, suite: Suite) -> None:
         trials, space = self.run.coverage.interruptions, self.run.space(suite)
         capabilities = self.run.capabilities
-        processes = capabilities.processes(sweep_ranks(space), applicable_options({}, capabilities))
+        ranks = saving_ranks(space.max_ranks)
+        processes = capabilities.processes(ranks, applicable_options({}, capabilities))
         for fault, rank in itertools.product(get_args(Fault), range(processes)):
             for point in itertools.count(1):
                 recorded = len(trials)

@@ -2,14 +2,11 @@
 
 from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Interruption, Key, Restore, Save, Start, Step, Train
+from shardproof._strategies.fixed_cases import saving_ranks
 from shardproof._strategies.provenance import marked_as_drawn
 from shardproof._strategies.space import Space
 
 _KEYS = 6
-
-
-def sweep_ranks(space: Space) -> int:
-    return min(2, space.max_ranks)
 
 
 def sweep_case(space: Space, interrupt: Interruption) -> Case:
@@ -29,7 +26,7 @@ def sweep_case(space: Space, interrupt: Interruption) -> Case:
     tables = [Table.model_validate(each) for each in capabilities.own_tables or ()] or [table]
     most_slots = max(capabilities.optimizers, key=capabilities.optimizers.__getitem__)
     keys: list[Key] = [] if capabilities.own_tables else list(range(_KEYS))
-    start = Start(ranks=sweep_ranks(space))
+    start = Start(ranks=saving_ranks(space.max_ranks))
     steps: list[Step] = [start, Train(keys={tables[0].name: keys[:-2]}), Save(label="first")]
     steps += [Train(keys={tables[0].name: keys}), Save(label="second", interrupt=interrupt)]
     for label in ("first", "second", None):
