@@ -63,6 +63,23 @@ FAULTS = {
     ),
     "not-atomic": ('"unfinished.tmp"', '"ckpt-1"', "--kill --seed 1", "the save is not atomic"),
 }
+# Its steps take uneven times, so TensorFlow tunes the buffer to another size in each run.
+PREFETCHING_JOB = """
+import sys, time, tensorflow as tf
+folder, steps = sys.argv[1], int(sys.argv[2])
+weights, step = tf.Variable(tf.ones([4])), tf.Variable(0)
+slow = tf.data.Dataset.range(10**9).filter(lambda number: number % 300 == 0)
+batches = iter(slow.batch(4).prefetch(tf.data.AUTOTUNE))
+everything = tf.train.Checkpoint(weights=weights, step=step, batches=batches)
+all_but_the_batches = tf.train.Checkpoint(weights=weights, step=step)
+manager = tf.train.CheckpointManager(everything, folder, 1)
+RESTORED.restore(manager.latest_checkpoint).expect_partial()
+while step < steps:
+    weights.assign(weights * 0.9 + tf.cast(next(batches), tf.float32))
+    step.assign_add(1)
+    time.sleep(0.15 * (int(step) % 4 == 0))
+manager.save(checkpoint_number=steps)
+"""
 
 
 def check(folder, source, launcher, *flags):
@@ -100,6 +117,15 @@ def test_pytorch_with_a_fault(tmp_path, fault):
     result = check(tmp_path, source.replace(old, new), launcher, "--ranks", 2, *flags.split())
     assert (result.status, words in result.stdout) == (1, True), result
     assert flags or result.report["cases"] <= 6
+
+
+@EXTENDED
+@pytest.mark.parametrize(("restored", "status"), [("everything", 0), ("all_but_the_batches", 1)])
+def test_a_tensorflow_iterator_is_judged_by_what_it_trains(tmp_path, restored, status):
+    source = PREFETCHING_JOB.replace("RESTORED", restored)
+    result = check(tmp_path, source, [sys.executable], "--steps", 24)
+    assert result.status == status, result
+    assert "Not compared: the state of a tf.data iterator" in result.stdout
 
 
 @EXTENDED

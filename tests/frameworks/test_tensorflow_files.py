@@ -70,7 +70,10 @@ def test_tables_strings_and_iterators_in_the_bundle(tmp_path):
         table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, -1)
         table.insert(list(words), tf.constant(list(words.values()), tf.int64))
         dense = tf.lookup.experimental.DenseHashTable(tf.int64, tf.int64, -1, -2, -3, 4)
-        iterator = iter(tf.data.Dataset.range(9))
+        options = tf.data.Options()
+        # Otherwise TensorFlow prefetches, and saves however much it has fetched by then.
+        options.experimental_optimization.inject_prefetch = False
+        iterator = iter(tf.data.Dataset.range(9).with_options(options))
         [next(iterator) for _ in range(taken)]
         state = {"table": table, "dense": dense, "text": tf.Variable([text * 30, ""])}
         tf.train.Checkpoint(**state, iterator=iterator).write(tmp_path / name)

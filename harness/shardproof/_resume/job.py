@@ -46,6 +46,8 @@ class Job:
         self.results = results
         command.hang_limit = plan.hang_limit or _FIRST_HANG_LIMIT
         self.straight, self.final = self.from_nothing("straight through", plan.steps)
+        if states.has_left_out_an_iterator:
+            results.notes.append("the state of a tf.data iterator, except through what it trains")
         command.hang_limit = plan.hang_limit or max(_LEAST_HANG_LIMIT, 10 * self.straight.seconds)
 
     def from_nothing(

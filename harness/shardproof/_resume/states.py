@@ -26,6 +26,8 @@ _BOOKKEEPING = (
     "*trainer_state.json/stateful_callbacks.TrainerControl.*",
     "*_results.json/*",
 )
+# TensorFlow saves the batches that it has prefetched, and how many those are depends on timing.
+_ITERATOR = "/.ATTRIBUTES/ITERATOR_STATE"
 _RATE = re.compile(r"(.*[./])(lr|learning_rate)")
 _TOTAL = re.compile(r".*[./](T_max|total_iters|total_steps|num_training_steps|decay_steps)")
 
@@ -36,8 +38,9 @@ class States:
         self._inside = inside
         # A pattern may stand for any levels of a name: a file, a key in it, or all below a key.
         levels = product(("", "*[./]"), ignored, ("", "[./]*"))
-        self._selection = Selection(ignored=[*_BOOKKEEPING, *map("".join, levels)])
+        self._selection = Selection(ignored=[*_BOOKKEEPING, f"*{_ITERATOR}", *map("".join, levels)])
         self._workspace = workspace
+        self.has_left_out_an_iterator = False
 
     def read(self, folder: Path) -> Checkpoint:
         """It is empty if the folder holds nothing. Whatever is wrong with it is in `problems`."""
@@ -48,7 +51,9 @@ class States:
                 raise
             except UsageError as error:
                 found = Checkpoint("", problems=[str(error)])
-            checkpoint = self._selection.apply(found or Checkpoint(""))
+            found = found or Checkpoint("")
+            self.has_left_out_an_iterator |= any(x.endswith(_ITERATOR) for x in found.weights)
+            checkpoint = self._selection.apply(found)
             checkpoint.problems += failures(checkpoint.checksums, lambda _: None)
         checkpoint.problems = [each.replace(str(folder), "{dir}") for each in checkpoint.problems]
         return checkpoint
