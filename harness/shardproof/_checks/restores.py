@@ -8,11 +8,9 @@ from shardproof._runner.trace import Restored, Trace
 from shardproof._state.compare import compare, compare_lookups
 from shardproof._state.difference import Difference
 from shardproof._state.shards import has_own_rows, note_whole_shards
-from shardproof._state.snapshot import RowKey, Rows, Snapshot
+from shardproof._state.snapshot import SLOT_ROLES, RowKey, Rows, Snapshot
 from shardproof._state.written_rows import note_written
 from shardproof._state.wrong_rows import WrongRows, note_blank_slot
-
-_LAZY_ROLES = ("slot", "dense-slot")
 
 
 def restore_differences(trace: Trace) -> list[Difference]:
@@ -93,7 +91,7 @@ def _without(restore: Restored, rows: Rows) -> Restored:
 def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
     """Whether it is `exact`, wholly an `older` state that would do, or `wrong`, and how."""
     # An optimizer that has not stepped has no slots yet. The resume suite sees them arrive.
-    lazy = _LAZY_ROLES if restore.setting.slots == "after" else ()
+    lazy = SLOT_ROLES if restore.setting.slots == "after" else ()
     states = (restore.saved, *restore.or_else)
     against = [list(compare(state, restore.actual, restore.setting, lazy)) for state in states]
     others = [restore.saved, *restore.other_states]

@@ -18,9 +18,8 @@ from shardproof._search.run import Run
 from shardproof._search.self_check import check_own_code
 from shardproof._search.sufficiency import Sufficiency
 from shardproof._search.triage import Triage
-from shardproof._strategies.fixed_cases import saving_ranks, usual_lives
+from shardproof._strategies.fixed_cases import saving_ranks, sweep_case, usual_lives
 from shardproof._strategies.provenance import is_drawn
-from shardproof._strategies.sweep import sweep_case
 
 _MOST_UNDECIDED_IN_A_ROW = 3
 _MOST_TOO_LONG_IN_A_ROW = 12

@@ -15,6 +15,7 @@ RowKey = int | str | None
 
 # In the order in which differences are reported.
 ROLES = ("table", "slot", "weight", "dense-slot", "counter", "hyperparameter")
+SLOT_ROLES = ("slot", "dense-slot")  # An optimizer may not have these until its first step.
 
 
 class Part(NamedTuple):

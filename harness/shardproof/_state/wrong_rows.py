@@ -10,9 +10,8 @@ import numpy as np
 from shardproof._state.damaged_bytes import DamagedBytes
 from shardproof._state.difference import HOLDINGS, Difference, Holding, RowGroup
 from shardproof._state.dtypes import cell_size, is_float, numpy_dtype
-from shardproof._state.snapshot import Part, RowKey, Snapshot, split_rows
+from shardproof._state.snapshot import SLOT_ROLES, Part, RowKey, Snapshot, split_rows
 
-_SLOTS = ("slot", "dense-slot")
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
 
 
@@ -88,7 +87,8 @@ class WrongRows:
         versions = [each for each in saved | elsewhere if len(each) == len(value)]
         previous = self.before.values(part, key) if self.before else set()
         # A job that had no such slot yet starts it from zeros. A narrower table rounds its cells.
-        start = previous or ({bytes(len(value))} if self.before and part.role in _SLOTS else set())
+        is_new_slot = self.before and part.role in SLOT_ROLES
+        start = previous or ({bytes(len(value))} if is_new_slot else set())
         rounded = {_through_float16(each, dtype) for each in saved}
         saved_or_start = [each for each in saved | rounded | start if len(each) == len(value)]
         size = cell_size(dtype)

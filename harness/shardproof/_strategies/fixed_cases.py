@@ -1,8 +1,9 @@
-"""The cases with which a run of a user's own code begins, whatever its seed."""
+"""Cases that are the same for every seed: the first ones for a user's own code, and the sweep."""
 
 from shardproof._cases.case import Case, Model, Table
-from shardproof._cases.steps import Key, Restore, Save, Start, Step, Train
+from shardproof._cases.steps import Interruption, Key, Restore, Save, Start, Step, Train
 from shardproof._state.dtypes import is_float
+from shardproof._strategies.provenance import marked_as_drawn
 from shardproof._strategies.space import Space
 
 _KEYS = 8
@@ -43,6 +44,16 @@ def usual_lives(space: Space) -> list[Case]:
 
     resized = [life((ranks, 1), (1, 1), (ranks, 0))] if ranks > 1 else []
     return [*resized, life((ranks, _MANY_SAVES), (ranks, 1), (ranks, 0))]
+
+
+def sweep_case(space: Space, interrupt: Interruption) -> Case:
+    """A job's second save is cut short. Fresh jobs restore the first, the second and the latest."""
+    model, start = _plainest_model(space), Start(ranks=saving_ranks(space.max_ranks))
+    steps: list[Step] = [start, _train(model, _KEYS - 2), Save(label="first")]
+    steps += [_train(model, _KEYS), Save(label="second", interrupt=interrupt)]
+    for label in ("first", "second", None):
+        steps += [start, Restore(of=label)]
+    return Case(system=space.system, suite=space.suite, model=marked_as_drawn(model), steps=steps)
 
 
 def _plainest_model(space: Space) -> Model:
