@@ -32,6 +32,21 @@ def make_case(ranks=(2, 3), keys=None, suite="round-trip", system="toy", after=(
     return Case(system=system, suite=suite, model=Model(**model), steps=[*steps, *after])
 
 
+# It is for the toy's fault "loses-item".
+TOY_ENTRY = {
+    "format": 1,
+    "id": "toy-loses-item",
+    "title": "A table named item is lost",
+    "systems": ["toy"],
+    "releases": ["1.0"],
+    "severity": "silent",
+    "workaround": "Give it another name.",
+    "symptoms": [{"kind": "missing-rows", "rows": "all"}],
+    "trigger": {"table.name": "item"},
+    "case": make_case(ranks=[1, 1], keys={"item": [1]}).model_dump(),
+}
+
+
 @dataclass
 class Result:
     status: int

@@ -41,6 +41,20 @@ class Plain:
                 each.load_state_dict(state)
 
 
+class LatestByName(Plain):
+    """Its restore goes back to the ninth save once there is a tenth."""
+
+    def save(self, *built_and_folder):
+        *built, folder = built_and_folder
+        own = f"{folder}/save-{len(os.listdir(folder)) + 1}"
+        os.mkdir(own)
+        super().save(*built, own)
+
+    def restore(self, *built_and_folder):
+        *built, folder = built_and_folder
+        super().restore(*built, f"{folder}/{max(os.listdir(folder))}")
+
+
 class Replicated(Plain):
     def build(self):
         return with_optimizer(nn.parallel.DistributedDataParallel(layers()))

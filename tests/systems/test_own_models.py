@@ -98,6 +98,16 @@ def test_a_fault_is_laid_at_the_users_routine(project, environment, name, fault,
 
 
 @on_torch
+@pytest.mark.extended
+def test_a_fault_that_needs_many_saves_is_found_before_any_case_is_drawn(project, environment):
+    flags = ["--model", "torch_models:LatestByName", "--env", environment, "--quick", *QUICK]
+    result = project.run("run", *flags)
+    (finding,) = result.findings()
+    assert (result.status, result.report["cases"]) == (1, 2), result
+    assert sum(step.do == "save" for step in result.case_of(finding).steps) > 9
+
+
+@on_torch
 def test_a_fingerprint_is_the_same_at_any_rank_count_and_plan(project, environment):
     printed = in_environment(project, environment, "live_torch_job.py", project.folder)
     jobs = {name: rest for name, *rest in map(json.loads, printed.splitlines())}

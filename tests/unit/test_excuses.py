@@ -6,20 +6,9 @@ import sys
 import pytest
 
 from shardproof._core.shipped import LEDGER_FOLDER
-from support import make_case
+from support import TOY_ENTRY as ENTRY
+from support import make_case, rebuild
 
-ENTRY = {
-    "format": 1,
-    "id": "toy-loses-item",
-    "title": "A table named item is lost",
-    "systems": ["toy"],
-    "releases": ["1.0"],
-    "severity": "silent",
-    "workaround": "Give it another name.",
-    "symptoms": [{"kind": "missing-rows", "rows": "all"}],
-    "trigger": {"table.name": "item"},
-    "case": make_case(ranks=[1, 1], keys={"item": [1]}).model_dump(),
-}
 WRITTEN = make_case([1, 1], {"item": [1, 2], "user": [1]})
 FAULT = {"TOY_FAULT": "loses-item"}
 SMALL = ["--max-ranks", 1, "--examples", 1, "--seed", 1]
@@ -104,6 +93,21 @@ def test_an_accepted_loss_passes_but_does_not_hold(toy, shipped):
         assert "nothing new, but 1 known bug lost data" in output.lower()
     assert ("HOLDS" in result.stdout, "✓ Holds" in page) == (False, False)
     assert "HOLDS" in toy.replay(WRITTEN).stdout
+
+
+def test_strict_excuses_nothing_and_shows_the_loss(toy, shipped):
+    toy.run("accept", ENTRY["id"])
+    result = toy.replay(WRITTEN, "--strict", **FAULT)
+    (finding,) = result.report["findings"]
+    assert (result.status, finding["status"], finding["excused"]) == (1, "known", False)
+    for output in result.stdout, (result.out / "report.html").read_text():
+        assert ("2 of 2 rows missing" in output, "shardproof accept" in output) == (True, False)
+
+
+def test_a_strict_report_of_the_first_release_still_fails_on_a_known_finding(toy, shipped):
+    report = toy.replay(WRITTEN, "--strict", **FAULT).report
+    del report["findings"][0]["excused"]
+    assert "<failure" in (rebuild(toy, report) / "junit.xml").read_text()
 
 
 def test_a_run_is_excused_and_so_is_its_recheck_but_not_that_of_a_replay(toy, shipped):

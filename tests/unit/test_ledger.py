@@ -12,20 +12,10 @@ from shardproof._findings.facts import facts_of
 from shardproof._findings.ledger import Entry, load_ledger
 from shardproof._state.difference import Difference, Location
 from shardproof._state.snapshot import Part
+from support import TOY_ENTRY as ENTRY
 from support import assert_refused, make_case, make_history
 
 BOTH_TABLES = make_case(keys={"item": [1, 2], "user": [-1, 5]})
-ENTRY = {
-    "format": 1,
-    "id": "toy-loses-item",
-    "title": "A table named item is lost",
-    "systems": ["toy"],
-    "releases": ["1.0"],
-    "severity": "silent",
-    "symptoms": [{"kind": "missing-rows", "rows": "all"}],
-    "trigger": {"table.name": "item"},
-    "case": make_case(ranks=[1, 1], keys={"item": [1]}).model_dump(),
-}
 
 
 @pytest.fixture

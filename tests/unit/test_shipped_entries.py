@@ -1,18 +1,23 @@
 """A shipped entry excuses its own bug's damage, and no other loss in the same kind of case."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from shardproof._checks.examination import Examination, Result
 from shardproof._checks.restores import judge_restores
+from shardproof._checks.training import differences_in_training
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._findings.catalogue import Catalogue
 from shardproof._findings.ledger import load_ledger
 from shardproof._findings.pattern import all_hold
-from shardproof._runner.trace import Restored, Trace
+from shardproof._runner.trace import Restored, Saved, Trace
 from shardproof._state.difference import CheckpointFacts, Difference, Location
 from shardproof._state.snapshot import Part, Snapshot
 from shardproof._worker.arrays import table_shard
+from shardproof.steps import Restore, Save, Start, Train
 from support import make_case
 
 LEDGER = {x.id: x for x in load_ledger([LEDGER_FOLDER])}
@@ -199,6 +204,57 @@ def test_an_overrun_buffer_excuses_a_fatal_signal_only_in_the_export(function, i
     log = f'Current thread 0x1 (most recent call first):\n  File "<string>", line 1 in {function}\n'
     crash = Difference(kind="crash", setting=setting, problem="", error="Bus error", log=log)
     assert excuses(entry, entry.case, crash) == is_known
+
+
+def with_slot(slot, changed=(), blank=()):
+    """Keys 0 to 2 of a table and of its slot. `changed` has pairs of a slot or None, and a key."""
+
+    def shard(name):
+        values = [
+            [0 if name and key in blank else 1 + ((name, key) in changed)] for key in range(3)
+        ]
+        return table_shard("a", name, [0, 1, 2], np.float32(values))
+
+    return Snapshot.gather([{"tables": [shard(None), shard(slot)], "replicas": []}])
+
+
+def is_divergence_known(name, saved, resumed, slots="before", options=None, **table):
+    """The restore is exact. Key 0 is trained before it, key 1 after it, and key 2 never."""
+    entry = LEDGER[name]
+    first = entry.case.model.tables[0].model_copy(update={"name": "a", **table})
+    chosen = {"tables": [first], "options": entry.case.model.options | (options or {})}
+    steps = [Start(ranks=2), Train(keys={"a": [0]}), Save()]
+    steps += [Start(ranks=2), Restore(slots=slots), Train(keys={"a": [1]})]
+    case = entry.case.model_copy(
+        update={"model": entry.case.model.model_copy(update=chosen), "steps": steps}
+    )
+    setting = Location(step="restore", saved_ranks=2, restored_ranks=2, slots=slots)
+    restores = [Restored(setting, saved, saved, [], [], [])]
+    trace = Trace(saves=[Saved(setting, saved, saved)], restores=restores, final=resumed)
+    uninterrupted = SimpleNamespace(play=lambda _: Trace(final=saved))
+    found = differences_in_training(Result(case, trace, Examination(uninterrupted, bool)))
+    assert found
+    return all(excuses(entry, case, each) for each in found)
+
+
+@pytest.mark.parametrize(("key", "is_known"), [(0, True), (1, True), (2, False)])
+def test_a_rounded_product_moves_only_rows_that_were_trained(key, is_known):
+    states = with_slot("exp_avg"), with_slot("exp_avg", {(None, key)})
+    name = "torch-nadam-product-is-rounded"
+    assert is_divergence_known(name, *states, dtype="bfloat16") == is_known
+
+
+@pytest.mark.parametrize(("key", "is_known"), [(1, True), (0, False)])
+def test_a_lost_slot_moves_only_the_row_of_its_own_key(key, is_known):
+    states = with_slot("m"), with_slot("m", {("m", 1), (None, key)})
+    assert is_divergence_known("tf-ps-late-new-slots-lost", *states, slots="after") == is_known
+
+
+@pytest.mark.parametrize(("key", "is_known"), [(1, True), (0, False)])
+def test_lost_pending_ids_move_only_rows_that_were_not_admitted(key, is_known):
+    states = (with_slot("momentum1", changed, blank={1}) for changed in ((), {(None, key)}))
+    name, options = "torchrec-zch-loses-pending-ids", {"zch_size": "roomy"}
+    assert is_divergence_known(name, *states, options=options) == is_known
 
 
 def conditions_of(kinds):

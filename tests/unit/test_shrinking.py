@@ -1,13 +1,19 @@
 """The order in which a case is cut, and what its trigger may then claim."""
 
+from itertools import count
+from types import SimpleNamespace
+
 import pytest
 
 from shardproof._cases.restores import with_undamaged_restores
+from shardproof._search import reruns
+from shardproof._shrinking.edits import edited
+from shardproof._shrinking.history_passes import fewer_events
 from shardproof._shrinking.shrink import Shrinker
 from shardproof._state.difference import CheckpointFacts, Difference, Location
 from shardproof.steps import Damage, Restore, Save
 from simulation.trials import OFFERS, SYSTEM
-from support import make_history
+from support import make_case, make_history
 
 HARMS = ["remove", "empty", "truncate", "flip", "swap", "substitute"]
 DAMAGED = make_history(
@@ -31,6 +37,24 @@ def test_the_first_cut_leaves_only_what_leads_to_the_failure(steps_from_the_end,
     first = next(Shrinker(DAMAGED, difference, OFFERS).candidates())
     assert [step.how for step in first.steps if step.do == "damage"] == [harm]
     assert first.rank_counts == ranks
+
+
+def test_a_long_history_is_first_cut_by_half():
+    saves = (step for key in range(16) for step in ([key], Save()))
+    case = make_history("history", 1, *saves, 1, Restore(), system=SYSTEM.name)
+    shorter = (edited(case, edit) for edit in fewer_events(case))
+    counts = [sum(step.do == "save" for step in each.steps) for each in shorter if each]
+    assert (counts[0], min(counts[:2])) == (9, 8)
+
+
+def test_no_other_optimizer_is_tried_once_the_shrink_budget_is_spent(monkeypatch):
+    offers = SimpleNamespace(optimizers={"sgd": 0, "adam": 2, "nadam": 2, "lamb": 2})
+    run = SimpleNamespace(capabilities=offers)
+    smallest = SimpleNamespace(case=make_case(optimizer="adam"), shrinking="finished")
+    monkeypatch.setattr(reruns, "time", SimpleNamespace(monotonic=count().__next__))
+    monkeypatch.setattr(reruns, "_still_fails", lambda *_: True)
+    assert list(reruns._failing_optimizers(run, smallest, deadline=1)) == ["nadam"]
+    assert smallest.shrinking == "cut-short"
 
 
 @pytest.mark.parametrize("failing", [["adam"], ["adam", "lamb"]])

@@ -168,6 +168,7 @@ def _describe(report: Any) -> str:
     lines += [f"Not compared: {each}." for each in report.not_applicable]
     for what, count in report.comparisons.items():
         lines += [f"Not compared: {what}, since {why}." for why in count.skipped]
-    lines += [*map(describe_doubt, report.undecided), *map(describe_finding, report.findings)]
+    lines += map(describe_doubt, report.undecided)
+    lines += [describe_finding(report, each) for each in report.findings]
     verdict = f"{report.verdict.upper()}: {report.cases} runs in {report.seconds:.0f} s"
     return printable("\n".join([*lines, verdict]))

@@ -119,7 +119,7 @@ SEARCH = {
     "recheck": _flag("DIR", "first run the cases of this earlier report's findings again"),
     "coverage": _flag("FILE", "keeps what has held between runs, so that each explores more"),
     "every-point": {"action": "store_true", "help": "interrupt a small save at each of its points"},
-    "fail-fast": {"action": "store_true", "help": "stop at the first new finding"},
+    "fail-fast": {"action": "store_true", "help": "stop at the first finding that fails the run"},
 }
 
 REPLAY = {

@@ -23,6 +23,7 @@ class Catalogue:
         versions: Sequence[Mapping[str, str]],
         earlier: Mapping[str, Pattern],
         accepted: Sequence[Entry] = (),
+        is_strict: bool = False,
     ) -> None:
         """`versions` has one entry for each environment: two if the run has an upgrade.
 
@@ -31,6 +32,7 @@ class Catalogue:
         """
         self._earlier = earlier
         self._accepted = accepted
+        self._is_strict = is_strict
         self._ledger = [*accepted, *ledger]
         self._capabilities = capabilities
         self._releases = [each[system.package] for each in versions]
@@ -48,7 +50,8 @@ class Catalogue:
         `is_drawn` says that shardproof chose the case: its strategies drew it, or a run took it
         from the ledger. A user's own model is another system, for which nothing is shipped.
         """
-        return is_drawn or any(entry is each for each in self._accepted)
+        is_accepted = any(entry is each for each in self._accepted)
+        return (is_drawn or is_accepted) and not self._is_strict
 
     def _explaining(
         self, ledger: Sequence[Entry], case: Case, difference: Difference

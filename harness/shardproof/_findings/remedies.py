@@ -9,20 +9,20 @@ from shardproof._state.difference import Difference
 _UNKNOWN = "No known bug of the library predicts this, so look at your own save and restore first."
 
 
-class Explanation(NamedTuple):
+class Advice(NamedTuple):
     cause: str | None
     workaround: str | None
 
 
-def explanation_of(difference: Difference, likely: Sequence[Entry]) -> Explanation:
+def advice_for(difference: Difference, likely: Sequence[Entry]) -> Advice:
     """`likely` holds the entries whose damage fits, with the likeliest first."""
     if not likely:
-        return Explanation(_UNKNOWN, _usual_remedy(difference))
+        return Advice(_UNKNOWN, _usual_remedy(difference))
     first, *others = likely
     cause = f"The likely cause is {first.id}: {first.title}."
     if others:
         cause += f" The damage also fits {', '.join(each.id for each in others)}."
-    return Explanation(cause, first.workaround or _usual_remedy(difference))
+    return Advice(cause, first.workaround or _usual_remedy(difference))
 
 
 def _usual_remedy(difference: Difference) -> str:

@@ -117,19 +117,18 @@ class _TestExamination(Examination):
         pytest.skip(f"shardproof could not compare {what}: {why}")
 
     def _is_excused(self, entry: Entry) -> bool:
-        run = self._run
-        return not run.settings.strict and run.catalogue.excuses(entry, is_drawn(self._case))
+        return self._run.catalogue.excuses(entry, is_drawn(self._case))
 
     def _describe(self, entry: Entry) -> str:
         lines = [f"This is the known {entry.id}: {entry.title}."]
         if entry.workaround:
             lines.append(f"Workaround: {entry.workaround}")
-        if not self._run.catalogue.excuses(entry, is_drawn(self._case)):
+        if not (self._is_excused(entry) or self._run.settings.strict):
             lines.append(why_not_excused(entry.id))
         return "\n".join(lines)
 
     def _guess_at_a_cause(self, differences: list[Difference]) -> list[str]:
-        cause, workaround = self._run.explain(self._case, differences)
+        cause, workaround = self._run.advise(self._case, differences)
         return [cause, f"Workaround: {workaround}"] if cause else []
 
 

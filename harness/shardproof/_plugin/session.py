@@ -203,7 +203,7 @@ def _problems(report: Report | None) -> Counter[str]:
     """How often each finding and doubt that fails the run has been seen."""
     if report is None:
         return Counter()
-    findings = {x.id: max(1, x.seen) for x in report.findings if fails_run(x, report.strict)}
+    findings = {x.id: max(1, x.seen) for x in report.findings if fails_run(x)}
     return Counter(findings | {each.reason: each.seen for each in report.undecided})
 
 
@@ -214,7 +214,7 @@ def _known(report: Report | None) -> Counter[str]:
 
 
 def _described(report: Report, problems: Counter[str]) -> list[str]:
-    findings = [describe_finding(each) for each in report.findings if each.id in problems]
+    findings = [describe_finding(report, each) for each in report.findings if each.id in problems]
     return findings + [describe_doubt(x) for x in report.undecided if x.reason in problems]
 
 

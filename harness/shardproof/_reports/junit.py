@@ -24,11 +24,11 @@ def junit_xml(report: Report) -> str:
         details = {"message": message} | ({} if tag == "skipped" else {"type": tag})
         SubElement(case, tag, details).text = "\n\n".join(texts)
 
-    failing = [finding for finding in report.findings if fails_run(finding, report.strict)]
+    failing = list(filter(fails_run, report.findings))
     ran = {result.name for result in report.suites}
     for result in report.suites:
         case = add_case(result.name, result.seconds)
-        failures = [describe_finding(each) for each in failing if each.suite == result.name]
+        failures = [describe_finding(report, each) for each in failing if each.suite == result.name]
         doubts = [describe_doubt(each) for each in report.undecided if each.suite == result.name]
         if failures or doubts:
             add_outcome(case, "failure" if failures else "error", failures + doubts)
@@ -40,7 +40,7 @@ def junit_xml(report: Report) -> str:
         if finding not in failing:
             case = add_case(finding.id)
             if finding.status == "known":
-                add_outcome(case, "skipped", [describe_finding(finding)])
+                add_outcome(case, "skipped", [describe_finding(report, finding)])
     counted = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}
     for name, path in counted.items():
         suite.set(name, str(len(suite.findall(f"testcase{path}"))))

@@ -101,8 +101,8 @@ def _summary_blocks(report: Report) -> Iterator[str]:
         yield f"| {status} | {severity} | `{each.id}` | {text(headline(each))} |"
     for doubt in report.undecided:
         yield f"\n{code(describe_doubt(doubt))}"
-    for finding in (each for each in report.findings if fails_run(each, report.strict)):
-        yield f"\n{code(describe_finding(finding))}"
+    for finding in filter(fails_run, report.findings):
+        yield f"\n{code(describe_finding(report, finding))}"
     if rows := grid(report):
         lines = [["Saved by \\ restored by", *map(str, rows)], ["---"] * (1 + len(rows))]
         lines += [[str(saved), *(x.words for x in cells)] for saved, cells in rows.items()]

@@ -13,7 +13,7 @@ _OPEN_FINDINGS = 3  # Any more are easier to survey as a list.
 
 
 def page(report: Report) -> str:
-    failing = [finding.id for finding in report.findings if fails_run(finding, report.strict)]
+    failing = [finding.id for finding in report.findings if fails_run(finding)]
     opened = failing if len(failing) <= _OPEN_FINDINGS else []
     return printable(_template().render(report=report, grid=grid(report), opened=opened))
 

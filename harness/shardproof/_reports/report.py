@@ -175,10 +175,8 @@ class Report(Record):
         return {"holds": 0, "broken": 1, "undecided": 2}[self.verdict]
 
 
-def fails_run(finding: Finding, strict: bool) -> bool:
-    if finding.status == "known":
-        return strict or not finding.excused
-    return finding.status == "new"
+def fails_run(finding: Finding) -> bool:
+    return finding.status == "new" or (finding.status == "known" and not finding.excused)
 
 
 def is_known_loss(finding: Finding) -> bool:
@@ -211,4 +209,6 @@ def read_report(place: Path) -> Report:
         else finding
         for finding in report.findings
     ]
+    if report.strict:  # Earlier releases did not record that it excuses nothing.
+        findings = [x.model_copy(update={"excused": x.status != "known"}) for x in findings]
     return report.model_copy(update={"findings": sorted(findings, key=urgency)})

@@ -36,10 +36,10 @@ _TRIALS = {
 }
 
 
-def describe_finding(finding: Finding, verbose: bool = True) -> str:
+def describe_finding(report: Report, finding: Finding, verbose: bool = True) -> str:
     """Without `verbose`, it has one example, and no stack."""
     lines = []
-    if fails_run(finding, strict=False):
+    if fails_run(finding):
         lines = describe_differences(finding) if verbose else _in_short(finding.differences)
     lines += describe_reach(finding)
     if finding.repeats:
@@ -51,7 +51,7 @@ def describe_finding(finding: Finding, verbose: bool = True) -> str:
         lines.append(finding.cause)
     if finding.workaround and finding.status != "fixed":
         lines.append(f"Workaround: {finding.workaround}")
-    if not finding.excused:
+    if not (finding.excused or report.strict):
         lines.append(why_not_excused(finding.id))
     if finding.exhibits.script_shows_bug is False:
         lines.append("Its standalone script was run once, and did not show the bug.")
@@ -204,9 +204,9 @@ def describe_verdict(report: Report) -> str:
 
 def describe_report(report: Report, verbose: bool) -> str:
     # The most urgent comes last, where the eye lands in a terminal.
-    shown = [each for each in report.findings if verbose or fails_run(each, report.strict)]
+    shown = [each for each in report.findings if verbose or fails_run(each)]
     blocks = [describe_coverage(report)] * verbose
-    blocks += [describe_finding(finding, verbose) for finding in reversed(shown)]
+    blocks += [describe_finding(report, finding, verbose) for finding in reversed(shown)]
     blocks += map(describe_doubt, report.undecided)
     if verbose:
         unreached = describe_unreached(report)

@@ -1,6 +1,7 @@
 """Plays a failing case again: in smaller versions, as a round trip, and with plain launches."""
 
 import time
+from collections.abc import Iterator
 
 from shardproof._cases.case import Case
 from shardproof._cases.support import unsupported
@@ -18,9 +19,10 @@ def smallest_failure(run: Run, first: Outcome) -> Outcome:
     """Shrinks for as long as the shrink budget lasts."""
     was_impatient = run.limits.is_impatient
     run.limits.is_impatient |= first.new[0].kind == "hang"
+    deadline = time.monotonic() + run.settings.shrink_budget
     try:
-        smallest = _shrink(run, first)
-        optimizers = _failing_optimizers(run, smallest) if smallest.shrinking == "finished" else ()
+        smallest = _shrink(run, first, deadline)
+        optimizers = tuple(_failing_optimizers(run, smallest, deadline))
         smallest.variations = Variations(_fails_unresharded(run, smallest), optimizers)
     finally:
         run.limits.is_impatient = was_impatient
@@ -46,8 +48,7 @@ def plain_repeat(run: Run, seen: Outcome) -> Outcome | None:
     return max(same_step, key=lambda part: _look_alike(part, seen), default=None)
 
 
-def _shrink(run: Run, first: Outcome) -> Outcome:
-    deadline = time.monotonic() + run.settings.shrink_budget
+def _shrink(run: Run, first: Outcome, deadline: float) -> Outcome:
     shrinker, smallest = Shrinker(first.case, first.new[0], run.capabilities), first
     for case in shrinker.candidates():
         if time.monotonic() >= deadline:
@@ -73,15 +74,15 @@ def _fails_unresharded(run: Run, smallest: Outcome) -> bool:
     return _still_fails(run, smallest, edits.set_in_steps("start", ranks=max(counts)))
 
 
-def _failing_optimizers(run: Run, smallest: Outcome) -> tuple[str, ...]:
+def _failing_optimizers(run: Run, smallest: Outcome, deadline: float) -> Iterator[str]:
     """That a simpler optimizer passes does not show which of the others fail, so each is tried."""
     slots, own = run.capabilities.optimizers, smallest.case.model.optimizer
-    return tuple(
-        name
-        for name in slots
-        if slots[own] and slots[name] and name != own
-        if _still_fails(run, smallest, edits.set_fields(["model"], optimizer=name))
-    )
+    for name in (each for each in slots if slots[own] and slots[each] and each != own):
+        if time.monotonic() >= deadline:
+            smallest.shrinking = "cut-short"
+            return
+        if _still_fails(run, smallest, edits.set_fields(["model"], optimizer=name)):
+            yield name
 
 
 def _still_fails(run: Run, smallest: Outcome, edit: edits.Edit) -> bool:

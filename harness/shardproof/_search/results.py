@@ -11,7 +11,7 @@ from shardproof._core.redaction import Secrets
 from shardproof._findings.ledger import Entry, Severity
 from shardproof._findings.likeness import look_alike
 from shardproof._findings.narrow import Reach, narrowed
-from shardproof._findings.remedies import Explanation
+from shardproof._findings.remedies import Advice
 from shardproof._reports.patterns import describe_pattern
 from shardproof._reports.report import Attachments, Doubt, Finding, urgency
 from shardproof._search.attachments import Occurrence, size_of
@@ -93,7 +93,7 @@ class Results:
         name: str,
         occurrence: Occurrence,
         twin: Entry | None,
-        explanation: Explanation,
+        advice: Advice,
         **details: Any,
     ) -> None:
         first = occurrence.differences[0]
@@ -109,8 +109,8 @@ class Results:
                 seen=1,
                 differences=occurrence.differences,
                 twin=twin.id if twin else None,
-                cause=explanation.cause,
-                workaround=explanation.workaround,
+                cause=advice.cause,
+                workaround=advice.workaround,
                 **self._keep(name, occurrence.case),
                 **details,
             )

@@ -22,7 +22,7 @@ from shardproof._findings.catalogue import Catalogue
 from shardproof._findings.forecast import Forecast
 from shardproof._findings.hints import Hints
 from shardproof._findings.ledger import Entry, load_ledger
-from shardproof._findings.remedies import Explanation, explanation_of
+from shardproof._findings.remedies import Advice, advice_for
 from shardproof._jobs import machine
 from shardproof._jobs.launcher import Launcher
 from shardproof._jobs.servers import obstacle_to_serving
@@ -103,7 +103,13 @@ class Run:
         shipped += self.hints.of_usual_code() if self.hints else ()
         earlier = {each.id: each.pattern for each in settings.recheck if each.pattern}
         self.catalogue = Catalogue(
-            shipped, settings.system, self.capabilities, versions, earlier, accepted
+            shipped,
+            settings.system,
+            self.capabilities,
+            versions,
+            earlier,
+            accepted,
+            settings.strict,
         )
         self.results = Results(settings)
         self.coverage = Coverage(self.capabilities)
@@ -192,14 +198,14 @@ class Run:
         )
         return saving, restoring
 
-    def explain(self, case: Case, differences: list[Difference]) -> Explanation:
+    def advise(self, case: Case, differences: list[Difference]) -> Advice:
         """What can be said of a failure that no entry of the ledger is listed for."""
         twin = self.catalogue.twin(case, differences[0])
         if not self.hints:
-            return Explanation(None, twin.workaround if twin else None)
+            return Advice(None, twin.workaround if twin else None)
         facts_of = partial(self.catalogue.facts, case)
         likely = [twin] if twin else self.hints.likely_causes(differences, facts_of)
-        return explanation_of(differences[0], likely)
+        return advice_for(differences[0], likely)
 
     def say(self, news: str) -> None:
         say(f"[{self.budget.elapsed:4.0f} s] {printable(news)}")
@@ -237,7 +243,7 @@ class Run:
     def report(self, *more_doubts: Doubt) -> Report:
         first, *others = self.launchers
         names, doubts = self.settings.environment_names, [*self.results.doubts, *more_doubts]
-        is_broken = any(fails_run(each, self.settings.strict) for each in self.results.findings)
+        is_broken = any(map(fails_run, self.results.findings))
         untested = [name for name, tally in self.suites.items() if not tally.cases]
         unreached = {"suites": untested}
         why_plain = f" ({first.why_plain})" if first.why_plain else ""

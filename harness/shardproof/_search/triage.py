@@ -121,7 +121,7 @@ class Triage:
             name,
             occurrence,
             twin,
-            run.explain(plain.case, plain.new),
+            run.advise(plain.case, plain.new),
             shrunk=seen.shrinking == "finished",
             drawn=plain.is_drawn,
             repeats=repeats,
