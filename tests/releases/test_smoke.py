@@ -88,4 +88,7 @@ def test_a_traced_probe_ignores_the_rank_count(tmp_path, environment):
 @pytest.mark.parametrize("environment", ["tfra-0.8"])
 def test_a_vocabulary_with_two_words_of_one_number_is_no_false_alarm(tmp_path, environment):
     case = Path(__file__).parent / "tied_vocabulary.json"
-    assert Shell(tmp_path).run("replay", case, "--env", environment, "--launch", "fork").status == 0
+    flags = ["--env", environment, "--launch", "fork", "--out", "shardproof-report"]
+    result = Shell(tmp_path).run("replay", case, *flags)
+    found = [(each["status"], each["id"]) for each in result.report["findings"]]
+    assert (found, result.report["undecided"]) == ([("known", "tfra-stale-shards")], []), result
