@@ -4,6 +4,7 @@ shardproof check-resume --steps 8 --ranks 2 -- \\
     torchrun --standalone --nproc-per-node {ranks} torch_dcp.py {dir} {steps}
 """
 
+import os
 import sys
 from pathlib import Path
 
@@ -71,3 +72,5 @@ def main(folder: Path, steps: int) -> None:
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]), int(sys.argv[2]))
+    # While Python shuts down, one of Gloo's threads can abort the process (PyTorch issue 190489).
+    os._exit(0)
