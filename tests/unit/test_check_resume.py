@@ -34,6 +34,7 @@ SCRIPT = [sys.executable, "-S", TOY_FOLDER / "training_script.py", "{dir}", "{st
         ("ignores json as-it-goes", "", 1, "ignores its checkpoint"),
         ("done-or-afresh", "", 1, "ignores its checkpoint"),
         ("cannot-resume", "", 1, "| the checkpoint is <b>unreadable</b>"),
+        ("fails-once", "", 2, "but ran well from the same checkpoint later"),
         ("unseeded", "", 2, "is not repeatable"),
         ("timestamp", "", 2, "differ in value 'progress.json/saved_at'"),
         ("timestamp", "--ignore saved_at", 0, "HOLDS"),

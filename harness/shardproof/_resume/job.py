@@ -11,6 +11,7 @@ from shardproof._resume.states import States, differences
 
 _FIRST_HANG_LIMIT = 3600
 _LEAST_HANG_LIMIT = 120
+_REPEATS_OF_A_FAILURE = 2
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,29 @@ class Job:
     def resume(self, stop: Stop, steps: int, ranks: int | None = None) -> Run:
         purpose = f"resuming from {stop.words}, up to step {steps}"
         purpose += f", on {ranks} ranks" if ranks else ""
-        run = self.command.run(purpose, steps, ranks or self.plan.ranks, stop.folder)
+        run = self.run_from(stop.folder, purpose, steps, ranks or self.plan.ranks)
         if run.failure:
             title = f"the job cannot resume from {stop.words}"
             remedy = "Read the command's output. Check that every rank saves what it will load."
             self.results.fail("cannot-resume", title, remedy, run, restored_ranks=ranks)
             raise Concluded
+        return run
+
+    def run_from(self, folder: Path, purpose: str, steps: int, ranks: int) -> Run:
+        """A run whose failure, if it exits with one, can be blamed on the folder.
+
+        Some jobs crash now and then whatever they start from: Gloo can abort as Python exits. A
+        race in the restore looks the same, so a failure that does not repeat is undecided.
+        """
+        run = self.command.run(purpose, steps, ranks, folder)
+        for _ in range(_REPEATS_OF_A_FAILURE if run.status else 0):
+            if not self.command.run("the same, since it failed", steps, ranks, folder).failure:
+                self.results.doubt(
+                    f"the command {run.failure}, but ran well from the same checkpoint later\n"
+                    "Its output shows whether it failed in the restore, or for another reason.",
+                    run,
+                )
+                raise Concluded
         return run
 
     def differences_at_the_end(self, run: Run) -> tuple[list[Comparison], list[str]]:

@@ -31,7 +31,7 @@ def kill_inside_a_save(job: Job, stop: Stop, resumed: Run) -> None:
 
 
 def _run_again(job: Job, killed: Run) -> None:
-    run = job.command.run("again, after the kill", job.plan.steps, job.plan.ranks, killed.folder)
+    run = job.run_from(killed.folder, "again, after the kill", job.plan.steps, job.plan.ranks)
     differing, problems = ([], []) if run.failure else job.differences_at_the_end(run)
     outcomes = {
         "cannot resume": run.failure,

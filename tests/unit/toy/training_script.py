@@ -74,6 +74,9 @@ saves = sorted(folder.glob("save_*[0-9]"), key=lambda path: int(path.name[5:])) 
 if (saves[-1] / "progress.json").exists() and "ignores" not in habits:
     if "cannot-resume" in habits:
         sys.exit("the checkpoint is <b>unreadable</b>")
+    if "fails-once" in habits and not (note := folder.parent / "has-failed").exists():
+        note.touch()
+        sys.exit("aborted for no reason")
     load(saves[-1])
 start, read = state["step"], 0
 while state["step"] < steps:
