@@ -32,6 +32,9 @@ SCRIPT = [sys.executable, "-S", TOY_FOLDER / "training_script.py", "{dir}", "{st
         ("ignores", "", 1, "ignores its checkpoint"),
         ("ignores json", "", 1, "ignores its checkpoint"),
         ("ignores json as-it-goes", "", 1, "ignores its checkpoint"),
+        ("checksum", "", 0, "depends on its checkpoint"),
+        ("ignores checksum", "", 1, "ignores its checkpoint"),
+        ("ignores json fails-when-done", "", 2, "nothing shows that it uses its checkpoint"),
         ("done-or-afresh", "", 1, "ignores its checkpoint"),
         ("cannot-resume", "", 1, "| the checkpoint is <b>unreadable</b>"),
         ("fails-once", "", 2, "but ran well from the same checkpoint later"),
@@ -55,7 +58,7 @@ def test_the_verdict(tmp_path, habits, flags, status, words):
     actual, said = command("check-resume", *flags, "--", *SCRIPT, *habits.split())
     assert (actual, words in said) == (status, True), said
     report = json.loads((tmp_path / "report.json").read_text())
-    assert report["cases"] <= 6 or {"--kill", "--runs"} & set(flags)
+    assert report["cases"] <= 6 + ("checksum" in habits) or {"--kill", "--runs"} & set(flags)
     counts = ElementTree.parse(tmp_path / "junit.xml").getroot().attrib
     assert (int(counts["failures"]), int(counts["errors"])) == (status == 1, status == 2)
     assert "<b>unreadable" not in (tmp_path / "report.html").read_text()

@@ -9,28 +9,44 @@ from shardproof._resume.states import shows_training
 
 
 def require_dependence(job: Job, stop: Stop) -> None:
-    plan, results = job.plan, job.results
-    changed = copy_folder(stop.folder, stop.folder.with_name("changed"))
-    if change_weights(job.states.read(changed), changed):
-        purpose = f"resuming from {stop.words} with changed weights, which must show"
-        run = job.command.run(purpose, plan.steps, plan.ranks, changed)
-        ignores = not (run.failure or job.differences_at_the_end(run)[0])
+    """A run that fails is no evidence: a job may check its files, and then make no use of them."""
+    run = _resume_with_changed_weights(job, stop)
+    if run and not run.failure:
+        ignores = not job.differences_at_the_end(run)[0]
         evidence = "it ends the same when the saved weights are changed"
     else:
-        purpose = "resuming from the end, from where it must not train again"
-        run = job.command.run(purpose, stop.steps or plan.steps, plan.ranks, job.straight.folder)
+        run = _resume_from_the_end(job, stop)
         ignores, evidence = _trained_again(job, run, stop), "given its last one, it trains again"
-    if run.is_overdue:
-        results.doubt(f"the command {run.failure}, when {purpose}", run)
-    elif ignores:
-        results.guarantees.clear()
+    if ignores:
+        job.results.guarantees.clear()
         remedy = "Load the checkpoint if {dir} holds one, and go on from its step."
         title = f"the job ignores its checkpoint: {evidence}"
-        results.fail("checkpoint-ignored", title, remedy, run, "missing-state")
-    else:
-        results.guarantees.append("the resumed job depends on its checkpoint")
-        return
-    raise Concluded
+        job.results.fail("checkpoint-ignored", title, remedy, run, "missing-state")
+        raise Concluded
+    job.results.guarantees.append("the resumed job depends on its checkpoint")
+
+
+def _resume_with_changed_weights(job: Job, stop: Stop) -> Run | None:
+    """There is no run if the checkpoint has no weights that can be changed."""
+    changed = copy_folder(stop.folder, stop.folder.with_name("changed"))
+    if not change_weights(job.states.read(changed), changed):
+        return None
+    purpose = f"resuming from {stop.words} with changed weights, which must show"
+    return job.command.run(purpose, job.plan.steps, job.plan.ranks, changed)
+
+
+def _resume_from_the_end(job: Job, stop: Stop) -> Run:
+    purpose = "resuming from the end, from where it must not train again"
+    steps = stop.steps or job.plan.steps
+    run = job.command.run(purpose, steps, job.plan.ranks, job.straight.folder)
+    if run.failure:
+        job.results.doubt(
+            f"the command {run.failure}, when {purpose}\n"
+            "So nothing shows that it uses its checkpoint. Let it exit with 0 if no step is left.",
+            run,
+        )
+        raise Concluded
+    return run
 
 
 def _trained_again(job: Job, run: Run, stop: Stop) -> bool:

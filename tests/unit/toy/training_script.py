@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 folder, steps, habits = Path(sys.argv[1]), int(sys.argv[2]), set(sys.argv[3:])
@@ -42,6 +43,8 @@ def save():
             array.array("d", state["weights"] + state["momentum"]),
         )
         write(to / "arrays.safetensors", len(text).to_bytes(8, "little") + text + bytes(numbers))
+        if "checksum" in habits:
+            plain["checksum"] = zlib.crc32((to / "arrays.safetensors").read_bytes())
     write(to / "progress.json", json.dumps(plain).encode())
     if "folders" in habits and not to.with_suffix("").exists():
         to.rename(to.with_suffix(""))
@@ -71,6 +74,12 @@ if "daemon" in habits:
 if "hangs" in habits:
     time.sleep(600)
 saves = sorted(folder.glob("save_*[0-9]"), key=lambda path: int(path.name[5:])) or [folder]
+if (saves[-1] / "progress.json").exists():
+    progress = json.loads((saves[-1] / "progress.json").read_text())
+    if "fails-when-done" in habits and progress["step"] >= steps:
+        sys.exit("there is nothing left to do")
+    if "checksum" in habits:
+        assert progress["checksum"] == zlib.crc32((saves[-1] / "arrays.safetensors").read_bytes())
 if (saves[-1] / "progress.json").exists() and "ignores" not in habits:
     if "cannot-resume" in habits:
         sys.exit("the checkpoint is <b>unreadable</b>")
