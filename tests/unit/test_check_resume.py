@@ -34,6 +34,7 @@ SCRIPT = [sys.executable, "-S", TOY_FOLDER / "training_script.py", "{dir}", "{st
         ("ignores json as-it-goes", "", 1, "ignores its checkpoint"),
         ("checksum", "", 0, "depends on its checkpoint"),
         ("ignores checksum", "", 1, "ignores its checkpoint"),
+        ("checksum hangs-on-damage", "--hang-limit 5", 2, "when resuming from step 5 with changed"),
         ("ignores json fails-when-done", "", 2, "nothing shows that it uses its checkpoint"),
         ("done-or-afresh", "", 1, "ignores its checkpoint"),
         ("cannot-resume", "", 1, "| the checkpoint is <b>unreadable</b>"),

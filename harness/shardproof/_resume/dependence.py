@@ -32,7 +32,11 @@ def _resume_with_changed_weights(job: Job, stop: Stop) -> Run | None:
     if not change_weights(job.states.read(changed), changed):
         return None
     purpose = f"resuming from {stop.words} with changed weights, which must show"
-    return job.command.run(purpose, job.plan.steps, job.plan.ranks, changed)
+    run = job.command.run(purpose, job.plan.steps, job.plan.ranks, changed)
+    if run.is_overdue:
+        job.results.doubt(f"the command {run.failure}, when {purpose}", run)
+        raise Concluded
+    return run
 
 
 def _resume_from_the_end(job: Job, stop: Stop) -> Run:

@@ -24,6 +24,10 @@ def write(path, content):
     target.rename(path)
 
 
+def checksum_of(checkpoint):
+    return zlib.crc32((checkpoint / "arrays.safetensors").read_bytes())
+
+
 def save():
     """As one safetensors file, whose header is all the checkpoint if the habit is "json"."""
     plain = {k: v for k, v in state.items() if k not in ARRAYS} | {"rng": noise.getstate()[1]}
@@ -44,7 +48,7 @@ def save():
         )
         write(to / "arrays.safetensors", len(text).to_bytes(8, "little") + text + bytes(numbers))
         if "checksum" in habits:
-            plain["checksum"] = zlib.crc32((to / "arrays.safetensors").read_bytes())
+            plain["checksum"] = checksum_of(to)
     write(to / "progress.json", json.dumps(plain).encode())
     if "folders" in habits and not to.with_suffix("").exists():
         to.rename(to.with_suffix(""))
@@ -78,15 +82,17 @@ if (saves[-1] / "progress.json").exists():
     progress = json.loads((saves[-1] / "progress.json").read_text())
     if "fails-when-done" in habits and progress["step"] >= steps:
         sys.exit("there is nothing left to do")
-    if "checksum" in habits:
-        assert progress["checksum"] == zlib.crc32((saves[-1] / "arrays.safetensors").read_bytes())
-if (saves[-1] / "progress.json").exists() and "ignores" not in habits:
+    if "checksum" in habits and progress["checksum"] != checksum_of(saves[-1]):
+        if "hangs-on-damage" in habits:
+            time.sleep(600)
+        sys.exit("the checksum is wrong")
     if "cannot-resume" in habits:
         sys.exit("the checkpoint is <b>unreadable</b>")
     if "fails-once" in habits and not (note := folder.parent / "has-failed").exists():
         note.touch()
         sys.exit("aborted for no reason")
-    load(saves[-1])
+    if "ignores" not in habits:
+        load(saves[-1])
 start, read = state["step"], 0
 while state["step"] < steps:
     position = read if "unsaved-position" in habits else state["position"]
