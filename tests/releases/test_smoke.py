@@ -92,3 +92,4 @@ def test_a_vocabulary_with_two_words_of_one_number_is_no_false_alarm(tmp_path, e
     result = Shell(tmp_path).run("replay", case, *flags)
     found = [(each["status"], each["id"]) for each in result.report["findings"]]
     assert (found, result.report["undecided"]) == ([("known", "tfra-stale-shards")], []), result
+    assert result.status == 1  # The shipped ledger excuses no loss in a case that `replay` reads.
