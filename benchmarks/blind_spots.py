@@ -11,12 +11,12 @@ from typing import Any
 
 from figures import show
 
+from shardproof._cases.strategies.drawing import draw_case
 from shardproof._config.settings import make_settings
 from shardproof._config.suites import shipped_suite
 from shardproof._core.registry import all_systems
 from shardproof._search.outcome import examine
 from shardproof._search.run import open_run
-from shardproof._strategies.drawing import draw_case
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 simulated, recorded = (import_module(f"simulation.{name}") for name in ("trials", "recorded"))

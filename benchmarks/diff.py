@@ -15,8 +15,8 @@ import psutil
 from figures import show
 
 from shardproof._core.registry import all_environments
-from shardproof._jobs.environments import interpreter
-from shardproof._worker.digests import mix
+from shardproof._processes.environments import interpreter
+from shardproof._rank.digests import mix
 
 DIM = 32
 CHUNK = 1 << 20

@@ -19,8 +19,8 @@ from typing import Any
 from figures import show
 
 from shardproof._core.registry import all_environments
-from shardproof._jobs.environments import interpreter
-from shardproof._jobs.mpi import STANDALONE_VARIABLES
+from shardproof._processes.environments import interpreter
+from shardproof._processes.mpi import STANDALONE_VARIABLES
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "ranking"
 MOST_QUIET_SECONDS = 15

@@ -19,9 +19,9 @@ from figures import show
 from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Restore, Save, Start, Train
 from shardproof._cases.support import options_of
-from shardproof._checks.restores import restore_differences
+from shardproof._check.restores import restore_differences
 from shardproof._config.settings import make_settings
-from shardproof._jobs.job import Job
+from shardproof._processes.job import Job
 from shardproof._search.run import Run, open_run
 
 ROUNDS = 3

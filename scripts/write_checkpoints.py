@@ -7,7 +7,7 @@ from typing import Any
 
 from shardproof._cases.case import Case
 from shardproof._config.settings import make_settings
-from shardproof._runner.player import Player
+from shardproof._play.player import Player
 from shardproof._search.run import open_run
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "checkpoints"

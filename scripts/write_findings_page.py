@@ -8,7 +8,7 @@ from shardproof._cases.support import unsupported
 from shardproof._core.capabilities import System
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._findings.ledger import Entry, load_ledger
+from shardproof._ledger.ledger import Entry, load_ledger
 
 PAGE = Path(__file__).parents[1] / "docs" / "findings.md"
 CATEGORIES = ("bug", "limitation", "intended")

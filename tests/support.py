@@ -13,7 +13,7 @@ import psutil
 
 from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Restore, Save, Start, Train
-from shardproof._jobs.mpi import STANDALONE_VARIABLES
+from shardproof._processes.mpi import STANDALONE_VARIABLES
 
 MARK = "SHARDPROOF_TEST_MARK"
 FAULTS_FOLDER = Path(__file__).parent / "faults"

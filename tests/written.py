@@ -11,9 +11,9 @@ import numpy as np
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 
-from shardproof._checkpoints.files import Workspace
-from shardproof._checkpoints.reading import Reader
 from shardproof._cli import main
+from shardproof._files.files import Workspace
+from shardproof._files.reading import Reader
 
 # SHARDPROOF_FORMAT_EXAMPLES asks for a longer search, on a fresh seed.
 _MORE = int(os.environ.get("SHARDPROOF_FORMAT_EXAMPLES", 0))

@@ -18,7 +18,7 @@ def suites(**settings: Any) -> Callable[..., None]:
 
     The settings are the flags of `shardproof run`, such as `model="recommender:build"`.
     """
-    from shardproof._plugin.own_tests import make_test
+    from shardproof._pytest_plugin.own_tests import make_test
 
     return make_test(settings)
 
@@ -47,7 +47,7 @@ def fingerprint(model: Any, optimizer: Any = None, scheduler: Any = None) -> str
     Every rank must call it. For Keras, `optimizer` is the compiled one by default. Only PyTorch has
     a `scheduler`.
     """
-    from shardproof._worker.fingerprints import line_of
+    from shardproof._rank.fingerprints import line_of
 
     return line_of(_fingerprint_parts(model, optimizer, scheduler))
 
@@ -56,7 +56,7 @@ def assert_fingerprint(
     expected: str, model: Any, optimizer: Any = None, scheduler: Any = None
 ) -> None:
     """Raises AssertionError, on every rank, naming each part that is not as `expected` has it."""
-    from shardproof._worker.fingerprints import check
+    from shardproof._rank.fingerprints import check
 
     check(expected, lambda: _fingerprint_parts(model, optimizer, scheduler))
 

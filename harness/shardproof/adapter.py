@@ -1,7 +1,7 @@
 """What an adapter needs. It imports only NumPy, and every rank has it. See docs/adapters.md."""
 
-from shardproof._worker.adapter import Adapter, Refusal, Replica, Shard, TableShard
-from shardproof._worker.arrays import (
+from shardproof._rank.adapter import Adapter, Refusal, Replica, Shard, TableShard
+from shardproof._rank.arrays import (
     head_weights,
     initial_rows,
     replica,
@@ -10,8 +10,8 @@ from shardproof._worker.arrays import (
     widened,
     with_rows,
 )
-from shardproof._worker.blocks import whole_rows
-from shardproof._worker.peers import Peers
+from shardproof._rank.blocks import whole_rows
+from shardproof._rank.peers import Peers
 
 __all__ = [
     "Adapter",

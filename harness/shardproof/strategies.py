@@ -3,13 +3,13 @@
 They draw only what the system under test offers, within the run's `--max-ranks`.
 """
 
-from shardproof._strategies.cases import histories, large_round_trips, round_trips
-from shardproof._strategies.histories import History
-from shardproof._strategies.keys import weighted
-from shardproof._strategies.plans import Plan, plans, saves
-from shardproof._strategies.quantities import rank_counts
-from shardproof._strategies.steps import filling, probes, restores, training
-from shardproof._strategies.values import keys, rows
+from shardproof._cases.strategies.cases import histories, large_round_trips, round_trips
+from shardproof._cases.strategies.histories import History
+from shardproof._cases.strategies.keys import weighted
+from shardproof._cases.strategies.plans import Plan, plans, saves
+from shardproof._cases.strategies.quantities import rank_counts
+from shardproof._cases.strategies.steps import filling, probes, restores, training
+from shardproof._cases.strategies.values import keys, rows
 
 __all__ = [
     "History",

@@ -8,7 +8,7 @@ import hypothesis
 from hypothesis.strategies import SearchStrategy
 
 from shardproof._cases.case import Case
-from shardproof._checks.assertions import (
+from shardproof._check.assertions import (
     assert_kept_until_next_save,
     assert_pruned,
     assert_restored,
@@ -16,12 +16,12 @@ from shardproof._checks.assertions import (
     assert_trains_alike,
     require,
 )
-from shardproof._checks.examination import Result
+from shardproof._check.examination import Result
 from shardproof._config.suites import Need, Opening, Suite
 from shardproof._core.options import SUITE_ATTRIBUTE
-from shardproof._runner.trace import Restored, Saved
+from shardproof._play.trace import Restored, Saved
+from shardproof._pytest_plugin.mpirun.world import World
 from shardproof._state.snapshot import Snapshot
-from shardproof._world.world import World
 
 __all__ = [
     "Cluster",

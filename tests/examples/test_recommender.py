@@ -9,8 +9,8 @@ import pytest
 
 import shardproof
 from shardproof._core.registry import all_environments
-from shardproof._jobs.environments import interpreter
-from shardproof._jobs.mpi import STANDALONE_VARIABLES
+from shardproof._processes.environments import interpreter
+from shardproof._processes.mpi import STANDALONE_VARIABLES
 from support import Shell
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "recommender"

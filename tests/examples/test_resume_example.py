@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from shardproof._core.registry import all_environments
-from shardproof._jobs.environments import interpreter
-from shardproof._jobs.mpi import STANDALONE_VARIABLES
+from shardproof._processes.environments import interpreter
+from shardproof._processes.mpi import STANDALONE_VARIABLES
 from support import Shell
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "resume" / "tfra_horovod.py"

@@ -10,8 +10,8 @@ from uv import find_uv_bin
 
 import shardproof
 from shardproof._core.registry import all_environments
-from shardproof._jobs.environments import interpreter
-from shardproof._jobs.mpi import STANDALONE_VARIABLES
+from shardproof._processes.environments import interpreter
+from shardproof._processes.mpi import STANDALONE_VARIABLES
 from support import Shell
 
 ROOT = Path(__file__).parents[2]

@@ -8,7 +8,7 @@ from shardproof._config.suites import obstacle, shipped_suite
 from shardproof._core.options import DEFAULT_SYSTEM
 from shardproof._core.registry import all_environments, all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._findings.ledger import load_ledger
+from shardproof._ledger.ledger import load_ledger
 from shardproof.steps import Table
 from support import Shell, make_case
 

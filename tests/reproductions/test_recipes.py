@@ -4,7 +4,7 @@ import pytest
 
 from shardproof._cases.case import Table
 from shardproof._core.registry import all_environments
-from shardproof._jobs.environments import interpreter
+from shardproof._processes.environments import interpreter
 from support import ON_LOOPBACK, Shell, make_case, shell_with_faults
 
 

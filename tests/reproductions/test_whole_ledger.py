@@ -4,7 +4,7 @@ import pytest
 
 from shardproof._core.registry import all_environments, all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._findings.ledger import load_ledger
+from shardproof._ledger.ledger import load_ledger
 from support import Shell
 
 LEDGER = load_ledger([LEDGER_FOLDER])

@@ -6,8 +6,8 @@ from reproductions import edits
 from reproductions.edits import edited, every, loader, optimizer, option, tables
 from shardproof._core.registry import all_environments, all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._findings.ledger import load_ledger
-from shardproof._jobs.environments import interpreter
+from shardproof._ledger.ledger import load_ledger
+from shardproof._processes.environments import interpreter
 from support import ON_LOOPBACK, Shell
 
 BUGS = {entry.id: entry for entry in load_ledger([LEDGER_FOLDER]) if entry.category == "bug"}

@@ -2,8 +2,8 @@
 
 from contextlib import contextmanager
 
-from shardproof._jobs.job import RankFailure
-from shardproof._jobs.save_stepper import GatedRank, SaveStepper
+from shardproof._processes.job import RankFailure
+from shardproof._processes.save_stepper import GatedRank, SaveStepper
 from simulation.checkpoints import WAITING, Checkpoints
 from simulation.store import Store
 

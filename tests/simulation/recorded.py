@@ -7,7 +7,7 @@ import copy
 import random
 from dataclasses import replace
 
-from shardproof._checks.restores import judge_restores
+from shardproof._check.restores import judge_restores
 from shardproof._state.snapshot import Copy
 from simulation.trials import FAULTS, Trial
 

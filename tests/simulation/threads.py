@@ -15,9 +15,9 @@ from tempfile import gettempdir
 
 import pytest
 
-from shardproof._jobs.job import Job
-from shardproof._worker import wire
-from shardproof._worker.rank import call_adapter, describe_error
+from shardproof._processes.job import Job
+from shardproof._rank import wire
+from shardproof._rank.rank import call_adapter, describe_error
 
 
 class ThreadLauncher:

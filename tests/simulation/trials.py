@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from shardproof._checks.examination import Examination
+from shardproof._cases.strategies.drawing import draw_case
+from shardproof._cases.strategies.space import Space
+from shardproof._check.examination import Examination
 from shardproof._config.suites import shipped_suite
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._findings.catalogue import Catalogue
-from shardproof._findings.ledger import load_ledger
-from shardproof._runner import interrupt
-from shardproof._runner.cluster import Cluster
-from shardproof._strategies.drawing import draw_case
-from shardproof._strategies.space import Space
+from shardproof._ledger.catalogue import Catalogue
+from shardproof._ledger.ledger import load_ledger
+from shardproof._play import interrupt
+from shardproof._play.cluster import Cluster
 from simulation.checkpoints import BUGS
 from simulation.launcher import GeneratorStepper, Launcher
 

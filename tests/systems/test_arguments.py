@@ -11,7 +11,7 @@ import pytest
 
 import shardproof
 from shardproof._core.registry import all_environments
-from shardproof._jobs.environments import interpreter
+from shardproof._processes.environments import interpreter
 
 PAGE = Path(__file__).parents[2] / "docs" / "arguments.md"
 SECTIONS = dict(re.findall(r"^## .*?, in `(\S+)`\n(.*?)(?=^## |\Z)", PAGE.read_text(), re.M | re.S))

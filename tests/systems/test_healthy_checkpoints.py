@@ -4,14 +4,14 @@ import os
 
 import pytest
 
-from shardproof._checks.restores import restore_differences
+from shardproof._cases.strategies.drawing import draw_case
+from shardproof._cases.strategies.space import Space
+from shardproof._check.restores import restore_differences
 from shardproof._cli import main
 from shardproof._config.settings import make_settings
-from shardproof._repro.journal import Called
-from shardproof._runner.player import Player
+from shardproof._play.journal import Called
+from shardproof._play.player import Player
 from shardproof._search.run import open_run
-from shardproof._strategies.drawing import draw_case
-from shardproof._strategies.space import Space
 from shardproof.strategies import round_trips
 
 CASES = int(os.environ.get("SHARDPROOF_HEALTHY_CASES", 20))

@@ -8,7 +8,7 @@ import pytest
 
 import shardproof
 from shardproof._core.registry import all_environments
-from shardproof._jobs.environments import interpreter
+from shardproof._processes.environments import interpreter
 from support import Shell
 
 ROOT = Path(__file__).parents[2]

@@ -9,8 +9,8 @@ import pytest
 from shardproof._core import progress
 from shardproof._core.budget import Budget
 from shardproof._core.errors import Undecided
-from shardproof._jobs import machine
-from shardproof._jobs.limits import Limits
+from shardproof._processes import machine
+from shardproof._processes.limits import Limits
 from shardproof._search.pace import usual_jobs
 from support import make_case, wait_until
 

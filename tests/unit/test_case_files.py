@@ -6,8 +6,8 @@ from pydantic import ValidationError
 from shardproof._cases.case import Case
 from shardproof._core import json_files
 from shardproof._core.errors import UsageError
-from shardproof._findings.ledger import Entry
-from shardproof._reports.report import Report
+from shardproof._ledger.ledger import Entry
+from shardproof._report.report import Report
 from support import make_case
 
 CASE = make_case(keys={"user [1,  2]": [-(2**63), 2**63 - 1]})

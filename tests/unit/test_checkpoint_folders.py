@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from shardproof._checkpoints.formats.tfra_names import TableName, parts_of, table_of_entry
+from shardproof._files.formats.tfra_names import TableName, parts_of, table_of_entry
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "checkpoints"
 ROWS = np.random.default_rng(0).random([16, 4], "f4")

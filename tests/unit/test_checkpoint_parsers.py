@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardproof._checkpoints.files import Damaged
-from shardproof._checkpoints.formats import bundle_index
-from shardproof._checkpoints.formats.pickles import Object, unpickle
-from shardproof._checkpoints.weights import Piece, Weight
+from shardproof._files.files import Damaged
+from shardproof._files.formats import bundle_index
+from shardproof._files.formats.pickles import Object, unpickle
+from shardproof._files.weights import Piece, Weight
 from written import command, examples, new_folder
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "checkpoints"
@@ -154,7 +154,7 @@ def test_changes_are_counted_alike_however_an_array_is_cut_up(shape, places):
     second = first.copy()
     second.flat[[place % first.size for place in places]] = 2
     with new_folder() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("shardproof._checkpoints.weights.CHUNK_BYTES", 12)
+        patch.setattr("shardproof._files.weights.CHUNK_BYTES", 12)
         np.save(folder / "a.npy", first)
         np.save(folder / "b.npy", second.copy(order="F"))
         (compared,) = json.loads(command("diff", *folder.iterdir(), "--json")[1])["compared"]

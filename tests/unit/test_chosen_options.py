@@ -3,13 +3,13 @@
 import pytest
 
 from shardproof._cases.steps import Save
+from shardproof._cases.strategies.drawing import draw_case
+from shardproof._cases.strategies.space import Space
 from shardproof._cases.support import options_of, unsupported
 from shardproof._config.settings import make_settings
 from shardproof._core.errors import UsageError
 from shardproof._core.registry import all_systems
 from shardproof._search.coverage import Coverage
-from shardproof._strategies.drawing import draw_case
-from shardproof._strategies.space import Space
 from support import assert_refused, make_history
 
 

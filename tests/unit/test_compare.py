@@ -3,12 +3,12 @@ import pytest
 
 from shardproof._cases.case import Table
 from shardproof._cases.rows import awkward_rows, seeded_rows
-from shardproof._findings.derive import symptom_of
+from shardproof._ledger.derive import symptom_of
+from shardproof._rank.cells import pack_strings, unpack_strings
 from shardproof._state.compare import compare, compare_lookups
 from shardproof._state.difference import Difference, Location
 from shardproof._state.dtypes import float_info
 from shardproof._state.snapshot import Contents, Copy, Part, Snapshot, split_rows
-from shardproof._worker.cells import pack_strings, unpack_strings
 
 SETTING = Location(step="restore", saved_ranks=2, restored_ranks=2)
 TABLE, SLOT, WEIGHT = Part("table", "user"), Part("slot", "user", "m"), Part("weight", "w")

@@ -11,8 +11,8 @@ from reproductions.advice import SHIPPED, advice_for, linked_entries
 from shardproof._cases.case import Case
 from shardproof._cli.commands import _parser
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._findings.ledger import load_ledger
-from shardproof._jobs.environments import folder_of
+from shardproof._ledger.ledger import load_ledger
+from shardproof._processes.environments import folder_of
 from shardproof._systems.tfra.releases import TFRA_08
 
 ROOT = Path(__file__).parents[2]

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import strategies as st
 
 from shardproof._cases.steps import Restore, Save, Train
+from shardproof._cases.strategies.drawing import draw, draw_case
+from shardproof._cases.strategies.space import Space
 from shardproof._cases.support import unsupported
 from shardproof._config.suites import shipped_suite
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import SUITES
-from shardproof._strategies.drawing import draw, draw_case
-from shardproof._strategies.space import Space
 
 
 def drawn(suite, system="tfra-horovod", releases=(), max_ranks=4):
@@ -84,7 +84,7 @@ def test_a_seed_draws_the_same_cases_whatever_else_is_loaded(tmp_path):
     (tmp_path / "local.py").write_text(f"NUMBERS = {list(range(101, 9000, 7))}")
     script = """
 from hypothesis import strategies as st
-from shardproof._strategies.drawing import draw
+from shardproof._cases.strategies.drawing import draw
 print([draw(st.lists(st.integers(), min_size=30), str(seed)) for seed in range(10)])
 """
     outputs = {

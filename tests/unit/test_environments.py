@@ -8,8 +8,8 @@ import pytest
 from shardproof._core.capabilities import Environment, SourceBuild
 from shardproof._core.errors import UsageError
 from shardproof._core.registry import all_environments
-from shardproof._jobs import environments, toolchain
-from shardproof._jobs.environments import folder_of, interpreter, is_ready
+from shardproof._processes import environments, toolchain
+from shardproof._processes.environments import folder_of, interpreter, is_ready
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 from shardproof._cases.steps import Damage, Harm, Move, Remove, Restore, Save
 from shardproof._core.capabilities import Storage
 from shardproof._core.errors import Undecided
-from shardproof._runner.damage import damage
-from shardproof._runner.disk import Disk
+from shardproof._play.damage import damage
+from shardproof._play.disk import Disk
 from support import assert_refused, make_history
 
 FIRST, SECOND = Save(label="first"), Save(label="second")

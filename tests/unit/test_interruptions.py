@@ -47,7 +47,7 @@ def test_each_check_holds_and_can_fail(store, case, fault, kind):
 # It is so slow that mpirun has ended the other ranks before it sees that one has died.
 SLOW_DRIVER = """
 import runpy, sys, time
-from shardproof._jobs.save_stepper import SaveStepper
+from shardproof._processes.save_stepper import SaveStepper
 
 let_through = SaveStepper._let_through
 SaveStepper._let_through = lambda self, x: (let_through(self, x), time.sleep(3 * x.disk_is_full))

@@ -8,8 +8,8 @@ from shardproof._cases.support import options_of, unsupported
 from shardproof._core.errors import UsageError
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER, SUITES
-from shardproof._findings.facts import facts_of
-from shardproof._findings.ledger import Entry, load_ledger
+from shardproof._ledger.facts import facts_of
+from shardproof._ledger.ledger import Entry, load_ledger
 from shardproof._state.difference import Difference, Location
 from shardproof._state.snapshot import Part
 from support import TOY_ENTRY as ENTRY

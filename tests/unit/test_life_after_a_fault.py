@@ -4,7 +4,7 @@ import pytest
 
 from shardproof._cases.steps import Damage, Interruption, Restore, Save
 from shardproof._core.registry import all_systems
-from shardproof._shrinking.history_passes import as_round_trip
+from shardproof._search.shrinking.history_passes import as_round_trip
 from shardproof._state.difference import CheckpointFacts, Difference, Location
 from support import make_history
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from shardproof._checks.restores import judge_restores
-from shardproof._findings.likeness import look_alike
-from shardproof._findings.pattern import Pattern
-from shardproof._reports.calls import describe_calls
-from shardproof._reports.patterns import describe_pattern
-from shardproof._reports.triggers import describe_trigger
-from shardproof._runner.trace import Restored, Trace
+from shardproof._check.restores import judge_restores
+from shardproof._ledger.likeness import look_alike
+from shardproof._ledger.pattern import Pattern
+from shardproof._play.trace import Restored, Trace
+from shardproof._report.calls import describe_calls
+from shardproof._report.patterns import describe_pattern
+from shardproof._report.triggers import describe_trigger
 from shardproof._state.difference import Difference, Location
 from shardproof._state.error_summary import error_summary
 from shardproof._state.snapshot import Snapshot
@@ -99,14 +99,14 @@ def test_a_stack_inside_an_errors_message_is_neither_its_title_nor_its_call():
     error = """NotFoundError: Graph execution error:
 
 Detected at node 'save/RestoreV2' defined at (most recent call last):
-    File "/env/lib/python3.9/site-packages/shardproof/_worker/main.py", line 28, in <module>
+    File "/env/lib/python3.9/site-packages/shardproof/_rank/main.py", line 28, in <module>
       importlib.import_module(role).serve(adapter, folder)
     File "/home/job/build.py", line 3, in build
       saver = Saver()
 Node: 'save/RestoreV2'
 Key a_mht_1of2-keys not found in checkpoint"""
     log = f"""Traceback (most recent call last):
-  File "/env/lib/python3.9/site-packages/shardproof/_worker/rank.py", line 78, in call_adapter
+  File "/env/lib/python3.9/site-packages/shardproof/_rank/rank.py", line 78, in call_adapter
     return getattr(adapter, method)(**arguments)
   File "/env/lib/python3.9/site-packages/shardproof/_systems/tfra/job.py", line 9, in restore
     saver.restore(session, checkpoint)

@@ -4,12 +4,12 @@ from collections import Counter
 from itertools import count, islice, repeat
 
 from shardproof._cases.steps import Remove, Save
+from shardproof._cases.strategies.drawing import draw_case
+from shardproof._cases.strategies.novelty import Novelty, cost
+from shardproof._cases.strategies.space import Space
 from shardproof._config.suites import shipped_suite
 from shardproof._core.registry import all_systems
 from shardproof._search.mix import Source, Stream, in_turns
-from shardproof._strategies.drawing import draw_case
-from shardproof._strategies.novelty import Novelty, cost
-from shardproof._strategies.space import Space
 from support import make_case
 
 

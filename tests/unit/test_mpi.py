@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from shardproof._jobs.mpi import Mpi
+from shardproof._processes.mpi import Mpi
 from support import assert_refused, make_case, wait_until
 
 pytestmark = pytest.mark.processes

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from shardproof._reports.junit import junit_xml
-from shardproof._reports.report import read_report, urgency
+from shardproof._report.junit import junit_xml
+from shardproof._report.report import read_report, urgency
 from support import HOSTILE, assert_refused, hostile_report, make_case, rebuild, with_findings
 
 

@@ -4,13 +4,13 @@ from functools import partial
 
 import pytest
 
+from shardproof._cases.strategies.fixed_cases import usual_lives
+from shardproof._cases.strategies.space import Space
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._findings.catalogue import Catalogue
-from shardproof._findings.hints import Hints
-from shardproof._findings.ledger import load_ledger
-from shardproof._strategies.fixed_cases import usual_lives
-from shardproof._strategies.space import Space
+from shardproof._ledger.catalogue import Catalogue
+from shardproof._ledger.hints import Hints
+from shardproof._ledger.ledger import load_ledger
 from simulation.trials import OFFERS, SYSTEM, judge
 from support import make_case
 

@@ -7,14 +7,14 @@ import pytest
 
 from shardproof._cases.case import Table
 from shardproof._cases.choices import pairs_of
+from shardproof._cases.strategies.novelty import Novelty
+from shardproof._cases.strategies.space import Space
 from shardproof._config.suites import shipped_suite
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._findings.forecast import Forecast
-from shardproof._findings.ledger import load_ledger
+from shardproof._ledger.forecast import Forecast
+from shardproof._ledger.ledger import load_ledger
 from shardproof._search.mix import Source
-from shardproof._strategies.novelty import Novelty
-from shardproof._strategies.space import Space
 from support import assert_refused, make_case
 
 CAPABILITIES = all_systems()["tfra-horovod"].capabilities

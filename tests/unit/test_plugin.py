@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from shardproof._jobs.outer import outer_rank
+from shardproof._processes.outer import outer_rank
 from support import make_case
 
 PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider"]

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from shardproof._core.redaction import Secrets
-from shardproof._jobs.process import tail
+from shardproof._processes.process import tail
 from support import assert_refused, make_case
 from written import command
 

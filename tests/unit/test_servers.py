@@ -9,8 +9,8 @@ import pytest
 
 from shardproof._cases.steps import Move
 from shardproof._core.registry import all_systems
-from shardproof._jobs.servers import obstacle_to_serving
-from shardproof._runner.servers import CaseServers
+from shardproof._play.servers import CaseServers
+from shardproof._processes.servers import obstacle_to_serving
 
 pytestmark = pytest.mark.processes
 

@@ -5,18 +5,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from shardproof._checks.examination import Examination, Result
-from shardproof._checks.restores import judge_restores
-from shardproof._checks.training import differences_in_training
+from shardproof._check.examination import Examination, Result
+from shardproof._check.restores import judge_restores
+from shardproof._check.training import differences_in_training
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._findings.catalogue import Catalogue
-from shardproof._findings.ledger import load_ledger
-from shardproof._findings.pattern import all_hold
-from shardproof._runner.trace import Restored, Saved, Trace
+from shardproof._ledger.catalogue import Catalogue
+from shardproof._ledger.ledger import load_ledger
+from shardproof._ledger.pattern import all_hold
+from shardproof._play.trace import Restored, Saved, Trace
+from shardproof._rank.arrays import table_shard
 from shardproof._state.difference import CheckpointFacts, Difference, Location
 from shardproof._state.snapshot import Part, Snapshot
-from shardproof._worker.arrays import table_shard
 from shardproof.steps import Restore, Save, Start, Train
 from support import make_case
 

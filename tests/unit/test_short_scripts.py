@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardproof._repro.wrapping import WIDTH, wrapped
+from shardproof._report.scripts.wrapping import WIDTH, wrapped
 from support import HOSTILE, Shell, make_case
 
 TRIED = ("--run-scripts", "new")

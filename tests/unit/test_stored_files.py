@@ -7,8 +7,8 @@ import pytest
 
 from shardproof._cases.case import Case
 from shardproof._core import json_files
-from shardproof._findings.ledger import Entry
-from shardproof._reports.report import Report
+from shardproof._ledger.ledger import Entry
+from shardproof._report.report import Report
 
 FORMAT_1 = Path(__file__).parent / "format1"
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from shardproof._core.errors import UsageError
-from shardproof._jobs.mpi import STANDALONE_VARIABLES
-from shardproof._world.phases import StoredTest
+from shardproof._processes.mpi import STANDALONE_VARIABLES
+from shardproof._pytest_plugin.mpirun.phases import StoredTest
 from shardproof.testing import Snapshot, assert_same_state
 
 HEAD = """

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from shardproof._checkpoints.contents import Assumptions
-from shardproof._checkpoints.files import Workspace
-from shardproof._checkpoints.reading import Reader
-from shardproof._checkpoints.verification import LiveJob, compare_with_job
+from shardproof._files.contents import Assumptions
+from shardproof._files.files import Workspace
+from shardproof._files.reading import Reader
+from shardproof._files.verification import LiveJob, compare_with_job
 
 SAVED = Path(__file__).parents[2] / "fixtures" / "checkpoints" / "0.8-2-ranks"
 

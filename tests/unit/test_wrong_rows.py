@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from shardproof._rank.arrays import replica, table_shard
 from shardproof._state.compare import compare
 from shardproof._state.damaged_bytes import DamagedBytes
 from shardproof._state.difference import Location
@@ -11,7 +12,6 @@ from shardproof._state.shards import has_own_rows
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.written_rows import note_written
 from shardproof._state.wrong_rows import WrongRows
-from shardproof._worker.arrays import replica, table_shard
 
 SETTING = Location(step="restore", saved_ranks=1)
 SAVED = {1: [0.1, 0.2], 2: [0.3, 0.4]}

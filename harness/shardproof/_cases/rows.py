@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from shardproof._cases.case import Table
 from shardproof._cases.steps import Key
+from shardproof._rank.cells import STRING_CELL, pack_strings
 from shardproof._state.dtypes import cell_size, float_info, is_float, numpy_dtype
-from shardproof._worker.cells import STRING_CELL, pack_strings
 
 
 def seeded_rows(table: Table, keys: Sequence[Key]) -> bytes:

@@ -8,9 +8,9 @@ from shardproof._cases.case import Case
 from shardproof._core import json_files
 from shardproof._core.errors import UsageError
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._findings.ledger import Entry, load_ledger
-from shardproof._findings.narrow import Reach, narrowed
-from shardproof._reports.report import Report, read_report
+from shardproof._ledger.ledger import Entry, load_ledger
+from shardproof._ledger.narrow import Reach, narrowed
+from shardproof._report.report import Report, read_report
 
 
 def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, Entry]:

@@ -59,8 +59,8 @@ def add_command(commands: Any) -> None:
 
 
 def _check_resume(flags: argparse.Namespace) -> int:
-    from shardproof._reports.folder import empty_report, locked_folder, withdraw_pass
-    from shardproof._reports.outputs import add_to_step_summary
+    from shardproof._report.folder import empty_report, locked_folder, withdraw_pass
+    from shardproof._report.outputs import add_to_step_summary
     from shardproof._search.claim import UNFINISHED
 
     try:
@@ -83,7 +83,7 @@ def _check_resume(flags: argparse.Namespace) -> int:
 
 
 def _check_flags(flags: argparse.Namespace) -> None:
-    from shardproof._jobs.preload import NEEDS_COMPILER, find_compiler
+    from shardproof._processes.preload import NEEDS_COMPILER, find_compiler
 
     reshards = flags.resume_ranks not in (None, flags.ranks)
     for name in ["{dir}", "{steps}", *["{ranks}"] * reshards]:
@@ -97,8 +97,8 @@ def _check_flags(flags: argparse.Namespace) -> None:
 
 
 def _run(flags: argparse.Namespace) -> Any:
-    from shardproof._checkpoints.files import Workspace
-    from shardproof._reports.report import RankPair, Report, SuiteResult
+    from shardproof._files.files import Workspace
+    from shardproof._report.report import RankPair, Report, SuiteResult
     from shardproof._resume.check import check
     from shardproof._resume.command import Command
     from shardproof._resume.job import Concluded, Job, Plan
@@ -162,7 +162,7 @@ def _program(flags: argparse.Namespace) -> str:
 
 
 def _describe(report: Any) -> str:
-    from shardproof._reports.text import describe_doubt, describe_finding
+    from shardproof._report.text import describe_doubt, describe_finding
 
     lines = [f"Checked: {each}." for each in report.coverage["guarantees"]]
     lines += [f"Not compared: {each}." for each in report.not_applicable]

@@ -127,8 +127,8 @@ def _renaming(text: str) -> tuple[re.Pattern[str], str]:
 
 
 def _read(flags: argparse.Namespace, paths: list[Path], workspace: Any) -> list[Any]:
-    from shardproof._checkpoints.contents import Assumptions
-    from shardproof._checkpoints.reading import read_checkpoints
+    from shardproof._files.contents import Assumptions
+    from shardproof._files.reading import read_checkpoints
 
     if len(flags.tables) not in (0, len(paths)):
         raise UsageError("give --tables once for each checkpoint")
@@ -138,9 +138,9 @@ def _read(flags: argparse.Namespace, paths: list[Path], workspace: Any) -> list[
 
 
 def _inspect(flags: argparse.Namespace) -> int:
-    from shardproof._checkpoints.files import Workspace
-    from shardproof._checkpoints.inspection import inspect
-    from shardproof._reports.checkpoints import inspection_lines
+    from shardproof._files.files import Workspace
+    from shardproof._files.inspection import inspect
+    from shardproof._report.checkpoints import inspection_lines
 
     with Workspace() as workspace:
         (checkpoint,) = _read(flags, [flags.checkpoint], workspace)
@@ -150,10 +150,10 @@ def _inspect(flags: argparse.Namespace) -> int:
 
 
 def _diff(flags: argparse.Namespace) -> int:
-    from shardproof._checkpoints.diff import diff
-    from shardproof._checkpoints.files import Workspace
-    from shardproof._checkpoints.selection import Selection
-    from shardproof._reports.checkpoints import diff_lines
+    from shardproof._files.diff import diff
+    from shardproof._files.files import Workspace
+    from shardproof._files.selection import Selection
+    from shardproof._report.checkpoints import diff_lines
 
     selection = Selection(flags.rename, flags.only, flags.ignore)
     with Workspace() as workspace:
@@ -168,7 +168,7 @@ def _diff(flags: argparse.Namespace) -> int:
 def _verify(flags: argparse.Namespace) -> int:
     from shardproof._cli.verify import verify
     from shardproof._config.settings import make_settings
-    from shardproof._reports.checkpoints import verification_lines
+    from shardproof._report.checkpoints import verification_lines
 
     # Forked ranks would share what real ones do not.
     given = {name: vars(flags)[name] for name in _VERIFY_FLAGS} | {"launch": "plain"}

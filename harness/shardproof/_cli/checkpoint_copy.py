@@ -12,10 +12,10 @@ from pathlib import Path
 
 from google.protobuf import text_encoding
 
-from shardproof._checkpoints.formats.tensorflow_folders import TABLES
-from shardproof._checkpoints.reading import NO_STATE
 from shardproof._core.errors import UsageError
 from shardproof._core.progress import activity, printable, say
+from shardproof._files.formats.tensorflow_folders import TABLES
+from shardproof._files.reading import NO_STATE
 
 _FICLONE = 0x40049409  # Python names it only from 3.12 on.
 _STATE_FILE = "checkpoint"

@@ -29,8 +29,8 @@ from shardproof._core.registry import (
 )
 from shardproof._core.signals import ending_on_signals
 from shardproof._core.topics import topic_of_option
-from shardproof._jobs.environments import folder_of, interpreter, is_ready
-from shardproof._jobs.outer import outer_rank, refuse_outer_launcher
+from shardproof._processes.environments import folder_of, interpreter, is_ready
+from shardproof._processes.outer import outer_rank, refuse_outer_launcher
 
 
 class _Parser(argparse.ArgumentParser):
@@ -142,8 +142,8 @@ def _run(flags: argparse.Namespace) -> int:
     started = time.monotonic()
     # The imports take a second, which the other commands need not pay.
     from shardproof._config.settings import make_settings, report_folder
-    from shardproof._reports.folder import withdraw_pass
-    from shardproof._reports.text import describe_report
+    from shardproof._report.folder import withdraw_pass
+    from shardproof._report.text import describe_report
     from shardproof._search.claim import claimed_folder
 
     try:
@@ -181,9 +181,9 @@ def _accept(flags: argparse.Namespace) -> int:
 
 
 def _report(flags: argparse.Namespace) -> int:
-    from shardproof._reports.folder import locked_folder
-    from shardproof._reports.report import read_report
-    from shardproof._reports.text import describe_report
+    from shardproof._report.folder import locked_folder
+    from shardproof._report.report import read_report
+    from shardproof._report.text import describe_report
 
     report = read_report(flags.folder)
     folder = flags.folder.parent if flags.folder.is_file() else flags.folder
@@ -193,8 +193,8 @@ def _report(flags: argparse.Namespace) -> int:
 
 
 def _compare(flags: argparse.Namespace) -> int:
-    from shardproof._reports.changes import Changes
-    from shardproof._reports.report import read_report
+    from shardproof._report.changes import Changes
+    from shardproof._report.report import read_report
 
     changes = Changes(read_report(flags.old), read_report(flags.new))
     return conclude(str(changes), changes.exit_status)

@@ -5,16 +5,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from shardproof._checkpoints.contents import Assumptions
-from shardproof._checkpoints.files import Workspace
-from shardproof._checkpoints.reading import Reader
-from shardproof._checkpoints.verification import LiveJob, compare_with_job
 from shardproof._cli.checkpoint_copy import guarded_copy
 from shardproof._config.settings import Settings
 from shardproof._core.budget import Budget
 from shardproof._core.errors import Undecided, UsageError
 from shardproof._core.progress import reporting_activity, say
-from shardproof._jobs.job import Job, RankFailure
+from shardproof._files.contents import Assumptions
+from shardproof._files.files import Workspace
+from shardproof._files.reading import Reader
+from shardproof._files.verification import LiveJob, compare_with_job
+from shardproof._processes.job import Job, RankFailure
 from shardproof._search.launchers import limits_of, open_launcher, temporary_folder
 from shardproof._state.error_summary import error_summary
 from shardproof._state.snapshot import Part

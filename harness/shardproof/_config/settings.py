@@ -37,9 +37,9 @@ from shardproof._core.registry import (
     registered_systems,
 )
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._jobs.mpi import names_hosts
-from shardproof._jobs.preload import NEEDS_COMPILER, find_compiler
-from shardproof._reports.report import Finding, read_report
+from shardproof._processes.mpi import names_hosts
+from shardproof._processes.preload import NEEDS_COMPILER, find_compiler
+from shardproof._report.report import Finding, read_report
 
 _HANG_LIMIT_AT_SCALE = 3600
 

@@ -14,7 +14,7 @@ from shardproof._core.capabilities import System
 from shardproof._core.errors import UsageError
 from shardproof._core.options import SUITE_ATTRIBUTE
 from shardproof._core.shipped import SUITES, SUITES_FOLDER
-from shardproof._jobs.preload import NEEDS_COMPILER, find_compiler
+from shardproof._processes.preload import NEEDS_COMPILER, find_compiler
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from shardproof._checkpoints.cells import cell_type, width_of
-from shardproof._checkpoints.contents import Checkpoint
+from shardproof._files.cells import cell_type, width_of
+from shardproof._files.contents import Checkpoint
 
 # The loaders of these verify a checksum, and would refuse the copy.
 _VERIFIED = re.compile(r".*\.(npz|keras|data-\d+-of-\d+)")

@@ -15,13 +15,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from shardproof._checkpoints.reading import NO_STATE
 from shardproof._core.progress import activity, say
 from shardproof._core.redaction import Secrets
-from shardproof._jobs.connections import listen
-from shardproof._jobs.launcher import temporary_parent
-from shardproof._jobs.preload import compile_library, find_compiler
-from shardproof._jobs.process import tail
+from shardproof._files.reading import NO_STATE
+from shardproof._processes.connections import listen
+from shardproof._processes.launcher import temporary_parent
+from shardproof._processes.preload import compile_library, find_compiler
+from shardproof._processes.process import tail
 
 _LOOK_SECONDS = 0.05
 
@@ -108,7 +108,7 @@ class Command:
 
     def _supervise(self, words: list[str], log: Path, run: Run, watcher: Watcher) -> None:
         started = time.monotonic()
-        supervisor = [sys.executable, "-m", "shardproof._jobs.supervisor", *words]
+        supervisor = [sys.executable, "-m", "shardproof._processes.supervisor", *words]
         # Leaving the inner block ends the job, and only then are its held operations let go.
         with ExitStack() as held, log.open("wb") as output:
             with subprocess.Popen(

@@ -1,6 +1,6 @@
 """A job that ignores its checkpoint and starts again from step 0 also ends the same. This tells."""
 
-from shardproof._checkpoints.contents import Checkpoint
+from shardproof._files.contents import Checkpoint
 from shardproof._resume import saves
 from shardproof._resume.changed_copy import change_weights
 from shardproof._resume.command import Run, copy_folder

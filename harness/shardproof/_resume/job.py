@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardproof._checkpoints.comparison import Comparison
-from shardproof._checkpoints.contents import Checkpoint
+from shardproof._files.comparison import Comparison
+from shardproof._files.contents import Checkpoint
 from shardproof._resume.command import Command, Run, Watcher
 from shardproof._resume.results import Results
 from shardproof._resume.states import States, differences

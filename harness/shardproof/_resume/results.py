@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from shardproof._checkpoints.comparison import Comparison
 from shardproof._core.redaction import Secrets
-from shardproof._reports.checkpoints import describe_change, with_sides
-from shardproof._reports.report import Attachments, ComparisonCount, Doubt, Finding, RankLog
+from shardproof._files.comparison import Comparison
+from shardproof._report.checkpoints import describe_change, with_sides
+from shardproof._report.report import Attachments, ComparisonCount, Doubt, Finding, RankLog
 from shardproof._resume.command import Run
 from shardproof._state.difference import Difference, Kind, Location
 from shardproof._state.snapshot import Part

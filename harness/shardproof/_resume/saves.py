@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from shardproof._checkpoints.series import without_steps
+from shardproof._files.series import without_steps
 from shardproof._resume.command import Operation
 
 _CREATING = ("mkdir", "open", "rename")

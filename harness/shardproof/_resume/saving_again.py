@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from shardproof._checkpoints.contents import Checkpoint
+from shardproof._files.contents import Checkpoint
 from shardproof._resume.job import Concluded, Job, Stop
 from shardproof._resume.results import kinds_of_state
 from shardproof._resume.states import differences, rewritten, shows_training

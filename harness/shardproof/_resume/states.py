@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
-from shardproof._checkpoints.checksums import failures
-from shardproof._checkpoints.comparison import Comparison
-from shardproof._checkpoints.contents import Checkpoint
-from shardproof._checkpoints.diff import compare_all
-from shardproof._checkpoints.files import Workspace
-from shardproof._checkpoints.reading import Reader
-from shardproof._checkpoints.selection import Selection
 from shardproof._core.errors import MissingPackage, UsageError
 from shardproof._core.progress import activity
+from shardproof._files.checksums import failures
+from shardproof._files.comparison import Comparison
+from shardproof._files.contents import Checkpoint
+from shardproof._files.diff import compare_all
+from shardproof._files.files import Workspace
+from shardproof._files.reading import Reader
+from shardproof._files.selection import Selection
 from shardproof._resume.command import Run
 
 # These count a job's saves or record its timings, so they differ after any restart.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shardproof._checkpoints.comparison import Comparison
+from shardproof._files.comparison import Comparison
 from shardproof._resume import saves
 from shardproof._resume.command import Operation, Run, copy_folder
 from shardproof._resume.job import Concluded, Job, Stop

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from itertools import islice
 
 from shardproof._cases.case import Case
+from shardproof._cases.strategies.novelty import Novelty, cost
 from shardproof._cases.support import unsupported
 from shardproof._config.suites import Suite
-from shardproof._findings.ledger import Entry
+from shardproof._ledger.ledger import Entry
 from shardproof._search.mix import OPENING_SHARE, Source, Stream, in_turns
 from shardproof._search.run import Run
-from shardproof._strategies.novelty import Novelty, cost
 
 _LEDGER_SHARE = 5
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from shardproof._cases.case import Case
-from shardproof._reports.report import Attachments, Finding, RankLog
-from shardproof._repro.journal import Called, Journal, Listed, Started
+from shardproof._play.journal import Called, Journal, Listed, Started
+from shardproof._report.report import Attachments, Finding, RankLog
 from shardproof._search.scripts import Scripts
 from shardproof._state.difference import Difference
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from shardproof._config.settings import Settings
-from shardproof._reports.folder import ReportFolder, empty_report, locked_folder
-from shardproof._reports.report import Report
+from shardproof._report.folder import ReportFolder, empty_report, locked_folder
+from shardproof._report.report import Report
 
 UNFINISHED = "the run has not finished: it is still going on, or it was killed"
 

@@ -8,9 +8,9 @@ from shardproof._cases.steps import Restore, Save
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Capabilities
 from shardproof._core.topics import topic_of_option
-from shardproof._reports.report import RankPair, Trial
-from shardproof._runner.cluster import Cluster
-from shardproof._runner.trace import Restored, Trace
+from shardproof._play.cluster import Cluster
+from shardproof._play.trace import Restored, Trace
+from shardproof._report.report import RankPair, Trial
 from shardproof._search.restore_outcomes import restore_outcomes
 from shardproof._state.difference import Difference
 from shardproof._state.snapshot import Snapshot

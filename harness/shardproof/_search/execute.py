@@ -10,8 +10,8 @@ from shardproof._core.budget import Budget, OutOfTime
 from shardproof._core.errors import UsageError
 from shardproof._core.progress import reporting_activity
 from shardproof._core.signals import ending_on_signals
-from shardproof._reports.folder import ReportFolder
-from shardproof._reports.report import Report
+from shardproof._report.folder import ReportFolder
+from shardproof._report.report import Report
 from shardproof._search.claim import without_cases
 from shardproof._search.run import open_run
 from shardproof._search.search import Search

@@ -9,19 +9,19 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from shardproof._cases.case import Model
+from shardproof._cases.strategies.fixed_cases import saving_ranks
 from shardproof._config.settings import Settings
 from shardproof._core.budget import Budget
 from shardproof._core.capabilities import Capabilities, Environment, System
 from shardproof._core.errors import Undecided, UsageError
 from shardproof._core.progress import activity, say
-from shardproof._jobs.environments import interpreter
-from shardproof._jobs.job import RankFailure
-from shardproof._jobs.launcher import Launcher
-from shardproof._jobs.limits import Limits
-from shardproof._jobs.mpi import find_mpi
-from shardproof._strategies.fixed_cases import saving_ranks
-from shardproof._worker.adapter import Adapter
-from shardproof._worker.shape import parameters_of
+from shardproof._processes.environments import interpreter
+from shardproof._processes.job import RankFailure
+from shardproof._processes.launcher import Launcher
+from shardproof._processes.limits import Limits
+from shardproof._processes.mpi import find_mpi
+from shardproof._rank.adapter import Adapter
+from shardproof._rank.shape import parameters_of
 
 
 def limits_of(settings: Settings, budget: Budget) -> Limits:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Restore, Save
+from shardproof._cases.strategies.drawing import draw_case
+from shardproof._cases.strategies.novelty import Novelty
+from shardproof._cases.strategies.quantities import FEW_RANKS
+from shardproof._cases.strategies.space import OPENING_RANKS, Space
 from shardproof._config.suites import Suite
-from shardproof._strategies.drawing import draw_case
-from shardproof._strategies.novelty import Novelty
-from shardproof._strategies.quantities import FEW_RANKS
-from shardproof._strategies.space import OPENING_RANKS, Space
 
 _CANDIDATES = 5
 _SPARE_CASES = 40

@@ -7,16 +7,16 @@ from functools import partial
 from typing import Literal
 
 from shardproof._cases.case import Case
-from shardproof._checks.comparisons import Comparisons
-from shardproof._checks.examination import Examination
+from shardproof._check.comparisons import Comparisons
+from shardproof._check.examination import Examination
 from shardproof._config.suites import Suite
 from shardproof._core.budget import OutOfTime
 from shardproof._core.errors import Undecided
 from shardproof._core.progress import activity
-from shardproof._findings.catalogue import Catalogue
-from shardproof._findings.derive import NOT_VARIED, Variations
-from shardproof._findings.ledger import Entry
-from shardproof._runner.cluster import Cluster
+from shardproof._ledger.catalogue import Catalogue
+from shardproof._ledger.derive import NOT_VARIED, Variations
+from shardproof._ledger.ledger import Entry
+from shardproof._play.cluster import Cluster
 from shardproof._state.difference import Difference
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from statistics import median
 
 from shardproof._cases.case import Case
-from shardproof._strategies.novelty import cost
+from shardproof._cases.strategies.novelty import cost
 
 # The largest built-in cases fill a buffer of 2 GiB on each of two ranks.
 _LEAST_MEGABYTES_A_CASE = 5000

@@ -12,7 +12,7 @@ from shardproof._cases.case import Case
 from shardproof._cases.choices import SEPARATOR, pairs_of
 from shardproof._core import json_files
 from shardproof._core.json_files import DictOf, Record
-from shardproof._reports.report import PairCoverage
+from shardproof._report.report import PairCoverage
 
 _MOST_LISTED = 500
 _MAX_FILE_BYTES = 256 << 20

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from shardproof._cases.case import Case
 from shardproof._cases.support import unsupported
 from shardproof._config.suites import Suite
-from shardproof._findings.derive import Variations, symptom_of
+from shardproof._ledger.derive import Variations, symptom_of
 from shardproof._search.outcome import Outcome, examine
 from shardproof._search.run import Run
-from shardproof._shrinking import edits
-from shardproof._shrinking.history_passes import as_round_trip
-from shardproof._shrinking.shrink import Shrinker
+from shardproof._search.shrinking import edits
+from shardproof._search.shrinking.history_passes import as_round_trip
+from shardproof._search.shrinking.shrink import Shrinker
 from shardproof._state.difference import Difference
 
 

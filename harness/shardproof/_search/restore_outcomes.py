@@ -1,7 +1,7 @@
 """What came of a fault, in words, whether or not it is a finding."""
 
-from shardproof._checks.restores import judge_restores
-from shardproof._runner.trace import Trace
+from shardproof._check.restores import judge_restores
+from shardproof._play.trace import Trace
 from shardproof._state.difference import Location
 
 

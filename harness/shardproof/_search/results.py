@@ -8,12 +8,12 @@ from shardproof._cases.case import Case
 from shardproof._config.settings import Settings
 from shardproof._core import json_files
 from shardproof._core.redaction import Secrets
-from shardproof._findings.ledger import Entry, Severity
-from shardproof._findings.likeness import look_alike
-from shardproof._findings.narrow import Reach, narrowed
-from shardproof._findings.remedies import Advice
-from shardproof._reports.patterns import describe_pattern
-from shardproof._reports.report import Attachments, Doubt, Finding, urgency
+from shardproof._ledger.ledger import Entry, Severity
+from shardproof._ledger.likeness import look_alike
+from shardproof._ledger.narrow import Reach, narrowed
+from shardproof._ledger.remedies import Advice
+from shardproof._report.patterns import describe_pattern
+from shardproof._report.report import Attachments, Doubt, Finding, urgency
 from shardproof._search.attachments import Occurrence, size_of
 from shardproof._state.difference import Difference
 

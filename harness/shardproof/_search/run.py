@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from shardproof._cases.case import Case
+from shardproof._cases.strategies.space import UNNAMED_SUITE, Space
 from shardproof._cases.support import unsupported
-from shardproof._checks.comparisons import Comparisons
+from shardproof._check.comparisons import Comparisons
 from shardproof._config.settings import Settings
 from shardproof._config.suites import Suite, plainest_suite
 from shardproof._core.budget import Budget
@@ -18,18 +19,18 @@ from shardproof._core.capabilities import Exclusion, describe_choices
 from shardproof._core.errors import UsageError
 from shardproof._core.progress import printable, say
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._findings.catalogue import Catalogue
-from shardproof._findings.forecast import Forecast
-from shardproof._findings.hints import Hints
-from shardproof._findings.ledger import Entry, load_ledger
-from shardproof._findings.remedies import Advice, advice_for
-from shardproof._jobs import machine
-from shardproof._jobs.launcher import Launcher
-from shardproof._jobs.servers import obstacle_to_serving
-from shardproof._reports.folder import ReportFolder
-from shardproof._reports.outputs import add_to_step_summary
-from shardproof._reports.report import Doubt, Report, SuiteResult, fails_run, is_known_loss
-from shardproof._runner.cluster import Cluster
+from shardproof._ledger.catalogue import Catalogue
+from shardproof._ledger.forecast import Forecast
+from shardproof._ledger.hints import Hints
+from shardproof._ledger.ledger import Entry, load_ledger
+from shardproof._ledger.remedies import Advice, advice_for
+from shardproof._play.cluster import Cluster
+from shardproof._processes import machine
+from shardproof._processes.launcher import Launcher
+from shardproof._processes.servers import obstacle_to_serving
+from shardproof._report.folder import ReportFolder
+from shardproof._report.outputs import add_to_step_summary
+from shardproof._report.report import Doubt, Report, SuiteResult, fails_run, is_known_loss
 from shardproof._search.attachments import attachments_of
 from shardproof._search.claim import UNFINISHED
 from shardproof._search.coverage import Coverage
@@ -44,7 +45,6 @@ from shardproof._search.pairs import Pairs, read_coverage
 from shardproof._search.results import Results
 from shardproof._search.scripts import Scripts
 from shardproof._state.difference import Difference
-from shardproof._strategies.space import UNNAMED_SUITE, Space
 
 _SAVE_SECONDS = 10
 _MEMORY_MARGIN = 1.1  # A later case may take a little more than the first.

@@ -11,14 +11,14 @@ from shardproof._core.capabilities import System
 from shardproof._core.progress import say
 from shardproof._core.recipe import NoRecipe
 from shardproof._core.registry import all_systems
-from shardproof._jobs.launcher import Launcher
-from shardproof._reports.report import Finding
-from shardproof._reports.text import headline
-from shardproof._repro.journal import Damaged, Interrupted, Journal, Served
-from shardproof._repro.long_script import long_script
-from shardproof._repro.outline import Outline
-from shardproof._repro.short_script import short_script
-from shardproof._repro.trial import shows_bug
+from shardproof._play.journal import Damaged, Interrupted, Journal, Served
+from shardproof._processes.launcher import Launcher
+from shardproof._report.report import Finding
+from shardproof._report.scripts.long_script import long_script
+from shardproof._report.scripts.outline import Outline
+from shardproof._report.scripts.short_script import short_script
+from shardproof._report.scripts.trial import shows_bug
+from shardproof._report.text import headline
 from shardproof._state.difference import Difference
 
 _LONGEST_SCRIPT = 200_000

@@ -7,9 +7,11 @@ from contextlib import nullcontext
 from typing import get_args
 
 from shardproof._cases.steps import Fault, Interruption
+from shardproof._cases.strategies.fixed_cases import saving_ranks, sweep_case, usual_lives
+from shardproof._cases.strategies.provenance import is_drawn
 from shardproof._cases.support import applicable_options
 from shardproof._config.suites import Suite
-from shardproof._reports.report import Report
+from shardproof._report.report import Report
 from shardproof._search.agenda import Agenda, Planned, fraction_of
 from shardproof._search.outcome import Outcome, examine
 from shardproof._search.pace import Pace
@@ -18,8 +20,6 @@ from shardproof._search.run import Run
 from shardproof._search.self_check import check_own_code
 from shardproof._search.sufficiency import Sufficiency
 from shardproof._search.triage import Triage
-from shardproof._strategies.fixed_cases import saving_ranks, sweep_case, usual_lives
-from shardproof._strategies.provenance import is_drawn
 
 _MOST_UNDECIDED_IN_A_ROW = 3
 _MOST_TOO_LONG_IN_A_ROW = 12

@@ -1,13 +1,13 @@
 """Refuses an adapter or model with which a failed restore would go unseen."""
 
+from shardproof._cases.strategies.fixed_cases import simplest_round_trip
 from shardproof._config.suites import plainest_suite
 from shardproof._core.capabilities import System
 from shardproof._core.errors import UsageError
-from shardproof._runner.trace import Trace
+from shardproof._play.trace import Trace
 from shardproof._search.outcome import Outcome, examine
 from shardproof._search.run import Run
 from shardproof._state.compare import compare
-from shardproof._strategies.fixed_cases import simplest_round_trip
 
 _MUST_DIFFER = ("table", "slot", "weight", "counter")
 

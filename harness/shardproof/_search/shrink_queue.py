@@ -8,9 +8,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from shardproof._core.capabilities import Capabilities
-from shardproof._findings.derive import symptom_of
+from shardproof._ledger.derive import symptom_of
 from shardproof._search.outcome import Outcome
-from shardproof._shrinking.shrink import oddities
+from shardproof._search.shrinking.shrink import oddities
 
 
 @dataclass(eq=False)

@@ -1,6 +1,6 @@
 """Records what a case showed. A new failure is shrunk and confirmed before it is reported."""
 
-from shardproof._reports.report import Repeats
+from shardproof._report.report import Repeats
 from shardproof._search.attachments import Occurrence
 from shardproof._search.outcome import Outcome
 from shardproof._search.reruns import failing_round_trip, plain_repeat, smallest_failure

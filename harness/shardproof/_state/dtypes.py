@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardproof._worker.cells import STRING_CELL, unpack_strings
+from shardproof._rank.cells import STRING_CELL, unpack_strings
 
 
 def is_float(dtype: str) -> bool:

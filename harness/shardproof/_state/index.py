@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from shardproof._rank.adapter import Index
 from shardproof._state.difference import Difference, Location
-from shardproof._worker.adapter import Index
 
 
 def check_index(index: Index, setting: Location) -> list[Difference]:

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from shardproof._rank.arrays import widened
 from shardproof._state.compare import compare
 from shardproof._state.difference import Difference, Location
 from shardproof._state.dtypes import is_float, numpy_dtype
 from shardproof._state.snapshot import Contents, Copy, Part, RowKey, Snapshot
-from shardproof._worker.arrays import widened
 
 
 def check_planted(

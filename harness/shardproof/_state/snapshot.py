@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardproof._rank.adapter import Shard
+from shardproof._rank.cells import unpack_strings
 from shardproof._state.dtypes import numpy_dtype
-from shardproof._worker.adapter import Shard
-from shardproof._worker.cells import unpack_strings
 
 RowKey = int | str | None
 

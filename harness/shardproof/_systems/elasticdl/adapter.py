@@ -15,12 +15,12 @@ from elasticdl.python.common.hash_utils import int_to_id
 from elasticdl.python.common.save_utils import CheckpointSaver
 from elasticdl.python.ps.parameters import Parameters
 
+from shardproof._rank import arrays
+from shardproof._rank.adapter import Refusal, Replica, Shard, TableShard
+from shardproof._rank.peers import Peers
 from shardproof._systems.elasticdl.server import Server
 from shardproof._systems.elasticdl.worker import Batch, Worker
 from shardproof._systems.tf_common.training import keras_optimizer
-from shardproof._worker import arrays
-from shardproof._worker.adapter import Refusal, Replica, Shard, TableShard
-from shardproof._worker.peers import Peers
 
 SHIMS = shims.APPLIED
 _COUNTS_STEPS = ("adam", "amsgrad", "adamax", "nadam")

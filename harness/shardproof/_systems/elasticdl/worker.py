@@ -11,8 +11,8 @@ from elasticdl.python.common.grpc_utils import build_channel
 from elasticdl.python.common.tensor_utils import EmbeddingTableInfo, Tensor
 from elasticdl.python.worker.ps_client import PSClient
 
+from shardproof._rank.arrays import head_weights
 from shardproof._systems.tf_common.training import LEARNING_RATE, row_losses
-from shardproof._worker.arrays import head_weights
 
 Batch = dict[str, list[Any]]
 

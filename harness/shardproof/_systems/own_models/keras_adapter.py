@@ -9,6 +9,9 @@ import h5py
 import keras
 import numpy as np
 
+from shardproof._rank.adapter import Shard
+from shardproof._rank.arrays import replica, table_shard, with_rows
+from shardproof._rank.variables import Stored, store
 from shardproof._systems.own_models import keras_state
 from shardproof._systems.own_models.code import (
     MOST_TABLES,
@@ -16,9 +19,6 @@ from shardproof._systems.own_models.code import (
     load_functions,
     seed_of,
 )
-from shardproof._worker.adapter import Shard
-from shardproof._worker.arrays import replica, table_shard, with_rows
-from shardproof._worker.variables import Stored, store
 
 OWN = load_functions(os.environ["SHARDPROOF_MODEL"])
 _FILE = "model.weights.h5"

@@ -13,6 +13,9 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
+from shardproof._rank.adapter import Refusal, Shard
+from shardproof._rank.peers import Peers
+from shardproof._rank.variables import Stored
 from shardproof._systems.own_models import torch_state, torch_views
 from shardproof._systems.own_models.code import (
     MOST_TABLES,
@@ -21,9 +24,6 @@ from shardproof._systems.own_models.code import (
     seed_of,
 )
 from shardproof._systems.own_models.torch_state import listed
-from shardproof._worker.adapter import Refusal, Shard
-from shardproof._worker.peers import Peers
-from shardproof._worker.variables import Stored
 
 # What `save` and `restore` take depends on what `build` returns.
 OWN = load_functions(

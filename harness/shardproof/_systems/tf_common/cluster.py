@@ -8,9 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from shardproof._rank.adapter import Shard
+from shardproof._rank.peers import Peers
 from shardproof._systems.tf_common.training import session_config
-from shardproof._worker.adapter import Shard
-from shardproof._worker.peers import Peers
 
 
 class Cluster:

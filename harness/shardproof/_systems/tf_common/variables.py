@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardproof._worker.variables import Stored, store
+from shardproof._rank.variables import Stored, store
 
 
 def store_all(

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from shardproof._rank import arrays
+from shardproof._rank.adapter import Shard
 from shardproof._systems.tf_common import training
 from shardproof._systems.tf_common.cluster import Cluster
 from shardproof._systems.tf_common.managers import Managers
 from shardproof._systems.tf_common.untrained import UntrainedState
-from shardproof._worker import arrays
-from shardproof._worker.adapter import Shard
 
 _partitioners = tf.distribute.experimental.partitioners
 _PARTITIONERS = {

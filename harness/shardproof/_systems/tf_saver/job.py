@@ -8,11 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from shardproof._rank import arrays
+from shardproof._rank.adapter import Shard
 from shardproof._systems.tf_common import training
 from shardproof._systems.tf_common.cluster import Cluster
 from shardproof._systems.tf_common.optimizers import STEPS_OF_A_SALT
-from shardproof._worker import arrays
-from shardproof._worker.adapter import Shard
 
 v1 = tf.compat.v1
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 from typing import Any
 
+from shardproof._rank.digests import row_digests
 from shardproof._systems.own_models import keras_state
 from shardproof._systems.tfra import live
-from shardproof._worker.digests import row_digests
 
 _MISPLACED = "rows on the wrong rank"
 

@@ -11,11 +11,11 @@ import tensorflow as tf
 from tensorflow.python.training import saver as saver_module
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._rank.adapter import Shard
+from shardproof._rank.arrays import head_weights, replica
 from shardproof._systems.tf_common import training
 from shardproof._systems.tf_common.optimizers import STEPS_OF_A_SALT
 from shardproof._systems.tfra import tables
-from shardproof._worker.adapter import Shard
-from shardproof._worker.arrays import head_weights, replica
 
 v1 = tf.compat.v1
 

@@ -9,12 +9,12 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._rank.adapter import Shard
+from shardproof._rank.arrays import replica
 from shardproof._systems.tf_common import training
 from shardproof._systems.tfra import tables
 from shardproof._systems.tfra.models import Head, make_model
 from shardproof._systems.tfra.save_paths import SAVE_PATHS, SavePath, make_checkpoint
-from shardproof._worker.adapter import Shard
-from shardproof._worker.arrays import replica
 
 
 class KerasJob:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from shardproof._rank.adapter import Shard
+from shardproof._rank.arrays import replica
+from shardproof._rank.digests import row_digests
 from shardproof._systems.own_models import keras_state
 from shardproof._systems.tfra import live
-from shardproof._worker.adapter import Shard
-from shardproof._worker.arrays import replica
-from shardproof._worker.digests import row_digests
 
 Stray = tuple[str, Any, Any]  # The table, slot and key of a row that is in the wrong place.
 

@@ -9,10 +9,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._rank.arrays import head_weights
 from shardproof._systems.tf_common.training import row_losses
 from shardproof._systems.tf_common.untrained import UntrainedState
 from shardproof._systems.tfra.tables import Place, table_arguments
-from shardproof._worker.arrays import head_weights
 
 keras = tf.keras
 

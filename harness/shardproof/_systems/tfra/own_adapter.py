@@ -14,14 +14,14 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._rank.adapter import Refusal, Shard
+from shardproof._rank.arrays import replica
+from shardproof._rank.variables import Stored
 from shardproof._systems.own_models import keras_state
 from shardproof._systems.own_models.code import load_functions
 from shardproof._systems.tf_common.variables import store_all
 from shardproof._systems.tfra import adapter as tfra
 from shardproof._systems.tfra import live, tables
-from shardproof._worker.adapter import Refusal, Shard
-from shardproof._worker.arrays import replica
-from shardproof._worker.variables import Stored
 
 hvd: Any = os.environ["SHARDPROOF_HOROVOD"] and importlib.import_module("horovod.tensorflow")
 OWN = load_functions(os.environ["SHARDPROOF_MODEL"])

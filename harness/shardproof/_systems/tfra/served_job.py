@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from shardproof._rank.adapter import Shard, TableShard
+from shardproof._rank.arrays import replica
 from shardproof._systems.tfra import tables
-from shardproof._worker.adapter import Shard, TableShard
-from shardproof._worker.arrays import replica
 
 
 class ServedJob:

@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._rank.adapter import TableShard
+from shardproof._rank.cells import pack_strings, unpack_strings
+from shardproof._rank.string_keys import string_cell
 from shardproof._systems.tfra import redis
 from shardproof._systems.tfra.live import LiveTable
-from shardproof._worker.adapter import TableShard
-from shardproof._worker.cells import pack_strings, unpack_strings
-from shardproof._worker.string_keys import string_cell
 
 _POLICIES = {"frequency": de.FrequencyRestrictPolicy, "timestamp": de.TimestampRestrictPolicy}
 

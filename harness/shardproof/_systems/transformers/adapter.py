@@ -12,11 +12,11 @@ from typing import Any
 import tensorflow as tf
 import transformers
 
+from shardproof._rank import arrays
+from shardproof._rank.adapter import Index, Shard
 from shardproof._systems.tf_common.training import LEARNING_RATE
 from shardproof._systems.transformers import models
 from shardproof._systems.transformers.index import read_index
-from shardproof._worker import arrays
-from shardproof._worker.adapter import Index, Shard
 
 
 def versions() -> dict[str, str]:

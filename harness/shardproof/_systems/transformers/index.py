@@ -10,7 +10,7 @@ from safetensors import safe_open
 from transformers.modeling_tf_utils import strip_model_name_and_prefix
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, TF2_WEIGHTS_INDEX_NAME
 
-from shardproof._worker.adapter import Index
+from shardproof._rank.adapter import Index
 
 
 def read_index(folder: Path, safetensors: bool) -> Index:

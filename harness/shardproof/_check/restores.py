@@ -1,0 +1,129 @@
+"""Judges the restores of a trace. These are pure functions of what was observed."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from shardproof._play.trace import Restored, Trace
+from shardproof._state.compare import compare, compare_lookups
+from shardproof._state.difference import Difference
+from shardproof._state.shards import has_own_rows, note_whole_shards
+from shardproof._state.snapshot import SLOT_ROLES, RowKey, Rows, Snapshot
+from shardproof._state.written_rows import note_written
+from shardproof._state.wrong_rows import WrongRows, note_blank_slot
+
+
+def restore_differences(trace: Trace) -> list[Difference]:
+    """How each restore differs from its save, in what is stored and in what the layer reads."""
+    found = [each for _, differences in judge_restores(trace) for each in differences]
+    if trace.digested:
+        found = [_of_those_fetched(x) if x.part and x.part.is_sharded else x for x in found]
+    return trace.index_errors + found
+
+
+def lost_too_early(trace: Trace) -> list[Difference]:
+    """A save that was due to be pruned may be gone, but only once its successor is whole."""
+    no_successor = {each.strikes for each in trace.refusals if not each.displaced}
+    return [x.difference for x in trace.refusals if x.displaced and x.strikes in no_successor]
+
+
+def judge_restores(trace: Trace) -> list[tuple[str, list[Difference]]]:
+    """Each restore's outcome and differences.
+
+    Each is compared with what its job really held at the save, even if an earlier restore had made
+    that wrong. Only two kinds of row are left out, since they have been reported: those that an
+    earlier restore put on the wrong rank, and after damage, those that were wrong without it.
+    """
+    judged: list[tuple[str, list[Difference]]] = []
+    for restore in trace.restores:
+        earlier = [each for number in restore.inherits_from for each in judged[number][1]]
+        undamaged = [each for number in restore.undamaged for each in judged[number][1]]
+        reported = misplaced_rows(earlier, restore.saved) | rows_of(undamaged)
+        outcome, differences = _judge_restore(restore)
+        if reported and differences:
+            outcome, differences = _judge_restore(_without(restore, reported))
+            outcome = outcome if differences else "no-worse"
+        # One row on the wrong rank strands those of its slots, so misplaced rows do not count.
+        hit = {each.part for each in differences if each.kind != "misplaced-rows"}
+        counted: dict[str, object] = {"parts_hit": len(hit - {each.part for each in undamaged})}
+        if restore.setting.is_damaged and not (restore.damaged and restore.damaged.is_unchanged):
+            counted["kind"] = "silent-damage"
+        judged.append((outcome, [each.model_copy(update=counted) for each in differences]))
+    return judged
+
+
+def rows_of(differences: Iterable[Difference]) -> Rows:
+    """A difference without keys is of its whole part."""
+    return {(each.part, key) for each in differences if each.part for key in each.keys or [None]}
+
+
+def misplaced_rows(earlier: list[Difference], state: Snapshot) -> Rows:
+    """Those that a restore left on the wrong rank, and those that have had two owners since."""
+    if not (misplaced := [each for each in earlier if each.kind == "misplaced-rows"]):
+        return set()
+    return with_slots(rows_of([*misplaced, *compare(state, state, misplaced[0].setting)]), state)
+
+
+def with_slots(rows: Rows, state: Snapshot) -> Rows:
+    """The same keys in the table and in every slot of it."""
+    keys: defaultdict[str, set[RowKey]] = defaultdict(set)
+    for part, key in rows:
+        keys[part.name].add(key)
+    return {(part, key) for part in state.parts if part.is_sharded for key in keys[part.name]}
+
+
+def _of_those_fetched(difference: Difference) -> Difference:
+    return difference.model_copy(update={"problem": f"{difference.problem}, of those fetched"})
+
+
+def _without(restore: Restored, rows: Rows) -> Restored:
+    actual = restore.actual.without(rows)
+    return replace(
+        restore,
+        saved=restore.saved.without(rows),
+        actual=actual,
+        or_else=[each.without(rows) for each in restore.or_else],
+        other_states=[each.without(rows) for each in restore.other_states],
+        lookups={part: each for part, each in restore.lookups.items() if part in actual.parts},
+    )
+
+
+def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
+    """Whether it is `exact`, wholly an `older` state that would do, or `wrong`, and how."""
+    # An optimizer that has not stepped has no slots yet. The resume suite sees them arrive.
+    lazy = SLOT_ROLES if restore.setting.slots == "after" else ()
+    states = (restore.saved, *restore.or_else)
+    against = [list(compare(state, restore.actual, restore.setting, lazy)) for state in states]
+    others = [restore.saved, *restore.other_states]
+    nearest_state, nearest = min(zip(states, against, strict=True), key=lambda x: _distance(x[1]))
+    expected = tuple(state.moments for state in states)
+    wrong = {each.part for each in nearest}
+    beside = tuple(part for part in restore.actual.parts if restore.or_else and part not in wrong)
+    damaged, old = restore.damaged, restore.old_damage
+    harmed_files = old.contents if old else damaged
+    rows = WrongRows(nearest_state, restore.actual, others, restore.before, harmed_files)
+    differences = [rows.describe(x).shown_by(expected=expected, beside=beside) for x in nearest]
+    if nearest_state is not restore.saved:
+        differences = [each.shown_by(older_ranks=nearest_state.ranks) for each in differences]
+    differences = note_whole_shards(differences, restore.actual, [*states, *others])
+    differences = [note_blank_slot(x, restore.saved_in_full or nearest_state) for x in differences]
+    for part, (moment, looked_up) in restore.lookups.items():
+        found = compare_lookups(part, restore.actual.parts[part], looked_up, restore.setting)
+        differences += [rows.describe(each).shown_by(moment=moment) for each in found]
+    if restore.untouched:
+        differences += compare(*restore.untouched, restore.setting.at("untouched"))
+    if differences and has_own_rows(restore.actual, restore.saved, restore.other_states):
+        differences = [each.model_copy(update={"own_rows": True}) for each in differences]
+    if restore.written:
+        differences = [note_written(x, nearest_state, restore.written) for x in differences]
+    if damaged:
+        differences = [damaged.note(each, nearest_state, restore.actual) for each in differences]
+    if old and differences:
+        differences = list(old.note_as_old(differences, restore.actual))
+    return "wrong" if differences else "older" if against[0] else "exact", differences
+
+
+def _distance(differences: list[Difference]) -> tuple[int, int]:
+    """Dense variables and counters say best which save a job came back to."""
+    dense = [each for each in differences if each.part and not each.part.is_sharded]
+    return len(dense), len(differences)

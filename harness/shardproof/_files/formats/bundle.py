@@ -1,0 +1,169 @@
+"""Reads TensorFlow's TensorBundle: an index, and the data files in which each tensor lies."""
+
+import math
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardproof._files.cells import string_cells, width_of
+from shardproof._files.checksums import Checksum
+from shardproof._files.contents import Checkpoint
+from shardproof._files.files import Damaged, Region, parsing, whole
+from shardproof._files.formats.bundle_index import (
+    extend_crc32c,
+    read_index,
+    slice_key,
+    unmasked,
+    varint,
+)
+from shardproof._files.formats.tensorflow_messages import decode
+from shardproof._files.weights import Piece, Shape, Weight, checked_shape
+
+VARIABLE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+_OBJECT_GRAPH = b"_CHECKPOINTABLE_OBJECT_GRAPH"
+_MOST_DATA_FILES = 99_999  # Their names have five digits.
+_VARIANT = 21
+_DTYPES = {
+    1: "float32",
+    2: "float64",
+    3: "int32",
+    4: "uint8",
+    5: "int16",
+    6: "int8",
+    7: "string",
+    8: "complex64",
+    9: "int64",
+    10: "bool",
+    11: "int8",
+    12: "uint8",
+    13: "int32",
+    14: "bfloat16",
+    15: "int16",
+    16: "uint16",
+    17: "uint16",
+    18: "complex128",
+    19: "float16",
+    22: "uint32",
+    23: "uint64",
+    24: "float8_e5m2",
+    25: "float8_e4m3fn",
+}
+
+
+class Bundle:
+    """Reading it adds its problems and checksums to the checkpoint, and leaves the weights here."""
+
+    def __init__(self, prefix: Path, checkpoint: Checkpoint) -> None:
+        self.weights: dict[str, Weight] = {}
+        self.names: list[str] = []  # Of all entries, also those whose data is lost.
+        self._checkpoint = checkpoint
+        self._data: list[Region | None] = []
+        index = Path(f"{prefix}.index")
+        with checkpoint.noting_damage(), parsing(index):
+            self._entries = read_index(index)
+            self._open_data_files(prefix)
+            for key in (each for each in self._entries if each[:1] not in (b"", b"\0")):
+                self.names.append(name := key.decode(errors="backslashreplace"))
+                with checkpoint.noting_damage():
+                    self._read(key, name)
+
+    def _open_data_files(self, prefix: Path) -> None:
+        header = decode("BundleHeader", self._entries[b""])
+        if header.endianness:
+            raise ValueError("it is big-endian, which shardproof does not read")
+        if header.shards not in range(1, _MOST_DATA_FILES + 1):
+            raise ValueError(f"it claims {header.shards} data files")
+        for number in range(header.shards):
+            path = Path(f"{prefix}.data-{number:05}-of-{header.shards:05}")
+            self._data.append(None)
+            with self._checkpoint.noting_damage():
+                self._data[-1] = whole(path, may_be_empty=True)
+
+    def _read(self, key: bytes, name: str) -> None:
+        entry = decode("BundleEntry", self._entries[key])
+        dtype, shape = _DTYPES.get(entry.dtype, "bytes"), _shape(entry)
+        parts = [self._slice(key, name, each, entry.dtype) for each in entry.slices]
+        parts = parts or [((0,) * len(shape), entry)]
+        if any(each.shard not in range(len(self._data)) for _, each in parts):
+            raise ValueError(f"{name!r} lies in a data file that the header does not count")
+        if any(self._data[each.shard] is None for _, each in parts):
+            return  # That file is a problem already.
+        if key == _OBJECT_GRAPH:
+            (self._checkpoint.object_graph,) = self._strings(name, entry)
+        elif dtype == "bytes":
+            self.weights[name] = Weight.of_bytes(name, self._opaque(name, entry))
+        else:
+            pieces = [replace(self._piece(name, each), start=start) for start, each in parts]
+            self.weights[name] = Weight.in_pieces(name, dtype, shape, pieces)
+
+    def _slice(self, key: bytes, name: str, where: Any, dtype: int) -> tuple[Shape, Any]:
+        extents = [(x.start, x.length if x.HasField("length") else -1) for x in where.extents]
+        if (stored := self._entries.get(slice_key(key, extents))) is None:
+            raise Damaged(f"the index lists a slice of {name!r} that it does not hold")
+        if (entry := decode("BundleEntry", stored)).dtype != dtype:
+            raise ValueError(f"the slices of {name!r} differ in dtype")
+        return checked_shape(start for start, _ in extents), entry
+
+    def _region(self, entry: Any) -> Region:
+        file = self._data[int(entry.shard)]
+        assert file
+        return file.part(entry.offset, entry.size)
+
+    def _piece(self, name: str, entry: Any) -> Piece:
+        region, shape = self._region(entry), _shape(entry)
+        if _DTYPES[entry.dtype] == "string":
+            cells = string_cells(self._strings(name, entry))
+            return Piece.of(cells.reshape(shape), region.path.name)
+        self._check_later(name, entry)
+        return Piece.at(region, shape, width_of(_DTYPES[entry.dtype]))
+
+    def _strings(self, name: str, entry: Any) -> list[bytes]:
+        """Their lengths come first, then a checksum of those, and then their bytes."""
+        source = BytesIO(self._region(entry).read())
+        try:
+            lengths = [varint(source) for _ in range(math.prod(_shape(entry)))]
+            summed = np.array([x & 0xFFFFFFFF for x in lengths], "<u4").tobytes()
+        except ValueError:
+            raise self._failure(name, entry) from None
+        start = source.tell()
+        self._check(name, entry, summed + source.read())
+        if start + 4 + sum(lengths) != entry.size:
+            raise self._failure(name, entry)
+        source.seek(start + 4)
+        return list(map(source.read, lengths))
+
+    def _opaque(self, name: str, entry: Any) -> Region:
+        """Such as the state of a tf.data iterator. Each element has a length and a checksum."""
+        if entry.dtype != _VARIANT:
+            self._check_later(name, entry)
+            return self._region(entry)
+        source, summed = BytesIO(self._region(entry).read()), []
+        try:
+            for _ in range(math.prod(_shape(entry))):
+                size = varint(source)
+                summed += [size.to_bytes(8, "little"), source.read(size + 4)]
+        except (OverflowError, ValueError):
+            raise self._failure(name, entry) from None
+        self._check(name, entry, b"".join(summed))
+        return self._region(entry)
+
+    def _check(self, name: str, entry: Any, content: bytes) -> None:
+        if extend_crc32c(0, content) != unmasked(entry.crc32c):
+            raise self._failure(name, entry)
+
+    def _check_later(self, name: str, entry: Any) -> None:
+        checksum = self._where(name, entry), self._region(entry), extend_crc32c
+        self._checkpoint.checksums.append(Checksum(*checksum, unmasked(entry.crc32c)))
+
+    def _failure(self, name: str, entry: Any) -> Damaged:
+        return Damaged(f"{self._where(name, entry)} fails its checksum")
+
+    def _where(self, name: str, entry: Any) -> str:
+        return f"{name.removesuffix(VARIABLE_SUFFIX)!r} in {self._region(entry).path.name}"
+
+
+def _shape(entry: Any) -> Shape:
+    return checked_shape(each.size for each in entry.shape.dimensions)

@@ -1,0 +1,253 @@
+"""Reads a folder of torch.distributed.checkpoint (DCP).
+
+Its pickle `.metadata` lists each tensor's chunks, and says where each lies in the `.distcp` files.
+A chunk or a plain value is stored there as a whole `torch.save` archive.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zstandard
+
+from shardproof._files.contents import NO_CHECKSUM, Checkpoint
+from shardproof._files.files import (
+    CHUNK_BYTES,
+    Damaged,
+    Region,
+    Workspace,
+    in_number_order,
+    index_bytes,
+    named_by,
+    parsing,
+    refuse_expansion,
+    whole,
+)
+from shardproof._files.formats import safetensors
+from shardproof._files.formats.pickles import Object, unpickle
+from shardproof._files.formats.torch_save import add_saved, dtype_of
+from shardproof._files.weights import Shape, Weight, checked_shape
+
+_OWN_FILE = re.compile(r"(__\d+)?\.metadata|__\d+_\d+\.distcp")
+_CLASSES = "torch.distributed.checkpoint."
+_PATH_CLASS = r"(pathlib(\._local)?|upath[\w.]*|etils[\w.]*)\.\w*Path"
+_PROPERTIES = (
+    "TensorProperties",
+    "_MEM_FORMAT_ENCODING",
+    "torch.serialization._get_layout",
+    "torch.strided",
+)
+_Locations = dict[tuple[str, Shape | None], dict[str, Any]]  # By a name and a chunk's start.
+
+
+def is_dcp(folder: Path) -> bool:
+    return any(_OWN_FILE.fullmatch(each.name) and each.is_file() for each in folder.iterdir())
+
+
+def read_dcp(folder: Path, workspace: Workspace) -> Checkpoint:
+    checkpoint = Checkpoint(f"the DCP checkpoint {folder}")
+    checkpoint.files = {each for each in folder.iterdir() if _OWN_FILE.fullmatch(each.name)}
+    reader = _Reader(checkpoint, workspace)
+    for metadata in _metadata_files(folder):
+        with checkpoint.noting_damage(), parsing(metadata):
+            reader.read(metadata)
+    with parsing(folder / ".metadata"):
+        reader.assemble()
+    left = [x.name for x in checkpoint.files - set(reader.data_files) if x.suffix == ".distcp"]
+    if left and not checkpoint.problems:
+        checkpoint.not_read.append(
+            f"{len(left)} files that hold nothing of it, such as {min(left)}"
+        )
+    return checkpoint
+
+
+def _metadata_files(folder: Path) -> list[Path]:
+    """As `dcp.load` does, it takes each rank's own only if there is none for all."""
+    of_ranks = [x.name for x in folder.glob("__*.metadata") if _OWN_FILE.fullmatch(x.name)]
+    if (folder / ".metadata").exists() or not of_ranks:
+        return [folder / ".metadata"]
+    writers = {x.name[2:].split("_")[0] for x in folder.glob("__*_*.distcp")}
+    ranks = {*filter(str.isdecimal, writers), *map(str, range(len(of_ranks)))}
+    names = {*of_ranks, *(f"__{rank}.metadata" for rank in ranks)}
+    return [folder / name for name in sorted(names, key=in_number_order)]
+
+
+@dataclass
+class _Tensor:
+    dtype: str
+    shape: Shape
+    chunks: list[tuple[Shape, Weight]]
+    is_damaged: bool = False
+
+
+class _Reader:
+    def __init__(self, checkpoint: Checkpoint, workspace: Workspace) -> None:
+        self.data_files: dict[Path, Region] = {}
+        self._checkpoint = checkpoint
+        self._workspace = workspace
+        self._tensors: dict[str, _Tensor] = {}
+        self._safetensors: dict[Path, dict[str, Weight]] = {}
+
+    def read(self, metadata: Path) -> None:
+        fields = _fields(unpickle(BytesIO(index_bytes(whole(metadata)))), "metadata.Metadata")
+        _check_the_rest(fields)
+        locations: _Locations = {}
+        for index, info in fields["storage_data"].pairs:
+            key = _fields(index, "metadata.MetadataIndex")
+            start = None if key.get("offset") is None else _size(key["offset"])
+            locations[_text(key["fqn"]), start] = _fields(info, "filesystem._StorageInfo")
+        for name, entry in fields["state_dict_metadata"].pairs:
+            if entry.name == f"{_CLASSES}metadata.BytesStorageMetadata":
+                with self._checkpoint.noting_damage():
+                    self._add_value(self._load((_text(name), None), locations, metadata))
+            else:
+                tensor = _fields(entry, "metadata.TensorStorageMetadata")
+                self._add_chunks(_text(name), tensor, locations, metadata)
+
+    def assemble(self) -> None:
+        for name, tensor in self._tensors.items():
+            if not tensor.is_damaged:
+                pieces = [replace(x.pieces[0], start=start) for start, x in tensor.chunks]
+                with self._checkpoint.noting_damage():
+                    self._checkpoint.add(Weight.in_pieces(name, tensor.dtype, tensor.shape, pieces))
+
+    def _add_value(self, loaded: Checkpoint) -> None:
+        held = self._checkpoint.values
+        # With one metadata file for each rank, every rank stores the values that they share.
+        loaded.values = {k: v for k, v in loaded.values.items() if held.get(k) != v}
+        self._checkpoint.include(loaded)
+
+    def _add_chunks(
+        self, name: str, fields: dict[str, Any], locations: _Locations, metadata: Path
+    ) -> None:
+        dtype, shape = _dtype(fields["properties"]), _size(fields["size"])
+        tensor = self._tensors.setdefault(name, _Tensor(dtype, shape, []))
+        of_earlier_ranks = dict(tensor.chunks)
+        for chunk in (_fields(each, "metadata.ChunkStorageMetadata") for each in fields["chunks"]):
+            start, size = _size(chunk["offsets"]), _size(chunk["sizes"])
+            if not math.prod(size):
+                continue
+            try:
+                weight = self._load_chunk((name, start), locations, metadata)
+                if (weight.dtype, weight.shape) != (dtype, size):
+                    raise Damaged(f"a chunk of {name!r} is not as {metadata.name} describes it")
+            except Damaged as damage:
+                self._checkpoint.problems.append(str(damage))
+                tensor.is_damaged = True
+                continue
+            if start not in of_earlier_ranks:
+                tensor.chunks.append((start, weight))
+            elif not _are_equal(of_earlier_ranks[start], weight):
+                self._checkpoint.add(replace(weight, name=f"{name} in {metadata.name}"))
+
+    def _load_chunk(self, key: tuple[str, Shape], locations: _Locations, metadata: Path) -> Weight:
+        loaded = self._load(key, locations, metadata)
+        weight = loaded.weights.pop(key[0] or "value", None)
+        if weight is None or loaded.weights or loaded.values:
+            raise Damaged(f"a chunk of {key[0]!r} is not one tensor")
+        self._checkpoint.include(loaded)
+        return weight
+
+    def _load(
+        self, key: tuple[str, Shape | None], locations: _Locations, metadata: Path
+    ) -> Checkpoint:
+        name, start = key
+        if key not in locations:
+            raise Damaged(f"{metadata.name} does not say where {name!r} is stored")
+        location, loaded = locations[key], Checkpoint("")
+        path = named_by(metadata, _text(location["relative_path"]))
+        file = self.data_files[path] = self.data_files.get(path) or whole(path)
+        if start is not None and file.head(10)[8:] == b'{"':
+            loaded.add(self._from_safetensors(name, file))
+            return loaded
+        stored = file.part(*checked_shape([location["offset"], location["length"]]))
+        for transform in reversed(location.get("transform_descriptors") or ()):
+            stored = self._workspace.store(_decompressed(stored, transform))
+        try:
+            with parsing(path):
+                add_saved(name, stored, f"{name!r} in {path.name}", loaded, self._workspace)
+        except Damaged as damage:
+            raise Damaged(next(iter(loaded.problems), str(damage))) from None
+        return loaded
+
+    def _from_safetensors(self, name: str, file: Region) -> Weight:
+        if file.path not in self._safetensors:
+            self._safetensors[file.path] = {x.name: x for x in safetensors.weights_in(file)}
+            self._checkpoint.not_read.append(NO_CHECKSUM.format("safetensors files"))
+        return self._safetensors[file.path][name]
+
+
+def _decompressed(stored: Region, transform: str) -> Iterator[bytes]:
+    if not transform.startswith("stream.zstd/1"):
+        raise ValueError(f"its data has the unknown transform {transform!r}")
+    size = 0
+    try:
+        with stored.open() as file:
+            for chunk in zstandard.ZstdDecompressor().read_to_iter(file, write_size=CHUNK_BYTES):
+                size += len(chunk)
+                refuse_expansion(size // 100, stored.size)  # Zeros shrink 30,000 times.
+                yield chunk
+    except zstandard.ZstdError as error:
+        raise Damaged(f"{stored.path.name} is damaged: {error}") from None
+
+
+def _are_equal(one: Weight, other: Weight) -> bool:
+    boxes = one.boxes()
+    return one.shape == other.shape and all(
+        np.array_equal(one.read(x), other.read(x)) for x in boxes
+    )
+
+
+def _check_the_rest(fields: dict[str, Any]) -> None:
+    """The metadata has no checksum, and `dcp.load` raises if it cannot unpickle any part of it."""
+    if (about := fields.get("storage_meta")) is not None:
+        path = _fields(about, "metadata.StorageMeta").get("checkpoint_id")
+        if isinstance(path, Object) and not re.fullmatch(_PATH_CLASS, path.name):
+            raise ValueError(f"it names {path.name!r} where a path should stand")
+    match fields["planner_data"]:
+        case Object("dict", pairs=[(str(), tuple()), *_] as nesting):
+            for name, path in nesting:
+                labels = [str(each) for each in path if isinstance(each, str | int)]
+                if len(labels) == len(path) and ".".join(labels) != name:
+                    raise ValueError(f"it gives {_text(name)!r} the place of another name")
+
+
+def _dtype(properties: Any) -> str:
+    match properties:
+        case Object(
+            name,
+            _,
+            (
+                Object() as dtype,
+                Object(layout, (kind,)),
+                bool(),
+                Object(memory, (0 | 1 | 2,)),
+                bool(),
+            ),
+        ):
+            classes = (x.removeprefix(f"{_CLASSES}metadata.") for x in (name, memory, layout))
+            if (*classes, kind) == _PROPERTIES:
+                return dtype_of(dtype)
+    raise ValueError("the properties of a tensor are not those that PyTorch writes")
+
+
+def _fields(node: Any, class_name: str) -> dict[str, Any]:
+    if not isinstance(node, Object) or node.name != _CLASSES + class_name:
+        raise ValueError(f"something else stands where a {class_name} should")
+    return node.fields()
+
+
+def _size(node: Any) -> Shape:
+    is_size = isinstance(node, Object) and node.name == "torch.Size"
+    return checked_shape(node.arguments[0] if is_size else node)
+
+
+def _text(node: Any) -> str:
+    if not isinstance(node, str):
+        raise ValueError("a name is not a string")
+    return node

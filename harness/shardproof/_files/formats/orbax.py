@@ -1,0 +1,171 @@
+"""Reads one tree of an Orbax checkpoint. Its arrays are Zarr arrays, which TensorStore reads."""
+
+import importlib
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardproof._core.errors import MissingPackage
+from shardproof._files.cells import cell_type, width_of
+from shardproof._files.contents import NO_CHECKSUM, Checkpoint
+from shardproof._files.files import CHUNK_BYTES, Array, Damaged, named_by, parsing, read_json
+from shardproof._files.formats.orbax_metadata import (
+    TREE,
+    TreeMetadata,
+    check_shardings,
+    read_tree_metadata,
+)
+from shardproof._files.formats.trees import Tree
+from shardproof._files.weights import Box, Piece, Weight, checked_shape
+
+UNFINISHED = ".orbax-checkpoint-tmp"
+_SAVE = "_CHECKPOINT_METADATA"
+_COMMITTED = "commit_success.txt"
+_OWN = (
+    TREE,
+    _SAVE,
+    _COMMITTED,
+    "_sharding",
+    "_strings.json",
+    "manifest.ocdbt",
+    "d",
+    "array_metadatas",
+)
+_LARGEST_ARRAY = 1 << 42
+_LARGEST_SLAB = 64 << 30
+
+
+def is_orbax(folder: Path) -> bool:
+    marks = TREE, _SAVE, "manifest.ocdbt", "array_metadatas"
+    return any((folder / name).exists() for name in marks)
+
+
+def read_orbax(folder: Path) -> Checkpoint:
+    """If the save has several items, each is a folder below, and is left to the caller."""
+    checkpoint = Checkpoint(f"the Orbax checkpoint {folder}")
+    checkpoint.files = {*(folder / name for name in _OWN), *folder.glob("ocdbt.process_*")}
+    if UNFINISHED in folder.resolve().name:
+        checkpoint.problems.append(f"{folder.name} is left from a save that did not finish")
+    items = None
+    if (folder / _SAVE).exists():
+        with checkpoint.noting_damage(), parsing(folder / _SAVE):
+            items = _check_save(folder, checkpoint)
+    has_items = isinstance(items, dict) or any(folder.glob(f"*/{TREE}"))
+    if (folder / TREE).exists() or not has_items:
+        with checkpoint.noting_damage(), parsing(folder / TREE):
+            _add_tree(folder, checkpoint)
+    return checkpoint
+
+
+def _check_save(folder: Path, checkpoint: Checkpoint) -> Any:
+    save = read_json(folder / _SAVE)
+    if not save.get("commit_timestamp_nsecs") and not (folder / _COMMITTED).exists():
+        checkpoint.problems.append(f"the save into {folder.name} was never committed")
+    items = save.get("item_handlers")
+    for name, handler in items.items() if isinstance(items, dict) else ():
+        item = named_by(folder / _SAVE, name)
+        if not item.is_dir():
+            checkpoint.problems.append(f"the item {name!r} is missing")
+        elif ".Json" in str(handler) and name != "metrics":
+            checkpoint.files.add(item)
+            for file in sorted(item.glob("[!._]*")) or [item / "metadata"]:
+                with checkpoint.noting_damage():
+                    if file.name != _COMMITTED:
+                        content = read_json(file)
+                        Tree(checkpoint, file.stat().st_size).add(f"{name}/{file.name}", content)
+        elif not is_orbax(item) and name != "metrics":
+            checkpoint.files.add(item)
+            if str(handler).endswith(("StandardCheckpointHandler", "PyTreeCheckpointHandler")):
+                checkpoint.problems.append(f"the item {name!r} holds no tree")
+            else:
+                checkpoint.skipped[name] = f"it was saved by {str(handler).rpartition('.')[2]}"
+    return items
+
+
+def _add_tree(folder: Path, checkpoint: Checkpoint) -> None:
+    tree = read_tree_metadata(folder)
+    with checkpoint.noting_damage():
+        check_shardings(folder, tree)
+    checkpoint.not_read.append(NO_CHECKSUM.format("chunks of more than 1,024 bytes"))
+    arrays = _Arrays(folder, tree)
+    if arrays.may_lack_chunks:
+        checkpoint.not_read.append("whether a chunk is missing: this save left out those of zeros")
+    for leaf in tree.tree_metadata.values():
+        name, about = leaf.name, leaf.value_metadata
+        with checkpoint.noting_damage():
+            if about.skip_deserialize:
+                if about.value_type not in ("None", "Dict", "List", "Tuple", "NamedTuple"):
+                    checkpoint.skipped[name] = "it is stored in the older msgpack format"
+            elif about.value_type == "string":
+                checkpoint.add_value(name, repr(read_json(folder / "_strings.json")[name]))
+            else:
+                checkpoint.files.add(folder / name)
+                checkpoint.add(arrays.weight(name))
+
+
+class _Arrays:
+    def __init__(self, folder: Path, tree: TreeMetadata) -> None:
+        try:
+            self._tensorstore = importlib.import_module("tensorstore")
+        except ImportError:
+            raise MissingPackage(
+                f"{folder} is an Orbax checkpoint, which needs the extra 'orbax': "
+                "run `pip install tensorstore`"
+            ) from None
+        self._folder = folder.resolve()
+        self._driver = "zarr3" if tree.use_zarr3 else "zarr"
+        self._is_ocdbt = tree.use_ocdbt or (folder / "manifest.ocdbt").exists()
+        self.may_lack_chunks = not tree.store_array_data_equal_to_fill_value
+        self._context = self._tensorstore.Context()
+        # A chunk can only be decompressed whole, and is usually larger than what is asked for.
+        self._slab: Callable[[str, int, int], Array] = lru_cache(maxsize=2)(self._read_slab)
+        self._opened: dict[str, Any] = {}
+
+    def weight(self, name: str) -> Weight:
+        path = named_by(self._folder / TREE, name)
+        store: dict[str, Any] = {"driver": "file", "path": f"{path}/"}
+        if self._is_ocdbt:
+            base = {"driver": "file", "path": f"{self._folder}/"}
+            store = {"driver": "ocdbt", "base": base, "path": f"{name}/"}
+        spec = {
+            "driver": self._driver,
+            "kvstore": store,
+            "fill_missing_data_reads": self.may_lack_chunks,
+        }
+        opening = self._tensorstore.open(spec, open=True, read=True, context=self._context)
+        array = self._opened[name] = _result(opening, name)
+        dtype, shape = array.dtype.numpy_dtype.name, checked_shape(array.shape)
+        row_bytes = math.prod(shape[1:]) * width_of(dtype)
+        rows, chunk_rows = (shape[0], array.chunk_layout.read_chunk.shape[0]) if shape else (1, 1)
+        step = chunk_rows * max(1, CHUNK_BYTES // max(1, chunk_rows * row_bytes))
+        if rows * row_bytes > _LARGEST_ARRAY or min(rows, step) * row_bytes > _LARGEST_SLAB:
+            raise ValueError(f"{name!r} is larger than shardproof reads")
+        pieces = []
+        for start in range(0, rows, step):
+            stop = min(rows, start + step)
+            place = (
+                [(start, *[0] * len(shape[1:])), (stop - start, *shape[1:])] if shape else [(), ()]
+            )
+            read = partial(self._read, name, start, stop)
+            pieces.append(Piece(place[0], place[1], self._folder.name, read))
+        return Weight.in_pieces(name, dtype, shape, pieces)
+
+    def _read(self, name: str, start: int, stop: int, box: Box) -> Array:
+        return np.asarray(self._slab(name, start, stop)[box])
+
+    def _read_slab(self, name: str, start: int, stop: int) -> Array:
+        array = self._opened[name]
+        values = np.asarray(_result((array[start:stop] if array.shape else array).read(), name))
+        return values.view(cell_type(values.itemsize))
+
+
+def _result(future: Any, name: str) -> Any:
+    try:
+        return future.result()
+    except ValueError as error:
+        cause = str(error).partition(" [")[0][:300]
+        raise Damaged(f"{name!r} cannot be read: {cause}") from None

@@ -1,0 +1,124 @@
+"""Finds the checkpoint in a folder that TensorFlow would restore."""
+
+import codecs
+import re
+from pathlib import Path, PurePosixPath
+
+from google.protobuf import text_format
+
+from shardproof._core.errors import UsageError
+from shardproof._files.contents import Checkpoint
+from shardproof._files.files import Region, in_number_order, index_bytes, parsing, whole
+from shardproof._files.formats.bundle_index import MAGIC
+from shardproof._files.formats.tensorflow_messages import MESSAGES
+
+TABLES = "TFRADynamicEmbedding"
+_DATA_FILE = re.compile(r"(.+)\.data-\d{5}-of-\d{5}", re.S)
+_OWN_FILE = re.compile(
+    rf"checkpoint|{TABLES}.*|.+\.(meta|data-\d{{5}}-of-\d{{5}})|.+_temp(_\w+)?|graph\.pbtxt"
+    r"|(saved_model|keras_metadata|fingerprint)\.pb(txt)?",
+    re.S,
+)
+
+
+def is_tensorflow(path: Path) -> bool:
+    """Whether it is a checkpoint's prefix or index, or a folder that TensorFlow saved into."""
+    if index_of(path).is_file() or not path.is_dir():
+        return index_of(path).is_file() or (path.suffix == ".index" and path.is_file())
+    names = [each.name for each in path.iterdir() if not each.name.startswith("._")]
+    has_own = any(
+        x.startswith((TABLES, "saved_model.pb")) or _DATA_FILE.fullmatch(x) for x in names
+    )
+    return has_own or bool(prefixes_in(path)) or _has_state_file(path)
+
+
+def is_saved_model(path: Path) -> bool:
+    return any(path.glob("saved_model.pb*")) or (path / "variables" / TABLES).is_dir()
+
+
+def locate(path: Path) -> tuple[Checkpoint, Path]:
+    """A checkpoint that says which one was chosen and why, and that one's prefix."""
+    if index_of(path).is_file() or not path.is_dir():
+        prefix = path if index_of(path).is_file() else path.with_suffix("")
+        return Checkpoint(str(prefix)), prefix
+    if is_saved_model(path):
+        checkpoint, prefix = Checkpoint(f"the SavedModel {path}"), path / "variables" / "variables"
+        checkpoint.files = {path / "variables", path / "assets"}
+    else:
+        checkpoint, prefix = _choose(path)
+    checkpoint.files |= {each for each in path.iterdir() if _OWN_FILE.fullmatch(each.name)}
+    checkpoint.files |= {*map(index_of, prefixes_in(path)), prefix.parent}
+    return checkpoint, prefix
+
+
+def prefixes_in(folder: Path) -> list[Path]:
+    """Other tools write .index files too. TensorFlow's has a data file, or ends with its mark."""
+    if not folder.is_dir():
+        return []
+    entries = [each for each in folder.iterdir() if not each.name.startswith("._")]
+    with_data = {match[1] for each in entries if (match := _DATA_FILE.fullmatch(each.name))}
+    indexes = [each for each in entries if each.suffix == ".index" and each.is_file()]
+    own = [each.with_suffix("") for each in indexes if each.stem in with_data or _has_mark(each)]
+    return sorted(own, key=lambda prefix: in_number_order(prefix.name))
+
+
+def index_of(prefix: Path) -> Path:
+    return Path(f"{prefix}.index")
+
+
+def written(prefix: Path) -> int:
+    return index_of(prefix).stat().st_mtime_ns
+
+
+def _has_mark(index: Path) -> bool:
+    return Region(index, max(0, index.stat().st_size - len(MAGIC)), len(MAGIC)).read() == MAGIC
+
+
+def _has_state_file(folder: Path) -> bool:
+    state = folder / "checkpoint"
+    return state.is_file() and b"model_checkpoint_path" in Region(state, 0, 4096).read()
+
+
+def _choose(folder: Path) -> tuple[Checkpoint, Path]:
+    prefixes = prefixes_in(folder)
+    among = f" among {len(prefixes)}" * (len(prefixes) > 1)
+    checkpoint = Checkpoint("")
+    if (folder / "checkpoint").is_file():
+        with checkpoint.noting_damage():
+            prefix = _recorded_latest(folder / "checkpoint", checkpoint)
+            checkpoint.chosen = f"{prefix}, the latest{among} by the file 'checkpoint'"
+            return checkpoint, prefix
+    if not prefixes:
+        tables = min(folder.glob(f"{TABLES}*"), default=None)
+        advice = f"; to read its tables alone, give {tables}" * bool(tables)
+        raise UsageError(f"{folder} holds no .index file{advice}")
+    # Copying a folder changes the times of its files, and leaves their numbers.
+    stem = max(prefixes, key=written).name.rstrip("0123456789")
+    prefix = [each for each in prefixes if each.name.rstrip("0123456789") == stem][-1]
+    checkpoint.chosen = f"{prefix}" + f", the last{among}" * bool(among)
+    if not checkpoint.problems:
+        checkpoint.assumed.append("the job names its checkpoint, since no file records the latest")
+    return checkpoint, prefix
+
+
+def _recorded_latest(state: Path, checkpoint: Checkpoint) -> Path:
+    with parsing(state):
+        content = index_bytes(whole(state))
+        try:
+            message = text_format.Merge(content.decode("utf-8-sig"), MESSAGES["CheckpointState"]())
+        except text_format.ParseError as error:
+            raise ValueError(error) from None
+        recorded = PurePosixPath(message.model_checkpoint_path)
+        if recorded.name in ("", "..") or "\0" in str(recorded):
+            raise ValueError("it names no model_checkpoint_path")
+    if content.startswith(codecs.BOM_UTF8):
+        checkpoint.warnings.append("TensorFlow ignores the file 'checkpoint', since it has a BOM")
+    if not recorded.is_absolute() and ".." not in recorded.parts:
+        return state.parent / recorded
+    # The folder may have been moved, or be mounted elsewhere in the job.
+    prefix = state.parent / recorded.name
+    if (state.parent / recorded).resolve() != prefix.resolve():
+        checkpoint.warnings.append(
+            f"the file 'checkpoint' names {recorded}, so TensorFlow would look there and not here"
+        )
+    return prefix

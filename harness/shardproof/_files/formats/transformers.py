@@ -1,0 +1,112 @@
+"""Chooses among the weight files of a transformers model, as `from_pretrained` does."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from shardproof._core.errors import UsageError
+from shardproof._files.contents import Checkpoint
+from shardproof._files.files import named_by, read_json
+from shardproof._files.formats.model_config import check_against_config, tied_head
+from shardproof._files.weights import Weight
+from shardproof._rank.digests import mix
+
+# In the order in which transformers looks for them.
+_USUAL = [
+    f"{name}{index}"
+    for name in ("model.safetensors", "pytorch_model.bin", "tf_model.h5")
+    for index in ("", ".index.json")
+]
+# A variant, such as fp16, stands before the last suffix.
+_VARIANTS = [re.compile(r"{}\.[^.]+\.{}".format(*map(re.escape, x.rsplit(".", 1)))) for x in _USUAL]
+_SHARD = re.compile(r"(model|pytorch_model|tf_model)(\.[^.]+)?-\d+-of-\d+\.(safetensors|bin|h5)")
+_CONVERSIONS = re.compile(r"(flax_model|rust_model|model|\d+)[.-].*(msgpack|ot|onnx|tflite|gguf).*")
+
+ReadFile = Callable[[Path], Checkpoint]
+
+
+def is_transformers_folder(folder: Path) -> bool:
+    """Without a configuration, a name such as model.best.safetensors is not taken for a variant."""
+    has_config = (folder / "config.json").is_file()
+    return any((folder / x).is_file() for x in _USUAL) or (has_config and bool(_variants(folder)))
+
+
+def read_pretrained(folder: Path, read_file: ReadFile) -> Checkpoint:
+    checkpoint, config = Checkpoint(""), None
+    if (folder / "config.json").is_file():
+        checkpoint.files.add(folder / "config.json")
+        with checkpoint.noting_damage():
+            config = read_json(folder / "config.json")
+    config = config if isinstance(config, dict) else {}
+    chosen, *rivals = _in_order_of_preference(folder, config.get("transformers_weights"))
+    checkpoint.chosen = str(chosen) + ", which transformers looks for first" * bool(rivals)
+    checkpoint.include(read_file(chosen))
+    checkpoint.files.add(chosen)
+    checkpoint.ties = tied_head(config, checkpoint)
+    if not checkpoint.problems:
+        check_against_config(config, checkpoint)
+        for rival in rivals:
+            _judge_rival(rival, chosen, read_file, checkpoint)
+    others = [*rivals, *(_variants(folder) if config else ())]
+    others += [
+        x for x in folder.iterdir() if _SHARD.fullmatch(x.name) or _CONVERSIONS.fullmatch(x.name)
+    ]
+    if names := sorted({each.name for each in others if each not in checkpoint.files}):
+        checkpoint.not_read.append(f"weights that would not be loaded: {', '.join(names[:10])}")
+    checkpoint.files.update(others)
+    return checkpoint
+
+
+def _variants(folder: Path) -> list[Path]:
+    names = sorted(each.name for each in folder.iterdir() if not _SHARD.fullmatch(each.name))
+    return [folder / name for pattern in _VARIANTS for name in names if pattern.fullmatch(name)]
+
+
+def _in_order_of_preference(folder: Path, named: object) -> list[Path]:
+    if isinstance(named, str):
+        return [named_by(folder / "config.json", named)]
+    if usual := [folder / name for name in _USUAL if (folder / name).is_file()]:
+        return usual
+    variants = _variants(folder)
+    if len({each.name.split(".")[-2] for each in variants}) > 1:
+        names = ", ".join(each.name for each in variants[:5])
+        raise UsageError(f"{folder} holds only variants, {names}; give the file to read")
+    return variants
+
+
+def _judge_rival(rival: Path, chosen: Path, read_file: ReadFile, checkpoint: Checkpoint) -> None:
+    """A later save in another format is lost silently, since the loader prefers the earlier one."""
+    if rival.stat().st_mtime_ns < chosen.stat().st_mtime_ns:
+        checkpoint.warnings.append(f"{rival.name} is older, and would not be loaded")
+        return
+    try:
+        other = read_file(rival)
+    except UsageError as error:
+        other = Checkpoint("", problems=[str(error)])
+    with other.noting_damage():
+        if not other.problems and _hold_other_values(checkpoint, other):
+            news = f"{rival.name} is no older and holds other values, but would not be loaded"
+            checkpoint.problems.append(news)
+    checkpoint.warnings += (
+        f"{rival.name} would not be loaded, and {x}" for x in other.problems[:1]
+    )
+
+
+def _hold_other_values(one: Checkpoint, other: Checkpoint) -> bool:
+    """Frameworks name and transpose weights differently, and some store extra ones."""
+    first, second = (set(map(_summary, each.weights.values())) for each in (one, other))
+    sizes = [Counter(size for size, _ in each) for each in (first - second, second - first)]
+    return bool(sizes[0] & sizes[1]) or not first & second
+
+
+def _summary(weight: Weight) -> tuple[int, int]:
+    """Its number of values, and a digest of them that does not depend on their order."""
+    digest = 0
+    for box in weight.boxes():
+        cells = weight.read(box)
+        words = cells if cells.dtype.kind == "u" else cells.view("u8")
+        digest += int(mix(words.astype("u8")).sum(dtype="u8"))
+    return int(np.prod(weight.shape)), digest % 2**64

@@ -1,0 +1,234 @@
+"""Opens a checkpoint of any known format."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from glob import escape
+from pathlib import Path
+
+from shardproof._core.errors import UsageError
+from shardproof._files.contents import Assumptions, Checkpoint
+from shardproof._files.files import Workspace, in_number_order, parsing, read_json, whole
+from shardproof._files.formats import dcp, keras, orbax, transformers
+from shardproof._files.formats.hdf5 import read_hdf5
+from shardproof._files.formats.numpy_files import read_numpy
+from shardproof._files.formats.safetensors import read_safetensors
+from shardproof._files.formats.tensorflow import read_tensorflow
+from shardproof._files.formats.tensorflow_folders import index_of, is_tensorflow
+from shardproof._files.formats.tfra import read_tables
+from shardproof._files.formats.tfra_folders import holds_tables
+from shardproof._files.formats.torch_save import is_torch_file, read_torch_file
+from shardproof._files.formats.trees import Tree
+from shardproof._files.formats.weight_index import read_shards
+from shardproof._files.series import latest_of_each
+from shardproof._files.weights import Weight
+
+_DEEPEST_FOLDER = 6
+_MOST_LISTED = 10
+_INDEX = re.compile(r".*\.(safetensors|bin|h5)\.index(\.[^.]+)?\.json")
+_SHARD = re.compile(r".*-\d+-of-\d+\.(safetensors|bin|h5)")
+# Other tools write .bin files too. Under any other name, PyTorch's are known by their first bytes.
+_TORCH_BIN = re.compile(r"(.*pytorch_model.*|adapter_model|optimizer.*|scheduler.*)\.bin")
+_UNREADABLE_STATE = (".msgpack", ".gguf", ".pdparams", ".joblib")
+# These tell how a job was set up or how it went. Even with `everything`, they are not its state.
+NO_STATE = re.compile(
+    r"training_args\.bin|events\.out\.tfevents.*|metrics|wandb|logs?|__pycache__"
+    r"|.*\.(log|md|lock|csv|jsonl|out|err|png)|(.*[-_])?(log|logs|loss|losses|history)\.(txt|json)"
+)
+_UNFINISHED = re.compile(rf".*({re.escape(orbax.UNFINISHED)}.*|[._](tmp|temp|partial))|tmp[-_].*")
+
+
+def read_checkpoints(
+    paths: list[Path], given: Assumptions, workspace: Workspace, folders: list[Path]
+) -> list[Checkpoint]:
+    """`folders` hold the key and value files: there is one for each path, or none."""
+    places: list[Path | None] = [*folders] or [None] * len(paths)
+
+    def read_all(given: Assumptions) -> list[Checkpoint]:
+        readers = (Reader(workspace, replace(given, folder=folder)) for folder in places)
+        return [reader.read(path) for path, reader in zip(paths, readers, strict=False)]
+
+    checkpoints = read_all(given)
+    names = sorted({table.part.name for each in checkpoints for table in each.tables})
+    if unknown := {*given.key_dtypes, *given.dtypes, *given.dims} - {None, *names}:
+        raise UsageError(f"there is no table {unknown.pop()!r}; there are {names}")
+    # An even number of int32 keys reads as int64 too, so one checkpoint may know better.
+    narrow = {x.part.name for each in checkpoints for x in each.tables if x.key_dtype == "int32"}
+    if narrow and paths[1:] and None not in given.key_dtypes:
+        key_dtypes: dict[str | None, str] = {**dict.fromkeys(narrow, "int32"), **given.key_dtypes}
+        checkpoints = read_all(replace(given, key_dtypes=key_dtypes))
+        for checkpoint in checkpoints:
+            checkpoint.assumed.append(f"the tables {sorted(narrow)} have int32 keys (--key-dtype)")
+    return checkpoints
+
+
+class Reader:
+    def __init__(
+        self, workspace: Workspace, given: Assumptions | None = None, everything: bool = False
+    ) -> None:
+        """With `everything`, a file of no known format is state too, and is read as bytes.
+
+        A name then starts with that of its file, even if the folder has no other.
+        """
+        self._workspace = workspace
+        self._given = given or Assumptions()
+        self._everything = everything
+        self._visited: set[Path] = set()
+
+    def read(self, path: Path) -> Checkpoint:
+        checkpoint = self.find(path)
+        if checkpoint is None and not path.exists():
+            raise UsageError(f"{path} does not exist, and is no checkpoint's prefix")
+        if checkpoint is None:
+            raise UsageError(
+                f"{path} holds no TFRA checkpoint, nor any of TensorFlow, PyTorch, Keras, Orbax or "
+                "safetensors"
+            )
+        if checkpoint.is_empty:
+            checkpoint.problems.append("it holds no weights")
+        return checkpoint
+
+    def find(self, path: Path) -> Checkpoint | None:
+        self._visited = set()
+        if path.is_dir() and not index_of(path).is_file():
+            return self._folder(path, 0)
+        if checkpoint := self._file_or_prefix(path):
+            checkpoint.sources = {
+                "": {*checkpoint.files, *path.parent.glob(f"{escape(path.name)}*")}
+            }
+        return checkpoint
+
+    def _file_or_prefix(self, path: Path) -> Checkpoint | None:
+        if is_tensorflow(path):
+            return read_tensorflow(path, self._given, self._workspace)
+        if path.name == ".metadata" and path.is_file():
+            return dcp.read_dcp(path.parent, self._workspace)
+        read = self._reader_of(path) if path.is_file() else None
+        return read(path) if read else None
+
+    def _reader_of(self, path: Path) -> Callable[[Path], Checkpoint] | None:
+        name, suffix, workspace = path.name.lower(), path.suffix.lower(), self._workspace
+        if _INDEX.fullmatch(name):
+            return lambda index: read_shards(index, self._weight_file)
+        if name.endswith(".weights.json"):
+            return lambda index: keras.read_keras_shards(index, workspace)
+        if suffix == ".keras":
+            return lambda archive: keras.read_keras_model(archive, workspace)
+        if suffix in (".npy", ".npz"):
+            return lambda file: read_numpy(file, workspace)
+        if suffix in (".safetensors", ".h5", ".hdf5", ".pt", ".pth", ".ckpt", ".pkl", ".pickle"):
+            return self._weight_file
+        if name.endswith(".pth.tar") or _TORCH_BIN.fullmatch(name):
+            return self._weight_file
+        if suffix == ".json" and ("state" in name or self._everything):
+            return _read_json_state
+        return self._weight_file if is_torch_file(path) else None
+
+    def _weight_file(self, path: Path) -> Checkpoint:
+        if path.suffix.lower() == ".safetensors":
+            return read_safetensors(path)
+        if path.suffix.lower() in (".h5", ".hdf5"):
+            return read_hdf5(path, self._workspace)
+        return read_torch_file(path, self._workspace)
+
+    def _file(self, path: Path) -> Checkpoint:
+        """One that a configuration names, which may be missing."""
+        read = self._reader_of(path) if path.is_file() else None
+        return (read or self._weight_file)(path)
+
+    def _main_checkpoint(self, folder: Path) -> Checkpoint | None:
+        """The one that a framework loads when it is given this folder."""
+        if dcp.is_dcp(folder):
+            return dcp.read_dcp(folder, self._workspace)
+        if orbax.is_orbax(folder):
+            return orbax.read_orbax(folder)
+        if holds_tables(folder) and not is_tensorflow(folder):
+            return read_tables(folder, self._given)
+        if transformers.is_transformers_folder(folder):
+            return transformers.read_pretrained(folder, self._file)
+        if is_tensorflow(folder):
+            return read_tensorflow(folder, self._given, self._workspace)
+        return (
+            keras.read_keras_model(folder, self._workspace)
+            if keras.is_keras_folder(folder)
+            else None
+        )
+
+    def _folder(self, folder: Path, depth: int) -> Checkpoint | None:
+        """The main checkpoint, and whatever other state lies beside it, such as an optimizer's."""
+        if folder.resolve() in self._visited:
+            return None
+        self._visited.add(folder.resolve())
+        main = self._main_checkpoint(folder)
+        checkpoint = main or Checkpoint(str(folder))
+        checkpoint.sources = {"": checkpoint.files - {folder}}
+        entries = [x for x in folder.iterdir() if x not in checkpoint.files and x.name[0] != "."]
+        unfinished = sorted(x.name for x in entries if _UNFINISHED.fullmatch(x.name))
+        wanted = [x for x in entries if x.name not in unfinished and not NO_STATE.fullmatch(x.name)]
+        labels, earlier = latest_of_each(wanted)
+        found: dict[str, Checkpoint] = {}
+        # An index comes before the shards that it accounts for, and a folder before links to it.
+        order = sorted(
+            labels, key=lambda x: (x.suffix != ".json", x.is_symlink(), in_number_order(x.name))
+        )
+        for entry in order:
+            if entry not in checkpoint.files and (
+                part := self._entry(entry, depth, earlier[entry])
+            ):
+                found[labels[entry]] = part
+                part.sources = part.sources or {"": {entry, *part.files}}
+                checkpoint.files |= {entry, *part.files}
+        if not (main or found):
+            return None
+        is_alone = not self._everything and len(found) == 1 and (not main or main.is_empty)
+        for label, part in found.items():
+            checkpoint.include(part, "" if is_alone else f"{label}/")
+        if is_alone:
+            checkpoint.chosen = next(iter(found.values())).chosen
+        elif found:
+            checkpoint.chosen += f", with {_some([x.name for x in order if labels[x] in found])}"
+        if unfinished:
+            checkpoint.warnings.append(f"a save did not finish, and left {_some(unfinished)}")
+        if unread := sorted(x.name for x in entries if x not in checkpoint.files):
+            checkpoint.not_read.append(_some(unread))
+        return checkpoint
+
+    def _entry(self, entry: Path, depth: int, earlier: list[Path]) -> Checkpoint | None:
+        if entry.is_dir() and depth >= _DEEPEST_FOLDER:
+            raise UsageError(f"{entry} lies more than {_DEEPEST_FOLDER} folders deep")
+        if entry.is_dir():
+            part = self._folder(entry, depth + 1)
+            # A loader takes the highest number, even if a killed save left nothing there.
+            if not part and any(self._folder(each, depth + 1) for each in earlier[-1:]):
+                part = Checkpoint(str(entry), problems=[f"{entry.name} holds no checkpoint"])
+        else:
+            part = self._loose_file(entry) if entry.is_file() else None
+        if part and earlier:
+            part.chosen += f", the last among {len(earlier) + 1} by its number"
+        return part
+
+    def _loose_file(self, path: Path) -> Checkpoint | None:
+        if _SHARD.fullmatch(path.name) and not any(path.parent.glob("*.index*.json")):
+            raise UsageError(f"{path.parent} has no index for {path.name}; give the file to read")
+        if _SHARD.fullmatch(path.name):
+            return None
+        if read := self._reader_of(path):
+            return read(path)
+        if self._everything:
+            checkpoint = Checkpoint(str(path))
+            checkpoint.add(Weight.of_bytes("bytes", whole(path, may_be_empty=True)))
+            return checkpoint
+        if path.suffix.lower() in _UNREADABLE_STATE:
+            return Checkpoint(str(path), skipped={path.name: "shardproof does not read its format"})
+        return None
+
+
+def _read_json_state(path: Path) -> Checkpoint:
+    checkpoint = Checkpoint(str(path))
+    with checkpoint.noting_damage(), parsing(path):
+        Tree(checkpoint, path.stat().st_size).add("", read_json(path))
+    return checkpoint
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_LISTED]) + " and more" * (len(names) > _MOST_LISTED)

@@ -1,0 +1,63 @@
+"""Predicts from a case alone whether it will meet a known finding.
+
+This only steers the search, and excuses nothing. It goes by the model and by plain events, so it
+misses the findings that depend on a fault or on the files that a folder holds.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from shardproof._cases.case import Case
+from shardproof._cases.restores import planned_restores
+from shardproof._cases.support import save_path_of
+from shardproof._core.capabilities import Capabilities
+from shardproof._ledger.facts import facts_of
+from shardproof._ledger.ledger import Entry
+from shardproof._ledger.pattern import Condition, all_hold
+from shardproof._state.difference import CheckpointFacts, Difference, Location
+
+# These say what the damage looks like, and not when it happens.
+_OF_THE_DAMAGE = {"kind", "step", "part", "name", "slot", "rows", "stale", "error", "holds"}
+_OF_THE_DAMAGE |= {"smallest_key", "lowest_rank", "highest_rank", "rows_hit", "parts_hit"}
+_OF_THE_DAMAGE |= {"whole_shards", "cut_shard", "own_rows", "log", "leaked_file"}
+_OF_THE_DAMAGE |= {"trained", "ever_trained", "slot_differs", "blank_slot"}
+
+
+class Forecast:
+    def __init__(self, entries: Sequence[Entry], capabilities: Capabilities) -> None:
+        self._capabilities = capabilities
+        self._causes = [
+            (entry.trigger, [_without_damage(symptom) for symptom in entry.symptoms])
+            for entry in entries
+        ]
+
+    def meets_known(self, case: Case) -> bool:
+        for location in set(self._locations(case)) if self._causes else ():
+            difference = Difference(kind="changed-bits", setting=location, problem="")
+            for facts in facts_of(case, difference, self._capabilities, {}):
+                for trigger, symptoms in self._causes:
+                    if all_hold(trigger, facts) and any(all_hold(x, facts) for x in symptoms):
+                        return True
+        return False
+
+    def _locations(self, case: Case) -> Iterator[Location]:
+        for restore in planned_restores(case):
+            save, later = restore.save, restore.later_saves
+            past = CheckpointFacts(
+                path=save.to,
+                save_path=save_path_of(save, case, self._capabilities),
+                earlier_saves=0,
+                overtaken=any(x.folder == save.folder and x.to != save.to for x in later),
+                live=restore.is_live,
+            )
+            yield Location(
+                step="restore",
+                saved_ranks=restore.saved_ranks,
+                restored_ranks=restore.ranks,
+                slots=restore.step.slots,
+                loader=restore.step.loader,
+                past=past,
+            )
+
+
+def _without_damage(symptom: dict[str, Condition]) -> dict[str, Condition]:
+    return {name: test for name, test in symptom.items() if name not in _OF_THE_DAMAGE}

@@ -1,0 +1,86 @@
+"""The ledger of known findings: folders of JSON files, one an entry."""
+
+from collections.abc import Collection, Iterable, Mapping
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_serializer, model_validator
+
+from shardproof._cases.case import Case
+from shardproof._core import json_files
+from shardproof._core.capabilities import System
+from shardproof._core.errors import UsageError
+from shardproof._core.json_files import Folded, ListOf, Word, fold_names
+from shardproof._core.registry import all_systems
+from shardproof._core.shipped import SUITES
+from shardproof._ledger.facts import OPTION_PREFIX
+from shardproof._ledger.pattern import Pattern
+from shardproof._ledger.vocabulary import require_word, words_of_systems
+
+Severity = Annotated[Literal["silent", "crash", "waste"], Folded]
+Category = Annotated[Literal["bug", "limitation", "intended"], Folded]
+FindingId = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,99}$"), Folded]
+
+
+class Entry(Pattern):
+    format: Literal[1] = 1
+    id: FindingId
+    title: str
+    systems: ListOf[Word] = Field(min_length=1)
+    releases: ListOf[str] = Field(min_length=1)
+    severity: Severity
+    category: Category = "bug"
+    basis: str | None = None  # Why it has that category,
+    source: str | None = None  # and where the library's docs or code say so.
+    function: str | None = None  # Of a bug: the one at fault.
+    cause: str | None = None
+    workaround: str | None = None
+    upstream: str | None = None
+    searched: date | None = None  # When the library's tracker was last searched for a report.
+    intended: bool = False
+    control: bool = False  # Its case cannot work, so a pass means that shardproof is blind.
+    race: bool = False  # Its case fails only now and then, so a pass says nothing.
+    case: Case
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, fields: Any) -> Any:
+        """An entry without a category may still say that it is intended."""
+        fields = fold_names(fields)
+        is_intended = isinstance(fields, dict) and fields.get("intended") is True
+        return {"category": "intended", **fields} if is_intended else fields
+
+    @model_serializer(mode="wrap")
+    def _heading_first(self, serialize: Any) -> Any:
+        fields = serialize(self)
+        last = ("symptoms", "trigger", "case")
+        return {name: fields[name] for name in sorted(fields, key=lambda name: name in last)}
+
+
+def load_ledger(folders: Iterable[Path], tested: System | None = None) -> list[Entry]:
+    """An entry's words are checked if its systems are shipped ones, or the one being `tested`."""
+    systems = all_systems() | ({tested.name: tested} if tested else {})
+    words = words_of_systems(systems.values())
+    entries: list[Entry] = []
+    for folder in dict.fromkeys(folder.resolve() for folder in folders):
+        if not folder.is_dir():
+            raise UsageError(f"the ledger {folder} is not a folder")
+        for path in sorted(folder.glob("[!.]*.[jJ][sS][oO][nN]")):
+            entries.append(entry := json_files.read(path, Entry, "ledger entry"))
+            try:
+                if systems.keys() >= set(entry.systems):
+                    _check_words(entry, words)
+            except ValueError as error:
+                raise UsageError(f"cannot read the ledger entry {path}: {error}") from None
+    return entries
+
+
+def _check_words(entry: Entry, words: Mapping[str, Collection[str]]) -> None:
+    words = {**words, "suite": dict.fromkeys([*SUITES, entry.case.suite])}  # It may be a user's.
+    options = [fact for fact in words if fact.startswith(OPTION_PREFIX)]
+    for conditions in entry.trigger, *entry.symptoms:
+        for fact, condition in conditions.items():
+            require_word("fact", fact, options if fact.startswith(OPTION_PREFIX) else None)
+            for value in condition if isinstance(condition, list) else [condition]:
+                require_word(fact, value, words.get(fact))

@@ -1,0 +1,68 @@
+"""The fork server: imports the system once, then forks a fresh rank for each stub.
+
+It never runs a case, so no fork inherits a table, a context or an MPI session.
+"""
+
+from __future__ import annotations
+
+import os
+import platform
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+
+from shardproof._rank import rank, wire
+from shardproof._rank.shape import parameters_of
+
+
+def serve(adapter_name: str, folder: str) -> None:
+    adapter = rank.load_adapter(adapter_name)
+    for name in ("Adapter", "versions"):
+        if not callable(getattr(adapter, name, None)):
+            raise SystemExit(f"the adapter's module {adapter_name} lacks {name}()")
+    # One that hands calls on to another object cannot be checked before they are made.
+    methods = None if hasattr(adapter.Adapter, "__getattr__") else parameters_of(adapter.Adapter)
+    versions = {"python": platform.python_version(), **adapter.versions()}
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(os.path.join(folder, "server"))
+    listener.listen(socket.SOMAXCONN)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    threads = len(os.listdir("/proc/self/task"))
+    description = {
+        "versions": versions,
+        "shims": getattr(adapter, "SHIMS", []),
+        "threads": threads,
+        "methods": methods,
+        "adapter": adapter.__file__,
+    }
+    with open(os.path.join(folder, "starting"), "wb") as file:
+        file.write(wire.encode(description))
+    os.rename(file.name, os.path.join(folder, "ready"))
+    sys.stdout.flush()
+    while True:
+        stub, _ = listener.accept()
+        if os.fork() == 0:
+            listener.close()
+            try:
+                _become_rank(adapter_name, stub)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(0)
+        stub.close()
+
+
+def _become_rank(adapter_name: str, stub: socket.socket) -> None:
+    import numpy
+
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    folder, *settings = stub.makefile("rb").read().split(b"\0")
+    for setting in settings:
+        name, _, value = setting.partition(b"=")
+        os.environb[name] = value
+    tempfile.tempdir = None  # The job has its own.
+    numpy.random.seed()  # Python reseeds its own generator after a fork; NumPy does not.
+    rank.serve(adapter_name, os.fsdecode(folder))
+    stub.sendall(b"0")

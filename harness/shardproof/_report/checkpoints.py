@@ -1,0 +1,125 @@
+"""The results of `inspect`, `diff` and `verify` in words."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from shardproof._report.text import plural
+from shardproof._state.snapshot import Part
+
+Result = dict[str, Any]  # What --json prints.
+
+_SHOWN_SHARDS = 16
+_MOST_EQUAL_LISTED = 20
+_MOST_IN_DETAIL = 20
+
+
+def inspection_lines(result: Result) -> Iterator[str]:
+    yield f"Read {result['checkpoint']}"
+    for table in result["tables"]:
+        part = Part("slot" if table["slot"] else "table", table["table"], table["slot"])
+        sizes = [f"{shard['rows']:,}" for shard in table["shards"]]
+        shown = " + ".join(sizes[:_SHOWN_SHARDS] + ["..."] * (len(sizes) > _SHOWN_SHARDS))
+        yield (
+            f"  {part}: {table['rows']:,} rows in {len(sizes)} shards ({shown}), "
+            f"dim {table['dim'] or 'unknown'}"
+        )
+    for each in result["weights"]:
+        yield f"  weight {each['name']!r}: {each['dtype']} {each['shape']} in {each['file']}"
+    if values := result["values"]:
+        yield f"  {len(values):,} plain values, such as {', '.join(map(repr, values[:3]))}"
+    yield from _notes(result)
+    count = len(result["problems"])
+    yield {
+        "problems": f"{count} PROBLEM{'S' * (count > 1)}",
+        "no-problems": "NO PROBLEM in what was read",
+        "incomplete": "UNDECIDED: none of it could be read",
+    }[result["verdict"]]
+
+
+def diff_lines(result: Result) -> Iterator[str]:
+    yield f"First: {result['first']['checkpoint']}"
+    yield f"Second: {result['second']['checkpoint']}"
+    yield from _comparison_lines(result["compared"], "the first", "the second")
+    shared = {name: set(notes) for name, notes in result["first"].items() if name != "problems"}
+    yield from _notes(result["first"], "the first: ")
+    yield from _notes(result["second"], "the second: ", shared)
+    what = "TABLES" if any(each["role"] == "table" for each in result["compared"]) else "WEIGHTS"
+    if what == "TABLES" and any(each["role"] == "weight" for each in result["compared"]):
+        what = "WEIGHTS AND TABLES"
+    yield {
+        "equal": f"{what} EQUAL. That says nothing of what was not read.",
+        "problems": f"PROBLEMS, though the {what.lower()} that could be read are equal",
+        "different": f"{what} DIFFER",
+        "incomplete": "UNDECIDED: no difference was found, but some state was skipped",
+    }[result["verdict"]]
+
+
+def verification_lines(result: Result) -> Iterator[str]:
+    yield f"Restored {result['checkpoint']}, into {result['ranks']} ranks"
+    yield from _comparison_lines(result["compared"], "the files", "the job")
+    yield from _notes(result)
+    yield {
+        "equal": "RESTORED EXACTLY: weights, rows, slots, owners and lookups agree with the files",
+        "different": "RESTORED WRONGLY",
+        "incomplete": "UNDECIDED: no difference was found, but some state was skipped",
+    }[result["verdict"]]
+
+
+def _notes(
+    result: Result, whose: str = "", said: dict[str, set[str]] | None = None
+) -> Iterator[str]:
+    for name, label in [
+        ("assumed", "Assumed: "),
+        ("not_read", "Not read: "),
+        ("skipped", "SKIPPED: "),
+        ("warnings", f"WARNING: {whose}"),
+        ("problems", f"PROBLEM: {whose}"),
+    ]:
+        repeats = (said or {}).get(name, ()) if name != "warnings" else ()
+        yield from (label + note for note in result[name] if note not in repeats)
+
+
+def _comparison_lines(compared: list[Result], first: str, second: str) -> Iterator[str]:
+    kinds = {
+        "changed": "changed",
+        "only_first": f"only in {first}",
+        "only_second": f"only in {second}",
+        "duplicates": "held more than once",
+    }
+    equal = [x for x in compared if not x["differs"] and x["role"] in ("weight", "value")]
+    if len(equal) > _MOST_EQUAL_LISTED:
+        yield f"  {len(equal):,} weights and values are equal"
+        compared = [x for x in compared if x["differs"] or x["role"] not in ("weight", "value")]
+    detailed = 0
+    for each in compared:
+        part = Part(each["role"], each["name"], each["slot"])
+        if each["role"] == "value" and not each["differs"]:
+            yield f"  {part}: equal"
+            continue
+        if each["mismatch"]:
+            yield f"  {part}: DIFFERS: {with_sides(each['mismatch'], first, second)}"
+            continue
+        yield f"  {part}: {'DIFFERS: ' * each['differs']}{plural(each['equal'], 'row')} equal"
+        for name, words in kinds.items():
+            if count := each[name]["count"]:
+                yield f"    {count:,} {words}, such as {', '.join(map(repr, each[name]['keys']))}"
+        if each["changed_values"]:
+            yield f"    {with_sides(describe_change(each), first, second)}"
+        detailed += each["differs"]
+        for example in each["examples"] if detailed <= _MOST_IN_DETAIL else ():
+            yield f"    key {example['key']!r}, from column {example['first_column']}:"
+            for name, side in [(first, example["first"]), (second, example["second"])]:
+                numbers, bits = ", ".join(side["numbers"]), " ".join(side["bits"])
+                yield f"      {name}: [{numbers}] (bits {bits})"
+
+
+def describe_change(compared: Result) -> str:
+    count, largest = compared["changed_values"], compared["largest_change"]
+    amount = f"{count:,} value{'s' * (count > 1)} changed"
+    amount += "" if largest is None else f", by {'up to ' * (count > 1)}{largest:.3g}"
+    patterns = [each for each in compared["patterns"] if each != "one value differs"]
+    return "; ".join([amount, *patterns])
+
+
+def with_sides(text: str, first: str, second: str) -> str:
+    return text.replace("the first", first).replace("the second", second)

@@ -1,0 +1,185 @@
+"""The folder that a run reports into. It always describes one run, and one run has it at a time."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from shardproof._core import json_files
+from shardproof._core.errors import UsageError
+from shardproof._report.outputs import (
+    OVERVIEWS,
+    add_to_step_summary,
+    files_of_findings,
+    is_overview,
+    overviews,
+)
+from shardproof._report.report import MAX_REPORT_BYTES, Doubt, Report, read_report
+
+_REPORT = "report.json"
+_REPORT_FIELDS = {"format", "verdict", "system", "environment", "findings", "undecided"}
+
+
+class ReportFolder:
+    """It removes and replaces only files that shardproof wrote, and that no one has edited."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._written: dict[str, bytes] = {}  # The files of findings.
+        self._replayed: str | None = None  # The case that is being replayed, if it lies here.
+        self._earlier: dict[str, bytes] = {}  # The files of the earlier report's findings.
+
+    @property
+    def has_findings(self) -> bool:
+        return bool(self._written)
+
+    def clear(self, but: Path | None = None) -> None:
+        """Removes the files of the earlier report. One that someone has edited since is theirs."""
+        self._require_ours(dict.fromkeys([*OVERVIEWS, _REPORT]))
+        with suppress(UsageError):  # There is no report, or none that says which files it has.
+            self._earlier = files_of_findings(read_report(self.path))
+        if but and but.resolve().parent == (self.path / "cases").resolve():
+            self._replayed = f"cases/{but.resolve().name}"
+        # The report goes last. If this run is killed, it tells the next one which files are ours.
+        self._remove(self._earlier)
+        for name in *OVERVIEWS, _REPORT:
+            (self.path / name).unlink(missing_ok=True)
+
+    def write(self, report: Report) -> None:
+        """Replaces what this object wrote before."""
+        own = files_of_findings(report)
+        changed = {
+            name: content
+            for name, content in own.items()
+            if content != self._written.get(name)
+            and (name != self._replayed or self._is_ours(name, content))
+        }
+        files = {_REPORT: json_files.encoded(report), **overviews(report), **changed}
+        self._require_ours(files)
+        # These go first too, since the new report no longer says that they are ours.
+        self._remove({name: old for name, old in self._written.items() if old != own.get(name)})
+        self._replace(files)
+        self._written = own
+
+    def write_again(self, report: Report) -> None:
+        """Everything that is made from the report. A case that is there may have been edited."""
+        files = overviews(report) | {
+            name: content
+            for name, content in files_of_findings(report).items()
+            if not (name.startswith("cases/") and os.path.lexists(self.path / name))
+        }
+        self._require_ours(files, f"copy {_REPORT} into another folder, and give that one")
+        self._replace(files)
+        add_to_step_summary(report)
+
+    def _require_ours(
+        self, files: Mapping[str, bytes | None], remedy: str = "give another --out"
+    ) -> None:
+        """`files` has the new contents of each, if they are known yet."""
+        taken = [name for name, content in files.items() if not self._is_ours(name, content)]
+        taken += [
+            name
+            for name in ("cases", "findings")
+            if os.path.lexists(self.path / name) and not (self.path / name).is_dir()
+        ]
+        if taken:
+            raise UsageError(
+                f"will not replace {', '.join(str(self.path / name) for name in taken)}, which "
+                f"shardproof did not write or someone has edited; move it away, or {remedy}"
+            )
+
+    def _is_ours(self, name: str, new: bytes | None) -> bool:
+        """A name that is free is ours too."""
+        if not os.path.lexists(self.path / name):
+            return True
+        if (content := self._read(name)) is None:
+            return False
+        if name in OVERVIEWS:
+            return is_overview(name, content)
+        if name == _REPORT:
+            return _is_report(content)
+        return content in (new, self._written.get(name), self._earlier.get(name))
+
+    def _read(self, name: str) -> bytes | None:
+        """None if it cannot be a file of shardproof's, which writes no links, for example."""
+        path = self.path / name
+        with suppress(OSError):
+            if path.is_file() and not path.is_symlink():
+                return path.read_bytes() if path.stat().st_size <= MAX_REPORT_BYTES else None
+        return None
+
+    def _replace(self, files: dict[str, bytes]) -> None:
+        try:
+            json_files.replace_all({self.path / name: content for name, content in files.items()})
+        except OSError as error:
+            raise UsageError(f"cannot write in {self.path} (--out): {error.strerror}") from None
+
+    def _remove(self, files: dict[str, bytes]) -> None:
+        """Those that still have these contents."""
+        for name, content in files.items():
+            if name != self._replayed and self._read(name) == content:
+                with suppress(OSError):
+                    (self.path / name).unlink()
+                    (self.path / name).parent.rmdir()  # Only if that was its last file.
+
+
+@contextmanager
+def locked_folder(path: Path) -> Iterator[ReportFolder]:
+    """The kernel drops the lock when the process ends, however it ends."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise UsageError(f"cannot write in {path} (--out): {error.strerror}") from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another run is writing in {path}; give another --out") from None
+        yield ReportFolder(path)
+    finally:
+        os.close(descriptor)
+
+
+def withdraw_pass(path: Path, reason: str) -> None:
+    """For a run whose settings are refused. An earlier pass must not stand in for it.
+
+    Any other report stays, so that a mistyped flag loses no finding.
+    """
+    with suppress(UsageError, OSError):
+        if (earlier := read_report(path)).verdict == "holds":
+            with locked_folder(path) as folder:
+                folder.clear()
+                folder.write(empty_report(earlier.system, earlier.environment, 0, reason))
+
+
+def empty_report(system: str, environment: str, seed: int, reason: str) -> Report:
+    """Of a run that has not come to its first case."""
+    return Report(
+        verdict="undecided",
+        system=system,
+        environment=environment,
+        releases=[],
+        versions={},
+        launch="none",
+        seed=seed,
+        strict=False,
+        cases=0,
+        seconds=0,
+        suites=[],
+        coverage={},
+        not_applicable=[],
+        findings=[],
+        undecided=[Doubt(reason=reason)],
+    )
+
+
+def _is_report(content: bytes) -> bool:
+    """It may be of a later release, which this one cannot read."""
+    try:
+        fields = json.loads(content)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(fields, dict) and fields.keys() >= _REPORT_FIELDS

@@ -1,0 +1,64 @@
+"""Picks the events of a journal that a script needs in order to show a difference."""
+
+from collections.abc import Iterator, Sequence
+
+from shardproof._play.journal import Called, Damaged, Interrupted, Journal, Started
+from shardproof._state.difference import Difference
+
+READS = ("export", "lookup", "read_index", "next_checkpoint", "leave")
+
+
+class Outline:
+    def __init__(self, journal: Journal, differences: list[Difference]) -> None:
+        self.journal = journal
+        self.first = differences[0]
+        self.evidence = self.first.evidence
+        self.moment = self.evidence.moment
+        self.differences = [x for x in differences if x.evidence.moment == self.moment]
+        # The moments of the states with which the last one is compared.
+        self.states = sorted({at for state in self.evidence.expected for at in state})
+        self.refusals = self._needed_refusals()
+        self.damage = max(self.moments_of(Damaged, range(self.moment)), default=None)
+        self.moments = [at for job in self._jobs() for at in self._needed(job)]
+
+    def moments_of(self, kind: type, among: Sequence[int]) -> list[int]:
+        return [at for at in among if isinstance(self.journal[at], kind)]
+
+    def _needed_refusals(self) -> list[int]:
+        """A checkpoint that was due to be pruned is missed only if its successor is refused too."""
+        refused = {
+            at: x for at, x in enumerate(self.journal) if isinstance(x, Called) and x.refused
+        }
+        if self.moment not in refused:
+            return []
+        successors = [at for at, call in refused.items() if not call.displaced]
+        return [self.moment, min(successors, key=lambda at: abs(at - self.moment))]
+
+    def _jobs(self) -> Iterator[range]:
+        """Each with what followed it on disk, up to the last moment that matters."""
+        end = max([self.moment, *self.states, *self.refusals]) + 1
+        starts = [0, *self.moments_of(Started, range(end)), end]
+        return map(range, starts, starts[1:])
+
+    def _needed(self, job: range) -> Iterator[int]:
+        """A job that only restores and is not looked at is left out, as are idle reads."""
+        watched = {self.moment, *self.states, *self.refusals}.intersection(job)
+        calls = {at: x for at in job if isinstance(x := self.journal[at], Called)}
+        matters = watched or self._saves(job)
+        last_act = max((at for at, x in calls.items() if x.method not in READS), default=-1)
+        for at in job:
+            method = calls[at].method if at in calls else None
+            # A lookup may change what comes after it.
+            acts = (
+                method not in READS or method == "leave" or (method == "lookup" and at < last_act)
+            )
+            is_of_job = isinstance(self.journal[at], Started | Called)
+            if at in watched or not is_of_job or (matters and acts):
+                yield at
+
+    def _saves(self, job: range) -> bool:
+        events = (self.journal[at] for at in job)
+        return any(
+            isinstance(x, Interrupted) or (isinstance(x, Called) and x.method.startswith("save"))
+            for x in events
+        )

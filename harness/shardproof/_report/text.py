@@ -1,0 +1,277 @@
+"""A report in words, for the terminal and for failure messages."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+
+from shardproof._core.progress import printable
+from shardproof._report.calls import describe_calls
+from shardproof._report.report import (
+    Doubt,
+    Finding,
+    PairCoverage,
+    Report,
+    category_of,
+    fails_run,
+    is_known_loss,
+)
+from shardproof._report.triggers import describe_trigger
+from shardproof._state.difference import Difference
+from shardproof._state.error_summary import error_summary
+
+_SHOWN_DIFFERENCES = 6
+_SHOWN_CHOICES = 8
+_SHOWN_IDS = 3
+_LOG_LINES = 15
+_ERROR_WIDTH = 600
+_CATEGORIES = {
+    "bug": "known bug",
+    "limitation": "known limitation",
+    "intended": "intended behaviour",
+}
+_TRIALS = {
+    True: "It was run once, and showed the bug.",
+    False: "It was run once, and did not show the bug.",
+    None: "It has not been run.",
+}
+
+
+def describe_finding(report: Report, finding: Finding, verbose: bool = True) -> str:
+    """Without `verbose`, it has one example, and no stack."""
+    lines = []
+    if fails_run(finding):
+        lines = describe_differences(finding) if verbose else _in_short(finding.differences)
+    lines += describe_reach(finding)
+    if finding.repeats:
+        runs, failed = finding.repeats.runs, finding.repeats.failed
+        lines.append(f"It failed in {failed} of {runs} plainly launched runs.")
+    if finding.twin and not finding.cause:
+        lines.append(f"It looks like {finding.twin}, which no ledger excuses here.")
+    if finding.cause and finding.status == "new":
+        lines.append(finding.cause)
+    if finding.workaround and finding.status != "fixed":
+        lines.append(f"Workaround: {finding.workaround}")
+    if not (finding.excused or report.strict):
+        lines.append(why_not_excused(finding.id))
+    if finding.exhibits.script_shows_bug is False:
+        lines.append("Its standalone script was run once, and did not show the bug.")
+    lines.append(finding.replay)
+    return _block(f"{finding.status.upper()} {finding.id}: {headline(finding)}", lines)
+
+
+def why_not_excused(name: str) -> str:
+    return (
+        "The shipped ledger excuses it only in cases that shardproof draws. "
+        f"If you can live with it, run: shardproof accept {name}"
+    )
+
+
+def headline(finding: Finding) -> str:
+    return finding.summary or finding.title
+
+
+def describe_reach(finding: Finding) -> list[str]:
+    """When a new finding happens, as far as shrinking has shown."""
+    lines = (
+        [describe_trigger(finding.pattern.trigger)] if finding.shrunk and finding.pattern else []
+    )
+    if count := len(finding.grouped):
+        others = f"{count} other failure{'s' * (count > 1)}"
+        lines.append(f"Shrinking was cut short, so it also stands for {others} of the same look.")
+    return lines
+
+
+def notes_of(finding: Finding) -> dict[str, str]:
+    notes = {
+        "Cause": finding.cause,
+        "At fault": finding.function,
+        "Workaround": finding.workaround,
+        "Upstream": finding.upstream,
+    }
+    return {name: note for name, note in notes.items() if note}
+
+
+def describe_set_up(finding: Finding) -> str:
+    if not (needs := finding.exhibits.set_up):
+        return ""
+    trial = _TRIALS[finding.exhibits.script_shows_bug]
+    return f"Beside the tested packages, the script needs {'; '.join(needs)}. {trial}"
+
+
+def describe_differences(finding: Finding) -> list[str]:
+    shown = finding.differences[:_SHOWN_DIFFERENCES]
+    lines = [line for difference in shown for line in _difference_lines(difference)]
+    hidden = len(finding.differences) - len(shown)
+    return lines + [f"... and {hidden} more in report.json"] * bool(hidden)
+
+
+def script_command(finding: Finding) -> str:
+    has_two_environments = bool(finding.case_data and finding.case_data.environments)
+    return f"python {finding.id}.py" + " PYTHON_THAT_RESTORES" * has_two_environments
+
+
+def describe_doubt(doubt: Doubt) -> str:
+    headline, *details = doubt.reason.strip().split("\n")
+    times = f" ({doubt.seen} times)" if doubt.seen > 1 else ""
+    return _block(f"UNDECIDED{times}: {headline}", [*details, *filter(None, [doubt.replay])])
+
+
+def describe_coverage(report: Report) -> str:
+    lines = [f"versions: {describe_versions(report.versions)}"]
+    if report.restore_versions:
+        versions = describe_versions(report.restore_versions)
+        lines.append(f"restored in {report.restore_environment}: {versions}")
+    lines += [f"compatibility shim: {shim}" for shim in report.shims]
+    lines += [f"seed: {report.seed}", f"launch: {report.launch}", f"jobs: {report.jobs}"]
+    counts = {"suites": {suite.name: suite.cases for suite in report.suites}, **report.coverage}
+    for topic, values in counts.items():
+        listed = ", ".join(f"{value} ({count:,})" for value, count in values.items())
+        lines.append(f"{topic.replace('_', ' ')}: {listed or 'none'}")
+    lines += [f"pairs of choices: {describe_pairs(report.pairs)}"] if report.pairs else []
+    lines += [f"not covered: {gap}" for gap in describe_gaps(report)]
+    lines += [f"not applicable: {what}" for what in report.not_applicable]
+    return _block(f"Covered, for {report.system} in {report.environment}:", lines)
+
+
+def describe_pairs(pairs: PairCoverage) -> str:
+    words = f"{pairs.drawn:,} drawn, {pairs.played:,} played, {pairs.held:,} held"
+    if pairs.held_ever > pairs.held:
+        words += f" ({pairs.held_ever:,} with earlier runs)"
+    words += f", {pairs.unreached:,} never reached"
+    if choices := pairs.unreached_choices:
+        more = f" and {len(choices) - _SHOWN_CHOICES} more" * (len(choices) > _SHOWN_CHOICES)
+        words += f", among them all with {'; '.join(choices[:_SHOWN_CHOICES])}{more}"
+    return words
+
+
+def describe_gaps(report: Report) -> list[str]:
+    gaps = report.not_covered.items()
+    return [f"{topic.replace('_', ' ')} {', '.join(values)}" for topic, values in gaps]
+
+
+def describe_comparisons(report: Report) -> list[str]:
+    lines = []
+    for what, count in report.comparisons.items():
+        skipped = [f"{number:,} skipped because {why}" for why, number in count.skipped.items()]
+        lines.append(
+            ", ".join([f"{what}: {count.planned:,} planned", f"{count.made:,} made", *skipped])
+        )
+    return lines
+
+
+def describe_unreached(report: Report) -> list[str]:
+    return [f"{topic}: {'; '.join(items)}" for topic, items in report.not_reached.items()]
+
+
+def describe_added_time(report: Report) -> str:
+    """Empty if nothing came on top of a budget."""
+    added = [f"{seconds:.0f} s for {purpose}" for purpose, seconds in report.added_seconds.items()]
+    if not added or report.budget is None:
+        return ""
+    return f"On top of the budget of {report.budget:g} s came {', and '.join(added)}."
+
+
+def count_findings(report: Report) -> str:
+    """Of the known ones, only bugs are in the main count."""
+    statuses = [each.status for each in report.findings]
+    known = Counter(category_of(each) for each in report.findings if each.status == "known")
+    counts = [f"{statuses.count('new')} new", plural(known["bug"], "known bug")]
+    apart = [plural(known["limitation"], "limitation")] * bool(known["limitation"])
+    apart += [f"{known['intended']} intended"] * bool(known["intended"])
+    beside = f" (and {', '.join(apart)})" * bool(apart)
+    return f"{', '.join(counts)}{beside}, {statuses.count('fixed')} fixed"
+
+
+def describe_known_harm(report: Report) -> str:
+    """What the known findings did, as in "2 known bugs and 1 known limitation lost data"."""
+    known = [each for each in report.findings if each.status == "known"]
+    losses = list(filter(is_known_loss, known))
+    categories = Counter(map(category_of, losses or known))
+    counts = [plural(categories[x], noun) for x, noun in _CATEGORIES.items() if categories[x]]
+    subject = " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]]))
+    return f"{subject} {'lost data' if losses else 'caused a crash, a hang or leftover files'}"
+
+
+def describe_verdict(report: Report) -> str:
+    verdict = report.verdict.upper()
+    if report.shown_verdict == "nothing-new":
+        verdict = f"NOTHING NEW, but {describe_known_harm(report)}"
+    return (
+        f"{verdict}: {plural(report.cases, 'case')} in {report.seconds:.0f} s; "
+        f"findings: {count_findings(report)}; undecided: {len(report.undecided)}"
+    )
+
+
+def describe_report(report: Report, verbose: bool) -> str:
+    # The most urgent comes last, where the eye lands in a terminal.
+    shown = [each for each in report.findings if verbose or fails_run(each)]
+    blocks = [describe_coverage(report)] * verbose
+    blocks += [describe_finding(report, finding, verbose) for finding in reversed(shown)]
+    blocks += map(describe_doubt, report.undecided)
+    if verbose:
+        unreached = describe_unreached(report)
+        blocks += [_block("Comparisons:", describe_comparisons(report))] * bool(report.comparisons)
+        blocks += [_block("Not reached:", unreached)] * bool(unreached)
+    else:
+        blocks.append("\n".join(_the_rest(report, shown)))
+    blocks += [describe_added_time(report), describe_verdict(report)]
+    return "\n\n".join(filter(None, blocks))
+
+
+def describe_versions(versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items())
+
+
+def _the_rest(report: Report, shown: list[Finding]) -> Iterator[str]:
+    """A line for each kind of thing that only --verbose shows in full."""
+    for status in "known", "fixed":
+        ids = [each.id for each in report.findings if each.status == status and each not in shown]
+        more = f" and {len(ids) - _SHOWN_IDS} more" * (len(ids) > _SHOWN_IDS)
+        if ids:
+            yield f"{status.capitalize()}: {', '.join(ids[:_SHOWN_IDS])}{more}"
+    counts = report.comparisons.values()
+    skipped = sum(sum(each.skipped.values()) for each in counts)
+    yield (
+        f"Seed {report.seed}: {plural(sum(each.made for each in counts), 'comparison')} made, "
+        f"{skipped:,} skipped. --verbose says what was and was not covered."
+    )
+    if suites := report.not_reached.get("suites"):
+        yield printable(f"Suites that were not reached: {', '.join(suites)}")
+
+
+def _in_short(differences: list[Difference]) -> list[str]:
+    lines = [f"For example, {x}." for each in differences[:1] for x in each.examples[:1]]
+    for each in differences[:_SHOWN_DIFFERENCES]:
+        if each.kind in ("crash", "hang") and (calls := describe_calls(each.log or "")):
+            error = textwrap.shorten(error_summary(each.error or ""), _ERROR_WIDTH)
+            lines += [f"The error: {error}"] * (error not in each.title)
+            lines += [f"The call: {call}" for call in calls]
+        elif each.part:
+            lines.append(f"{each.kind}: {each.part}: {each.problem}")
+        else:
+            lines += _difference_lines(each)
+    hidden = len(differences[_SHOWN_DIFFERENCES:])
+    return lines + [f"... and {hidden} more in report.json"] * bool(hidden)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _difference_lines(difference: Difference) -> Iterator[str]:
+    yield f"{difference.kind}: {difference.title}"
+    for example in difference.examples:
+        yield f"  {example}"
+    if difference.log:
+        yield "\n".join(f"  | {line}" for line in _abridge(difference.log.strip().splitlines()))
+
+
+def _abridge(lines: list[str]) -> list[str]:
+    """Keeps both ends: a traceback has its cause last, and a dump of a hung stack has it first."""
+    if len(lines) <= 2 * _LOG_LINES:
+        return lines
+    return [*lines[:_LOG_LINES], "... (the rest is in report.json)", *lines[-_LOG_LINES:]]
+
+
+def _block(headline: str, lines: list[str]) -> str:
+    return printable("\n".join([headline, *(textwrap.indent(line, "  ") for line in lines)]))
