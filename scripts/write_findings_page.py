@@ -8,7 +8,7 @@ from shardproof._cases.support import unsupported
 from shardproof._core.capabilities import System
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._ledger.ledger import Entry, load_ledger
+from shardproof._ledger.ledger import LedgerEntry, load_ledger
 
 PAGE = Path(__file__).parents[1] / "docs" / "findings.md"
 CATEGORIES = ("bug", "limitation", "intended")
@@ -44,7 +44,7 @@ def page() -> str:
     return "\n".join(lines) + "\n"
 
 
-def _table(system: System, entries: list[Entry]) -> Iterator[str]:
+def _table(system: System, entries: list[LedgerEntry]) -> Iterator[str]:
     releases = sorted(each.release for each in system.environments)
     yield f"## `{system.name}`\n"
     yield f"| Finding | What happens | Category | Severity | {' | '.join(releases)} |"
@@ -56,7 +56,7 @@ def _table(system: System, entries: list[Entry]) -> Iterator[str]:
     yield ""
 
 
-def _state(entry: Entry, system: System, release: str) -> str:
+def _state(entry: LedgerEntry, system: System, release: str) -> str:
     if release in entry.releases:
         return "**yes**"
     case = entry.case.model_copy(update={"system": system.name})

@@ -20,7 +20,7 @@ from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._ledger.catalogue import Catalogue
 from shardproof._ledger.ledger import load_ledger
 from shardproof._play import interrupt
-from shardproof._play.cluster import Cluster
+from shardproof._play.cluster import CaseCluster
 from simulation.checkpoints import BUGS
 from simulation.launcher import GeneratorStepper, Launcher
 
@@ -103,7 +103,7 @@ def judge(case, bugs, after_restore):
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(interrupt, "SaveStepper", GeneratorStepper),
     ):
-        cluster = Cluster(
+        cluster = CaseCluster(
             [Launcher(Path(folder), bugs, after_restore)], OFFERS, Path(folder), plain=True
         )
         found = Examination(cluster, is_known).perform(shipped_suite(case.suite).body, case)

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from shardproof._cases.case import Case
 from shardproof._core import json_files
 from shardproof._core.errors import UsageError
-from shardproof._ledger.ledger import Entry
+from shardproof._ledger.ledger import LedgerEntry
 from shardproof._report.report import Report
 from support import make_case
 
@@ -114,7 +114,7 @@ def test_a_file_with_many_errors_is_refused_at_the_first(fields):
     assert caught.value.error_count() == 1
 
 
-@pytest.mark.parametrize("shape", [Case, Entry, Report])
+@pytest.mark.parametrize("shape", [Case, LedgerEntry, Report])
 def test_every_stored_collection_stops_at_its_first_error(shape):
     def collections(schema):
         if isinstance(schema, dict) and schema.get("type") in ("list", "dict"):

@@ -9,7 +9,7 @@ from shardproof._core.errors import UsageError
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER, SUITES
 from shardproof._ledger.facts import facts_of
-from shardproof._ledger.ledger import Entry, load_ledger
+from shardproof._ledger.ledger import LedgerEntry, load_ledger
 from shardproof._state.difference import Difference, Location
 from shardproof._state.snapshot import Part
 from support import TOY_ENTRY as ENTRY
@@ -152,19 +152,21 @@ def lost(name, count=2, kind="missing-rows"):
     ],
 )
 def test_symptom_and_trigger_must_fit_the_same_table(trigger, difference, expected):
-    entry = Entry.model_validate(ENTRY | {"trigger": trigger})
+    entry = LedgerEntry.model_validate(ENTRY | {"trigger": trigger})
     assert fits(entry, BOTH_TABLES, difference) == expected
 
 
 def test_an_entrys_words_may_be_in_any_case_and_its_names_are_exact():
     symptoms = [{"Kind": ["Missing-Rows"], "step": " Restore", "rows": "ALL", "optimizer": "Adam"}]
-    assert fits(Entry.model_validate(ENTRY | {"symptoms": symptoms}), BOTH_TABLES, lost("item"))
-    entry = Entry.model_validate(ENTRY | {"trigger": {"table.name": "Item"}})
+    assert fits(
+        LedgerEntry.model_validate(ENTRY | {"symptoms": symptoms}), BOTH_TABLES, lost("item")
+    )
+    entry = LedgerEntry.model_validate(ENTRY | {"trigger": {"table.name": "Item"}})
     assert not fits(entry, BOTH_TABLES, lost("item"))
 
 
 def test_one_lookalike_does_not_mask_another():
-    entry = Entry.model_validate(ENTRY | {"trigger": {"table.lookalike": "/_"}})
+    entry = LedgerEntry.model_validate(ENTRY | {"trigger": {"table.lookalike": "/_"}})
     case = make_case(keys={"a/b": [], "A/B": [], "a_b": []})
     assert fits(entry, case, lost("a/b"))
     assert not fits(entry, case, lost("A/B"))

@@ -10,7 +10,7 @@ from shardproof._cases.case import Case
 from shardproof._check.comparisons import Comparisons
 from shardproof._core.budget import OutOfTime
 from shardproof._core.errors import Undecided
-from shardproof._play.cluster import Cluster
+from shardproof._play.cluster import CaseCluster
 from shardproof._play.trace import Restored, Saved, Trace
 from shardproof._state.difference import Difference, Location
 
@@ -67,7 +67,7 @@ class Result:
 class Examination:
     """A suite's body gets one as its `cluster`."""
 
-    def __init__(self, cluster: Cluster, is_known: Callable[[Difference], object]) -> None:
+    def __init__(self, cluster: CaseCluster, is_known: Callable[[Difference], object]) -> None:
         self.cluster = cluster
         self.comparisons = Comparisons()
         self.is_known = is_known

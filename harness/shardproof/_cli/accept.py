@@ -8,12 +8,12 @@ from shardproof._cases.case import Case
 from shardproof._core import json_files
 from shardproof._core.errors import UsageError
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._ledger.ledger import Entry, load_ledger
+from shardproof._ledger.ledger import LedgerEntry, load_ledger
 from shardproof._ledger.narrow import Reach, narrowed
 from shardproof._report.report import Report, read_report
 
 
-def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, Entry]:
+def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, LedgerEntry]:
     """`finding_or_case` is an id, or a case file inside some report."""
     name = finding_or_case.strip().lower()
     if name.endswith(".json"):
@@ -36,7 +36,7 @@ def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, Entry]:
     return path, entry
 
 
-def _entry_for(name: str, out: Path) -> Entry:
+def _entry_for(name: str, out: Path) -> LedgerEntry:
     """A shipped entry needs no report, since a test that fails on one writes none."""
     shipped = next((each for each in load_ledger([LEDGER_FOLDER]) if each.id == name), None)
     if not shipped:
@@ -46,7 +46,7 @@ def _entry_for(name: str, out: Path) -> Entry:
     return shipped
 
 
-def _from_report(name: str, report: Report, out: Path) -> Entry:
+def _from_report(name: str, report: Report, out: Path) -> LedgerEntry:
     new = {finding.id: finding for finding in report.findings if finding.status == "new"}
     finding = new.get(name)
     if finding is None or finding.pattern is None:
@@ -55,7 +55,7 @@ def _from_report(name: str, report: Report, out: Path) -> Entry:
     pattern = finding.narrow_pattern or narrowed(
         finding.pattern, set(map(Reach.of, finding.differences))
     )
-    return Entry(
+    return LedgerEntry(
         id=finding.id,
         title=re.sub(r": \d+( of \d+)? rows", ": rows", finding.title),  # Counts will differ.
         systems=[report.system],
@@ -68,5 +68,5 @@ def _from_report(name: str, report: Report, out: Path) -> Entry:
     )
 
 
-def _read(path: Path) -> Entry:
-    return json_files.read(path, Entry, "ledger entry")
+def _read(path: Path) -> LedgerEntry:
+    return json_files.read(path, LedgerEntry, "ledger entry")

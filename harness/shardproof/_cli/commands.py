@@ -193,10 +193,10 @@ def _report(flags: argparse.Namespace) -> int:
 
 
 def _compare(flags: argparse.Namespace) -> int:
-    from shardproof._report.changes import Changes
+    from shardproof._report.changes import RunChanges
     from shardproof._report.report import read_report
 
-    changes = Changes(read_report(flags.old), read_report(flags.new))
+    changes = RunChanges(read_report(flags.old), read_report(flags.new))
     return conclude(str(changes), changes.exit_status)
 
 

@@ -9,7 +9,7 @@ from shardproof._core.json_files import digest
 from shardproof._ledger.derive import NOT_VARIED, Variations, derive_pattern
 from shardproof._ledger.explanations import explanations
 from shardproof._ledger.facts import OPTION_PREFIX, Fact, facts_of
-from shardproof._ledger.ledger import Entry
+from shardproof._ledger.ledger import LedgerEntry
 from shardproof._ledger.pattern import Bounds, Pattern
 from shardproof._state.difference import Difference
 
@@ -17,12 +17,12 @@ from shardproof._state.difference import Difference
 class Catalogue:
     def __init__(
         self,
-        ledger: Sequence[Entry],
+        ledger: Sequence[LedgerEntry],
         system: System,
         capabilities: Capabilities,
         versions: Sequence[Mapping[str, str]],
         earlier: Mapping[str, Pattern],
-        accepted: Sequence[Entry] = (),
+        accepted: Sequence[LedgerEntry] = (),
         is_strict: bool = False,
     ) -> None:
         """`versions` has one entry for each environment: two if the run has an upgrade.
@@ -39,12 +39,12 @@ class Catalogue:
         self._changed = {name: each != versions[-1].get(name) for name, each in versions[0].items()}
         self._met: list[tuple[str, Pattern]] = []
 
-    def known(self, case: Case, difference: Difference) -> list[Entry]:
+    def known(self, case: Case, difference: Difference) -> list[LedgerEntry]:
         """The entries that together explain all of it. The user's own are preferred."""
         accepted = self._explaining(self._accepted, case, difference) if self._accepted else []
         return accepted or self._explaining(self._ledger, case, difference)
 
-    def excuses(self, entry: Entry, is_drawn: bool) -> bool:
+    def excuses(self, entry: LedgerEntry, is_drawn: bool) -> bool:
         """The one rule for whether a known loss lets a run or a test pass.
 
         `is_drawn` says that shardproof chose the case: its strategies drew it, or a run took it
@@ -54,17 +54,17 @@ class Catalogue:
         return (is_drawn or is_accepted) and not self._is_strict
 
     def _explaining(
-        self, ledger: Sequence[Entry], case: Case, difference: Difference
-    ) -> list[Entry]:
+        self, ledger: Sequence[LedgerEntry], case: Case, difference: Difference
+    ) -> list[LedgerEntry]:
         """The entry that fits the whole, or else those of its pieces, if every piece has some."""
         releases = set(self._releases if case.environments else self._releases[:1])
         listed = [entry for entry in ledger if releases & set(entry.releases)]
 
-        def entry_of(each: Difference) -> Entry | None:
+        def entry_of(each: Difference) -> LedgerEntry | None:
             facts = self.facts(case, each)
             return next((entry for entry in listed if entry.fits(facts)), None)
 
-        def entries_of(piece: Difference) -> list[Entry]:
+        def entries_of(piece: Difference) -> list[LedgerEntry]:
             for causes in explanations(piece):
                 if len(entries := list(filter(None, map(entry_of, causes)))) == len(causes):
                     return entries
@@ -76,7 +76,7 @@ class Catalogue:
         found = list(map(entries_of, pieces or [difference]))
         return list({x.id: x for x in chain(*found)}.values()) if all(found) else []
 
-    def twin(self, case: Case, difference: Difference) -> Entry | None:
+    def twin(self, case: Case, difference: Difference) -> LedgerEntry | None:
         """For a new difference, the entry that fits it but for the release."""
         facts = self.facts(case, difference)
         return next((entry for entry in self._ledger if entry.fits(facts)), None)
@@ -115,7 +115,7 @@ class Catalogue:
         self._met.append((name, pattern.model_copy(update={"trigger": trigger})))
         return name, pattern
 
-    def _unused(self, name: str, twin: Entry | None) -> str:
+    def _unused(self, name: str, twin: LedgerEntry | None) -> str:
         """Under an entry's id, a new finding would be taken for it. A twin's id is shared."""
         taken = {each.id for each in self._ledger if each.releases and each is not twin}
         names = chain([name], (f"{name[:90]}-{number}" for number in count(2)))

@@ -11,7 +11,7 @@ from shardproof._cases.restores import planned_restores
 from shardproof._cases.support import save_path_of
 from shardproof._core.capabilities import Capabilities
 from shardproof._ledger.facts import facts_of
-from shardproof._ledger.ledger import Entry
+from shardproof._ledger.ledger import LedgerEntry
 from shardproof._ledger.pattern import Condition, all_hold
 from shardproof._state.difference import CheckpointFacts, Difference, Location
 
@@ -23,7 +23,7 @@ _OF_THE_DAMAGE |= {"trained", "ever_trained", "slot_differs", "blank_slot"}
 
 
 class Forecast:
-    def __init__(self, entries: Sequence[Entry], capabilities: Capabilities) -> None:
+    def __init__(self, entries: Sequence[LedgerEntry], capabilities: Capabilities) -> None:
         self._capabilities = capabilities
         self._causes = [
             (entry.trigger, [_without_damage(symptom) for symptom in entry.symptoms])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from shardproof._core.capabilities import System
 from shardproof._ledger.facts import OPTION_PREFIX, Fact
-from shardproof._ledger.ledger import Entry
+from shardproof._ledger.ledger import LedgerEntry
 from shardproof._ledger.pattern import Condition, all_hold
 from shardproof._state.difference import Difference
 
@@ -18,7 +18,7 @@ _UP_TO_THE_USER = (OPTION_PREFIX, "optimizer", "slots")
 
 
 class Hints:
-    def __init__(self, entries: Iterable[Entry], system: System, release: str) -> None:
+    def __init__(self, entries: Iterable[LedgerEntry], system: System, release: str) -> None:
         """`system` is the shipped one that the user's model resembles."""
         self._capabilities = system.capabilities
         is_pinned = any(each.release == release for each in system.environments)
@@ -28,7 +28,7 @@ class Hints:
             if system.name in entry.systems and (release in entry.releases or not is_pinned)
         ]
 
-    def of_usual_code(self) -> Iterator[Entry]:
+    def of_usual_code(self) -> Iterator[LedgerEntry]:
         """The entries that need no unusual option. With no release, they can only be twins."""
         usual, storage = self._usual_options(), self._capabilities.storage
         save_paths = storage.interchangeable if storage else ()
@@ -41,14 +41,16 @@ class Hints:
         hinted = self._loosened(could_hold, (OPTION_PREFIX,))
         return (entry for entry in hinted if entry.trigger)
 
-    def likely_causes(self, differences: Sequence[Difference], facts_of: FactsOf) -> list[Entry]:
+    def likely_causes(
+        self, differences: Sequence[Difference], facts_of: FactsOf
+    ) -> list[LedgerEntry]:
         """The entries that would explain all of a failure, if the code had the options they need.
 
         Those that predict harm to a kind of state which came back whole are left out, if any other
         remains. Bugs come first, since a user is less likely to do what the library warns of.
         """
 
-        def explains(entry: Entry, whole: Difference) -> bool:
+        def explains(entry: LedgerEntry, whole: Difference) -> bool:
             pieces = whole.pieces or [whole]
             return entry.fits(facts_of(whole)) or all(entry.fits(facts_of(x)) for x in pieces)
 
@@ -63,7 +65,7 @@ class Hints:
 
     def _loosened(
         self, could_hold: Callable[[Conditions], bool], unknown: tuple[str, ...]
-    ) -> Iterator[Entry]:
+    ) -> Iterator[LedgerEntry]:
         """Each entry that could hold, without its conditions on the `unknown` facts."""
 
         def rest(conditions: Conditions) -> Conditions:

@@ -23,7 +23,7 @@ Category = Annotated[Literal["bug", "limitation", "intended"], Folded]
 FindingId = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,99}$"), Folded]
 
 
-class Entry(Pattern):
+class LedgerEntry(Pattern):
     format: Literal[1] = 1
     id: FindingId
     title: str
@@ -58,16 +58,16 @@ class Entry(Pattern):
         return {name: fields[name] for name in sorted(fields, key=lambda name: name in last)}
 
 
-def load_ledger(folders: Iterable[Path], tested: System | None = None) -> list[Entry]:
+def load_ledger(folders: Iterable[Path], tested: System | None = None) -> list[LedgerEntry]:
     """An entry's words are checked if its systems are shipped ones, or the one being `tested`."""
     systems = all_systems() | ({tested.name: tested} if tested else {})
     words = words_of_systems(systems.values())
-    entries: list[Entry] = []
+    entries: list[LedgerEntry] = []
     for folder in dict.fromkeys(folder.resolve() for folder in folders):
         if not folder.is_dir():
             raise UsageError(f"the ledger {folder} is not a folder")
         for path in sorted(folder.glob("[!.]*.[jJ][sS][oO][nN]")):
-            entries.append(entry := json_files.read(path, Entry, "ledger entry"))
+            entries.append(entry := json_files.read(path, LedgerEntry, "ledger entry"))
             try:
                 if systems.keys() >= set(entry.systems):
                     _check_words(entry, words)
@@ -76,7 +76,7 @@ def load_ledger(folders: Iterable[Path], tested: System | None = None) -> list[E
     return entries
 
 
-def _check_words(entry: Entry, words: Mapping[str, Collection[str]]) -> None:
+def _check_words(entry: LedgerEntry, words: Mapping[str, Collection[str]]) -> None:
     words = {**words, "suite": dict.fromkeys([*SUITES, entry.case.suite])}  # It may be a user's.
     options = [fact for fact in words if fact.startswith(OPTION_PREFIX)]
     for conditions in entry.trigger, *entry.symptoms:

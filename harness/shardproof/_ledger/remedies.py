@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shardproof._ledger.ledger import Entry
+from shardproof._ledger.ledger import LedgerEntry
 from shardproof._state.difference import Difference
 
 _UNKNOWN = "No known bug of the library predicts this, so look at your own save and restore first."
@@ -14,7 +14,7 @@ class Advice(NamedTuple):
     workaround: str | None
 
 
-def advice_for(difference: Difference, likely: Sequence[Entry]) -> Advice:
+def advice_for(difference: Difference, likely: Sequence[LedgerEntry]) -> Advice:
     """`likely` holds the entries whose damage fits, with the likeliest first."""
     if not likely:
         return Advice(_UNKNOWN, _usual_remedy(difference))

@@ -11,7 +11,7 @@ from shardproof._play.disk import Disk, Stamps
 from shardproof._processes.servers import RunningServer
 
 
-class Bucket(Disk):
+class MirroredBucket(Disk):
     def __init__(self, workdir: Path, server: RunningServer) -> None:
         super().__init__(workdir / "mirror of objects", None)
         self._server = server

@@ -11,7 +11,7 @@ from shardproof._play.damage import Written, damage, shard_name, undo_damage
 from shardproof._play.disk import Disk
 from shardproof._play.expected_checkpoints import ExpectedCheckpoint, ExpectedCheckpoints
 from shardproof._play.interrupt import Strike
-from shardproof._play.journal import Damaged, Journal, Listed
+from shardproof._play.journal import Harmed, Journal, Listed
 from shardproof._state.damaged_bytes import DamagedBytes, DamagedSave
 from shardproof._state.difference import Difference, Evidence, Location
 
@@ -120,7 +120,7 @@ class CheckpointTracker:
         undo_damage(self.disk, self._written[-1])
         path, rewrites = damage(step, self.disk, self._storage, self._written)
         self.disk.publish()
-        self._journal.append(Damaged(rewrites))
+        self._journal.append(Harmed(rewrites))
         written = self._written[-1]
         self._harmed_files = {each.path: self._read(each.path) for each in rewrites}
         before = b"".join(written.get(each, b"") for each in self._harmed_files)

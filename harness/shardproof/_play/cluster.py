@@ -19,7 +19,7 @@ from shardproof._processes.launcher import Launcher
 _LEAST_FREE_BYTES = 1 << 20
 
 
-class Cluster:
+class CaseCluster:
     """Serves one examination of one case, which may play variants of the case too."""
 
     def __init__(

@@ -71,9 +71,9 @@ class Rewrite:
 
 
 @dataclass
-class Damaged:
+class Harmed:
     rewrites: list[Rewrite]
 
 
-Event = Began | Served | Started | Called | Interrupted | Listed | Damaged | Move
+Event = Began | Served | Started | Called | Interrupted | Listed | Harmed | Move
 Journal = list[Event]

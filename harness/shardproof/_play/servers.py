@@ -37,9 +37,9 @@ class CaseServers:
         """Where the case's checkpoints lie."""
         for each in self._running:
             if each.server.bucket:
-                from shardproof._play.bucket import Bucket  # Its client is optional.
+                from shardproof._play.bucket import MirroredBucket  # Its client is optional.
 
-                return Bucket(workdir, each)
+                return MirroredBucket(workdir, each)
         return Disk(workdir, spelling)
 
     def close(self) -> None:

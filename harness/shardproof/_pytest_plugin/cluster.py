@@ -18,7 +18,7 @@ from shardproof._config.settings import make_settings
 from shardproof._config.suites import obstacle_to_interrupting
 from shardproof._core.errors import Undecided, UsageError
 from shardproof._core.progress import printable
-from shardproof._ledger.ledger import Entry
+from shardproof._ledger.ledger import LedgerEntry
 from shardproof._pytest_plugin.flags import given_flags, refuse_mpirun
 from shardproof._report.text import why_not_excused
 from shardproof._search.run import Run, open_run
@@ -36,7 +36,7 @@ class FixtureCluster:
         __tracebackhide__ = True
         excused: set[str] = set()
 
-        def on_excused(entry: Entry) -> None:
+        def on_excused(entry: LedgerEntry) -> None:
             self._known.update({entry.id} - excused)
             excused.add(entry.id)
             self._known_in_this_test[entry.id] = None
@@ -78,7 +78,7 @@ class FixtureCluster:
 class _TestExamination(Examination):
     """No search looks at the case afterwards, so all that is not excused is raised at once."""
 
-    def __init__(self, run: Run, case: Case, on_excused: Callable[[Entry], None]) -> None:
+    def __init__(self, run: Run, case: Case, on_excused: Callable[[LedgerEntry], None]) -> None:
         self._entries_of = partial(run.catalogue.known, case)
         super().__init__(run.cluster(None, plain=False), self._entries_of)
         self._run = run
@@ -116,10 +116,10 @@ class _TestExamination(Examination):
             hypothesis.reject()
         pytest.skip(f"shardproof could not compare {what}: {why}")
 
-    def _is_excused(self, entry: Entry) -> bool:
+    def _is_excused(self, entry: LedgerEntry) -> bool:
         return self._run.catalogue.excuses(entry, is_drawn(self._case))
 
-    def _describe(self, entry: Entry) -> str:
+    def _describe(self, entry: LedgerEntry) -> str:
         lines = [f"This is the known {entry.id}: {entry.title}."]
         if entry.workaround:
             lines.append(f"Workaround: {entry.workaround}")

@@ -6,7 +6,7 @@ from shardproof._report.report import Finding, Report
 from shardproof._report.text import describe_verdict
 
 
-class Changes:
+class RunChanges:
     def __init__(self, old: Report, new: Report) -> None:
         if old.system != new.system:
             systems = printable(f"{old.system} and the other {new.system}")

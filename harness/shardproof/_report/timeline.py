@@ -20,7 +20,7 @@ from shardproof._cases.steps import (
 _SHOWN_KEYS = 4
 
 
-class Entry(NamedTuple):
+class LaneStep(NamedTuple):
     number: int
     do: str
     detail: str
@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 
 class Lane(NamedTuple):
     title: str
-    entries: list[Entry]
+    entries: list[LaneStep]
 
 
 def lanes(case: Case) -> list[Lane]:
@@ -43,7 +43,7 @@ def lanes(case: Case) -> list[Lane]:
             continue
         if isinstance(step, Move | Damage):
             found.append(Lane("On disk", []))
-        found[-1].entries.append(Entry(number, step.do, _detail(step)))
+        found[-1].entries.append(LaneStep(number, step.do, _detail(step)))
     return found
 
 

@@ -8,7 +8,7 @@ from shardproof._cases.case import Case
 from shardproof._cases.strategies.novelty import Novelty, cost
 from shardproof._cases.support import unsupported
 from shardproof._config.suites import Suite
-from shardproof._ledger.ledger import Entry
+from shardproof._ledger.ledger import LedgerEntry
 from shardproof._search.mix import OPENING_SHARE, Source, Stream, in_turns
 from shardproof._search.run import Run
 
@@ -23,7 +23,7 @@ class Planned:
     name: str = ""
     plain: bool = False
     may_shrink: bool = True
-    entry: Entry | None = None  # Whose case it is.
+    entry: LedgerEntry | None = None  # Whose case it is.
     # Of a case that comes from a file: whether shardproof had chosen it.
     was_drawn: bool = False
 

@@ -8,7 +8,7 @@ from shardproof._cases.steps import Restore, Save
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Capabilities
 from shardproof._core.topics import topic_of_option
-from shardproof._play.cluster import Cluster
+from shardproof._play.cluster import CaseCluster
 from shardproof._play.trace import Restored, Trace
 from shardproof._report.report import RankPair, Trial
 from shardproof._search.restore_outcomes import restore_outcomes
@@ -26,7 +26,7 @@ class Coverage:
         self._pairs: defaultdict[tuple[int, int], Counter[str]] = defaultdict(Counter)
 
     def add(
-        self, case: Case, cluster: Cluster, new: list[Difference], known: list[Difference]
+        self, case: Case, cluster: CaseCluster, new: list[Difference], known: list[Difference]
     ) -> None:
         if not cluster.traces:  # A user's suite may turn a case away before it is played.
             return

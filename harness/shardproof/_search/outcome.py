@@ -15,8 +15,8 @@ from shardproof._core.errors import Undecided
 from shardproof._core.progress import activity
 from shardproof._ledger.catalogue import Catalogue
 from shardproof._ledger.derive import NOT_VARIED, Variations
-from shardproof._ledger.ledger import Entry
-from shardproof._play.cluster import Cluster
+from shardproof._ledger.ledger import LedgerEntry
+from shardproof._play.cluster import CaseCluster
 from shardproof._state.difference import Difference
 
 
@@ -24,9 +24,9 @@ from shardproof._state.difference import Difference
 class Outcome:
     suite: Suite
     case: Case
-    cluster: Cluster
+    cluster: CaseCluster
     comparisons: Comparisons
-    known: list[tuple[Entry, Difference]] = field(default_factory=list)
+    known: list[tuple[LedgerEntry, Difference]] = field(default_factory=list)
     new: list[Difference] = field(default_factory=list)
     undecided: str | None = None
     cut_short: str | None = None  # What was going on when the budget ended.
@@ -63,7 +63,7 @@ class Outcome:
         return f"skipped ({why})" if why else "holds"
 
 
-def examine(suite: Suite, case: Case, cluster: Cluster, catalogue: Catalogue) -> Outcome:
+def examine(suite: Suite, case: Case, cluster: CaseCluster, catalogue: Catalogue) -> Outcome:
     started = time.monotonic()
     examination = Examination(cluster, partial(catalogue.known, case))
     outcome = Outcome(suite, case, cluster, examination.comparisons)

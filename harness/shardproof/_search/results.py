@@ -8,7 +8,7 @@ from shardproof._cases.case import Case
 from shardproof._config.settings import Settings
 from shardproof._core import json_files
 from shardproof._core.redaction import Secrets
-from shardproof._ledger.ledger import Entry, Severity
+from shardproof._ledger.ledger import LedgerEntry, Severity
 from shardproof._ledger.likeness import look_alike
 from shardproof._ledger.narrow import Reach, narrowed
 from shardproof._ledger.remedies import Advice
@@ -92,7 +92,7 @@ class Results:
         self,
         name: str,
         occurrence: Occurrence,
-        twin: Entry | None,
+        twin: LedgerEntry | None,
         advice: Advice,
         **details: Any,
     ) -> None:
@@ -116,7 +116,7 @@ class Results:
             )
 
     def add_known(
-        self, entry: Entry, occurrence: Occurrence, is_excused: bool, is_drawn: bool
+        self, entry: LedgerEntry, occurrence: Occurrence, is_excused: bool, is_drawn: bool
     ) -> None:
         """It is shown with a case that fails the run, or else the entry's own, or the smallest."""
 
@@ -134,7 +134,7 @@ class Results:
             entry.id, differences=occurrence.differences, excused=is_excused, drawn=is_drawn
         )
 
-    def add_fixed(self, entry: Entry, case: Case) -> None:
+    def add_fixed(self, entry: LedgerEntry, case: Case) -> None:
         if entry.id not in self._findings:
             kinds = entry.symptoms[0]["kind"]
             self._add_entry(
@@ -154,7 +154,12 @@ class Results:
             self._doubts[name] = Doubt(reason=reason, **kept)
 
     def _add_entry(
-        self, entry: Entry, status: Literal["known", "fixed"], case: Case, kind: str, seen: int
+        self,
+        entry: LedgerEntry,
+        status: Literal["known", "fixed"],
+        case: Case,
+        kind: str,
+        seen: int,
     ) -> None:
         told = {
             "id",

@@ -22,9 +22,9 @@ from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._ledger.catalogue import Catalogue
 from shardproof._ledger.forecast import Forecast
 from shardproof._ledger.hints import Hints
-from shardproof._ledger.ledger import Entry, load_ledger
+from shardproof._ledger.ledger import LedgerEntry, load_ledger
 from shardproof._ledger.remedies import Advice, advice_for
-from shardproof._play.cluster import Cluster
+from shardproof._play.cluster import CaseCluster
 from shardproof._processes import machine
 from shardproof._processes.launcher import Launcher
 from shardproof._processes.servers import obstacle_to_serving
@@ -62,8 +62,8 @@ class Run:
     def __init__(
         self,
         settings: Settings,
-        shipped: list[Entry],
-        accepted: list[Entry],
+        shipped: list[LedgerEntry],
+        accepted: list[LedgerEntry],
         launchers: list[Launcher],
         scratch: Path,
         folder: ReportFolder | None,
@@ -178,15 +178,15 @@ class Run:
             rows=self.settings.rows,
         )
 
-    def first_cluster(self) -> Cluster:
+    def first_cluster(self) -> CaseCluster:
         """For the self-check. A job that has built the user's model may be waiting there."""
-        return Cluster(
+        return CaseCluster(
             self.launchers[:1], self.capabilities, self._scratch, False, self._first_folder
         )
 
-    def cluster(self, suite: Suite | None, plain: bool) -> Cluster:
+    def cluster(self, suite: Suite | None, plain: bool) -> CaseCluster:
         launchers = self.launchers if suite and suite.upgrades else self.launchers[:1]
-        return Cluster(launchers, self.capabilities, self._scratch, plain)
+        return CaseCluster(launchers, self.capabilities, self._scratch, plain)
 
     def environments(self, suite: Suite | None) -> tuple[str, str] | None:
         """What a case records of where it ran. A path would not travel with the case."""

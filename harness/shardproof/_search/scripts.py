@@ -11,7 +11,7 @@ from shardproof._core.capabilities import System
 from shardproof._core.progress import say
 from shardproof._core.recipe import NoRecipe
 from shardproof._core.registry import all_systems
-from shardproof._play.journal import Damaged, Interrupted, Journal, Served
+from shardproof._play.journal import Harmed, Interrupted, Journal, Served
 from shardproof._processes.launcher import Launcher
 from shardproof._report.report import Finding
 from shardproof._report.scripts.long_script import long_script
@@ -99,7 +99,7 @@ def _obstacle(case: Case, journal: Journal, first: Difference) -> str | None:
         return "the scale suite makes its rows with shardproof's own code"
     if first.setting.step == "check":
         return "the suite's own code made the comparison"
-    handles_files = any(isinstance(each, Damaged | Move) for each in journal)
+    handles_files = any(isinstance(each, Harmed | Move) for each in journal)
     has_bucket = any(isinstance(each, Served) and each.server.bucket for each in journal)
     if has_bucket and (handles_files or first.kind == "leaked-files"):
         return "the case moves, damages or lists objects with shardproof's own S3 client"

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from shardproof._state.difference import Difference, Evidence, Example, Kind, Location
+from shardproof._state.difference import Difference, Evidence, Kind, Location, RowExample
 from shardproof._state.dtypes import float_info, is_float, numpy_dtype
 from shardproof._state.picture import Picture
 from shardproof._state.snapshot import Contents, Copy, Part, RowKey, Snapshot
@@ -89,13 +89,13 @@ class _Pair:
             evidence=Evidence(dtype=self.actual.dtype, is_misplaced=kind in _WRONG_RANKS),
         )
 
-    def _example(self, key: RowKey) -> Example:
+    def _example(self, key: RowKey) -> RowExample:
         expected = next(iter(self.expected.copies.get(key, [])), None)
         actual = self.actual.copies.get(key, [])
         wrong_first = sorted(
             actual, key=lambda copy: bool(expected and copy.value == expected.value)
         )
-        return Example.of(key, self.expected.dtype, expected, wrong_first[:2])
+        return RowExample.of(key, self.expected.dtype, expected, wrong_first[:2])
 
 
 def _compare_rows(pair: _Pair) -> Iterator[Difference]:

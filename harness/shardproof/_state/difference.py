@@ -61,7 +61,7 @@ class Value(Record):
         return f"[{', '.join(self.numbers)}] (bits {' '.join(self.bits)}) on rank {self.rank}"
 
 
-class Example(Record):
+class RowExample(Record):
     key: RowKey = None
     first_column: int
     columns: ListOf[int] = []  # Those that are shown, if they do not follow one another.
@@ -69,7 +69,7 @@ class Example(Record):
     actual: ListOf[Value]
 
     @classmethod
-    def of(cls, key: RowKey, dtype: str, expected: Copy | None, actual: list[Copy]) -> "Example":
+    def of(cls, key: RowKey, dtype: str, expected: Copy | None, actual: list[Copy]) -> "RowExample":
         """Shows the rows from the first column in which they differ, and any far ones that do."""
         size = cell_size(dtype)
         pairs = zip(expected.value, actual[0].value, strict=False) if expected and actual else ()
@@ -235,7 +235,7 @@ class Difference(Record):
     holds: tuple[Holding, ...] = ()  # Every description that fits each of them.
     stale: bool | None = None  # Whether each of them is as some other save, or the job, had it.
     groups: ListOf[RowGroup] = Field(default=[], exclude=True)  # If the rows are not all alike.
-    examples: ListOf[Example] = []
+    examples: ListOf[RowExample] = []
     picture: Picture | None = None
     error: str | None = None
     log: str | None = None

@@ -16,14 +16,14 @@ class Key(BaseModel):
     key_type: Literal[1, 2]
 
 
-class Value(BaseModel):
+class LeafMetadata(BaseModel):
     value_type: str
     skip_deserialize: bool
 
 
 class Leaf(BaseModel):
     key_metadata: list[Key]
-    value_metadata: Value
+    value_metadata: LeafMetadata
 
     @property
     def name(self) -> str:

@@ -20,7 +20,7 @@ from hypothesis.errors import UnsatisfiedAssumption
 
 from shardproof._core.errors import UsageError
 from shardproof._pytest_plugin.mpirun.phases import StoredTest
-from shardproof._pytest_plugin.mpirun.ranks import Ranks
+from shardproof._pytest_plugin.mpirun.ranks import OuterRanks
 from shardproof._pytest_plugin.mpirun.world import UNSET, Abandoned, Example, World
 
 GRACE_SECONDS = 10  # For the other ranks to end an example in which one has failed.
@@ -40,7 +40,7 @@ class SharedTest:
     body: Callable[..., object]  # It takes the drawn arguments.
     is_property: bool
     hang_limit: float
-    ranks: Ranks
+    ranks: OuterRanks
     world: World
     phase: str | None
     stored: StoredTest

@@ -22,7 +22,7 @@ from shardproof._pytest_plugin.flags import given_flags
 from shardproof._pytest_plugin.mpirun import quiet
 from shardproof._pytest_plugin.mpirun.examples import GRACE_SECONDS
 from shardproof._pytest_plugin.mpirun.mpi_test import MARKER, Marker, call_on_all_ranks
-from shardproof._pytest_plugin.mpirun.ranks import Ranks
+from shardproof._pytest_plugin.mpirun.ranks import OuterRanks
 from shardproof._pytest_plugin.mpirun.world import World
 
 NAME = "shardproof-mpi"
@@ -33,7 +33,7 @@ class MpiSession:
     def __init__(self, config: pytest.Config) -> None:
         self.world: World | None = None
         self._config = config
-        self._ranks: Ranks | None = None
+        self._ranks: OuterRanks | None = None
         self._hang_limit: float = _HANG_LIMIT
         self._phase: str | None = config.getoption("shardproof-phase")
         self._phase_folder = Path(config.getoption("shardproof-phase-folder") or PHASE_FOLDER)
@@ -158,15 +158,15 @@ class MpiSession:
         path = getattr(self._config.option, "xmlpath", None)
         return os.path.abspath(os.path.expanduser(os.path.expandvars(path))) if path else None
 
-    def _join(self, session: pytest.Session) -> Ranks:
+    def _join(self, session: pytest.Session) -> OuterRanks:
         flags = layered(project_settings(find_project(Path.cwd())), given_flags(self._config))
         self._hang_limit = flags["hang-limit"] or _HANG_LIMIT
         scratch = Path(flags["scratch"] or tempfile.gettempdir()).expanduser()
         if (rank := outer_rank()) is None:
-            ranks = Ranks.alone(scratch, self._cleanup)
+            ranks = OuterRanks.alone(scratch, self._cleanup)
         else:
             patience = max(self._hang_limit, _HANG_LIMIT)  # Collection may import a framework.
-            ranks = Ranks.of_job(int(rank), outer_size(), scratch, patience, self._cleanup)
+            ranks = OuterRanks.of_job(int(rank), outer_size(), scratch, patience, self._cleanup)
         self._ranks, self.world = ranks, World(ranks)
         ranks.start_watchdog(self._junit)
         tests = digest(str(session.testsfailed), *(item.nodeid for item in session.items))
@@ -177,7 +177,7 @@ class MpiSession:
     def _limit(self, item: pytest.Item) -> float:
         return Marker.of(item, self._hang_limit).hang_limit
 
-    def _share(self, report: pytest.TestReport, ranks: Ranks, may_skip: bool) -> None:
+    def _share(self, report: pytest.TestReport, ranks: OuterRanks, may_skip: bool) -> None:
         """The report fails if any rank has failed, so that all go the same way from here."""
         own: dict[str, Any] = {"failure": "\n".join(self._failures), "skips": report.skipped}
         outcomes, self._failures = ranks.exchange(own), []

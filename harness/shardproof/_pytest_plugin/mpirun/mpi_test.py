@@ -12,7 +12,7 @@ import pytest
 from shardproof._core.errors import UsageError
 from shardproof._pytest_plugin.mpirun.examples import SharedTest, described
 from shardproof._pytest_plugin.mpirun.phases import StoredTest
-from shardproof._pytest_plugin.mpirun.ranks import Ranks
+from shardproof._pytest_plugin.mpirun.ranks import OuterRanks
 from shardproof._pytest_plugin.mpirun.world import World
 
 MARKER = "shardproof_mpi"
@@ -46,7 +46,7 @@ class Marker(NamedTuple):
 
 def call_on_all_ranks(
     item: pytest.Function,
-    ranks: Ranks,
+    ranks: OuterRanks,
     world: World,
     hang_limit: float,
     phase: str | None,

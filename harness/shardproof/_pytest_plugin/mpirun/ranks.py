@@ -27,7 +27,7 @@ from shardproof._pytest_plugin.mpirun.meeting import meet
 _SECONDS_TO_REPORT = 5  # That a rank leaves the watchdog, after another has died.
 
 
-class Ranks:
+class OuterRanks:
     def __init__(self, rank: int, size: int, files: JobFiles, is_watched: bool) -> None:
         self.rank = rank
         self.size = size
@@ -39,7 +39,7 @@ class Ranks:
         self._stack = os.open(files.stack(rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
     @classmethod
-    def alone(cls, scratch: Path, cleanup: ExitStack) -> "Ranks":
+    def alone(cls, scratch: Path, cleanup: ExitStack) -> "OuterRanks":
         """Without a launcher, a crash or hang is left to pytest, as in any other test."""
         scratch.mkdir(parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory("", "shardproof", scratch, ignore_cleanup_errors=True)
@@ -48,7 +48,7 @@ class Ranks:
     @classmethod
     def of_job(
         cls, rank: int, size: int, scratch: Path, seconds: float, cleanup: ExitStack
-    ) -> "Ranks":
+    ) -> "OuterRanks":
         ranks = cls(rank, size, meet(rank, size, scratch, seconds, cleanup), True)
         _dump_stack_and_linger_on_a_crash(ranks._stack)
         return ranks

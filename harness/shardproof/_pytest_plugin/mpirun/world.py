@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from shardproof._pytest_plugin.mpirun.files import write_whole
-from shardproof._pytest_plugin.mpirun.ranks import Ranks
+from shardproof._pytest_plugin.mpirun.ranks import OuterRanks
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Example:
 class World:
     """The ranks of the `mpirun` job that runs this test. Without `mpirun` there is one."""
 
-    def __init__(self, ranks: Ranks) -> None:
+    def __init__(self, ranks: OuterRanks) -> None:
         self._ranks = ranks
         self.example: Example | None = None
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shardproof._cases.steps import Move
-from shardproof._play.journal import Began, Damaged, Listed, Rewrite
+from shardproof._play.journal import Began, Harmed, Listed, Rewrite
 from shardproof._report.scripts.outline import Outline
 
 _OLDER_COPY = "older.bin"
@@ -28,14 +28,14 @@ class FileSteps:
                 yield f"{do}({self.path(event.folder)!r}, {self.path(event.to)!r})"
             case Listed():
                 yield from self._copy_older_file(at, event)
-            case Damaged() if at == self._outline.damage:
+            case Harmed() if at == self._outline.damage:
                 yield from self._rewrites(event.rewrites)
 
     def _copy_older_file(self, at: int, event: Listed) -> Iterator[str]:
         journal, damaged_at = self._outline.journal, self._outline.damage or 0
         saves = self._outline.moments_of(Listed, range(damaged_at))
         saves = [each for each in saves if getattr(journal[each], "written", None)]
-        if isinstance(damage := journal[damaged_at], Damaged) and saves[-2:-1] == [at]:
+        if isinstance(damage := journal[damaged_at], Harmed) and saves[-2:-1] == [at]:
             for older in (each.older for each in damage.rewrites if each.older is not None):
                 yield f"shutil.copy({self.path(event.written[older])!r}, {_OLDER_COPY!r})"
 

@@ -13,7 +13,7 @@ from shardproof._play.journal import Interrupted
 from shardproof._processes.mpi import STANDALONE_VARIABLES
 from shardproof._report.scripts.modules import modules_of
 from shardproof._report.scripts.outline import Outline
-from shardproof._report.scripts.plan import Plan, function_source
+from shardproof._report.scripts.plan import ScriptPlan, function_source
 
 _HERE = Path(__file__).parent
 _PATIENT_SECONDS = 120
@@ -46,7 +46,7 @@ def long_script(system: System, adapter: Path, title: str, case: Case, outline: 
         ast.unparse(docstring),
         _FUTURE,
         "\n".join(f"{k} = {pformat(v, width=100, sort_dicts=False)}" for k, v in constants.items()),
-        function_source(preparation + Plan(outline).lines()),
+        function_source(preparation + ScriptPlan(outline).lines()),
         "# ---- Starting ranks, calling them all at once, and comparing what they hold ----",
         (_HERE / "script_driver.py").read_text().partition(_FUTURE)[2].strip(),
         "# ---- What each rank does with the system ----\n\nMODULES = {}",

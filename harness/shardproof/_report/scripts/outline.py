@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from shardproof._play.journal import Called, Damaged, Interrupted, Journal, Started
+from shardproof._play.journal import Called, Harmed, Interrupted, Journal, Started
 from shardproof._state.difference import Difference
 
 READS = ("export", "lookup", "read_index", "next_checkpoint", "leave")
@@ -18,7 +18,7 @@ class Outline:
         # The moments of the states with which the last one is compared.
         self.states = sorted({at for state in self.evidence.expected for at in state})
         self.refusals = self._needed_refusals()
-        self.damage = max(self.moments_of(Damaged, range(self.moment)), default=None)
+        self.damage = max(self.moments_of(Harmed, range(self.moment)), default=None)
         self.moments = [at for job in self._jobs() for at in self._needed(job)]
 
     def moments_of(self, kind: type, among: Sequence[int]) -> list[int]:

@@ -5,7 +5,7 @@ from itertools import groupby
 from textwrap import indent
 from typing import Any
 
-from shardproof._play.journal import Began, Called, Damaged, Interrupted, Served, Started
+from shardproof._play.journal import Began, Called, Harmed, Interrupted, Served, Started
 from shardproof._report.scripts.file_steps import FileSteps
 from shardproof._report.scripts.leak_steps import LeakSteps
 from shardproof._report.scripts.outline import READS, Outline
@@ -13,7 +13,7 @@ from shardproof._state.difference import Difference
 from shardproof._state.snapshot import Part
 
 
-class Plan:
+class ScriptPlan:
     def __init__(self, outline: Outline) -> None:
         self._outline = outline
         self._files, self._leaks = FileSteps(outline), LeakSteps(outline)
@@ -36,12 +36,12 @@ class Plan:
                 yield f"start_server({command}, {dict(server.variables)}, new_data={folder!r})"
             case Started():
                 yield ""
-                yield f"job = Job({event.processes}{', sys.argv[1]' * event.upgraded})"
+                yield f"job = ScriptJob({event.processes}{', sys.argv[1]' * event.upgraded})"
             case Called():
                 yield from self._call(at, event)
             case Interrupted():
                 yield from self._interruption(at, event)
-            case Damaged() if at == self._outline.damage:
+            case Harmed() if at == self._outline.damage:
                 yield "end_jobs()"
         yield from self._files.lines(at)
         yield from self._leaks.lines(at)

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 State = dict[Any, dict[Any, list[tuple[int, bytes]]]]
-jobs: list[Job] = []
+jobs: list[ScriptJob] = []
 servers: list[Any] = []
 listed_files: set[str] = set()
 files_due_to_go: set[str] = set()
@@ -47,7 +47,7 @@ class Raised(Exception):
     pass
 
 
-class Job:
+class ScriptJob:
     def __init__(self, size: int, python: str = sys.executable) -> None:
         end_jobs()
         jobs.append(self)
@@ -238,7 +238,7 @@ def expect_with_its_table(actual: State, table: str, slot: str) -> None:
         expect(copies[0][0] == owner, f"slot {slot!r} of key {key!r} is not on rank {owner}")
 
 
-def expect_lookup(job: Job, table: str, keys: list[Any], dtype: str) -> None:
+def expect_lookup(job: ScriptJob, table: str, keys: list[Any], dtype: str) -> None:
     stored = job.state()[table, None]
     for rows in job.lookup(table=table, keys=keys):
         for key, row in zip(keys, split(rows, len(keys))):

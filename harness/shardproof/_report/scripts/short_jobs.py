@@ -7,7 +7,7 @@ from typing import Any
 
 from shardproof._cases.steps import Plant
 from shardproof._core.recipe import Compared, NoRecipe, Recipe
-from shardproof._play.journal import Called, Damaged, Listed, Started
+from shardproof._play.journal import Called, Harmed, Listed, Started
 from shardproof._report.scripts.file_steps import FileSteps
 from shardproof._report.scripts.outline import READS, Outline
 
@@ -57,13 +57,13 @@ def short_jobs(outline: Outline, recipe: Recipe) -> list[ShortJob]:
             case Listed() if jobs:
                 jobs[-1].lines += files.lines(at)
             case _:
-                if at == outline.damage and isinstance(event, Damaged):
+                if at == outline.damage and isinstance(event, Harmed):
                     _require_same_offsets(event, recipe)
                 between += files.lines(at)
     return jobs
 
 
-def _require_same_offsets(damage: Damaged, recipe: Recipe) -> None:
+def _require_same_offsets(damage: Harmed, recipe: Recipe) -> None:
     for each in damage.rewrites:
         has_offset = each.bit is not None or each.size
         if has_offset and not (recipe.same_files and re.search(recipe.same_files, str(each.path))):

@@ -18,7 +18,7 @@ from elasticdl.python.ps.parameters import Parameters
 from shardproof._rank import arrays
 from shardproof._rank.adapter import Refusal, Replica, Shard, TableShard
 from shardproof._rank.peers import Peers
-from shardproof._systems.elasticdl.server import Server
+from shardproof._systems.elasticdl.server import ParameterServer
 from shardproof._systems.elasticdl.worker import Batch, Worker
 from shardproof._systems.tf_common.training import keras_optimizer
 
@@ -122,7 +122,9 @@ class Adapter:
         """Every rank calls this at the same time. The first call starts the servers."""
         if self._worker is None:
             options = self._model["options"]
-            self._server = Server(self._parameters, self._optimizer, options, self.rank, self.size)
+            self._server = ParameterServer(
+                self._parameters, self._optimizer, options, self.rank, self.size
+            )
             self._worker = Worker(self._peers.gather(self._server.address), self._model, self._salt)
             if self.rank == 0:
                 self._worker.announce_model()

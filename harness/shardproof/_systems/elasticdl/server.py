@@ -25,7 +25,7 @@ class Schedule:
         return getattr(self.saver, name)
 
 
-class Server:
+class ParameterServer:
     def __init__(self, parameters: Any, optimizer: Any, options: Any, rank: int, size: int) -> None:
         self.schedule = Schedule()
         is_async = options["updates"] != "sync"

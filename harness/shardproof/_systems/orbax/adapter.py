@@ -14,7 +14,7 @@ import numpy as np
 from jax._src.lib import _jax
 
 from shardproof._systems.orbax import model as models
-from shardproof._systems.orbax.checkpoints import Checkpoints
+from shardproof._systems.orbax.checkpoints import OrbaxCheckpoints
 from shardproof.adapter import (
     Peers,
     Shard,
@@ -51,7 +51,7 @@ class Adapter:
             self._layout = options["restored_layout"]
         self._optimizer = models.make_optimizer(model["optimizer"], options, salt)
         self._state = self._distribute(models.first_state(tables, options, self._optimizer, salt))
-        self._checkpoints = Checkpoints(options)
+        self._checkpoints = OrbaxCheckpoints(options)
 
     def age(self, steps: int, saves: int) -> None:
         self._checkpoints.saves = saves

@@ -16,7 +16,7 @@ _SMALL_CHUNK_BYTES = 64
 _MOST_CHUNKS = 8
 
 
-class Checkpoints:
+class OrbaxCheckpoints:
     def __init__(self, options: dict[str, Any]) -> None:
         self.saves = 0  # A manager numbers its saves so. A restore goes on from its own number.
         self._options = options

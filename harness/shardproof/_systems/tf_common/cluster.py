@@ -13,7 +13,7 @@ from shardproof._rank.peers import Peers
 from shardproof._systems.tf_common.training import session_config
 
 
-class Cluster:
+class ServerCluster:
     def __init__(self, peers: Peers, trainer: str) -> None:
         """`trainer` is the kind of task that computes the steps."""
         tasks = [("ps", peers.rank), *[(trainer, 0)] * (peers.rank == 0)]

@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardproof._systems.tf_common.cluster import ChiefAdapter, Cluster
-from shardproof._systems.tf_ps.job import Job
+from shardproof._systems.tf_common.cluster import ChiefAdapter, ServerCluster
+from shardproof._systems.tf_ps.job import ParameterServerJob
 
 
 def versions() -> dict[str, str]:
@@ -20,6 +20,6 @@ def versions() -> dict[str, str]:
 
 class Adapter(ChiefAdapter):
     def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
-        self.cluster = Cluster(self.peers, "worker")
+        self.cluster = ServerCluster(self.peers, "worker")
         if self.rank == 0:
-            self.job = Job(model, salt, ranks, self.cluster)
+            self.job = ParameterServerJob(model, salt, ranks, self.cluster)

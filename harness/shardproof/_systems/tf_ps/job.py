@@ -13,7 +13,7 @@ import tensorflow as tf
 from shardproof._rank import arrays
 from shardproof._rank.adapter import Shard
 from shardproof._systems.tf_common import training
-from shardproof._systems.tf_common.cluster import Cluster
+from shardproof._systems.tf_common.cluster import ServerCluster
 from shardproof._systems.tf_common.managers import Managers
 from shardproof._systems.tf_common.untrained import UntrainedState
 
@@ -29,8 +29,10 @@ _MOST_FILES_A_TABLE = 16
 _WEIGHT_NAME = r"(?:table|kernel|bias)\d+(?:/part_\d+)?"
 
 
-class Job:
-    def __init__(self, model: dict[str, Any], salt: int, ranks: int, cluster: Cluster) -> None:
+class ParameterServerJob:
+    def __init__(
+        self, model: dict[str, Any], salt: int, ranks: int, cluster: ServerCluster
+    ) -> None:
         training.turn_off_graph_rewrites()
         self._options = model["options"]
         self._salt = salt

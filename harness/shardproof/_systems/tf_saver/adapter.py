@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardproof._systems.tf_common.cluster import ChiefAdapter, Cluster
-from shardproof._systems.tf_saver.job import Job
+from shardproof._systems.tf_common.cluster import ChiefAdapter, ServerCluster
+from shardproof._systems.tf_saver.job import SaverJob
 
 
 def versions() -> dict[str, str]:
@@ -20,6 +20,6 @@ def versions() -> dict[str, str]:
 class Adapter(ChiefAdapter):
     def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
         alone = model["options"]["cluster"] == "none"
-        self.cluster = None if alone else Cluster(self.peers, "chief")
+        self.cluster = None if alone else ServerCluster(self.peers, "chief")
         if self.rank == 0:
-            self.job = Job(model, salt, ranks, self.cluster)
+            self.job = SaverJob(model, salt, ranks, self.cluster)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from shardproof._rank import arrays
 from shardproof._rank.adapter import Shard
 from shardproof._systems.tf_common import training
-from shardproof._systems.tf_common.cluster import Cluster
+from shardproof._systems.tf_common.cluster import ServerCluster
 from shardproof._systems.tf_common.optimizers import STEPS_OF_A_SALT
 
 v1 = tf.compat.v1
@@ -23,7 +23,7 @@ _PARTITIONERS = {
 }
 
 
-class _Table:
+class _SaverTable:
     def __init__(self, table: dict[str, Any], initial: Any, options: Any, ranks: int) -> None:
         whole = ranks == 1 and options["one_rank"] == "unpartitioned"
         self._strategy = options["lookup"]
@@ -48,8 +48,8 @@ class _Table:
         return range(start, start + self.parts[number].shape[0])
 
 
-class Job:
-    def __init__(self, model: dict[str, Any], salt: int, ranks: int, cluster: Cluster | None):
+class SaverJob:
+    def __init__(self, model: dict[str, Any], salt: int, ranks: int, cluster: ServerCluster | None):
         self._options = model["options"]
         self._salt = salt
         self._ranks = ranks
@@ -160,13 +160,15 @@ class Job:
         return bytes(self._session.run(ops.rows, {ops.keys: keys}).tobytes())
 
     def _make_variables(self, model: dict[str, Any]) -> None:
-        self._tables: dict[str, _Table] = {}
+        self._tables: dict[str, _SaverTable] = {}
         self._heads: list[list[tf.Variable]] = []
         is_scoped = self._options["structure"] == "scoped"
         for index, table in enumerate(model["tables"]):
             initial = arrays.initial_rows(table, index, self._salt)
             with v1.variable_scope(f"tower{index}/inputs") if is_scoped else nullcontext():
-                self._tables[table["name"]] = _Table(table, initial, self._options, self._ranks)
+                self._tables[table["name"]] = _SaverTable(
+                    table, initial, self._options, self._ranks
+                )
             weights = zip(("kernel", "bias"), arrays.head_weights(index, table["dim"], self._salt))
             self._heads.append([tf.Variable(x, name=f"{name}{index}") for name, x in weights])
         self._step = tf.Variable(

@@ -17,7 +17,7 @@ from shardproof._systems.tfra.graph_job import GraphJob
 from shardproof._systems.tfra.keras_job import KerasJob
 from shardproof._systems.tfra.save_paths import SAVE_PATHS
 from shardproof._systems.tfra.served_job import ServedJob
-from shardproof._systems.tfra.tables import Place
+from shardproof._systems.tfra.tables import JobLayout
 
 
 def versions() -> dict[str, str]:
@@ -54,8 +54,8 @@ class Adapter:
         _open_file_system(model["options"])
         self._job = ServedJob(checkpoint, loader, model, keys)
 
-    def place(self, ranks: int) -> Place:
-        return Place(devices=ranks)
+    def place(self, ranks: int) -> JobLayout:
+        return JobLayout(devices=ranks)
 
     def latest(self, folder: str) -> Any:
         return tf.train.latest_checkpoint(folder)

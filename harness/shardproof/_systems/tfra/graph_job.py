@@ -23,7 +23,7 @@ v1 = tf.compat.v1
 class _Table:
     """A table and its ops. Under Horovod, each rank takes the keys that it owns from all ranks'."""
 
-    def __init__(self, params: Any, place: tables.Place) -> None:
+    def __init__(self, params: Any, place: tables.JobLayout) -> None:
         self.params = params
         self._place = place
         self.keys = v1.placeholder(params.key_dtype, [None])
@@ -51,7 +51,7 @@ class _Table:
 
 
 class GraphJob:
-    def __init__(self, model: dict[str, Any], salt: int, place: tables.Place) -> None:
+    def __init__(self, model: dict[str, Any], salt: int, place: tables.JobLayout) -> None:
         self._place = place
         self._salt = salt
         self._session = v1.Session(graph=tf.Graph(), config=training.session_config())

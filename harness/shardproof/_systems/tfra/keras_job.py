@@ -18,7 +18,7 @@ from shardproof._systems.tfra.save_paths import SAVE_PATHS, SavePath, make_check
 
 
 class KerasJob:
-    def __init__(self, model: dict[str, Any], salt: int, place: tables.Place) -> None:
+    def __init__(self, model: dict[str, Any], salt: int, place: tables.JobLayout) -> None:
         self.place = place
         self.options = model["options"]
         self._salt = salt

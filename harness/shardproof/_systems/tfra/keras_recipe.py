@@ -20,7 +20,7 @@ _LEGACY = "legacy = getattr(tf.keras.optimizers, 'legacy', tf.keras.optimizers)\
 _SAVE_OPTIONS = "options=tf.saved_model.SaveOptions(namespace_whitelist=['TFRA'])"
 
 
-class KerasRecipe(TensorFlowRecipe):
+class TfraKerasRecipe(TensorFlowRecipe):
     written_options = (*table_recipe.TABLE_OPTIONS, "api", "keras_optimizer", "handing")
     same_files = table_recipe.TABLE_FILES
     uses_horovod = False
@@ -183,7 +183,7 @@ class KerasRecipe(TensorFlowRecipe):
         return f"{own}({keys})"
 
 
-class HorovodRecipe(KerasRecipe):
+class HorovodRecipe(TfraKerasRecipe):
     launcher = "mpirun"
     rank = "hvd.rank()"
     uses_horovod = True

@@ -12,7 +12,7 @@ from tensorflow_recommenders_addons import dynamic_embedding as de
 from shardproof._rank.arrays import head_weights
 from shardproof._systems.tf_common.training import row_losses
 from shardproof._systems.tf_common.untrained import UntrainedState
-from shardproof._systems.tfra.tables import Place, table_arguments
+from shardproof._systems.tfra.tables import JobLayout, table_arguments
 
 keras = tf.keras
 
@@ -95,7 +95,7 @@ def _apply(towers: Any, keys: list[tf.Tensor]) -> list[tf.Tensor]:
 
 
 def make_model(
-    model: dict[str, Any], place: Place, salt: int, on_tower: Callable[[Any, Head], None]
+    model: dict[str, Any], place: JobLayout, salt: int, on_tower: Callable[[Any, Head], None]
 ) -> Any:
     """`on_tower` is told of each embedding and its head, whenever the model makes them."""
     options, tables = model["options"], model["tables"]

@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 import tensorflow as tf
 from tensorflow.python.autograph.core import config as autograph_config
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
 from shardproof._systems.tf_common.managers import Managers
-
-if TYPE_CHECKING:
-    from shardproof._systems.tfra.keras_job import KerasJob
+from shardproof._systems.tfra.tables import JobLayout
 
 
-def make_checkpoint(job: KerasJob, with_optimizers: bool = True) -> Any:
+class SavedJob(Protocol):
+    """What a save path needs from the job whose model it saves."""
+
+    place: JobLayout
+    options: dict[str, Any]
+    model: Any
+    optimizers: dict[str, Any]
+
+    @property
+    def checkpoint(self) -> Any: ...
+    def compile(self) -> None: ...
+    def call_once(self) -> None: ...
+    def tables(self) -> Iterator[tuple[str, str | None, Any]]: ...
+    def dense(self) -> Iterator[tuple[str, str, Any]]: ...
+    def untrained(self) -> dict[str, Any]: ...
+    def signatures(self) -> dict[str, Any]: ...
+
+
+def make_checkpoint(job: SavedJob, with_optimizers: bool = True) -> Any:
     optimizers = job.optimizers if with_optimizers else {}
     make = de.train.DECheckpoint if job.place.hvd else tf.train.Checkpoint
     handing = job.options["handing"]
@@ -30,7 +47,7 @@ def make_checkpoint(job: KerasJob, with_optimizers: bool = True) -> Any:
 class SavePath:
     needs_compiling = False
 
-    def __init__(self, job: KerasJob) -> None:
+    def __init__(self, job: SavedJob) -> None:
         self.job = job
 
     def save(self, prefix: str, keep: int) -> str:
@@ -50,8 +67,8 @@ class SavePath:
         raise NotImplementedError
 
 
-class Checkpoint(SavePath):
-    def __init__(self, job: KerasJob) -> None:
+class ObjectCheckpoint(SavePath):
+    def __init__(self, job: SavedJob) -> None:
         super().__init__(job)
         self.checkpoint = job.checkpoint
 
@@ -68,7 +85,7 @@ class Checkpoint(SavePath):
         make_checkpoint(self.job, with_optimizers=False).restore(checkpoint).expect_partial()
 
 
-class Write(Checkpoint):
+class Write(ObjectCheckpoint):
     def save(self, prefix: str, keep: int) -> str:
         return str(self.checkpoint.write(prefix))
 
@@ -82,8 +99,8 @@ class Write(Checkpoint):
         make_checkpoint(self.job, with_optimizers=False).read(checkpoint).expect_partial()
 
 
-class Manager(Checkpoint):
-    def __init__(self, job: KerasJob) -> None:
+class Manager(ObjectCheckpoint):
+    def __init__(self, job: SavedJob) -> None:
         super().__init__(job)
         self._managers = Managers()
 
@@ -130,7 +147,7 @@ class Files(SavePath):
 class SaveModel(SavePath):
     needs_compiling = True
 
-    def __init__(self, job: KerasJob) -> None:
+    def __init__(self, job: SavedJob) -> None:
         super().__init__(job)
         job.compile()  # A job that only checkpointed until now may not have.
         # AutoGraph leaves Keras alone, but TensorFlow 2.16 knows it only by its old name. It would
@@ -185,7 +202,7 @@ class PlainSavedModel(SaveModel):
 
 
 SAVE_PATHS: dict[str, type[SavePath]] = {
-    "checkpoint": Checkpoint,
+    "checkpoint": ObjectCheckpoint,
     "write": Write,
     "manager": Manager,
     "files": Files,

@@ -2,7 +2,7 @@ from shardproof._core.capabilities import Capabilities, Exclusion, Loader, Optio
 from shardproof._core.recipe import Brief, Recipe
 from shardproof._systems.tfra import backends, releases
 from shardproof._systems.tfra.graph_recipe import GraphRecipe
-from shardproof._systems.tfra.keras_recipe import KerasRecipe
+from shardproof._systems.tfra.keras_recipe import TfraKerasRecipe
 from shardproof._systems.tfra.own_system import with_own_model
 
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
@@ -16,7 +16,7 @@ _IN_MEMORY = {"store": ("memory",)}
 
 def _recipe(brief: Brief) -> Recipe:
     is_graph = brief.model["options"]["save_path"] in _GRAPH_PATHS
-    return GraphRecipe(brief) if is_graph else KerasRecipe(brief)
+    return GraphRecipe(brief) if is_graph else TfraKerasRecipe(brief)
 
 
 SYSTEM = System(

@@ -19,7 +19,7 @@ _POLICIES = {"frequency": de.FrequencyRestrictPolicy, "timestamp": de.TimestampR
 
 
 @dataclass(frozen=True)
-class Place:
+class JobLayout:
     """Either one process of several, under Horovod, or the only one, with several devices."""
 
     hvd: Any = None
@@ -29,7 +29,7 @@ class Place:
 
 
 def table_arguments(
-    table: dict[str, Any], options: dict[str, Any], place: Place, salt: int
+    table: dict[str, Any], options: dict[str, Any], place: JobLayout, salt: int
 ) -> dict[str, Any]:
     """What `de.get_variable` and the Keras layers both take."""
     saver = None
@@ -92,7 +92,7 @@ def slot_name(slot_params: Any) -> str:
     return str(slot_params.name.rpartition("/")[2])
 
 
-def exported(params: Any, place: Place) -> list[tuple[Any, Any]]:
+def exported(params: Any, place: JobLayout) -> list[tuple[Any, Any]]:
     """Each device's keys and rows, as tensors. It serves eager and graph jobs alike."""
     if not redis.is_in_redis(params):
         return [shard.export() for shard in params.tables]

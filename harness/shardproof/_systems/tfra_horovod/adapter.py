@@ -9,7 +9,7 @@ import horovod
 import horovod.tensorflow as hvd
 
 from shardproof._systems.tfra import adapter as tfra
-from shardproof._systems.tfra.tables import Place
+from shardproof._systems.tfra.tables import JobLayout
 
 
 def versions() -> dict[str, str]:
@@ -22,8 +22,8 @@ class Adapter(tfra.Adapter):
         self.rank = hvd.rank()
         self.size = hvd.size()
 
-    def place(self, ranks: int) -> Place:
-        return Place(hvd, self.rank, self.size)
+    def place(self, ranks: int) -> JobLayout:
+        return JobLayout(hvd, self.rank, self.size)
 
     def leave(self) -> None:
         hvd.shutdown()

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch.distributed.checkpoint.state_dict import StateDictOptions
 from torch.distributed.tensor import DTensor
 
-from shardproof._systems.torch.checkpoints import Checkpoints
+from shardproof._systems.torch.checkpoints import TorchCheckpoints
 from shardproof._systems.torch.model import Recommender, bits, local_block, make_optimizers, shard
 from shardproof._systems.torch.state import JobState, Progress
 from shardproof.adapter import (
@@ -76,7 +76,7 @@ class Adapter:
         others = {"progress": self._progress, **self._schedulers}
         is_plain = options.get("state") == "plain"
         state = JobState(self._model, self._optimizers, others, None if is_plain else how)
-        self._checkpoints = Checkpoints(state, options, self._writers)
+        self._checkpoints = TorchCheckpoints(state, options, self._writers)
 
     def age(self, steps: int, saves: int) -> None:
         self._progress.steps = self._earlier_steps = steps

@@ -46,7 +46,7 @@ class Writer(dcp.FileSystemWriter):  # type: ignore[misc]
         return super().write_data(plan, planner)
 
 
-class Checkpoints:
+class TorchCheckpoints:
     def __init__(self, state: JobState, options: dict[str, Any], writers: Any) -> None:
         self._state = state
         self._options = options

@@ -22,7 +22,7 @@ _PLACEMENTS = {
 }
 
 
-class Table(nn.Embedding):  # type: ignore[misc]
+class EmbeddingTable(nn.Embedding):  # type: ignore[misc]
     def forward(self, ids: Any) -> Any:
         return nn.functional.embedding(ids, _whole(self.weight))
 
@@ -33,7 +33,9 @@ class Tower(nn.Module):  # type: ignore[misc]
     def __init__(self, table: dict[str, Any], index: int, salt: int, structure: str) -> None:
         super().__init__()
         rows = torch.tensor(initial_rows({**table, "dtype": "float64"}, index, salt))
-        embedding = Table.from_pretrained(rows.to(getattr(torch, table["dtype"])), freeze=False)
+        embedding = EmbeddingTable.from_pretrained(
+            rows.to(getattr(torch, table["dtype"])), freeze=False
+        )
         self.layers = (
             nn.Sequential(nn.Sequential(embedding)) if structure == "nested" else embedding
         )
@@ -43,7 +45,7 @@ class Tower(nn.Module):  # type: ignore[misc]
 
     @property
     def table(self) -> Any:
-        return next(each for each in self.modules() if isinstance(each, Table))
+        return next(each for each in self.modules() if isinstance(each, EmbeddingTable))
 
     def forward(self, ids: Any) -> Any:
         return self.layers(ids)

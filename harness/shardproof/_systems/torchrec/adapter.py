@@ -15,7 +15,7 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed._shard.sharded_tensor import ShardedTensor
 
 from shardproof._systems.torchrec.collision import Collisions
-from shardproof._systems.torchrec.model import Recommender, make_optimizer, shard
+from shardproof._systems.torchrec.model import TorchRecModel, make_optimizer, shard
 from shardproof.adapter import (
     Peers,
     Shard,
@@ -72,7 +72,7 @@ class Adapter:
         plan = options.get("plan", "zch")
         if salt and options.get("restored_plan", "same") != "same":
             plan = options["restored_plan"]
-        recommender = Recommender(tables, options, salt, self._zch)
+        recommender = TorchRecModel(tables, options, salt, self._zch)
         self._model = shard(recommender, plan, model["optimizer"], self.size)
         self._optimizer = make_optimizer(
             self._model, model["optimizer"], options["learning_rate"] == "warm-up"

@@ -43,7 +43,7 @@ _ZCH_SHARDERS = {
 _MOST_SHARDS_A_RANK = 3
 
 
-class Recommender(torch.nn.Module):  # type: ignore[misc]
+class TorchRecModel(torch.nn.Module):  # type: ignore[misc]
     def __init__(
         self,
         tables: list[dict[str, Any]],
@@ -108,7 +108,7 @@ class Recommender(torch.nn.Module):  # type: ignore[misc]
         return rows, [head + 0 for head in self.heads]
 
 
-def shard(model: Recommender, plan: str, optimizer: str, size: int) -> Any:
+def shard(model: TorchRecModel, plan: str, optimizer: str, size: int) -> Any:
     fused = {"optimizer": _OPTIMIZERS[optimizer][0], "learning_rate": _STEP["lr"]}
     fused.update(eps=_ADAGRAD["eps"], stochastic_rounding=False)
     make = EmbeddingBagCollectionSharder if model.pools else EmbeddingCollectionSharder
