@@ -308,5 +308,4 @@ def test_an_entry_says_why_it_is_a_bug_or_not(entry):
     assert entry.basis
     assert entry.source.startswith("https://")
     assert entry.upstream or entry.searched
-    assert entry.intended == (entry.category == "intended")
     assert bool(entry.function and entry.workaround) == (entry.category == "bug")

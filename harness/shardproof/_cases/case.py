@@ -150,8 +150,8 @@ class Case(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _migrate(cls, fields: Any) -> Any:
-        """A file that lacks the field `history` says by its suite that it is one."""
+    def _default_history(cls, fields: Any) -> Any:
+        """In the suites that draw histories, a case is one unless it says otherwise."""
         fields = fold_names(fields)
         suite = str(fields.get("suite")).strip().lower() if isinstance(fields, dict) else None
         if suite in ("history", "damage", "interruption") and fields.get("history") is None:

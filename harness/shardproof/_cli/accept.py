@@ -4,12 +4,10 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from shardproof._cases.case import Case
 from shardproof._core import json_files
 from shardproof._core.errors import UsageError
 from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._ledger.ledger import LedgerEntry, load_ledger
-from shardproof._ledger.narrow import Reach, narrowed
+from shardproof._ledger.ledger import LedgerEntry, load_ledger, read_entry
 from shardproof._report.report import Report, read_report
 
 
@@ -22,11 +20,11 @@ def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, LedgerE
     entry = _entry_for(name, out)
     path = ledger / f"{entry.id}.json"
     # The same bug may have been accepted for another system or model, with another trigger.
-    if path.exists() and not set(entry.systems) <= set(_read(path).systems):
+    if path.exists() and not set(entry.systems) <= set(read_entry(path).systems):
         path = ledger / f"{entry.id}.{json_files.digest(*entry.systems)}.json"
     if path.exists():
         # The user may have edited the entry since, so it is only added to.
-        stored = _read(path)
+        stored = read_entry(path)
         unlisted = [each for each in entry.symptoms if each not in stored.symptoms]
         releases = list(dict.fromkeys([*stored.releases, *entry.releases]))
         entry = stored.model_copy(
@@ -49,12 +47,10 @@ def _entry_for(name: str, out: Path) -> LedgerEntry:
 def _from_report(name: str, report: Report, out: Path) -> LedgerEntry:
     new = {finding.id: finding for finding in report.findings if finding.status == "new"}
     finding = new.get(name)
-    if finding is None or finding.pattern is None:
+    if finding is None or (pattern := finding.narrow_pattern) is None:
         raise UsageError(f"{out} has no new finding {name!r}; it has {', '.join(new) or 'none'}")
-    # A report of an earlier release has only the differences of one case to go by.
-    pattern = finding.narrow_pattern or narrowed(
-        finding.pattern, set(map(Reach.of, finding.differences))
-    )
+    if finding.case_data is None:
+        raise UsageError(f"cannot accept {name}, because its case {out / finding.case} is missing")
     return LedgerEntry(
         id=finding.id,
         title=re.sub(r": \d+( of \d+)? rows", ": rows", finding.title),  # Counts will differ.
@@ -64,9 +60,5 @@ def _from_report(name: str, report: Report, out: Path) -> LedgerEntry:
         workaround=finding.workaround,
         symptoms=pattern.symptoms,
         trigger=pattern.trigger,
-        case=finding.case_data or json_files.read(out / finding.case, Case, "case"),
+        case=finding.case_data,
     )
-
-
-def _read(path: Path) -> LedgerEntry:
-    return json_files.read(path, LedgerEntry, "ledger entry")

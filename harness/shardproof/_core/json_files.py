@@ -4,8 +4,8 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -34,6 +34,7 @@ def _fold(value: Any) -> Any:
 
 Folded = BeforeValidator(_fold)
 Word = Annotated[str, Folded]
+Fields = dict[str, Any]  # A JSON object, as it was parsed.
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -70,11 +71,29 @@ def fold_names(fields: Any) -> Any:
     return _unique([(_fold(name), value) for name, value in fields.items()])
 
 
-def read(path: Path, shape: type[R], what: str, limit: int = MAX_BYTES) -> R:
+def read(
+    path: Path,
+    shape: type[R],
+    what: str,
+    limit: int = MAX_BYTES,
+    migrate: Callable[[Fields], Fields] = dict,
+) -> R:
+    """Reads a file into its model. `what` names the kind of file in an error."""
+    fields = read_fields(path, what, limit)
+    with _refusing_bad_input(path, what):
+        return shape.model_validate(migrate(fields))
+
+
+def read_fields(path: Path, what: str, limit: int = MAX_BYTES) -> Fields:
+    with _refusing_bad_input(path, what), path.open("rb") as file:
+        return _parse(file.read(limit + 1), limit)
+
+
+@contextmanager
+def _refusing_bad_input(path: Path, what: str) -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            raw = file.read(limit + 1)
-        return shape.model_validate(_parse(raw, limit))
+        yield
+        return
     except OSError as error:
         problem = str(error.strerror)
     except ValidationError as error:
@@ -126,7 +145,7 @@ def digest(*words: str) -> str:
     return hashlib.sha256("\0".join(words).encode(errors="replace")).hexdigest()[:8]
 
 
-def _parse(raw: bytes, limit: int) -> Any:
+def _parse(raw: bytes, limit: int) -> Fields:
     if len(raw) > limit:
         raise ValueError(f"it is larger than {limit >> 20} MiB")
     fields = fold_names(json.loads(raw, object_pairs_hook=_unique))

@@ -5,13 +5,14 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_serializer, model_validator
+from pydantic import Field, model_serializer
 
 from shardproof._cases.case import Case
 from shardproof._core import json_files
 from shardproof._core.capabilities import System
 from shardproof._core.errors import UsageError
-from shardproof._core.json_files import Folded, ListOf, Word, fold_names
+from shardproof._core.json_files import Folded, ListOf, Word
+from shardproof._core.migrations import migrate_entry
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import SUITES
 from shardproof._ledger.facts import OPTION_PREFIX
@@ -38,24 +39,19 @@ class LedgerEntry(Pattern):
     workaround: str | None = None
     upstream: str | None = None
     searched: date | None = None  # When the library's tracker was last searched for a report.
-    intended: bool = False
     control: bool = False  # Its case cannot work, so a pass means that shardproof is blind.
     race: bool = False  # Its case fails only now and then, so a pass says nothing.
     case: Case
-
-    @model_validator(mode="before")
-    @classmethod
-    def _migrate(cls, fields: Any) -> Any:
-        """An entry without a category may still say that it is intended."""
-        fields = fold_names(fields)
-        is_intended = isinstance(fields, dict) and fields.get("intended") is True
-        return {"category": "intended", **fields} if is_intended else fields
 
     @model_serializer(mode="wrap")
     def _heading_first(self, serialize: Any) -> Any:
         fields = serialize(self)
         last = ("symptoms", "trigger", "case")
         return {name: fields[name] for name in sorted(fields, key=lambda name: name in last)}
+
+
+def read_entry(path: Path) -> LedgerEntry:
+    return json_files.read(path, LedgerEntry, "ledger entry", migrate=migrate_entry)
 
 
 def load_ledger(folders: Iterable[Path], tested: System | None = None) -> list[LedgerEntry]:
@@ -67,7 +63,7 @@ def load_ledger(folders: Iterable[Path], tested: System | None = None) -> list[L
         if not folder.is_dir():
             raise UsageError(f"the ledger {folder} is not a folder")
         for path in sorted(folder.glob("[!.]*.[jJ][sS][oO][nN]")):
-            entries.append(entry := json_files.read(path, LedgerEntry, "ledger entry"))
+            entries.append(entry := read_entry(path))
             try:
                 if systems.keys() >= set(entry.systems):
                     _check_words(entry, words)

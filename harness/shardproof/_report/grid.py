@@ -7,7 +7,7 @@ from shardproof._report.report import RankPair, Report
 
 
 class Cell(NamedTuple):
-    state: str  # "untested", "held", "known", "new", or "ran" if the report does not say.
+    state: str  # "untested", "held", "known" or "new".
     run: str
     failed: str
 
@@ -19,11 +19,6 @@ class Cell(NamedTuple):
 def grid(report: Report) -> dict[int, list[Cell]]:
     """A row for each count of saving ranks, with a cell for each of the same counts."""
     cells = {(pair.saved, pair.restored): _cell(pair) for pair in report.rank_pairs}
-    if not cells:  # Earlier releases counted only restores.
-        for pair, restores in report.coverage.get("rank_pairs", {}).items():
-            saved, _, restored = pair.partition("→")
-            if saved.isdecimal() and restored.isdecimal():
-                cells[int(saved), int(restored)] = Cell("ran", f"{restores} restores", "")
     most = max([report.max_ranks or 0, *(count for pair in cells for count in pair)])
     counts = range(1, min(most, MAX_RANKS) + 1)
     untested = Cell("untested", "untested", "")

@@ -1,13 +1,18 @@
 """The contents of report.json. Every other output is made from these."""
 
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
 
 from shardproof._cases.case import Case
 from shardproof._core import json_files
 from shardproof._core.json_files import DictOf, ListOf, Record
+from shardproof._core.migrations import migrate_report
 from shardproof._ledger.facts import Fact
 from shardproof._ledger.ledger import Category, FindingId, Severity
+from shardproof._ledger.narrow import Reach, narrowed
 from shardproof._ledger.pattern import Pattern
 from shardproof._state.difference import Difference
 
@@ -65,7 +70,6 @@ class Finding(Record):
     facts: ListOf[DictOf[str, Fact]] = []  # Of a new finding, for another run's patterns to test.
     cause: str | None = None
     upstream: str | None = None
-    intended: bool = False
     category: Category | None = None  # Of its ledger entry.
     function: str | None = None
     grouped: ListOf[str] = []  # Other failing cases that were taken to have the same cause.
@@ -186,7 +190,7 @@ def is_known_loss(finding: Finding) -> bool:
 
 
 def category_of(finding: Finding) -> str:
-    return finding.category or ("intended" if finding.intended else "bug")
+    return finding.category or "bug"
 
 
 def urgency(finding: Finding) -> tuple[int, int, int]:
@@ -200,15 +204,11 @@ def urgency(finding: Finding) -> tuple[int, int, int]:
 def read_report(place: Path) -> Report:
     """`place` is a report's folder, or its report.json."""
     path = place if place.is_file() else place / "report.json"
-    report = json_files.read(path, Report, "report", MAX_REPORT_BYTES)
-    # Earlier releases kept a case only beside the report.
-    findings = [
-        finding.model_copy(update={"case_data": json_files.read(case, Case, "case")})
-        if not finding.case_data
-        and (case := path.parent / "cases" / f"{finding.id}.json").is_file()
-        else finding
-        for finding in report.findings
-    ]
-    if report.strict:  # Earlier releases did not record that it excuses nothing.
-        findings = [x.model_copy(update={"excused": x.status != "known"}) for x in findings]
-    return report.model_copy(update={"findings": sorted(findings, key=urgency)})
+    migrate = partial(migrate_report, folder=path.parent, narrow=_narrowed)
+    report = json_files.read(path, Report, "report", MAX_REPORT_BYTES, migrate)
+    return report.model_copy(update={"findings": sorted(report.findings, key=urgency)})
+
+
+def _narrowed(pattern: Any, differences: Any) -> Pattern:
+    reaches = map(Reach.of, TypeAdapter(ListOf[Difference]).validate_python(differences))
+    return narrowed(Pattern.model_validate(pattern), set(reaches))

@@ -175,7 +175,6 @@ class Results:
             status=status,
             kind=kind,
             seen=seen,
-            intended=entry.category == "intended",
             listed_for=entry.releases,
             **entry.model_dump(include=told),
             **self._keep(entry.id, case),
