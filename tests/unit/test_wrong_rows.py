@@ -4,14 +4,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from shardproof._check.restores import judge_restores
+from shardproof._play.trace import Restored, Trace
 from shardproof._rank.arrays import replica, table_shard
 from shardproof._state.compare import compare
-from shardproof._state.damaged_bytes import DamagedBytes
 from shardproof._state.difference import Location
-from shardproof._state.shards import has_own_rows
+from shardproof._state.rows_in_files import DamagedBytes, note_written
 from shardproof._state.snapshot import Snapshot
-from shardproof._state.written_rows import note_written
-from shardproof._state.wrong_rows import WrongRows
+from shardproof._state.wrong_rows import WrongRows, has_own_rows
+from shardproof.system import FileLayout
 
 SETTING = Location(step="restore", saved_ranks=1)
 SAVED = {1: [0.1, 0.2], 2: [0.3, 0.4]}
@@ -105,7 +106,7 @@ def test_rows_that_hold_different_things_are_pieces_of_any_kind_that_the_whole_i
 )
 def test_a_missing_row_was_written_if_one_shard_has_its_key_and_value(shards, was_written):
     (difference,) = compare(state(SAVED), state({1: SAVED[1]}), SETTING)
-    assert note_written(difference, state(SAVED), shards).was_written == was_written
+    assert note_written(difference, state(SAVED), shards, FileLayout()).was_written == was_written
 
 
 @pytest.mark.parametrize(
@@ -122,3 +123,28 @@ def test_a_flip_in_a_file_of_keys_accounts_for_that_key_alone(lost, is_flipped):
     saved, actual = state(SAVED), state({k: v for k, v in SAVED.items() if k != lost})
     (difference,) = compare(saved, actual, SETTING)
     assert damaged.note(difference, saved, actual).flipped_key == is_flipped
+
+
+@pytest.mark.parametrize(("order", "is_found"), [("big", True), ("little", False)])
+def test_keys_are_looked_for_in_the_byte_order_that_the_system_declares(order, is_found):
+    layout = FileLayout(key_order=order)
+    damaged = DamagedBytes(raw([1, 2], ">i8"), raw([1, 6], ">i8"), frozenset(), layout)
+    restore = Restored(SETTING, state(SAVED), state({1: SAVED[1]}), [], [], [], damaged=damaged)
+    restore.written, restore.layout = [raw([2], ">i4") + raw(SAVED[2])], layout
+    ((_, (lost,)),) = judge_restores(Trace(restores=[restore]))
+    assert (lost.flipped_key, lost.was_written) == (is_found, is_found)
+
+
+@pytest.mark.parametrize(("keys_a_block", "is_cut"), [(2, True), (3, False)])
+def test_a_shard_is_cut_at_the_blocks_that_the_system_declares(keys_a_block, is_cut):
+    saved, actual = (state({key: [key, 1] for key in range(count)}) for count in (5, 4))
+    layout = FileLayout(keys_a_block=keys_a_block)
+    restore = Restored(SETTING, saved, actual, [], [], [], layout=layout)
+    ((_, (lost,)),) = judge_restores(Trace(restores=[restore]))
+    assert lost.cut_shard == is_cut
+
+
+@pytest.mark.parametrize("fields", [{"keys_a_block": 0}, {"key_order": "x"}, {"shard_ending": "("}])
+def test_a_layout_that_cannot_be_used_is_refused_as_it_is_declared(fields):
+    with pytest.raises(ValueError, match=next(iter(fields))):
+        FileLayout(**fields)

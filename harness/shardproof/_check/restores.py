@@ -1,4 +1,20 @@
-"""Judges the restores of a trace. These are pure functions of what was observed."""
+"""Judges the restores of a trace. These are pure functions of what was observed.
+
+A restore is compared with what its job really held at the save, even if an earlier restore had
+already made that wrong. A loss is therefore reported once, at the restore that caused it. The
+layer's lookups are then compared with the rows that came back.
+
+After a fault, an older state may do as well as the saved one, but only as a whole. If the restore
+equals none of them, its differences are those from the nearest.
+
+Two kinds of row are left out, since they have been reported already. Some are rows that an earlier
+restore put on the wrong rank, which no later save can be expected to keep. The others were wrong
+when the same checkpoint was restored before its files were damaged. Whatever still differs after
+damage is `silent-damage`, because the system should have refused the files.
+
+Last, each difference is given the facts that say where its wrong rows came from. The ledger needs
+them to tell one bug from another, and they never change the outcome of a restore.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,14 +23,13 @@ from dataclasses import replace
 from shardproof._play.trace import Restored, Trace
 from shardproof._state.compare import compare, compare_lookups
 from shardproof._state.difference import Difference
-from shardproof._state.shards import has_own_rows, note_whole_shards
+from shardproof._state.rows_in_files import note_written
 from shardproof._state.snapshot import SLOT_ROLES, RowKey, Rows, Snapshot
-from shardproof._state.written_rows import note_written
-from shardproof._state.wrong_rows import WrongRows, note_blank_slot
+from shardproof._state.wrong_rows import WrongRows, has_own_rows, note_blank_slot, note_whole_shards
 
 
 def restore_differences(trace: Trace) -> list[Difference]:
-    """How each restore differs from its save, in what is stored and in what the layer reads."""
+    """Lists how each restore differs from its save, in what is stored and what is looked up."""
     found = [each for _, differences in judge_restores(trace) for each in differences]
     if trace.digested:
         found = [_of_those_fetched(x) if x.part and x.part.is_sharded else x for x in found]
@@ -28,12 +43,7 @@ def lost_too_early(trace: Trace) -> list[Difference]:
 
 
 def judge_restores(trace: Trace) -> list[tuple[str, list[Difference]]]:
-    """Each restore's outcome and differences.
-
-    Each is compared with what its job really held at the save, even if an earlier restore had made
-    that wrong. Only two kinds of row are left out, since they have been reported: those that an
-    earlier restore put on the wrong rank, and after damage, those that were wrong without it.
-    """
+    """Returns each restore's outcome and differences."""
     judged: list[tuple[str, list[Difference]]] = []
     for restore in trace.restores:
         earlier = [each for number in restore.inherits_from for each in judged[number][1]]
@@ -58,14 +68,14 @@ def rows_of(differences: Iterable[Difference]) -> Rows:
 
 
 def misplaced_rows(earlier: list[Difference], state: Snapshot) -> Rows:
-    """Those that a restore left on the wrong rank, and those that have had two owners since."""
+    """Returns the rows that a restore left on the wrong rank, or that have two owners since."""
     if not (misplaced := [each for each in earlier if each.kind == "misplaced-rows"]):
         return set()
     return with_slots(rows_of([*misplaced, *compare(state, state, misplaced[0].setting)]), state)
 
 
 def with_slots(rows: Rows, state: Snapshot) -> Rows:
-    """The same keys in the table and in every slot of it."""
+    """Returns the same keys in the table and in every slot of it."""
     keys: defaultdict[str, set[RowKey]] = defaultdict(set)
     for part, key in rows:
         keys[part.name].add(key)
@@ -89,7 +99,7 @@ def _without(restore: Restored, rows: Rows) -> Restored:
 
 
 def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
-    """Whether it is `exact`, wholly an `older` state that would do, or `wrong`, and how."""
+    """Says whether it is `exact`, wholly an `older` state that would do, or `wrong`, and how."""
     # An optimizer that has not stepped has no slots yet. The resume suite sees them arrive.
     lazy = SLOT_ROLES if restore.setting.slots == "after" else ()
     states = (restore.saved, *restore.or_else)
@@ -105,22 +115,33 @@ def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
     differences = [rows.describe(x).shown_by(expected=expected, beside=beside) for x in nearest]
     if nearest_state is not restore.saved:
         differences = [each.shown_by(older_ranks=nearest_state.ranks) for each in differences]
-    differences = note_whole_shards(differences, restore.actual, [*states, *others])
+    differences = note_whole_shards(
+        differences, restore.actual, [*states, *others], restore.layout.keys_a_block
+    )
     differences = [note_blank_slot(x, restore.saved_in_full or nearest_state) for x in differences]
     for part, (moment, looked_up) in restore.lookups.items():
         found = compare_lookups(part, restore.actual.parts[part], looked_up, restore.setting)
         differences += [rows.describe(each).shown_by(moment=moment) for each in found]
     if restore.untouched:
         differences += compare(*restore.untouched, restore.setting.at("untouched"))
-    if differences and has_own_rows(restore.actual, restore.saved, restore.other_states):
+    if not differences:
+        return "older" if against[0] else "exact", []
+    return "wrong", _traced_to_files(differences, restore, nearest_state)
+
+
+def _traced_to_files(
+    differences: list[Difference], restore: Restored, expected: Snapshot
+) -> list[Difference]:
+    """Adds what the rows show about the files of the save, and about those that were harmed."""
+    if has_own_rows(restore.actual, restore.saved, restore.other_states):
         differences = [each.model_copy(update={"own_rows": True}) for each in differences]
-    if restore.written:
-        differences = [note_written(x, nearest_state, restore.written) for x in differences]
-    if damaged:
-        differences = [damaged.note(each, nearest_state, restore.actual) for each in differences]
-    if old and differences:
+    if written := restore.written:
+        differences = [note_written(x, expected, written, restore.layout) for x in differences]
+    if damaged := restore.damaged:
+        differences = [damaged.note(each, expected, restore.actual) for each in differences]
+    if old := restore.old_damage:
         differences = list(old.note_as_old(differences, restore.actual))
-    return "wrong" if differences else "older" if against[0] else "exact", differences
+    return differences
 
 
 def _distance(differences: list[Difference]) -> tuple[int, int]:

@@ -68,7 +68,7 @@ def _is_of_slots(difference: Difference) -> bool:
 
 
 def _up_to_the_first_step(result: Result) -> Result:
-    """The case, played as far as the first step after its restore."""
+    """Plays the case as far as the first step after its restore."""
     steps = result.case.steps
     restore = next(at for at, step in enumerate(steps) if isinstance(step, Restore))
     end = next(at for at, step in enumerate(steps) if at > restore and isinstance(step, Train))
@@ -105,7 +105,7 @@ def _divergence(
 
 
 def _as_divergence(difference: Difference, case: Case, all_wrong: Rows) -> Difference:
-    """With the facts by which an entry predicts which rows its bug can reach."""
+    """Adds the facts by which an entry predicts which rows its bug can reach."""
     facts: dict[str, object] = {"kind": "diverged"}
     if (part := difference.part) and part.is_sharded:
         keys = set(difference.keys)
@@ -126,7 +126,7 @@ def _uninterrupted(result: Result) -> Snapshot:
 
 
 def _updated_by(slots: Rows, state: Snapshot) -> Rows:
-    """What one step computes from these slots: their keys' rows, or all the dense weights."""
+    """Returns what a step computes from these slots: their keys' rows, or all dense weights."""
     has_dense = any(part.role == "dense-slot" for part, _ in slots)
     dense = [x for x in state.parts if has_dense and x.role in ("weight", "dense-slot")]
     return with_slots(slots, state) | {(part, None) for part in dense}

@@ -86,6 +86,42 @@ class Server:
     bucket: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class FileLayout:
+    """How rows lie in a checkpoint's files.
+
+    It says which files `remove-shard` deletes, and lets the ledger trace a wrong row to a file.
+    It never decides whether a row is wrong. The defaults suit most formats that store raw arrays.
+    """
+
+    # The files of one shard have the same path once this expression is taken out of it.
+    shard_ending: str = r"[-._][^-._/]*$"
+    key_order: Literal["little", "big"] = "little"  # Of the bytes of an integer key.
+    keys_a_block: int = 512  # A writer that is killed leaves a multiple of so many keys.
+
+    def __post_init__(self) -> None:
+        if self.keys_a_block < 1:
+            raise ValueError("keys_a_block must be 1 or more")
+        if self.key_order not in ("little", "big"):
+            raise ValueError('key_order must be "little" or "big"')
+        try:
+            re.compile(self.shard_ending)
+        except re.error as error:
+            raise ValueError(f"shard_ending is not a regular expression: {error}") from None
+
+    def shard_of(self, path: str) -> str:
+        return re.sub(self.shard_ending, "", path)
+
+    def raw_key(self, key: int, size: int) -> bytes:
+        """Returns the key's lowest `size` bytes, as a file has them."""
+        return int(key % 256**size).to_bytes(size, self.key_order)
+
+    def key_at(self, content: bytes, offset: int, size: int) -> int:
+        """Returns the key that covers this offset in a file of keys of `size` bytes."""
+        start = offset - offset % size
+        return int.from_bytes(content[start : start + size], self.key_order, signed=True)
+
+
 @dataclass(frozen=True)
 class Storage:
     """How checkpoints live on disk. A save path is a value of the option `save_path`."""
@@ -103,6 +139,7 @@ class Storage:
     numbered: tuple[str, ...] = ()
     # Those that a job of the interchangeable ones can also use, for a folder of their own.
     exports: tuple[str, ...] = ()
+    layout: FileLayout = FileLayout()
 
     def kind_of(self, path: str) -> str:
         kinds = (kind for kind, rule in self.file_kinds.items() if re.search(rule, path))

@@ -1,4 +1,4 @@
-"""A case's checkpoints: keeps the reference model and the case's folder in step."""
+"""Keeps the reference model of a case's checkpoints in step with the case's folder."""
 
 from collections import defaultdict
 from pathlib import PurePosixPath
@@ -7,13 +7,13 @@ from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Move, Save
 from shardproof._cases.support import save_path_of
 from shardproof._core.capabilities import Capabilities, Storage
-from shardproof._play.damage import Written, damage, shard_name, undo_damage
+from shardproof._play.damage import Written, damage, undo_damage
 from shardproof._play.disk import Disk
 from shardproof._play.expected_checkpoints import ExpectedCheckpoint, ExpectedCheckpoints
 from shardproof._play.interrupt import Strike
 from shardproof._play.journal import Harmed, Journal, Listed
-from shardproof._state.damaged_bytes import DamagedBytes, DamagedSave
 from shardproof._state.difference import Difference, Evidence, Location
+from shardproof._state.rows_in_files import DamagedBytes, DamagedSave
 
 DEFAULT_KEEP = 2
 
@@ -28,6 +28,7 @@ class CheckpointTracker:
         self._storage = capabilities.storage or Storage({})
         self.expected_checkpoints = ExpectedCheckpoints(self._storage.tracks_latest)
         self.disk = disk
+        self.layout = self._storage.layout
         self._written: list[Written] = []
         self._pruned: list[ExpectedCheckpoint] = []
         self._unlisted: ExpectedCheckpoint | None = None  # Interrupted, in a job that is ending.
@@ -73,7 +74,7 @@ class CheckpointTracker:
         shards: defaultdict[str, bytes] = defaultdict(bytes)
         for path in self.disk.changed_files():
             if self._storage.kind_of(str(path)) != "other":  # Temporary files have no known kind.
-                shards[shard_name(path)] += self.disk.inside(path).read_bytes()
+                shards[self.layout.shard_of(str(path))] += self.disk.inside(path).read_bytes()
         self._unlisted.written = list(shards.values())
         self._unlisted = None
         self.disk.note_save(PurePosixPath())
@@ -81,7 +82,7 @@ class CheckpointTracker:
     def leaks(
         self, pruned: list[ExpectedCheckpoint], setting: Location, saves_of_job: int
     ) -> list[Difference]:
-        """What is left, after the last save, of the checkpoints that were pruned in its folder.
+        """Lists what is left, after the last save, of the checkpoints pruned in its folder.
 
         To delete late and never to delete are two faults, so the files get a second look.
         """
@@ -126,10 +127,11 @@ class CheckpointTracker:
         before = b"".join(written.get(each, b"") for each in self._harmed_files)
         after = b"".join(filter(None, self._harmed_files.values()))
         narrow = (table.name for table in self._case.model.tables if table.key_dtype == "int32")
-        contents = DamagedBytes(before, after, frozenset(narrow))
+        contents = DamagedBytes(before, after, frozenset(narrow), self.layout)
+        shard_of = {name: self.layout.shard_of(str(name)) for name in written}
         shards = [
-            b"".join(content for name, content in written.items() if shard_name(name) == shard)
-            for shard in {shard_name(each) for each in self._harmed_files if each in written}
+            b"".join(content for name, content in written.items() if shard_of[name] == shard)
+            for shard in {shard_of[each] for each in self._harmed_files if each in written}
         ]
         file = self._storage.kind_of(str(path))
         other = self._storage.kind_of(str(rewrites[-1].path)) if rewrites else file
@@ -147,7 +149,7 @@ class CheckpointTracker:
         last.or_else = namesakes if step.how == "substitute" else []
 
     def old_damage(self) -> DamagedSave | None:
-        """The last damage, unless saves have since written over every file that it harmed."""
+        """Returns the last damage, unless saves have written over every file that it harmed."""
         remains = any(self._read(path) == left for path, left in self._harmed_files.items())
         is_real = self.damaged and not self.damaged.contents.is_unchanged
         return self.damaged if remains and is_real else None

@@ -48,7 +48,8 @@ def _rewrites(
     if step.how == "remove":
         return [Rewrite(path)]
     if step.how == "remove-shard":
-        return [Rewrite(x) for x in files if shard_name(x) == shard_name(path)]
+        shard_of = storage.layout.shard_of
+        return [Rewrite(x) for x in files if shard_of(str(x)) == shard_of(str(path))]
     if step.how == "duplicate":
         names = [name for name in _names_of_copies(path) if not (disk.root / name).exists()]
         return [Rewrite(names[step.other % len(names)], path)]
@@ -74,11 +75,6 @@ def undo_damage(disk: Disk, files: Written) -> None:
             _replace(file, content)
 
 
-def shard_name(path: PurePosixPath) -> str:
-    """The files of one shard differ only in their ending, such as `-keys` and `-values`."""
-    return re.sub(r"[-._][^-._/]*$", "", str(path))
-
-
 def _replace(file: Path, content: bytes | bytearray) -> None:
     file.unlink(missing_ok=True)  # It may be a hard link to a file elsewhere.
     file.write_bytes(content)
@@ -98,7 +94,7 @@ def _most_alike(path: PurePosixPath, files: Written, storage: Storage) -> list[P
 
 
 def _names_of_copies(path: PurePosixPath) -> list[PurePosixPath]:
-    """As people and tools name a copy, and as if one of its numbers had been counted further."""
+    """Names a copy as people and tools do, and as if one of its numbers had been counted on."""
     name = path.name
     counted = [
         name[: number.start()]

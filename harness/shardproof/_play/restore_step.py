@@ -43,7 +43,7 @@ def restore(step: Restore, job: PlayedJob) -> None:
     if stored.trained_on:
         saved = closest_mixture(saved, stored.trained_on, actual)
     restored = Restored(location, saved, actual, stored.or_else, inherits_from, others, before)
-    restored.written = stored.written
+    restored.written, restored.layout = stored.written, tracker.layout
     if stored.past.damage and tracker.damaged:
         whole = {at: played.trace.restores[at].saved for at in played.whole_restores or ()}
         restored.undamaged = [at for at, x in whole.items() if x.moments == saved.moments]

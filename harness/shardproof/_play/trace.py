@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from shardproof._cases.steps import Step
+from shardproof._core.capabilities import FileLayout
 from shardproof._play.interrupt import Strike
-from shardproof._state.damaged_bytes import DamagedBytes, DamagedSave
 from shardproof._state.difference import Difference, Location
+from shardproof._state.rows_in_files import DamagedBytes, DamagedSave
 from shardproof._state.snapshot import Contents, Part, RowKey, Snapshot
 
 
@@ -42,9 +43,10 @@ class Restored:
     # Of a warm start: the state that it must leave alone, before it and after it.
     untouched: tuple[Snapshot, Snapshot] | None = None
     lookups: dict[Part, tuple[int, Contents]] = field(default_factory=dict)  # With their moments.
+    layout: FileLayout = field(default_factory=FileLayout)  # Of the files that it read.
 
     def keys_to_look_up(self) -> Iterator[tuple[Part, list[RowKey]]]:
-        """For each table, those that were saved and are there."""
+        """Yields, for each table, the keys that were saved and are there."""
         for part, contents in self.actual.parts.items():
             expected = self.saved.parts[part].copies if part.role == "table" else {}
             if keys := [key for key in contents.copies if key in expected]:

@@ -1,15 +1,31 @@
-"""Works out what wrong rows hold instead, so that a ledger entry can predict its bug's damage."""
+"""Explains a wrong row by where its bytes came from.
+
+A comparison says only that a row differs. A ledger entry must predict more, or it would excuse any
+loss in its kind of case. Every state that the case has seen is at hand: each save, and the job as
+it was just before it restored. So each wrong row is looked for in them, in three steps.
+
+1. Its value is traced. It may be that of another save, of the live job, or of another key or table.
+   It may also be the saved value after a known change, such as a cast. Every description that fits
+   goes into the fact `holds`, and `stale` says that some other state had the row just so.
+2. Rows with different origins form groups, which the ledger matches one by one. Two bugs that
+   strike one table therefore need no entry for the pair, and one stray row cannot hide among many.
+3. The keys are traced to ranks. Files hold whole shards, so a mix-up of files leaves a table with
+   the keys of whole shards. A restore that drops or invents a row does not.
+
+`rows_in_files` does the same with the bytes of damaged and unfinished files. Nothing here decides
+whether a row is wrong.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from shardproof._state.damaged_bytes import DamagedBytes
 from shardproof._state.difference import HOLDINGS, Difference, Holding, RowGroup
 from shardproof._state.dtypes import cell_size, is_float, numpy_dtype
+from shardproof._state.rows_in_files import DamagedBytes
 from shardproof._state.snapshot import SLOT_ROLES, Part, RowKey, Snapshot, split_rows
 
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
@@ -17,7 +33,7 @@ _FLOATS = ("float64", "float32", "float16", "bfloat16")
 
 @dataclass
 class WrongRows:
-    """Of one restore."""
+    """The states in which the wrong rows of one restore are looked for."""
 
     expected: Snapshot
     actual: Snapshot
@@ -54,7 +70,7 @@ class WrongRows:
         )
 
     def _has_another_dtype(self, part: Part) -> bool:
-        """Whether the part came back in another dtype, with each value cast to that."""
+        """Tells whether the part came back in another dtype, with each value cast to that."""
         saved, found = (each.parts.get(part) for each in (self.expected, self.actual))
         if not (saved and found) or saved.copies.keys() != found.copies.keys():
             return False
@@ -65,7 +81,7 @@ class WrongRows:
         )
 
     def _is_stale(self, part: Part, key: RowKey, kind: str) -> bool:
-        """Whether another state has the row as it is, or lacks it too."""
+        """Tells whether another state has the row as it is, or lacks it too."""
         elsewhere = [other.values(part, key) for other in self.others]
         if kind == "extra-rows":  # Whatever its bits, it came from there.
             return any(elsewhere)
@@ -154,6 +170,69 @@ def note_blank_slot(difference: Difference, saved: Snapshot) -> Difference:
     return difference.model_copy(update={"blank_slot": is_blank})
 
 
+def note_whole_shards(
+    differences: list[Difference], actual: Snapshot, states: Sequence[Snapshot], keys_a_block: int
+) -> list[Difference]:
+    """Notes whether each part has the keys of whole shards, as ranks held them in `states`.
+
+    A row that no mix of the states explains is a difference of its own. So it does not count
+    against the stale rows beside it.
+    """
+    unexplained: defaultdict[Part | None, set[RowKey]] = defaultdict(set)
+    for each in (piece for whole in differences for piece in whole.pieces or [whole]):
+        if each.kind == "missing-rows" and not each.stale:
+            unexplained[each.part].update(each.keys)
+
+    def noted(difference: Difference) -> Difference:
+        part = difference.part
+        if not (part and part.is_sharded and part in actual.parts):
+            return difference
+        held, shards = actual.parts[part].copies.keys(), list(_shards(part, states))
+        by_staleness = {False: _is_union(held, shards, set())}
+        by_staleness[True] = _is_union(held, shards, unexplained[part])
+        groups = [x._replace(whole_shards=by_staleness[x.stale]) for x in difference.groups]
+        whole = by_staleness[bool(difference.stale)]
+        facts = {"whole_shards": whole, "cut_shard": _has_cut_shard(held, shards, keys_a_block)}
+        return difference.model_copy(update={**facts, "groups": groups})
+
+    return list(map(noted, differences))
+
+
+def has_own_rows(actual: Snapshot, saved: Snapshot, others: Sequence[Snapshot]) -> bool:
+    """Tells whether a row came back that no other state had, so that the save's files exist."""
+    return any(
+        (saved.values(part, key) & actual.values(part, key)).difference(
+            *(other.values(part, key) for other in others)
+        )
+        for part, contents in saved.parts.items()
+        if part.is_sharded
+        for key in contents.copies
+    )
+
+
+def _shards(part: Part, states: Sequence[Snapshot]) -> Iterator[set[RowKey]]:
+    for contents in (state.parts[part] for state in states if part in state.parts):
+        by_rank: defaultdict[int, set[RowKey]] = defaultdict(set)
+        for key, copies in contents.copies.items():
+            for copy in copies:
+                by_rank[copy.rank].add(key)
+        yield from by_rank.values()
+
+
+def _has_cut_shard(held: Set[RowKey], shards: list[set[RowKey]], keys_a_block: int) -> bool:
+    """Tells whether the keys are those of whole shards, and of whole blocks of one more."""
+    pieces = (shard & held for shard in shards if not shard <= held)
+    return any(
+        piece and len(piece) % keys_a_block == 0 and _is_union(held, [*shards, piece], set())
+        for piece in pieces
+    )
+
+
+def _is_union(held: Set[RowKey], shards: list[set[RowKey]], excused: set[RowKey]) -> bool:
+    covered = set().union(*(shard for shard in shards if shard - excused <= held))
+    return all(shard & held <= covered for shard in shards)
+
+
 def _differing_bits(one: bytes, other: bytes) -> int | None:
     difference = int.from_bytes(one, "little") ^ int.from_bytes(other, "little")
     return difference.bit_count() if len(one) == len(other) else None
@@ -167,7 +246,7 @@ def _is_mixed(versions: list[bytes], value: bytes, cells: int) -> bool:
 def _is_cast(
     saved: bytes, saved_dtype: str, value: bytes, dtype: str, through: Sequence[str] = _FLOATS
 ) -> bool:
-    """Whether `value` is `saved`, cast to one of the dtypes `through` and then to its own."""
+    """Tells whether `value` is `saved`, cast to one of the dtypes `through` and then to its own."""
     if not (is_float(saved_dtype) and is_float(dtype)):
         return False
     before = np.frombuffer(saved, numpy_dtype(saved_dtype))
@@ -187,7 +266,7 @@ def _through_float16(row: bytes, dtype: str) -> bytes:
 
 
 def _has_other_nans(saved: bytes, value: bytes, dtype: str) -> bool:
-    """Whether each cell that differs is a NaN in both."""
+    """Tells whether each cell that differs is a NaN in both."""
     if not is_float(dtype) or len(saved) != len(value):
         return False
     before, after = (np.frombuffer(each, numpy_dtype(dtype)) for each in (saved, value))

@@ -6,6 +6,7 @@ from shardproof._core.capabilities import (
     Choices,
     Environment,
     Exclusion,
+    FileLayout,
     Loader,
     Option,
     SourceBuild,
@@ -70,6 +71,11 @@ EXPORTS = ("save-model", "model-save", "callback", "plain-model-save", "plain-sa
 SLOW_SAVES: tuple[tuple[Choices, int], ...] = (({"save_path": EXPORTS}, 2),)
 BUFFER_SIZES = {4096: 3, 1024: 3, 100: 3, 64: 3, 32: 3, 17: 2, 16: 2, 4: 1}
 FILE_KINDS = {"keys": r"-keys$", "values": r"-values$", "dump": r"\.rdb$", **tensorflow.FILE_KINDS}
+# A shard is a file of raw keys and a file of raw values, which are written in blocks of 4 KiB or
+# more. Beside them, TensorFlow's index and graph belong together.
+FILE_LAYOUT = FileLayout(
+    shard_ending=r"(-keys|-values|\.index|\.meta)$", key_order="little", keys_a_block=4096 // 8
+)
 
 
 def model_options(

@@ -91,6 +91,7 @@ SYSTEM = System(
             exports=_EXPORTS,
             tracks_latest=("checkpoint", *_GRAPH_PATHS),
             numbered=("checkpoint", *_GRAPH_PATHS),
+            layout=releases.FILE_LAYOUT,
         ),
     ),
     environments=(releases.TFRA_08, releases.TFRA_07, releases.TFRA_06),

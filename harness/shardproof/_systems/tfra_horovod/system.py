@@ -53,6 +53,7 @@ SYSTEM = System(
             numbered=("checkpoint", "hvd-saver"),
             prunes=("manager",),
             exports=("save-model",),
+            layout=releases.FILE_LAYOUT,
         ),
     ),
     environments=(releases.TFRA_08, releases.TFRA_07),

@@ -1,18 +1,37 @@
-"""Tells rows that a damaged file accounts for from rows that went wrong elsewhere."""
+"""Traces wrong rows to the files that a case damaged, or that an interrupted save left.
+
+A case knows which files it harmed, and what they held before and after. So a wrong row can be
+looked for in them, as raw bytes. If its key or its value is there, the damage may account for it.
+If not, the row went wrong elsewhere, and no entry about the damage should excuse it. A harmed file
+can outlive its save, so the same search is made in the restore of any later save.
+
+An interrupted save is the opposite case. A missing row that is in none of its finished files was
+never written. One that is there was lost by the restore, which is another fault.
+
+The system's `FileLayout` says how a key looks in a file. No file is parsed, so a format that
+compresses or encodes its rows gives no evidence here.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from shardproof._core.capabilities import FileLayout
 from shardproof._state.difference import Difference, OldDamage
 from shardproof._state.snapshot import Contents, Part, RowKey, Snapshot
 
-_ROWS_OF_A_SHARD = 8  # A rank writes a part as a whole, so a few of its rows stand for the rest.
+# A rank writes a part as a whole, so a few of its rows stand for the rest.
+_ROWS_OF_A_SHARD = 8
+_MISSING_ROWS_A_RANK = 4
+_FEWEST_DISTINCT_BYTES = 4
 
 
 class DamagedBytes(NamedTuple):
-    before: bytes  # The contents of the harmed files.
+    """The contents of the files that a case harmed."""
+
+    before: bytes
     after: bytes
     narrow_tables: frozenset[str]  # Those with 32-bit keys.
+    layout: FileLayout = FileLayout()
 
     @property
     def is_unchanged(self) -> bool:
@@ -20,7 +39,7 @@ class DamagedBytes(NamedTuple):
         return bool(self.before) and self.before == self.after
 
     def has_flipped(self, saved: bytes, found: bytes, cell_size: int) -> bool:
-        """Whether the cell in which two rows differ is the one that changed in the files."""
+        """Tells whether the cell in which two rows differ is the one that changed in the files."""
         in_row, in_files = _first_change(saved, found), _first_change(self.before, self.after)
         if in_row is None or in_files is None:
             return False
@@ -31,6 +50,7 @@ class DamagedBytes(NamedTuple):
         )
 
     def note(self, difference: Difference, expected: Snapshot, actual: Snapshot) -> Difference:
+        """Adds the facts `in_damaged_file` and `flipped_key`."""
         part, keys = difference.part, difference.keys
         if not (part and part.is_sharded and keys):
             return difference
@@ -50,17 +70,17 @@ class DamagedBytes(NamedTuple):
         def is_there(key: RowKey) -> bool:
             if not isinstance(key, int) or rows.dtype == "string":
                 return True  # Strings have no raw form to look for.
-            raw_key = (key % 256**key_size).to_bytes(key_size, "little")
+            raw_key = self.layout.raw_key(key, key_size)
             values = (copy.value for copy in rows.copies.get(key, []))
             return any(each in contents for each in [raw_key, *values])
 
         return frozenset(filter(is_there, keys))
 
     def flipped_keys(self, part: Part, keys: Sequence[RowKey]) -> frozenset[RowKey]:
-        """Those at the place where the files changed, before or after the change."""
+        """Returns the keys at the place where the files changed, before or after the change."""
         at = _first_change(self.before, self.after) or 0
         changed = {
-            int.from_bytes(files[at // size * size :][:size], "little", signed=True)
+            self.layout.key_at(files, at, size)
             for files in (self.before, self.after)
             for size in (self._key_size(part), 8)  # A file may hold 32-bit keys in 64 bits.
         }
@@ -110,6 +130,34 @@ class DamagedSave(NamedTuple):
                 if is_there:
                     return True
         return False
+
+
+def note_written(
+    difference: Difference, expected: Snapshot, files: Sequence[bytes], layout: FileLayout
+) -> Difference:
+    """Looks for the keys and values of missing rows, as raw bytes, in each shard's `files`."""
+    if difference.kind != "missing-rows" or not difference.part:
+        return difference
+    saved = expected.parts[difference.part].copies
+    all_values = b"".join(
+        copies[0].value for part in expected.parts.values() for copies in part.copies.values()
+    )
+
+    def is_distinctive(value: bytes) -> bool:
+        return len(set(value)) >= _FEWEST_DISTINCT_BYTES and all_values.count(value) == 1
+
+    def was_written(rank: int) -> bool:
+        lost = [key for key in difference.keys if saved[key][0].rank == rank][:_MISSING_ROWS_A_RANK]
+        # The low half is there whether keys have 32 bits or 64.
+        keys = [layout.raw_key(key, 4) for key in lost if isinstance(key, int)]
+        values = list(filter(is_distinctive, (saved[key][0].value for key in lost)))
+        return bool(keys and values) and any(
+            all(x in each for x in keys + values) for each in files
+        )
+
+    return difference.model_copy(
+        update={"was_written": any(map(was_written, range(expected.ranks)))}
+    )
 
 
 def _first_change(before: bytes, after: bytes) -> int | None:
