@@ -16,7 +16,7 @@ from figures import show
 
 from shardproof._core.registry import all_environments
 from shardproof._processes.environments import interpreter
-from shardproof._rank.digests import mix
+from shardproof._state.digest import mix
 
 DIM = 32
 CHUNK = 1 << 20

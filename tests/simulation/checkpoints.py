@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from shardproof._state.snapshot import split_rows
+from shardproof._state.state import split_rows
 
 WAITING = object()
 

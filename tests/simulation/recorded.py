@@ -8,7 +8,7 @@ import random
 from dataclasses import replace
 
 from shardproof._check.restores import judge_restores
-from shardproof._state.snapshot import Copy
+from shardproof._state.state import Copy, contents_of
 from simulation.trials import FAULTS, Trial
 
 
@@ -54,4 +54,5 @@ def strike(state, fault, has_fixed_size, chance):
         del rows[key]
     elif fault == "extra row" and not has_fixed_size:
         rows[type(key)(chance.getrandbits(24))] = [Copy(rank, chance.randbytes(len(value)))]
+    state.parts[part] = contents_of(part, state.parts[part].dtype, rows)
     return part

@@ -3,7 +3,7 @@
 import hashlib
 
 from shardproof._state.dtypes import cell_size
-from shardproof._state.snapshot import split_rows
+from shardproof._state.state import split_rows
 from shardproof._systems.tfra import releases
 
 

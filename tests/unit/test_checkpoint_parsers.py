@@ -12,10 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardproof._files.files import Damaged
 from shardproof._files.formats import bundle_index
 from shardproof._files.formats.pickles import Object, unpickle
-from shardproof._files.weights import Piece, Weight
+from shardproof._state.arrays import Damaged, DenseArray, Piece
 from written import command, examples, new_folder
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "checkpoints"
@@ -140,11 +139,11 @@ def test_pieces_must_cover_each_cell_once(tiling, others, drops_one):
         counts[box] += 1
         pieces.append(Piece((row, column), (height, width), "", whole[box].__getitem__))
     if (counts[:3, :3] == 1).all() and counts.sum() == 9:
-        weight = Weight.in_pieces("w", "uint8", (3, 3), pieces)
+        weight = DenseArray.in_pieces("w", "uint8", (3, 3), pieces)
         assert weight.read(*weight.boxes()).tolist() == whole[:3, :3].tolist()
     else:
         with pytest.raises(Damaged, match="exactly once"):
-            Weight.in_pieces("w", "uint8", (3, 3), pieces)
+            DenseArray.in_pieces("w", "uint8", (3, 3), pieces)
 
 
 @examples(30)
@@ -154,7 +153,7 @@ def test_changes_are_counted_alike_however_an_array_is_cut_up(shape, places):
     second = first.copy()
     second.flat[[place % first.size for place in places]] = 2
     with new_folder() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("shardproof._files.weights.CHUNK_BYTES", 12)
+        patch.setattr("shardproof._state.arrays.CHUNK_BYTES", 12)
         np.save(folder / "a.npy", first)
         np.save(folder / "b.npy", second.copy(order="F"))
         (compared,) = json.loads(command("diff", *folder.iterdir(), "--json")[1])["compared"]

@@ -4,11 +4,12 @@ import pytest
 from shardproof._cases.case import Table
 from shardproof._cases.rows import awkward_rows, seeded_rows
 from shardproof._ledger.derive import symptom_of
-from shardproof._rank.cells import pack_strings, unpack_strings
-from shardproof._state.compare import compare, compare_lookups
 from shardproof._state.difference import Difference, Location
+from shardproof._state.differences import compare, compare_lookups
 from shardproof._state.dtypes import float_info
-from shardproof._state.snapshot import Contents, Copy, Part, Snapshot, split_rows
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import Copy, Part, contents_of, split_rows
+from shardproof._state.strings import pack_strings, unpack_strings
 
 SETTING = Location(step="restore", saved_ranks=2, restored_ranks=2)
 TABLE, SLOT, WEIGHT = Part("table", "user"), Part("slot", "user", "m"), Part("weight", "w")
@@ -17,10 +18,10 @@ ONE, TWO, NAN = 0x3F800000, 0x40000000, 0x7FC00001
 
 def contents(*rows, dtype="float32"):
     """From (key, rank, bits) triples."""
-    made = Contents(dtype)
+    copies = {}
     for key, rank, bits in rows:
-        made.add(key, Copy(rank, np.array(bits, "uint32").tobytes()))
-    return made
+        copies.setdefault(key, []).append(Copy(rank, np.array(bits, "uint32").tobytes()))
+    return contents_of(WEIGHT if None in copies else TABLE, dtype, copies)
 
 
 def state(changes=()):
@@ -30,7 +31,7 @@ def state(changes=()):
         WEIGHT: contents((None, 0, ONE), (None, 1, ONE)),
         **dict(changes),
     }
-    return Snapshot(2, {part: each for part, each in parts.items() if each})
+    return Snapshot({part: each for part, each in parts.items() if each}, 2)
 
 
 def test_rows_may_move_and_change_order():
@@ -128,3 +129,4 @@ def test_string_rows_keep_their_length_and_every_byte():
     strings = [b"", b" ", b"a\0", b"\xff" * 63]
     assert unpack_strings(pack_strings(strings)) == strings
     assert pack_strings([b"a" * 63]) != pack_strings([b"a" * 64])
+    assert pack_strings([b"a" * 300]) != pack_strings([b"a" * 299 + b"b"])

@@ -8,12 +8,12 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardproof._files import buckets
 from shardproof._files.contents import Assumptions
 from shardproof._files.diff import diff
 from shardproof._files.formats.tfra import read_tables
 from shardproof._files.inspection import inspect
-from shardproof._rank.digests import row_digests
+from shardproof._state import buckets
+from shardproof._state.digest import row_digests
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 RANKS = st.integers(1, 5)

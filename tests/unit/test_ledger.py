@@ -11,7 +11,7 @@ from shardproof._core.shipped import LEDGER_FOLDER, SUITES
 from shardproof._ledger.facts import facts_of
 from shardproof._ledger.ledger import LedgerEntry, load_ledger
 from shardproof._state.difference import Difference, Location
-from shardproof._state.snapshot import Part
+from shardproof._state.state import Part
 from support import TOY_ENTRY as ENTRY
 from support import assert_refused, make_case, make_history
 

@@ -16,7 +16,8 @@ from shardproof._ledger.pattern import all_hold
 from shardproof._play.trace import Restored, Saved, Trace
 from shardproof._rank.arrays import table_shard
 from shardproof._state.difference import CheckpointFacts, Difference, Location
-from shardproof._state.snapshot import Part, Snapshot
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import Part
 from shardproof.steps import Restore, Save, Start, Train
 from support import make_case
 

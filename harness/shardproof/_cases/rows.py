@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from shardproof._cases.case import Table
 from shardproof._cases.steps import Key
-from shardproof._rank.cells import STRING_CELL, pack_strings
 from shardproof._state.dtypes import cell_size, float_info, is_float, numpy_dtype
+from shardproof._state.strings import VALUE_BYTES, pack_strings
 
 
 def seeded_rows(table: Table, keys: Sequence[Key]) -> bytes:
@@ -21,7 +21,7 @@ def awkward_rows(table: Table, keys: Sequence[Key]) -> bytes:
     """Rows that any arithmetic, cast or text form on the way would alter."""
     noise = _noise(table, keys, "value")
     if table.dtype == "string":
-        return pack_strings((cell.tobytes() * 8)[: int(cell) % STRING_CELL] for cell in noise)
+        return pack_strings((cell.tobytes() * 8)[: int(cell) % VALUE_BYTES] for cell in noise)
     if table.dtype == "bool":
         return (noise % np.uint64(2)).astype(bool).tobytes()
     bits = noise.astype(f"<u{cell_size(table.dtype)}")

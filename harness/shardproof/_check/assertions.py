@@ -20,9 +20,10 @@ from shardproof._check.restores import (
 )
 from shardproof._core.errors import Undecided
 from shardproof._play.trace import Restored, Saved
-from shardproof._state.compare import compare, compare_strays
 from shardproof._state.difference import Difference, Location
-from shardproof._state.snapshot import Part, Snapshot
+from shardproof._state.differences import compare, compare_strays
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import Part
 from shardproof._state.wrong_rows import WrongRows
 
 _RESTORES = "restored state with saved state"

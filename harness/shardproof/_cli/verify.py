@@ -17,7 +17,7 @@ from shardproof._files.verification import LiveJob, compare_with_job
 from shardproof._processes.job import Job, RankFailure
 from shardproof._search.launchers import limits_of, open_launcher, temporary_folder
 from shardproof._state.error_summary import error_summary
-from shardproof._state.snapshot import Part
+from shardproof._state.state import Part
 
 
 def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from shardproof._rank.cells import unpack_strings
+from shardproof._state.strings import unpack_strings
 
 _T = TypeVar("_T")
 _STRUCT_CODES = {"float16": "e", "float32": "f", "float64": "d", "bool": "?"}

@@ -1,6 +1,5 @@
 """Verifies the checksums that a reader found. They are left until now, since they take time."""
 
-import os
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +7,9 @@ from typing import Any, NamedTuple
 
 from shardproof._core.threads import result_of, submit
 from shardproof._files.files import Region
+from shardproof._state.buckets import THREADS
+from shardproof._state.compare import Advance
 
-Advance = Callable[[int], object]  # Told of each so many bytes that have been read.
-THREADS = min(4, len(os.sched_getaffinity(0)))
 _MOST_LISTED = 5
 
 

@@ -1,4 +1,4 @@
-"""What a checkpoint holds, whatever its format: keyed tables, arrays and plain values."""
+"""What a reader finds in a checkpoint of any format: its state, and what is wrong with it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from shardproof._files.checksums import Checksum
-from shardproof._files.files import CHUNK_BYTES, Array, Damaged, Region
-from shardproof._files.weights import Weight
-from shardproof._state.snapshot import Part
+from shardproof._files.tables import StoredTable
+from shardproof._state.arrays import Damaged, DenseArray
+from shardproof._state.state import Contents, Part, State, Variable
 
 NO_CHECKSUM = "whether the bits of {} are as they were saved: there is no checksum"
 
@@ -25,55 +25,11 @@ class Assumptions:
     folder: Path | None = None  # Of the key and value files, if they are not in the usual place.
 
 
-@dataclass(frozen=True, order=True)
-class Place:
-    """Whose shard it is."""
-
-    ranks: int
-    devices: int
-    rank: int
-    device: int
-
-    def __str__(self) -> str:
-        device = f"device {self.device + 1} of {self.devices}"
-        rank = f"rank {self.rank} of {self.ranks}"
-        return rank if self.devices == 1 else device if self.ranks == 1 else f"{rank}, {device}"
-
-
-@dataclass(frozen=True)
-class Shard:
-    place: Place
-    keys: Region
-    values: Region
-    rows: int
-
-
-@dataclass
-class Table:
-    """A table or slot whose rows are stored by key."""
-
-    part: Part
-    key_dtype: str
-    dtype: str
-    row_bytes: int  # 0 if no row shows it.
-    shards: list[Shard]
-    is_guessed: bool = False  # Whether the dtype of its rows is only an assumption.
-    is_tfra: bool = True  # Otherwise it is a plain hash table of TensorFlow.
-
-    @property
-    def rows(self) -> int:
-        return sum(shard.rows for shard in self.shards)
-
-    @property
-    def size(self) -> int:
-        return self.rows * self.row_bytes
-
-
 @dataclass
 class Checkpoint:
     chosen: str  # Which checkpoint was read, and why that one.
-    tables: list[Table] = field(default_factory=list)
-    weights: dict[str, Weight] = field(default_factory=dict)
+    tables: list[StoredTable] = field(default_factory=list)
+    weights: dict[str, DenseArray] = field(default_factory=dict)
     values: dict[str, str] = field(default_factory=dict)  # Such as a learning rate, by its repr.
     checksums: list[Checksum] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -88,7 +44,7 @@ class Checkpoint:
     table_names: list[Any] = field(default_factory=list)  # Of TFRA, as its index gives them.
     _uses: Counter[str] = field(default_factory=Counter)
 
-    def add(self, weight: Weight) -> None:
+    def add(self, weight: DenseArray) -> None:
         name = self._unused(weight.name)
         self.weights[name] = replace(weight, name=name)
 
@@ -112,7 +68,7 @@ class Checkpoint:
         self.table_names += other.table_names
         self.checksums += other.checksums
         self.files |= other.files
-        where = f"in {prefix.rstrip('/')}: " * bool(prefix)
+        where = f"in {prefix.rstrip('/')}: " if prefix else ""
         self.problems += [where + each for each in other.problems]
         self.warnings += [where + each for each in other.warnings]
         self.assumed += other.assumed
@@ -125,6 +81,13 @@ class Checkpoint:
             yield
         except Damaged as damage:
             self.problems.append(str(damage))
+
+    @property
+    def state(self) -> State:
+        parts: dict[Part, Contents] = {table.part: table for table in self.tables}
+        parts |= {Part("weight", name): Variable.of(x) for name, x in self.weights.items()}
+        parts |= {Part("value", name): Variable.of(x) for name, x in self.values.items()}
+        return State(parts)
 
     @property
     def size(self) -> int:
@@ -145,14 +108,3 @@ class Checkpoint:
             self._uses[name] += 1
             unused = f"{name}#{self._uses[name] + 1}"
         return unused
-
-
-def rows_of(region: Region, rows: int, start: int = 0, stop: int | None = None) -> Array:
-    """Some rows of a region that holds so many, as bytes in two dimensions."""
-    width, count = region.size // max(1, rows), (rows if stop is None else stop) - start
-    return region.part(start * width, count * width).mapped().reshape(count, width)
-
-
-def chunks(rows: int, row_bytes: int) -> list[tuple[int, int]]:
-    step = max(1, CHUNK_BYTES // max(1, row_bytes))
-    return [(start, min(rows, start + step)) for start in range(0, rows, step)]

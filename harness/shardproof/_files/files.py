@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -12,20 +13,15 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardproof._core.errors import UsageError
+from shardproof._state.arrays import CHUNK_BYTES, Box, Damaged, DenseArray, Piece, Shape
+from shardproof._state.dtypes import Array, cell_type
 
-Array = NDArray[Any]
-CHUNK_BYTES = 8 << 20
 LARGEST_INDEX = 256 << 20
 _LFS_POINTER = b"version https://git-lfs."
 _MOST_EXPANSION = 1000
 _ANY_EXPANSION = 1 << 30  # Up to this size, an array may come from a file of any size.
-
-
-class Damaged(Exception):
-    """A file is missing, cut short or fails its checksum. That is a problem, with status 1."""
 
 
 @contextmanager
@@ -104,6 +100,28 @@ class _RegionFile(io.RawIOBase):
         return len(content)
 
 
+@dataclass(frozen=True)
+class StoredPiece(Piece):
+    """A piece of an array whose cells lie in a region, in order."""
+
+    region: Region
+
+    @classmethod
+    def at(cls, region: Region, shape: Shape, width: int) -> "StoredPiece":
+        if region.size != math.prod(shape) * width:
+            raise ValueError(f"{region.size} bytes do not fit the shape {list(shape)}")
+
+        def read(box: Box) -> Array:
+            return np.asarray(region.mapped().view(cell_type(width)).reshape(shape)[box])
+
+        return cls((0,) * len(shape), shape, region.path.name, read, region)
+
+
+def as_bytes(name: str, region: Region) -> DenseArray:
+    """Takes data of no known structure for an array."""
+    return DenseArray.whole(name, "bytes", StoredPiece.at(region, (region.size,), 1))
+
+
 def whole(path: Path, may_be_empty: bool = False) -> Region:
     """All of a file that the checkpoint needs."""
     if not path.is_file():
@@ -158,6 +176,12 @@ class Workspace(ExitStack):
             for chunk in chunks:
                 file.write(chunk)
             return Region(self._copies, start, file.tell() - start)
+
+    def region_of(self, array: DenseArray) -> Region:
+        """Returns where the array's cells lie in order, copying them there if they do not yet."""
+        if len(array.pieces) == 1 and isinstance(array.pieces[0], StoredPiece):
+            return array.pieces[0].region
+        return self.store(array.read(box).tobytes() for box in array.boxes())
 
     @cached_property
     def _copies(self) -> Path:

@@ -4,17 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from shardproof._files.buckets import Bucket, over_buckets
-from shardproof._files.cells import cell_type, width_of
-from shardproof._files.checksums import Advance, failures
-from shardproof._files.contents import Checkpoint, Table, chunks, rows_of
-from shardproof._files.files import Array
-from shardproof._files.keys import RULE_WORDS, RULES, are_addresses, read_keys, strays
+from shardproof._files.checksums import failures
+from shardproof._files.contents import Checkpoint
 from shardproof._files.plausibility import Values, check_shapes
-from shardproof._files.table_diff import shared
-from shardproof._files.tally import Tally
-from shardproof._files.weights import Weight
-from shardproof._rank.string_keys import LONGEST_STRING
+from shardproof._files.tables import RULE_WORDS, RULES, StoredTable, strays
+from shardproof._state.arrays import DenseArray, chunks
+from shardproof._state.buckets import Bucket, over_buckets, shared
+from shardproof._state.compare import Advance
+from shardproof._state.comparison import Tally
+from shardproof._state.dtypes import Array, cell_size, cell_type
+from shardproof._state.strings import LONGEST_KEY, are_addresses
 
 
 def inspect(
@@ -43,7 +42,7 @@ def inspect(
         **describe(checkpoint),
         "tables": list(map(_listing, checkpoint.tables)),
         "weights": [
-            {"name": x.name, "dtype": x.dtype, "shape": list(x.shape), "file": x.file}
+            {"name": x.name, "dtype": x.dtype, "shape": list(x.shape), "file": _files_of(x)}
             for _, x in sorted(checkpoint.weights.items())
         ],
         "values": list(checkpoint.values),
@@ -57,13 +56,19 @@ def describe(checkpoint: Checkpoint) -> dict[str, Any]:
     return {"checkpoint": checkpoint.chosen, **notes, "skipped": skipped}
 
 
-def _listing(table: Table) -> dict[str, Any]:
+def _files_of(array: DenseArray) -> str:
+    files = list(dict.fromkeys(piece.place for piece in array.pieces))
+    more = f" and {len(files) - 2} more" if len(files) > 2 else ""
+    return ", ".join(files[:2]) + more or "no file"
+
+
+def _listing(table: StoredTable) -> dict[str, Any]:
     return {
         "table": table.part.name,
         "slot": table.part.slot,
         "key_dtype": table.key_dtype,
         "dtype": table.dtype,
-        "dim": table.row_bytes // width_of(table.dtype) or None,
+        "dim": table.row_bytes // cell_size(table.dtype) or None,
         "rows": table.rows,
         "shards": [
             {"rank": x.place.rank, "device": x.place.device, "rows": x.rows} for x in table.shards
@@ -72,16 +77,16 @@ def _listing(table: Table) -> dict[str, Any]:
 
 
 def _scan_table(
-    table: Table, misplaced: dict[str, Tally], checkpoint: Checkpoint, advance: Advance
+    table: StoredTable, misplaced: dict[str, Tally], checkpoint: Checkpoint, advance: Advance
 ) -> Values:
     values = Values(str(table.part), "", table.dtype, table.part.slot in ("v", "rms"))
     addresses = Tally()
     for shard in table.shards:
         place = shard.place
         for start, stop in chunks(shard.rows, max(24, table.row_bytes)):
-            keys = read_keys(shard, table.key_dtype, start, stop)
-            rows = rows_of(shard.values, shard.rows, start, stop)
-            values.add(keys, rows.view(cell_type(width_of(table.dtype))))
+            keys = shard.read_keys(start, stop)
+            rows = shard.read_rows(start, stop)
+            values.add(keys, rows.view(cell_type(cell_size(table.dtype))))
             if table.key_dtype == "string":
                 addresses.add(keys[are_addresses(keys)])
             elif place.ranks * place.devices > 1:
@@ -90,7 +95,7 @@ def _scan_table(
             advance(rows.nbytes)
     if addresses:
         checkpoint.problems.append(
-            f"{table.part}: {addresses.count:,} keys longer than {LONGEST_STRING} bytes were saved "
+            f"{table.part}: {addresses.count:,} keys longer than {LONGEST_KEY} bytes were saved "
             "as memory addresses, and are lost"
         )
     if table.key_dtype == "string" and len(table.shards) > 1 and not table.part.slot:
@@ -99,7 +104,7 @@ def _scan_table(
     return values
 
 
-def _scan_weight(weight: Weight, advance: Advance) -> Values:
+def _scan_weight(weight: DenseArray, advance: Advance) -> Values:
     values = Values(f"weight {weight.name!r}", weight.name, weight.dtype)
     for box in weight.boxes():
         cells = weight.read(box)
@@ -108,7 +113,7 @@ def _scan_weight(weight: Weight, advance: Advance) -> Values:
     return values
 
 
-def _check_keys(table: Table, checkpoint: Checkpoint) -> None:
+def _check_keys(table: StoredTable, checkpoint: Checkpoint) -> None:
     """No key may come twice, and a slot should have no key that its table lacks."""
     owner = table.part._replace(role="table", slot=None)
     owners = [x for x in checkpoint.tables if table.part.slot and x.part == owner]

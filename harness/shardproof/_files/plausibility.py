@@ -5,10 +5,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from shardproof._files.cells import as_floats
 from shardproof._files.contents import Checkpoint
-from shardproof._files.files import Array
-from shardproof._files.tally import Tally
+from shardproof._state.comparison import Tally
+from shardproof._state.dtypes import Array, as_floats
 
 _HUGE = 1e30  # Memory that was never written, or a flipped exponent, looks like this.
 _EMBEDDING = re.compile(

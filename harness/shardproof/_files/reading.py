@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shardproof._core.errors import UsageError
 from shardproof._files.contents import Assumptions, Checkpoint
-from shardproof._files.files import Workspace, in_number_order, parsing, read_json, whole
+from shardproof._files.files import Workspace, as_bytes, in_number_order, parsing, read_json, whole
 from shardproof._files.formats import dcp, keras, orbax, transformers
 from shardproof._files.formats.hdf5 import read_hdf5
 from shardproof._files.formats.numpy_files import read_numpy
@@ -21,7 +21,6 @@ from shardproof._files.formats.torch_save import is_torch_file, read_torch_file
 from shardproof._files.formats.trees import Tree
 from shardproof._files.formats.weight_index import read_shards
 from shardproof._files.series import latest_of_each
-from shardproof._files.weights import Weight
 
 _DEEPEST_FOLDER = 6
 _MOST_LISTED = 10
@@ -216,7 +215,7 @@ class Reader:
             return read(path)
         if self._everything:
             checkpoint = Checkpoint(str(path))
-            checkpoint.add(Weight.of_bytes("bytes", whole(path, may_be_empty=True)))
+            checkpoint.add(as_bytes("bytes", whole(path, may_be_empty=True)))
             return checkpoint
         if path.suffix.lower() in _UNREADABLE_STATE:
             return Checkpoint(str(path), skipped={path.name: "shardproof does not read its format"})

@@ -8,7 +8,6 @@ from fnmatch import fnmatchcase
 
 from shardproof._core.errors import UsageError
 from shardproof._files.contents import Checkpoint
-from shardproof._state.snapshot import Part
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Selection:
         tables = [
             replace(x, part=x.part._replace(name=new(x.part.name))) for x in checkpoint.tables
         ]
-        tables = [x for x in tables if self._wants(x.part.name, full_name(x.part))]
+        tables = [x for x in tables if self._wants(x.part.name, x.part.full_name)]
         weights = [replace(x, name=new(x.name)) for x in checkpoint.weights.values()]
         weights = [each for each in weights if self._wants(each.name)]
         values = [(new(k), v) for k, v in checkpoint.values.items() if self._wants(new(k))]
@@ -57,7 +56,3 @@ class Selection:
             and not matches(self.ignored)
             and (self.condition is None or self.condition(names[0]))
         )
-
-
-def full_name(part: Part) -> str:
-    return f"{part.name}/{part.slot}" if part.slot else part.name

@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from shardproof._core.progress import progress_bar
-from shardproof._files.cells import width_of
-from shardproof._files.checksums import Advance, failures
-from shardproof._files.comparison import Comparison
+from shardproof._files.checksums import failures
 from shardproof._files.contents import Assumptions, Checkpoint
-from shardproof._files.diff import compare, compare_all
-from shardproof._files.files import whole
+from shardproof._files.diff import compare_checkpoints
+from shardproof._files.files import StoredPiece, whole
 from shardproof._files.formats.tfra import read_tables
 from shardproof._files.inspection import describe
 from shardproof._files.matching import Names, ways_to_match
-from shardproof._files.weights import Piece, Weight
 from shardproof._rank.variables import Stored
+from shardproof._state.arrays import DenseArray
+from shardproof._state.compare import Advance, compare
+from shardproof._state.comparison import Comparison
+from shardproof._state.dtypes import cell_size
+from shardproof._state.state import Part, State, Variable
 
 _MOST_LISTED = 10
 _SLOT = re.compile(r"\.(exp_avg|exp_avg_sq|exp_inf|sum|square_avg|momentum_buffer|momentum\d)$")
@@ -67,7 +69,7 @@ def _compare_tables(
     files.not_read += (
         f"{x.part}, which the job does not list" for x in files.tables if x not in tables
     )
-    return compare_all(Checkpoint("", tables), live, advance)
+    return compare_checkpoints(Checkpoint("", tables), live, advance)
 
 
 def _compare_variables(
@@ -87,7 +89,9 @@ def _compare_variables(
         used.update(names.values())
     # A PyTorch optimizer that was not restored has no slots to list.
     for name in (each for each in files.weights if each not in used and _SLOT.search(each)):
-        comparisons.append(Comparison("weight", name, None, "only the first has it"))
+        comparisons += compare(
+            State({Part("weight", name): Variable.of(files.weights[name])}), State({})
+        )
         used.add(name)
     if unused := [name for name in [*files.weights, *files.values] if name not in used]:
         more = f" and {len(unused) - _MOST_LISTED} more" * (len(unused) > _MOST_LISTED)
@@ -103,20 +107,19 @@ def _compare_variable(
     """With the first rank's copy that differs, if any does."""
     name = names.get(variable["name"], "")
     stored = files.weights.get(name) or files.values.get(name)
-    for copy in (x for rank in by_rank for x in rank if x["name"] == variable["name"]):
-        result = Comparison(
-            "weight" if copy["text"] is None else "value", name or copy["name"], None
-        )
-        compare(stored, _contents(copy), result, advance)
-        if result.differs:
-            break
-    return result
+    part = Part("weight" if variable["text"] is None else "value", name or variable["name"])
+    copies = [
+        (at, x) for at, rank in enumerate(by_rank) for x in rank if x["name"] == variable["name"]
+    ]
+    live = Variable(variable["dtype"], [(at, _contents(x)) for at, x in copies])
+    saved = State({part: Variable.of(stored)} if stored else {})
+    return compare(saved, State({part: live}), advance=advance)[0]
 
 
-def _contents(variable: Stored) -> Weight | str:
+def _contents(variable: Stored) -> DenseArray | str:
     region, dtype = whole(Path(variable["file"]), may_be_empty=True), variable["dtype"]
-    piece = Piece.at(region, tuple(variable["shape"]), width_of(dtype))
-    return variable["text"] or Weight.whole(variable["name"], dtype, piece)
+    piece = StoredPiece.at(region, tuple(variable["shape"]), cell_size(dtype))
+    return variable["text"] or DenseArray.whole(variable["name"], dtype, piece)
 
 
 def _group_of(variable: Stored) -> str:

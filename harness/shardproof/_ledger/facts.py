@@ -8,7 +8,7 @@ from shardproof._cases.case import Case, Table
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Capabilities
 from shardproof._state.difference import CheckpointFacts, Difference
-from shardproof._state.snapshot import RowKey
+from shardproof._state.state import RowKey
 
 Fact = bool | int | str | None
 

@@ -9,7 +9,7 @@ from shardproof._cases.steps import Fault, Harm
 from shardproof._core.capabilities import System
 from shardproof._ledger.facts import OPTION_PREFIX, Fact
 from shardproof._state.difference import HOLDINGS, Kind
-from shardproof._state.snapshot import ROLES
+from shardproof._state.state import ROLES
 
 _STEPS = "plant save index restore untouched lookup train resume chain prune next-save exit check"
 WORDS: dict[str, Collection[str]] = {

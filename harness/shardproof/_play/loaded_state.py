@@ -1,14 +1,14 @@
 """What a loader must bring back, which for most purposes is less than all that was saved."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from shardproof._cases.steps import Restore
 from shardproof._core.capabilities import Loader
 from shardproof._play.playing import PlayedJob
 from shardproof._play.trace import Restored
-from shardproof._state.compare import reads_as
-from shardproof._state.snapshot import Contents, Copy, Part, RowKey, Snapshot
+from shardproof._state.differences import reads_as
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import Contents, Copy, KeyedRows, Part, RowKey
 
 _MODEL_ROLES = ("table", "weight")
 
@@ -34,20 +34,16 @@ def as_loaded(restored: Restored, loader: Loader, step: Restore, job: PlayedJob)
     before = restored.before
     return replace(
         restored,
-        saved=_only(restored.saved, is_loaded),
+        saved=restored.saved.only(is_loaded),
         saved_in_full=restored.saved,
-        actual=_only(actual, is_loaded),
-        or_else=[_only(each, is_loaded) for each in restored.or_else],
-        untouched=(_only(before, is_left), _only(actual, is_left)) if before else None,
+        actual=actual.only(is_loaded),
+        or_else=[each.only(is_loaded) for each in restored.or_else],
+        untouched=(before.only(is_left), actual.only(is_left)) if before else None,
     )
 
 
 def saved_keys(state: Snapshot) -> dict[str, list[RowKey]]:
     return {part.name: list(x.copies) for part, x in state.parts.items() if part.role == "table"}
-
-
-def _only(state: Snapshot, is_kept: Callable[[Part], bool]) -> Snapshot:
-    return replace(state, parts={part: x for part, x in state.parts.items() if is_kept(part)})
 
 
 def _as_stored(restored: Restored, job: PlayedJob) -> Snapshot:
@@ -56,13 +52,14 @@ def _as_stored(restored: Restored, job: PlayedJob) -> Snapshot:
     for part, listed in restored.actual.parts.items():
         if part.role == "table" and (saved := restored.saved.parts.get(part)):
             initial = _row_of_an_unknown_key(part.name, saved, job)
-            parts[part] = stored = Contents(listed.dtype)
+            stored = {}
             for key, (read, *_) in listed.copies.items():
                 row = saved.copies[key][0].value
                 if reads_as(row, read.value, listed.dtype):
-                    stored.add(key, Copy(read.rank, row))
+                    stored[key] = [Copy(read.rank, row)]
                 elif read.value != initial:
-                    stored.add(key, read)
+                    stored[key] = [read]
+            parts[part] = KeyedRows.of_copies(listed.dtype, stored)
     return replace(restored.actual, parts=parts)
 
 

@@ -16,7 +16,8 @@ from shardproof._play.preconditions import require_preconditions
 from shardproof._play.trace import Trace
 from shardproof._processes.job import Job
 from shardproof._state.difference import CheckpointFacts, Location
-from shardproof._state.snapshot import RowKey, Snapshot
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import RowKey
 
 
 @dataclass

@@ -5,10 +5,11 @@ from shardproof._cases.steps import Key, Plant, Remove, Train
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Capabilities, fits
 from shardproof._core.errors import Undecided
-from shardproof._state.compare import compare
 from shardproof._state.difference import Location
+from shardproof._state.differences import compare
 from shardproof._state.dtypes import is_float
-from shardproof._state.snapshot import Part, Snapshot
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import Part
 
 
 def require_preconditions(snapshot: Snapshot, played: Case, capabilities: Capabilities) -> None:

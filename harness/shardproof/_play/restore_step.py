@@ -12,7 +12,7 @@ from shardproof._play.playing import PlayedJob
 from shardproof._play.trace import Restored
 from shardproof._state.difference import Location
 from shardproof._state.overlapping_save import closest_mixture
-from shardproof._state.snapshot import Contents
+from shardproof._state.state import KeyedRows
 
 
 class NoLatest(Exception):
@@ -122,4 +122,4 @@ def _look_up(restored: Restored, job: PlayedJob) -> None:
     for part, keys in restored.keys_to_look_up():
         answers = job.call("lookup", table=part.name, keys=keys)
         dtype = restored.actual.parts[part].dtype
-        restored.lookups[part] = job.played.moment, Contents.of_ranks(dtype, keys, answers)
+        restored.lookups[part] = job.played.moment, KeyedRows.of_ranks(dtype, keys, answers)

@@ -3,7 +3,7 @@
 from shardproof._cases.rows import awkward_rows, seeded_rows
 from shardproof._cases.steps import Key, Plant, Remove, Train
 from shardproof._play.playing import PlayedJob
-from shardproof._state.snapshot import split_rows
+from shardproof._state.state import split_rows
 
 
 def plant(step: Plant, job: PlayedJob) -> None:

@@ -17,7 +17,7 @@ from shardproof._processes.job import Job, RankFailure
 from shardproof._processes.launcher import Launcher
 from shardproof._state.difference import Location
 from shardproof._state.digested import Digested
-from shardproof._state.snapshot import Contents
+from shardproof._state.state import KeyedRows
 
 _CELLS_A_STEP = 1 << 22
 _ROWS_A_BUCKET = 2000
@@ -81,7 +81,7 @@ def play_at_scale(
                 answers = job.call("lookup", table=part.name, keys=keys)
                 trace.restores[0].lookups[part] = (
                     0,
-                    Contents.of_ranks(table["dtype"], keys, answers),
+                    KeyedRows.of_ranks(table["dtype"], keys, answers),
                 )
     except RankFailure as failure:
         trace.failures.append(blame(failure, setting))

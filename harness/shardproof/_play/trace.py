@@ -8,7 +8,8 @@ from shardproof._core.capabilities import FileLayout
 from shardproof._play.interrupt import Strike
 from shardproof._state.difference import Difference, Location
 from shardproof._state.rows_in_files import DamagedBytes, DamagedSave
-from shardproof._state.snapshot import Contents, Part, RowKey, Snapshot
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import Contents, Part, RowKey
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardproof._rank.digests import mix, row_digests
+from shardproof._state.digest import mix, row_digests
 
 
 def fill(adapter: Any, table: dict[str, Any], start: int, stop: int) -> None:

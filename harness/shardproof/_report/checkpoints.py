@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardproof._report.text import plural
-from shardproof._state.snapshot import Part
+from shardproof._state.state import Part
 
 Result = dict[str, Any]  # What --json prints.
 

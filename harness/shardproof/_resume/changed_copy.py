@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from shardproof._files.cells import cell_type, width_of
 from shardproof._files.contents import Checkpoint
+from shardproof._files.files import StoredPiece
+from shardproof._state.dtypes import cell_size, cell_type
 
 # The loaders of these verify a checksum, and would refuse the copy.
 _VERIFIED = re.compile(r".*\.(npz|keras|data-\d+-of-\d+)")
@@ -19,14 +20,14 @@ def change_weights(checkpoint: Checkpoint, folder: Path) -> bool:
     """`checkpoint` was read from `folder`. Returns whether it had any that can be changed."""
     regions = {x.values: table.dtype for table in checkpoint.tables for x in table.shards}
     for weight in checkpoint.weights.values():
-        if weight.size > width_of(weight.dtype):  # A single number may be a count.
-            regions |= {piece.region: weight.dtype for piece in weight.pieces if piece.region}
+        if weight.size > cell_size(weight.dtype):  # A single number may be a count.
+            regions |= {x.region: weight.dtype for x in weight.pieces if isinstance(x, StoredPiece)}
     is_changed = False
     for region, dtype in regions.items():
         # A link may lead to a file of the user's own.
         is_ours = folder.resolve() in region.path.resolve().parents
         if dtype in _BITS and region.size and is_ours and not _VERIFIED.fullmatch(region.path.name):
-            cells = np.frombuffer(region.head(_MOST_BYTES), cell_type(width_of(dtype)))
+            cells = np.frombuffer(region.head(_MOST_BYTES), cell_type(cell_size(dtype)))
             region.path.chmod(0o600)
             with region.path.open("r+b") as file:
                 file.seek(region.offset)

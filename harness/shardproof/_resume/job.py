@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardproof._files.comparison import Comparison
 from shardproof._files.contents import Checkpoint
 from shardproof._resume.command import Command, Run, Watcher
 from shardproof._resume.results import Results
 from shardproof._resume.states import States, differences
+from shardproof._state.comparison import Comparison
 
 _FIRST_HANG_LIMIT = 3600
 _LEAST_HANG_LIMIT = 120

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from shardproof._core.redaction import Secrets
-from shardproof._files.comparison import Comparison
 from shardproof._report.checkpoints import describe_change, with_sides
 from shardproof._report.report import Attachments, ComparisonCount, Doubt, Finding, RankLog
 from shardproof._resume.command import Run
+from shardproof._state.comparison import Comparison
 from shardproof._state.difference import Difference, Kind, Location
-from shardproof._state.snapshot import Part
 
 _MOST_STORED = 200
 _MOST_NAMED = 5
@@ -67,7 +66,7 @@ class Results:
             Difference(
                 kind=kind,
                 setting=where,
-                part=Part(each.role, each.name, each.slot),
+                part=each.part,
                 problem=with_sides(self.secrets.hidden_in(_problem(each)), *sides),
             )
             for each in _most_telling_first(compared)[:_MOST_STORED]
@@ -104,21 +103,27 @@ def kinds_of_state(compared: Sequence[Comparison]) -> str:
 
 
 def some_names(compared: Sequence[Comparison]) -> str:
-    names = [str(Part(x.role, x.name, x.slot)) for x in compared[:_MOST_NAMED]]
+    names = [str(x.part) for x in compared[:_MOST_NAMED]]
     return ", ".join(names) + f" and {len(compared) - len(names)} more" * (
         len(compared) > len(names)
     )
 
 
 def _kind_of_state(compared: Comparison) -> str:
-    name = f"{compared.role} {compared.name}".lower().replace("weight ", "/").replace("value ", "/")
+    name = (
+        f"{compared.part.role} {compared.part.name}".lower()
+        .replace("weight ", "/")
+        .replace("value ", "/")
+    )
     kinds = (kind for kind, pattern in _KINDS_OF_STATE.items() if re.search(pattern, name))
-    return next(kinds, "other saved values" if compared.role == "value" else "the weights")
+    return next(kinds, "other saved values" if compared.part.role == "value" else "the weights")
 
 
 def _most_telling_first(compared: Sequence[Comparison]) -> list[Comparison]:
     """A counter that differs shows what started afresh. Then one of each kind comes first."""
-    ordered = sorted(compared, key=lambda x: x.role != "value" and x.equal + x.changed_values != 1)
+    ordered = sorted(
+        compared, key=lambda x: x.part.role != "value" and x.equal + x.changes.values != 1
+    )
     seen: dict[str, int] = {}
     turns = []
     for each in ordered:
@@ -131,7 +136,7 @@ def _most_telling_first(compared: Sequence[Comparison]) -> list[Comparison]:
 def _problem(compared: Comparison) -> str:
     if compared.mismatch:
         return compared.mismatch
-    if compared.equal + compared.changed_values == 1 and compared.examples:
+    if compared.equal + compared.changes.values == 1 and compared.examples:
         first, second = (compared.examples[0][side]["numbers"][0] for side in ("first", "second"))
         return f"the first has {first}, and the second {second}"
     tallies = {

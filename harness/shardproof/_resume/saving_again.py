@@ -26,12 +26,12 @@ def save_again(job: Job, ranks: int, volatile: Collection[str] = ()) -> bool:
     if run.failure or not shows_training(Checkpoint(""), again):
         results.count(_COMPARISON, f"the command {run.failure or 'saved nothing'}")
         return False
-    lost = [each for each in differences(saved, again) if each.name not in volatile]
+    lost = [each for each in differences(saved, again) if each.part.name not in volatile]
     is_partial = False
     if reshards:
-        lost = [each for each in lost if not _OF_THE_RANK_COUNT.search(each.name)]
-        is_partial = any(_OF_ONE_RANK.search(each.name) for each in lost)
-        lost = [each for each in lost if not _OF_ONE_RANK.search(each.name)]
+        lost = [each for each in lost if not _OF_THE_RANK_COUNT.search(each.part.name)]
+        is_partial = any(_OF_ONE_RANK.search(each.part.name) for each in lost)
+        lost = [each for each in lost if not _OF_ONE_RANK.search(each.part.name)]
     if lost or after.problems:
         results.count(_COMPARISON)
         title = f"{kinds_of_state(lost)} did not come back" if lost else after.problems[0]

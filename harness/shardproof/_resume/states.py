@@ -10,13 +10,13 @@ from pathlib import Path
 from shardproof._core.errors import MissingPackage, UsageError
 from shardproof._core.progress import activity
 from shardproof._files.checksums import failures
-from shardproof._files.comparison import Comparison
 from shardproof._files.contents import Checkpoint
-from shardproof._files.diff import compare_all
+from shardproof._files.diff import compare_checkpoints
 from shardproof._files.files import Workspace
 from shardproof._files.reading import Reader
 from shardproof._files.selection import Selection
 from shardproof._resume.command import Run
+from shardproof._state.comparison import Comparison
 
 # These count a job's saves or record its timings, so they differ after any restart.
 _BOOKKEEPING = (
@@ -72,28 +72,28 @@ class States:
 
 def differences(first: Checkpoint, second: Checkpoint) -> list[Comparison]:
     with activity("comparing two checkpoints"):
-        return [each for each in compare_all(first, second, lambda _: None) if each.differs]
+        return [each for each in compare_checkpoints(first, second, lambda _: None) if each.differs]
 
 
 def is_small(comparison: Comparison, checkpoint: Checkpoint) -> bool:
     """Whether it is of a single number or a line of text, such as a count or a time."""
-    weight = checkpoint.weights.get(comparison.name)
+    weight = checkpoint.weights.get(comparison.part.name)
     if weight:
         return weight.size < 100 if weight.dtype == "bytes" else math.prod(weight.shape) == 1
-    return comparison.role == "value" and not checkpoint.values.get(comparison.name, "").startswith(
-        "["
-    )
+    return comparison.part.role == "value" and not checkpoint.values.get(
+        comparison.part.name, ""
+    ).startswith("[")
 
 
 def shows_training(earlier: Checkpoint, later: Checkpoint) -> bool:
     """Whether more than a count of steps has changed. Otherwise a comparison shows nothing."""
 
     def is_trained(each: Comparison) -> bool:
-        if weight := later.weights.get(each.name):
+        if weight := later.weights.get(each.part.name):
             return "float" in weight.dtype or not is_small(each, later)
-        is_rate = _RATE.fullmatch(each.name)
-        is_table = any(table.part.name == each.name for table in later.tables)
-        return is_table or ("." in later.values.get(each.name, "") and not is_rate)
+        is_rate = _RATE.fullmatch(each.part.name)
+        is_table = any(table.part.name == each.part.name for table in later.tables)
+        return is_table or ("." in later.values.get(each.part.name, "") and not is_rate)
 
     return any(map(is_trained, differences(earlier, later)))
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from shardproof._files.comparison import Comparison
 from shardproof._resume import saves
 from shardproof._resume.command import Operation, Run, copy_folder
 from shardproof._resume.job import Concluded, Job, Stop
 from shardproof._resume.results import kinds_of_state, some_names
 from shardproof._resume.saving_again import save_again
 from shardproof._resume.states import differences, is_small, schedule_follows_total, shows_training
+from shardproof._state.comparison import Comparison
 
 _COMPARISON = "resumed training with a run that never stopped"
 
@@ -72,7 +72,7 @@ def _not_repeatable(job: Job, differing: list[Comparison]) -> None:
         "a path, leave it out with --ignore."
     )
     # A time, for example, would differ in any two saves.
-    volatile = {each.name for each in differing if is_small(each, job.final)}
+    volatile = {each.part.name for each in differing if is_small(each, job.final)}
     save_again(job, job.plan.resume_ranks, volatile)
     raise Concluded
 

@@ -7,7 +7,7 @@ from shardproof._core.errors import UsageError
 from shardproof._play.trace import Trace
 from shardproof._search.outcome import Outcome, examine
 from shardproof._search.run import Run
-from shardproof._state.compare import compare
+from shardproof._state.differences import compare
 
 _MUST_DIFFER = ("table", "slot", "weight", "counter")
 

@@ -1,156 +1,258 @@
-"""Compares snapshots: bytes, paired by key."""
+"""Compares two states bit for bit. Parts are paired by their names, and rows by their keys.
 
-from collections.abc import Collection, Iterator, Sequence
+Every command and every assertion compares through this module. It reads a few megabytes at a time,
+so it serves a snapshot of three rows and a checkpoint that is larger than memory alike.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from shardproof._state.difference import Difference, Evidence, Kind, Location, RowExample
-from shardproof._state.dtypes import float_info, is_float, numpy_dtype
-from shardproof._state.picture import Picture
-from shardproof._state.snapshot import Contents, Copy, Part, RowKey, Snapshot
+from shardproof._state.arrays import Box, Damaged, DenseArray, chunks
+from shardproof._state.buckets import Bucket, NumberedRows, groups, over_buckets, shared
+from shardproof._state.comparison import EXAMPLES, Changes, Comparison, Tally
+from shardproof._state.digest import row_digests
+from shardproof._state.dtypes import Array, cell_size, cell_type
+from shardproof._state.state import Contents, KeyedRows, Part, State, Variable
+from shardproof._state.strings import are_addresses
 
-_EXAMPLES = 3
-_WRONG_RANKS = ("misplaced-rows", "missing-state")
+Advance = Callable[[int], object]  # Told of each so many bytes that have been read.
+_SHOWN_CHARACTERS = 60
+_CACHED_BYTES = 1 << 19  # Rows are compared in pieces that stay in the processor's cache.
 
 
 def compare(
-    expected: Snapshot, actual: Snapshot, setting: Location, may_be_absent: Collection[str] = ()
-) -> Iterator[Difference]:
-    """Every way in which `actual` differs. Parts in the roles `may_be_absent` need not exist."""
-    for difference in _compare_parts(expected, actual, setting, may_be_absent):
-        yield difference.shown_by(moment=actual.moments[0], expected=(expected.moments,))
+    first: State,
+    second: State,
+    most_keys: int | None = EXAMPLES,
+    advance: Advance = lambda _: None,
+) -> list[Comparison]:
+    """Returns a result for each part that either state has, with up to `most_keys` in a tally.
 
-
-def _compare_parts(
-    expected: Snapshot, actual: Snapshot, setting: Location, may_be_absent: Collection[str]
-) -> Iterator[Difference]:
-    for part in {**expected.parts, **actual.parts}:
-        wanted, found = expected.parts.get(part), actual.parts.get(part)
-        if found is None:
-            if part.role not in may_be_absent:
-                problem = "it does not exist"
-                yield Difference(kind="missing-state", setting=setting, part=part, problem=problem)
-            continue
-        pair = _Pair(part, wanted or Contents(found.dtype), found, setting)
-        if pair.expected.dtype != found.dtype:
-            problem = f"its dtype is {found.dtype}, but should be {pair.expected.dtype}"
-            yield Difference(kind="changed-bits", setting=setting, part=part, problem=problem)
-        elif part.is_sharded:
-            yield from _compare_rows(pair)
-            yield from _check_owners(pair, actual.parts.get(Part("table", part.name)))
-        else:
-            yield from _compare_replicas(pair, actual.ranks)
-
-
-def compare_lookups(
-    part: Part, stored: Contents, looked_up: Contents, setting: Location
-) -> Iterator[Difference]:
-    """Checks that the layer, on every rank, returns the rows that the table holds."""
-    wrong = Contents(stored.dtype)
-    for key, copies in stored.copies.items():
-        for copy in looked_up.copies.get(key, []):
-            if not reads_as(copies[0].value, copy.value, stored.dtype):
-                wrong.add(key, copy)
-    pair = _Pair(part, stored, Contents(stored.dtype, stored.copies | wrong.copies), setting)
-    yield from pair.report("misplaced-rows", list(wrong.copies), "looked up as something else")
-
-
-def compare_strays(state: Snapshot, setting: Location) -> Iterator[Difference]:
-    """Checks that a live job holds each row where its table will look for it."""
-    for part, contents in state.parts.items():
-        keys = [key for key in contents.copies if (part, key) in state.strays]
-        pair = _Pair(part, contents, contents, setting)
-        yield from pair.report("misplaced-rows", keys, "where the table will not look for them")
-
-
-class _Pair:
-    def __init__(self, part: Part, expected: Contents, actual: Contents, setting: Location) -> None:
-        self.part, self.expected, self.actual, self.setting = part, expected, actual, setting
-
-    def report(self, kind: Kind, keys: Sequence[RowKey], problem: str) -> Iterator[Difference]:
-        if not keys:
-            return
-        total = len(self.expected.copies)
-        if self.part.is_sharded:
-            out_of = f" of {total}" if len(keys) <= total and kind != "extra-rows" else ""
-            problem = f"{len(keys)}{out_of} rows {problem}"
-        yield Difference(
-            kind=kind,
-            setting=self.setting,
-            part=self.part,
-            problem=problem,
-            count=len(keys),
-            total=total,
-            keys=list(keys),
-            lowest_rank=self.expected.lowest_rank(keys),
-            highest_rank=self.expected.highest_rank(keys),
-            examples=[self._example(key) for key in keys[:_EXAMPLES]],
-            picture=Picture.of(self.expected, self.actual, keys) if self.part.is_sharded else None,
-            evidence=Evidence(dtype=self.actual.dtype, is_misplaced=kind in _WRONG_RANKS),
-        )
-
-    def _example(self, key: RowKey) -> RowExample:
-        expected = next(iter(self.expected.copies.get(key, [])), None)
-        actual = self.actual.copies.get(key, [])
-        wrong_first = sorted(
-            actual, key=lambda copy: bool(expected and copy.value == expected.value)
-        )
-        return RowExample.of(key, self.expected.dtype, expected, wrong_first[:2])
-
-
-def _compare_rows(pair: _Pair) -> Iterator[Difference]:
-    expected, actual = pair.expected.copies, pair.actual.copies
-    # A key that had two owners may come back as either had it. Its owners are checked apart.
-    changed = [key for key in expected if _values(actual.get(key, [])) - _values(expected[key])]
-    yield from pair.report(
-        "missing-rows", [key for key in expected if key not in actual], "missing"
-    )
-    yield from pair.report("extra-rows", [key for key in actual if key not in expected], "too many")
-    yield from pair.report("changed-bits", changed, "changed")
-
-
-def _check_owners(pair: _Pair, table: Contents | None) -> Iterator[Difference]:
-    actual = pair.actual.copies
-    shared = [key for key, copies in actual.items() if len(copies) > 1]
-    yield from pair.report("misplaced-rows", shared, "held more than once")
-    owners = table.copies if table else {}
-    strays = [
-        key
-        for key, copies in actual.items()
-        if len(copies) == len(owners.get(key, [])) == 1 and copies[0].rank != owners[key][0].rank
-    ]
-    yield from pair.report("misplaced-rows", strays, "on another rank than the table's row")
-
-
-def _compare_replicas(pair: _Pair, ranks: int) -> Iterator[Difference]:
-    expected, actual = pair.expected.copies.get(None), pair.actual.copies[None]
-    if absent := sorted(set(range(ranks)) - {copy.rank for copy in actual}):
-        yield from pair.report("missing-state", [None], f"it does not exist on ranks {absent}")
-    if expected is None:
-        yield from pair.report("extra-rows", [None], "it should not exist")
-    elif _any_differs(expected, actual):
-        yield from pair.report("changed-bits", [None], "its value changed")
-
-
-def _values(copies: list[Copy]) -> set[bytes]:
-    return {copy.value for copy in copies}
-
-
-def _any_differs(expected: list[Copy], actual: list[Copy]) -> bool:
-    return any(copy.value != expected[0].value for copy in actual)
-
-
-def reads_as(stored: bytes, read: bytes, dtype: str) -> bool:
-    """Whether `read` is `stored`, or `stored` added to zero.
-
-    Layers assemble rows from several ranks by adding them to zeros, with or without a restore.
-    That turns -0.0 and subnormals into zero and may rewrite a NaN, and changes nothing else.
+    If several ranks hold a row or a variable in the second state, each copy must be right.
     """
-    if stored == read or len(stored) != len(read) or not is_float(dtype):
-        return stored == read
-    before, after = (np.frombuffer(each, numpy_dtype(dtype)) for each in (stored, read))
-    bits = f"<u{before.itemsize}"
-    with np.errstate(invalid="ignore"):
-        flushed = (np.abs(before) < float_info(dtype).smallest_normal) & (after == 0)
-        still_nan = np.isnan(before) & np.isnan(after)
-    return bool(np.all((before.view(bits) == after.view(bits)) | flushed | still_nan))
+    results = []
+    for part in {**first.parts, **second.parts}:
+        results.append(result := Comparison(part, most_keys))
+        try:
+            _compare_part(first.parts.get(part), second.parts.get(part), result, advance)
+        except Damaged as damage:
+            result.mismatch = str(damage)
+    return results
+
+
+def away_from_their_table(state: State, slot: Part, most_keys: int | None = None) -> Tally:
+    """Finds the rows of a slot that lie on another rank than their table's row does."""
+    away = Tally(most_keys)
+    own, table = state.parts[slot], state.parts.get(Part.of_table(slot.name))
+    if not (isinstance(own, KeyedRows) and isinstance(table, KeyedRows)) or own is table:
+        return away
+    rows = NumberedRows(own), NumberedRows(table)
+
+    def find(buckets: list[Bucket]) -> Array:
+        first, second = buckets
+        here, there = shared(first.keys, second.keys)
+        is_away = rows[0].ranks_of(first.rows[here]) != rows[1].ranks_of(second.rows[there])
+        keys = first.keys[here[is_away]]
+        for each in buckets:  # A key that is held twice has no one place.
+            keys = np.delete(keys, shared(keys, each.repeated_keys)[0]) if len(keys) else keys
+        return np.asarray(keys)
+
+    for keys in over_buckets([own, table], find):
+        away.add(keys)
+    return away
+
+
+def _compare_part(
+    one: Contents | None, other: Contents | None, result: Comparison, advance: Advance
+) -> None:
+    if isinstance(one, KeyedRows) and isinstance(other, KeyedRows):
+        _compare_tables(one, other, result, advance)
+    elif isinstance(one, Variable) and isinstance(other, Variable):
+        for _, copy in other.by_rank:
+            _compare_values(one.value, copy, result, advance)
+            if result.differs:
+                break
+    else:
+        result.mismatch = f"only the {'second' if one is None else 'first'} has it"
+
+
+def _compare_values(
+    one: DenseArray | str, other: DenseArray | str, result: Comparison, advance: Advance
+) -> None:
+    if isinstance(one, str) and isinstance(other, str):
+        result.equal = int(one == other)
+        if one != other:
+            start = next((at for at, x in enumerate(one) if x != other[at : at + 1]), len(one))
+            shown = [_shortened(each, start) for each in (one, other)]
+            result.mismatch = f"the first has {shown[0]}, and the second {shown[1]}"
+    elif isinstance(one, str) or isinstance(other, str) or _layout(one) != _layout(other):
+        result.equal = 0
+        result.mismatch = f"the first is {_kind_of(one)}, and the second {_kind_of(other)}"
+    else:
+        _compare_arrays(one, other, result, advance)
+
+
+def _layout(array: DenseArray) -> object:
+    return array.dtype, array.shape, array.grid
+
+
+def _kind_of(value: DenseArray | str) -> str:
+    return _shortened(value, 0) if isinstance(value, str) else f"{value.dtype} {list(value.shape)}"
+
+
+def _shortened(text: str, difference: int) -> str:
+    start = max(0, difference - 10) if len(text) > _SHOWN_CHARACTERS else 0
+    stop = start + _SHOWN_CHARACTERS
+    return ("..." if start else "") + text[start:stop] + ("..." if len(text) > stop else "")
+
+
+def _compare_arrays(
+    one: DenseArray, other: DenseArray, result: Comparison, advance: Advance
+) -> None:
+    last_changed = -1
+    for box in one.boxes():
+        first, second = one.read(box), other.read(box)
+        advance(first.nbytes)
+        if not len(places := _unequal_rows(first, second)):
+            continue
+        if last_changed < 0:
+            result.changes = Changes(one.dtype, math.prod(one.grid[1:]))
+        start, *corner = [each.start for each in box] or [0]
+        column = int(np.ravel_multi_index(corner, one.grid[1:])) if corner else 0
+        result.changes.add(first[places], second[places], column)
+        unequal = (first != second).reshape([each.stop - each.start for each in box])
+        result.changes.add_shards(*(_pieces_hit(each, box, unequal) for each in (one, other)))
+        new = places[start + places > last_changed]  # A very long row comes in several boxes.
+        result.changed.add(start + new)
+        result.add_examples(start + new, first[new], second[new], one.dtype, column)
+        last_changed = start + places[-1]
+    result.equal = one.rows - result.changed.count
+
+
+def _pieces_hit(array: DenseArray, box: Box, unequal: Array) -> set[str]:
+    hit = set()
+    for piece in array.pieces if len({each.place for each in array.pieces}) > 1 else ():
+        ends = zip(piece.start, piece.stop, box, strict=True)
+        if unequal[
+            tuple(slice(max(0, a - x.start), max(0, b - x.start)) for a, b, x in ends)
+        ].any():
+            hit.add(f"the piece at {list(piece.start)} in {piece.place}")
+    return hit
+
+
+def _unequal_rows(first: Array, second: Array) -> Array:
+    """Returns their places. Wide words compare faster than the cells do."""
+    first, second = first.view("u1"), second.view("u1")
+    word = next(f"u{size}" for size in (8, 4, 2, 1) if first.shape[1] % size == 0)
+    unequal = first.view(word) != second.view(word)
+    return np.flatnonzero(unequal.any(axis=1)) if unequal.any() else np.zeros(0, int)
+
+
+class _Pairing(NamedTuple):
+    first: Bucket
+    second: Bucket
+    only_first: Array
+    only_second: Array
+    changed_keys: Array
+    changed_rows: tuple[Array, Array]  # Their numbers in each table.
+
+
+def _compare_tables(one: KeyedRows, other: KeyedRows, result: Comparison, advance: Advance) -> None:
+    tables = one, other
+    widths = {shard.row_bytes for table in tables for shard in table.shards if shard.rows}
+    has_other_dtype = one.dtype != other.dtype and not (one.is_guessed or other.is_guessed)
+    has_other_keys = one.rows and other.rows and _key_dtype(one) != _key_dtype(other)
+    if has_other_dtype or has_other_keys or len(widths) > 1:
+        result.mismatch = f"the first has {_rows_in_words(one)}, and the second "
+        result.mismatch += _rows_in_words(other)
+    if has_other_dtype or has_other_keys:
+        return
+    dtype, width = other.dtype if one.is_guessed else one.dtype, max(widths, default=0)
+    dtype = "bytes" if width % cell_size(dtype) else dtype
+    rows = NumberedRows(one), NumberedRows(other)
+    result.changes = Changes(dtype, width // cell_size(dtype))
+    for pairing in over_buckets(tables, lambda both: _pair(both[0], both[1], rows)):
+        keys, changed = pairing.first.keys, pairing.changed_keys
+        if keys.dtype.kind == "S" and are_addresses(keys).any():
+            result.mismatch = "some string keys were saved as memory addresses"
+        result.twice_in_first.add(pairing.first.repeated)
+        result.twice_in_second.add(pairing.second.repeated)
+        result.only_first.add(pairing.only_first)
+        result.only_second.add(pairing.only_second)
+        result.changed.add(changed)
+        result.equal += len(keys) - len(pairing.only_first) - len(changed)
+        for start, stop in chunks(len(changed), width) if len(widths) == 1 else ():
+            sides = [(x, at[start:stop]) for x, at in zip(rows, pairing.changed_rows, strict=True)]
+            first, second = (x.take(at, width).view(cell_type(cell_size(dtype))) for x, at in sides)
+            result.add_examples(changed[start:stop], first, second, dtype)
+            result.changes.add(first, second)
+            result.changes.add_shards(*(x.places_of(at) for x, at in sides))
+        advance(len(keys) * width)
+
+
+def _key_dtype(table: KeyedRows) -> str:
+    if table.key_dtype or not table.rows:
+        return table.key_dtype or "no"
+    first = next(shard for shard in table.shards if shard.rows).read_keys(0, 1)[0]
+    return "string" if isinstance(first, str) else "int64"
+
+
+def _rows_in_words(table: KeyedRows) -> str:
+    widths = sorted({shard.row_bytes for shard in table.shards if shard.rows}) or [0]
+    words = f"{_key_dtype(table)} keys and {' or '.join(map(str, widths))} bytes a row"
+    return words if table.is_guessed else f"{words} of {table.dtype}"
+
+
+def _pair(first: Bucket, second: Bucket, rows: tuple[NumberedRows, NumberedRows]) -> _Pairing:
+    if np.array_equal(first.keys, second.keys):
+        keys, here, there = first.keys, first.rows, second.rows
+        only = keys[:0], keys[:0]
+    else:
+        in_first, in_second = shared(first.keys, second.keys)
+        keys, here, there = first.keys[in_first], first.rows[in_first], second.rows[in_second]
+        only = np.delete(first.keys, in_first), np.delete(second.keys, in_second)
+    if len(second.repeated_keys):
+        further, in_first = shared(second.repeated_keys, first.keys)
+        keys = np.concatenate([keys, second.repeated_keys[further]])
+        here = np.concatenate([here, first.rows[in_first]])
+        there = np.concatenate([there, second.repeated_rows[further]])
+    changed = _changed(rows, here, there)
+    if len(changed) and len(first.repeated_keys):
+        # A key that had two owners may come back as either of them had it.
+        others = _digests(rows[0], first.repeated_keys, first.repeated_rows)
+        changed = changed[~np.isin(_digests(rows[1], keys[changed], there[changed]), others)]
+    if len(second.repeated_keys):
+        changed = changed[np.unique(keys[changed], return_index=True)[1]]
+    return _Pairing(first, second, *only, keys[changed], (here[changed], there[changed]))
+
+
+def _changed(rows: tuple[NumberedRows, NumberedRows], here: Array, there: Array) -> Array:
+    """Returns the places of the pairs of rows that differ."""
+    first, second = rows
+    count, changed = len(second.shards), [np.zeros(0, int)]
+    both = first.shard_of(here) * count + second.shard_of(there)
+    for number, places in groups(both, len(first.shards) * count):
+        one, other = divmod(number, count)
+        if (width := first.shards[one].row_bytes) != second.shards[other].row_bytes:
+            changed.append(places)
+            continue
+        for piece in _in_cached_pieces(places, width):
+            pair = first.take_from(one, here[piece]), second.take_from(other, there[piece])
+            changed.append(piece[_unequal_rows(*pair)])
+    return np.sort(np.concatenate(changed))
+
+
+def _digests(rows: NumberedRows, keys: Array, numbers: Array) -> Array:
+    digests = np.empty(len(keys), "u8")
+    for shard, places in groups(rows.shard_of(numbers), len(rows.shards)):
+        for piece in _in_cached_pieces(places, rows.shards[shard].row_bytes):
+            digests[piece] = row_digests(keys[piece], rows.take_from(shard, numbers[piece]))
+    return digests
+
+
+def _in_cached_pieces(places: Array, row_bytes: int) -> Iterator[Array]:
+    step = max(1, _CACHED_BYTES // max(1, row_bytes))
+    return (places[start : start + step] for start in range(0, len(places), step))

@@ -8,7 +8,7 @@ from pydantic import Field
 from shardproof._core.json_files import ListOf, Record
 from shardproof._state.dtypes import cell_size, show_cells
 from shardproof._state.picture import Picture
-from shardproof._state.snapshot import Copy, Part, RowKey
+from shardproof._state.state import Copy, Part, RowKey
 
 Kind = Literal[
     "missing-rows",

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardproof._state.snapshot import Part, Snapshot
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import Part
 
 
 class Digested:

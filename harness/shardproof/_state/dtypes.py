@@ -1,18 +1,43 @@
-"""What the driver knows about the dtypes of rows."""
+"""The dtypes of state. Each element, called a cell, is held and compared as its bytes."""
+
+from __future__ import annotations
 
 import importlib
-from functools import cache
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shardproof._rank.cells import STRING_CELL, unpack_strings
+from shardproof._state.strings import VALUE_BYTES, pack_strings, unpack_strings
+
+Array = NDArray[Any]
+_NUMBER_SIZES = {
+    **{f"{kind}{bits}": bits // 8 for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": bits // 8 for bits in (16, 32, 64)},
+    **{f"float8_{kind}": 1 for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")},
+    "bfloat16": 2,
+    "complex64": 8,
+    "complex128": 16,
+    "bool": 1,
+}
+_OTHER_SIZES = {"string": VALUE_BYTES, "complex32": 4, "bits16": 2}
 
 
 def is_float(dtype: str) -> bool:
-    """Only these train."""
+    """Tells whether values of the dtype can be trained."""
     return "float" in dtype
+
+
+def cell_size(dtype: str) -> int:
+    """An array of a dtype that is not known here, such as a packed one, has cells of one byte."""
+    return _NUMBER_SIZES.get(dtype) or _OTHER_SIZES.get(dtype, 1)
+
+
+def cell_type(size: int) -> np.dtype[Any]:
+    """Returns a NumPy dtype in which cells of this size compare by their bits."""
+    return np.dtype(f"<u{size}" if size in (1, 2, 4, 8) else f"V{size}")
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
@@ -23,21 +48,31 @@ def float_info(dtype: str) -> Any:
     return _home_of(dtype).finfo(numpy_dtype(dtype))
 
 
+def as_numbers(cells: Array, dtype: str) -> Array | None:
+    return cells.view(numpy_dtype(dtype)) if dtype in _NUMBER_SIZES else None
+
+
+def as_floats(cells: Array, dtype: str) -> Array | None:
+    """Returns floats in a type with which NumPy computes quickly."""
+    numbers = as_numbers(cells, dtype) if is_float(dtype) else None
+    return numbers.astype("f4") if numbers is not None and numbers.itemsize < 4 else numbers
+
+
+def string_cells(strings: Iterable[bytes]) -> Array:
+    return np.frombuffer(pack_strings(strings), cell_type(VALUE_BYTES))
+
+
+def show_cells(content: bytes, dtype: str) -> tuple[list[str], list[str]]:
+    """Returns each cell as a value, and as bits."""
+    if dtype == "string":
+        strings = unpack_strings(content)
+        return [repr(each)[1:] for each in strings], [f"0x{each.hex()}" for each in strings]
+    cells = np.frombuffer(content, cell_type(cell_size(dtype)))
+    numbers = as_numbers(cells, dtype)
+    bits = [f"0x{cell.tobytes()[::-1].hex()}" for cell in cells]
+    return list(map(str, cells if numbers is None else numbers)), bits
+
+
 def _home_of(dtype: str) -> ModuleType:
     """ml_dtypes takes half a second to import, which most commands need not pay."""
     return importlib.import_module("ml_dtypes") if dtype.startswith(("bfloat", "float8")) else np
-
-
-@cache
-def cell_size(dtype: str) -> int:
-    return STRING_CELL if dtype == "string" else numpy_dtype(dtype).itemsize
-
-
-def show_cells(cells: bytes, dtype: str) -> tuple[list[str], list[str]]:
-    """Each cell as a value, and as bits."""
-    if dtype == "string":
-        strings = unpack_strings(cells)
-        return [repr(each)[1:] for each in strings], [f"0x{each.hex()}" for each in strings]
-    numbers, size = np.frombuffer(cells, numpy_dtype(dtype)), cell_size(dtype)
-    bits = [f"0x{cell:0{2 * size}x}" for cell in numbers.view(f"<u{size}").tolist()]
-    return list(map(str, numbers)), bits

@@ -1,6 +1,7 @@
 """What a save may hold if a step overlapped it."""
 
-from shardproof._state.snapshot import Contents, Copy, Part, Snapshot
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import Copy, Part, contents_of
 
 
 def closest_mixture(before: Snapshot, after: Snapshot, actual: Snapshot) -> Snapshot:
@@ -10,13 +11,14 @@ def closest_mixture(before: Snapshot, after: Snapshot, actual: Snapshot) -> Snap
     """
     parts = {}
     for part, old in before.parts.items():
-        new, found = (each.parts.get(part, Contents(old.dtype)) for each in (after, actual))
-        parts[part] = Contents(old.dtype, dict(old.copies))
-        for key in old.copies.keys() & new.copies.keys() & found.copies.keys():
-            first, last, seen = (each.copies[key][0].value for each in (old, new, found))
+        new, found = (x.parts[part].copies if part in x.parts else {} for x in (after, actual))
+        copies = dict(old.copies)
+        for key in copies.keys() & new.keys() & found.keys():
+            first, last, seen = (each[key][0].value for each in (old.copies, new, found))
             if seen == last or _was_passed(part, first, seen, last):
-                parts[part].copies[key] = [Copy(copy.rank, seen) for copy in old.copies[key]]
-    return Snapshot(before.ranks, parts, before.moments + after.moments)
+                copies[key] = [Copy(copy.rank, seen) for copy in old.copies[key]]
+        parts[part] = contents_of(part, old.dtype, copies)
+    return Snapshot(parts, before.ranks, before.moments + after.moments)
 
 
 def _was_passed(part: Part, *values: bytes) -> bool:

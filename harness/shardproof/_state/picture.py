@@ -8,7 +8,7 @@ import numpy as np
 
 from shardproof._core.json_files import ListOf, Record
 from shardproof._state.dtypes import cell_size
-from shardproof._state.snapshot import Contents, RowKey
+from shardproof._state.state import Contents, RowKey
 
 _WRONG_ROWS = 12
 _RIGHT_ROWS = 4

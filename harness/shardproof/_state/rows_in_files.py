@@ -17,7 +17,8 @@ from typing import NamedTuple
 
 from shardproof._core.capabilities import FileLayout
 from shardproof._state.difference import Difference, OldDamage
-from shardproof._state.snapshot import Contents, Part, RowKey, Snapshot
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import Contents, Part, RowKey
 
 # A rank writes a part as a whole, so a few of its rows stand for the rest.
 _ROWS_OF_A_SHARD = 8

@@ -26,7 +26,8 @@ import numpy as np
 from shardproof._state.difference import HOLDINGS, Difference, Holding, RowGroup
 from shardproof._state.dtypes import cell_size, is_float, numpy_dtype
 from shardproof._state.rows_in_files import DamagedBytes
-from shardproof._state.snapshot import SLOT_ROLES, Part, RowKey, Snapshot, split_rows
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import SLOT_ROLES, Part, RowKey, split_rows
 
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
 

@@ -8,7 +8,8 @@ from functools import partial
 
 from shardproof._files.checksums import Checksum, extend_crc32
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
-from shardproof._files.files import CHUNK_BYTES, Damaged, Region, Workspace, refuse_expansion
+from shardproof._files.files import Region, Workspace, refuse_expansion
+from shardproof._state.arrays import CHUNK_BYTES, Damaged
 
 MAGIC = b"PK\x03\x04"
 _LOCAL_HEADER = struct.Struct("<26x2H")  # It ends with the lengths of two fields that follow it.

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from shardproof._files.cells import string_cells, width_of
 from shardproof._files.checksums import Checksum
 from shardproof._files.contents import Checkpoint
-from shardproof._files.files import Damaged, Region, parsing, whole
+from shardproof._files.files import Region, StoredPiece, as_bytes, parsing, whole
 from shardproof._files.formats.bundle_index import (
     extend_crc32c,
     read_index,
@@ -20,7 +19,8 @@ from shardproof._files.formats.bundle_index import (
     varint,
 )
 from shardproof._files.formats.tensorflow_messages import decode
-from shardproof._files.weights import Piece, Shape, Weight, checked_shape
+from shardproof._state.arrays import Damaged, DenseArray, Piece, Shape, checked_shape
+from shardproof._state.dtypes import cell_size, string_cells
 
 VARIABLE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _OBJECT_GRAPH = b"_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -57,7 +57,7 @@ class Bundle:
     """Reading it adds its problems and checksums to the checkpoint, and leaves the weights here."""
 
     def __init__(self, prefix: Path, checkpoint: Checkpoint) -> None:
-        self.weights: dict[str, Weight] = {}
+        self.weights: dict[str, DenseArray] = {}
         self.names: list[str] = []  # Of all entries, also those whose data is lost.
         self._checkpoint = checkpoint
         self._data: list[Region | None] = []
@@ -94,10 +94,10 @@ class Bundle:
         if key == _OBJECT_GRAPH:
             (self._checkpoint.object_graph,) = self._strings(name, entry)
         elif dtype == "bytes":
-            self.weights[name] = Weight.of_bytes(name, self._opaque(name, entry))
+            self.weights[name] = as_bytes(name, self._opaque(name, entry))
         else:
             pieces = [replace(self._piece(name, each), start=start) for start, each in parts]
-            self.weights[name] = Weight.in_pieces(name, dtype, shape, pieces)
+            self.weights[name] = DenseArray.in_pieces(name, dtype, shape, pieces)
 
     def _slice(self, key: bytes, name: str, where: Any, dtype: int) -> tuple[Shape, Any]:
         extents = [(x.start, x.length if x.HasField("length") else -1) for x in where.extents]
@@ -118,7 +118,7 @@ class Bundle:
             cells = string_cells(self._strings(name, entry))
             return Piece.of(cells.reshape(shape), region.path.name)
         self._check_later(name, entry)
-        return Piece.at(region, shape, width_of(_DTYPES[entry.dtype]))
+        return StoredPiece.at(region, shape, cell_size(_DTYPES[entry.dtype]))
 
     def _strings(self, name: str, entry: Any) -> list[bytes]:
         """Their lengths come first, then a checksum of those, and then their bytes."""

@@ -7,7 +7,8 @@ from typing import Any
 
 import google_crc32c
 
-from shardproof._files.files import Damaged, index_bytes, whole
+from shardproof._files.files import index_bytes, whole
+from shardproof._state.arrays import Damaged
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48

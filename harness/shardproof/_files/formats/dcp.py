@@ -17,8 +17,6 @@ import zstandard
 
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
 from shardproof._files.files import (
-    CHUNK_BYTES,
-    Damaged,
     Region,
     Workspace,
     in_number_order,
@@ -31,7 +29,7 @@ from shardproof._files.files import (
 from shardproof._files.formats import safetensors
 from shardproof._files.formats.pickles import Object, unpickle
 from shardproof._files.formats.torch_save import add_saved, dtype_of
-from shardproof._files.weights import Shape, Weight, checked_shape
+from shardproof._state.arrays import CHUNK_BYTES, Damaged, DenseArray, Shape, checked_shape
 
 _OWN_FILE = re.compile(r"(__\d+)?\.metadata|__\d+_\d+\.distcp")
 _CLASSES = "torch.distributed.checkpoint."
@@ -81,7 +79,7 @@ def _metadata_files(folder: Path) -> list[Path]:
 class _Tensor:
     dtype: str
     shape: Shape
-    chunks: list[tuple[Shape, Weight]]
+    chunks: list[tuple[Shape, DenseArray]]
     is_damaged: bool = False
 
 
@@ -91,7 +89,7 @@ class _Reader:
         self._checkpoint = checkpoint
         self._workspace = workspace
         self._tensors: dict[str, _Tensor] = {}
-        self._safetensors: dict[Path, dict[str, Weight]] = {}
+        self._safetensors: dict[Path, dict[str, DenseArray]] = {}
 
     def read(self, metadata: Path) -> None:
         fields = _fields(unpickle(BytesIO(index_bytes(whole(metadata)))), "metadata.Metadata")
@@ -114,7 +112,9 @@ class _Reader:
             if not tensor.is_damaged:
                 pieces = [replace(x.pieces[0], start=start) for start, x in tensor.chunks]
                 with self._checkpoint.noting_damage():
-                    self._checkpoint.add(Weight.in_pieces(name, tensor.dtype, tensor.shape, pieces))
+                    self._checkpoint.add(
+                        DenseArray.in_pieces(name, tensor.dtype, tensor.shape, pieces)
+                    )
 
     def _add_value(self, loaded: Checkpoint) -> None:
         held = self._checkpoint.values
@@ -145,7 +145,9 @@ class _Reader:
             elif not _are_equal(of_earlier_ranks[start], weight):
                 self._checkpoint.add(replace(weight, name=f"{name} in {metadata.name}"))
 
-    def _load_chunk(self, key: tuple[str, Shape], locations: _Locations, metadata: Path) -> Weight:
+    def _load_chunk(
+        self, key: tuple[str, Shape], locations: _Locations, metadata: Path
+    ) -> DenseArray:
         loaded = self._load(key, locations, metadata)
         weight = loaded.weights.pop(key[0] or "value", None)
         if weight is None or loaded.weights or loaded.values:
@@ -175,7 +177,7 @@ class _Reader:
             raise Damaged(next(iter(loaded.problems), str(damage))) from None
         return loaded
 
-    def _from_safetensors(self, name: str, file: Region) -> Weight:
+    def _from_safetensors(self, name: str, file: Region) -> DenseArray:
         if file.path not in self._safetensors:
             self._safetensors[file.path] = {x.name: x for x in safetensors.weights_in(file)}
             self._checkpoint.not_read.append(NO_CHECKSUM.format("safetensors files"))
@@ -196,7 +198,7 @@ def _decompressed(stored: Region, transform: str) -> Iterator[bytes]:
         raise Damaged(f"{stored.path.name} is damaged: {error}") from None
 
 
-def _are_equal(one: Weight, other: Weight) -> bool:
+def _are_equal(one: DenseArray, other: DenseArray) -> bool:
     boxes = one.boxes()
     return one.shape == other.shape and all(
         np.array_equal(one.read(x), other.read(x)) for x in boxes

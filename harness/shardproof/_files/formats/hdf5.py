@@ -8,18 +8,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from shardproof._files.cells import cell_type, string_cells, width_of
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
-from shardproof._files.files import (
-    Array,
-    Damaged,
-    Region,
-    Workspace,
-    parsing,
-    refuse_expansion,
-    whole,
-)
-from shardproof._files.weights import Box, Piece, Weight
+from shardproof._files.files import Region, Workspace, parsing, refuse_expansion, whole
+from shardproof._state.arrays import Box, Damaged, DenseArray, Piece
+from shardproof._state.dtypes import Array, cell_size, cell_type, string_cells
 
 
 def read_hdf5(path: Path, workspace: Workspace) -> Checkpoint:
@@ -73,11 +65,11 @@ def _objects(file: Any) -> dict[str, Any]:
 def _add(name: str, array: Any, file: str, checkpoint: Checkpoint) -> None:
     if array.shape is not None and h5py.check_string_dtype(array.dtype):
         cells = string_cells(np.asarray(array[...], object).ravel()).reshape(array.shape)
-        checkpoint.add(Weight.whole(name, "string", Piece.of(cells, file)))
+        checkpoint.add(DenseArray.whole(name, "string", Piece.of(cells, file)))
         return
     # Keras stores bfloat16 as opaque pairs of bytes.
     dtype = "bfloat16" if array.dtype.str == "|V2" else array.dtype.name
-    if array.shape is None or array.dtype.hasobject or width_of(dtype) != array.dtype.itemsize:
+    if array.shape is None or array.dtype.hasobject or cell_size(dtype) != array.dtype.itemsize:
         checkpoint.skipped[name] = "it is not an array of numbers or strings"
         return
 
@@ -88,7 +80,7 @@ def _add(name: str, array: Any, file: str, checkpoint: Checkpoint) -> None:
             raise Damaged(f"{name!r} in {file} cannot be read: {error}") from None
         return values.view(cell_type(values.itemsize))
 
-    checkpoint.add(Weight.whole(name, dtype, Piece((0,) * array.ndim, array.shape, file, read)))
+    checkpoint.add(DenseArray.whole(name, dtype, Piece((0,) * array.ndim, array.shape, file, read)))
 
 
 def _without_scopes(name: str) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
 from shardproof._files.files import (
-    Damaged,
     Region,
     Workspace,
+    as_bytes,
     index_bytes,
     named_by,
     parsing,
@@ -18,7 +18,7 @@ from shardproof._files.files import (
 )
 from shardproof._files.formats.archives import members_of
 from shardproof._files.formats.hdf5 import add_hdf5, read_hdf5
-from shardproof._files.weights import Weight
+from shardproof._state.arrays import Damaged
 
 _WEIGHTS = "model.weights.h5"
 _CONFIG = "config.json"
@@ -50,7 +50,7 @@ def read_keras_model(path: Path, workspace: Workspace) -> Checkpoint:
             )
             _check_embeddings(json.loads(index_bytes(members[_CONFIG])), checkpoint)
         for name in (each for each in members if each.startswith("assets/")):
-            checkpoint.add(Weight.of_bytes(name, members[name]))
+            checkpoint.add(as_bytes(name, members[name]))
     return checkpoint
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from shardproof._files.cells import cell_type, width_of
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
-from shardproof._files.files import Array, Region, Workspace, parsing, whole
+from shardproof._files.files import Region, StoredPiece, Workspace, as_bytes, parsing, whole
 from shardproof._files.formats.archives import members_of
 from shardproof._files.formats.pickles import Object
-from shardproof._files.weights import Box, Piece, Weight, checked_shape
+from shardproof._state.arrays import Box, DenseArray, Piece, checked_shape
+from shardproof._state.dtypes import Array, cell_size, cell_type
 
 _CODES = ("b1", "c8", "c16", "f2", "f4", "f8", *(x + y for x in "iu" for y in "1248"))
 
@@ -39,19 +39,20 @@ def _add_array(name: str, region: Region, checkpoint: Checkpoint) -> None:
             raise ValueError(f"the header of {name!r} cannot be read: {error}") from None
         start = file.tell()
     if dtype.hasobject or not _is_plain(dtype):
-        checkpoint.add(Weight.of_bytes(name, region))
+        checkpoint.add(as_bytes(name, region))
         return
     data = region.part(start, math.prod(checked_shape(shape)) * dtype.itemsize)
 
     def read(box: Box) -> Array:
         cells = data.mapped().view(cell_type(dtype.itemsize))
-        return np.asarray(cells.reshape(shape, order="F" if is_fortran else "C")[box])
+        return np.asarray(cells.reshape(shape, order="F")[box])
 
-    piece = Piece((0,) * len(shape), shape, region.path.name, read, None if is_fortran else data)
-    checkpoint.add(Weight.whole(name, dtype.name, piece))
+    in_order = StoredPiece.at(data, shape, dtype.itemsize)
+    piece = Piece(in_order.start, shape, region.path.name, read) if is_fortran else in_order
+    checkpoint.add(DenseArray.whole(name, dtype.name, piece))
 
 
-def pickled_array(name: str, node: Object, file: str) -> Weight | None:
+def pickled_array(name: str, node: Object, file: str) -> DenseArray | None:
     """An array or scalar of numbers. Any other is left to be compared as the object that it is."""
     if not node.name.startswith("numpy.") or not node.arguments:
         return None
@@ -71,8 +72,8 @@ def pickled_array(name: str, node: Object, file: str) -> Weight | None:
     dtype = np.dtype(kind.arguments[0])
     cells = np.frombuffer(content, cell_type(dtype.itemsize))
     cells = cells.reshape(checked_shape(shape), order="F" if order == "F" else "C")
-    return Weight.whole(name, dtype.name, Piece.of(cells, file))
+    return DenseArray.whole(name, dtype.name, Piece.of(cells, file))
 
 
 def _is_plain(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biufc" and dtype.isnative and width_of(dtype.name) == dtype.itemsize
+    return dtype.kind in "biufc" and dtype.isnative and cell_size(dtype.name) == dtype.itemsize

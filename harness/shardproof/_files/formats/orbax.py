@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from shardproof._core.errors import MissingPackage
-from shardproof._files.cells import cell_type, width_of
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
-from shardproof._files.files import CHUNK_BYTES, Array, Damaged, named_by, parsing, read_json
+from shardproof._files.files import named_by, parsing, read_json
 from shardproof._files.formats.orbax_metadata import (
     TREE,
     TreeMetadata,
@@ -20,7 +19,8 @@ from shardproof._files.formats.orbax_metadata import (
     read_tree_metadata,
 )
 from shardproof._files.formats.trees import Tree
-from shardproof._files.weights import Box, Piece, Weight, checked_shape
+from shardproof._state.arrays import CHUNK_BYTES, Box, Damaged, DenseArray, Piece, checked_shape
+from shardproof._state.dtypes import Array, cell_size, cell_type
 
 UNFINISHED = ".orbax-checkpoint-tmp"
 _SAVE = "_CHECKPOINT_METADATA"
@@ -125,7 +125,7 @@ class _Arrays:
         self._slab: Callable[[str, int, int], Array] = lru_cache(maxsize=2)(self._read_slab)
         self._opened: dict[str, Any] = {}
 
-    def weight(self, name: str) -> Weight:
+    def weight(self, name: str) -> DenseArray:
         path = named_by(self._folder / TREE, name)
         store: dict[str, Any] = {"driver": "file", "path": f"{path}/"}
         if self._is_ocdbt:
@@ -139,7 +139,7 @@ class _Arrays:
         opening = self._tensorstore.open(spec, open=True, read=True, context=self._context)
         array = self._opened[name] = _result(opening, name)
         dtype, shape = array.dtype.numpy_dtype.name, checked_shape(array.shape)
-        row_bytes = math.prod(shape[1:]) * width_of(dtype)
+        row_bytes = math.prod(shape[1:]) * cell_size(dtype)
         rows, chunk_rows = (shape[0], array.chunk_layout.read_chunk.shape[0]) if shape else (1, 1)
         step = chunk_rows * max(1, CHUNK_BYTES // max(1, chunk_rows * row_bytes))
         if rows * row_bytes > _LARGEST_ARRAY or min(rows, step) * row_bytes > _LARGEST_SLAB:
@@ -152,7 +152,7 @@ class _Arrays:
             )
             read = partial(self._read, name, start, stop)
             pieces.append(Piece(place[0], place[1], self._folder.name, read))
-        return Weight.in_pieces(name, dtype, shape, pieces)
+        return DenseArray.in_pieces(name, dtype, shape, pieces)
 
     def _read(self, name: str, start: int, stop: int, box: Box) -> Array:
         return np.asarray(self._slab(name, start, stop)[box])

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Json, TypeAdapter
 
-from shardproof._files.files import Damaged, parsing, read_json
+from shardproof._files.files import parsing, read_json
+from shardproof._state.arrays import Damaged
 
 TREE = "_METADATA"
 

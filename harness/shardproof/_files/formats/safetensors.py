@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt, StrictStr, TypeAdapter
 
-from shardproof._files.cells import width_of
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
-from shardproof._files.files import Region, parsing, whole
-from shardproof._files.weights import Piece, Weight, checked_shape
+from shardproof._files.files import Region, StoredPiece, parsing, whole
+from shardproof._state.arrays import DenseArray, checked_shape
+from shardproof._state.dtypes import cell_size
 
 _LARGEST_HEADER = 100_000_000  # The format's own limit.
 _DTYPES = {
@@ -46,7 +46,7 @@ def read_safetensors(path: Path) -> Checkpoint:
     return checkpoint
 
 
-def weights_in(file: Region) -> list[Weight]:
+def weights_in(file: Region) -> list[DenseArray]:
     size = int.from_bytes(file.head(8), "little")
     if size > _LARGEST_HEADER:
         raise ValueError("it does not start with the length of a header")
@@ -58,7 +58,7 @@ def weights_in(file: Region) -> list[Weight]:
         if entry.dtype not in _DTYPES:
             raise ValueError(f"{name!r} has the unknown dtype {entry.dtype!r}")
         dtype, shape = _DTYPES[entry.dtype], checked_shape(entry.shape)
-        bits = _PACKED_BITS.get(entry.dtype, 8 * width_of(dtype))
+        bits = _PACKED_BITS.get(entry.dtype, 8 * cell_size(dtype))
         length, odd_bits = divmod(math.prod(shape) * bits, 8)
         if odd_bits or entry.data_offsets != [position, position + length]:
             raise ValueError(f"the offsets of {name!r} do not fit its shape and its neighbours")
@@ -66,8 +66,8 @@ def weights_in(file: Region) -> list[Weight]:
         if entry.dtype in _PACKED_BITS:
             has_whole_rows = length and not length % shape[0]
             grid = (shape[0], length // shape[0]) if has_whole_rows else (length,)
-        piece = Piece.at(data.part(position, length), grid, width_of(dtype))
-        weights.append(Weight(name, dtype, shape, [piece], grid))
+        piece = StoredPiece.at(data.part(position, length), grid, cell_size(dtype))
+        weights.append(DenseArray(name, dtype, shape, [piece], grid))
         position += length
     if position < data.size:
         raise ValueError("it goes on after its last array")

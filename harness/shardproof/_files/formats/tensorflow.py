@@ -6,17 +6,17 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from shardproof._files.cells import width_of
-from shardproof._files.contents import Assumptions, Checkpoint, Place, Shard, Table
-from shardproof._files.files import Damaged, Workspace, whole
+from shardproof._files.contents import Assumptions, Checkpoint
+from shardproof._files.files import Workspace, as_bytes, whole
 from shardproof._files.formats.bundle import VARIABLE_SUFFIX, Bundle
 from shardproof._files.formats.tensorflow_folders import is_saved_model, locate
 from shardproof._files.formats.tensorflow_messages import decode
 from shardproof._files.formats.tfra import add_tables
 from shardproof._files.formats.tfra_folders import find_tables
 from shardproof._files.formats.tfra_names import TableName, parts_of, table_of_entry
-from shardproof._files.keys import KEY_BYTES
-from shardproof._files.weights import Weight
+from shardproof._files.tables import KEY_BYTES, ShardPlace, StoredShard, StoredTable
+from shardproof._state.arrays import Damaged, DenseArray
+from shardproof._state.dtypes import cell_size
 
 _IN_FILES = "-shard_upsert_restore"  # TFRA leaves this entry for a table that has its own files.
 # These say how the job was sharded, which is not part of its state.
@@ -44,9 +44,11 @@ def read_tensorflow(path: Path, given: Assumptions, workspace: Workspace) -> Che
     return checkpoint
 
 
-def _take_tables(weights: dict[str, Weight], checkpoint: Checkpoint, workspace: Workspace) -> None:
+def _take_tables(
+    weights: dict[str, DenseArray], checkpoint: Checkpoint, workspace: Workspace
+) -> None:
     """A hash table in the bundle is a pair of tensors, whose rows are in no particular order."""
-    shards: defaultdict[TableName, dict[int, tuple[Weight, Weight]]] = defaultdict(dict)
+    shards: defaultdict[TableName, dict[int, tuple[DenseArray, DenseArray]]] = defaultdict(dict)
     for stem in [name.removesuffix("-keys") for name in weights if name.endswith("-keys")]:
         keys, values = weights[f"{stem}-keys"], weights.get(f"{stem}-values")
         # The keys of a DenseHashTable have two axes, and include its empty buckets.
@@ -62,23 +64,29 @@ def _take_tables(weights: dict[str, Weight], checkpoint: Checkpoint, workspace: 
         part = parts[name]
         part = part._replace(name=f"{part.name} in the bundle") if part in taken else part
         keys, values = pairs[min(pairs)]
-        row_bytes = math.prod(values.shape[1:]) * width_of(values.dtype)
-        checkpoint.tables.append(table := Table(part, keys.dtype, values.dtype, row_bytes, []))
+        row_bytes = math.prod(values.shape[1:]) * cell_size(values.dtype)
+        checkpoint.tables.append(
+            table := StoredTable(
+                values.dtype, part=part, key_dtype=keys.dtype, shards=[], row_bytes=row_bytes
+            )
+        )
         table.is_tfra = table_of_entry(keys.name) is not None
         for device, pair in sorted(pairs.items()):
             if (pair[0].dtype, pair[1].size) != (keys.dtype, pair[0].rows * row_bytes):
                 checkpoint.problems.append(f"the shards of {part} differ in dtype or width")
                 continue
-            regions = [each.in_one_region(workspace) for each in pair]
-            place = Place(1, max(pairs) + 1, 0, device)
-            table.shards.append(Shard(place, regions[0], regions[1], pair[0].rows))
+            regions = [workspace.region_of(each) for each in pair]
+            place = ShardPlace(1, max(pairs) + 1, 0, device)
+            table.shards.append(
+                StoredShard(place, keys.dtype, regions[0], regions[1], pair[0].rows)
+            )
 
 
 def _add_saved_model(folder: Path, checkpoint: Checkpoint) -> None:
     checkpoint.not_read.append("what the SavedModel's graph computes")
     for asset in sorted(each for each in (folder / "assets").glob("[!.]*") if each.is_file()):
         with checkpoint.noting_damage():
-            checkpoint.add(Weight.of_bytes(f"assets/{asset.name}", whole(asset, may_be_empty=True)))
+            checkpoint.add(as_bytes(f"assets/{asset.name}", whole(asset, may_be_empty=True)))
     if (folder / "saved_model.pbtxt").is_file():
         return
     with checkpoint.noting_damage():

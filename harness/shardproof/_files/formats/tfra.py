@@ -9,22 +9,23 @@ from typing import TypeVar
 
 import numpy as np
 
-from shardproof._files.cells import width_of
-from shardproof._files.contents import (
-    NO_CHECKSUM,
-    Assumptions,
-    Checkpoint,
-    Place,
-    Shard,
-    Table,
-)
+from shardproof._files.contents import NO_CHECKSUM, Assumptions, Checkpoint
 from shardproof._files.formats.tfra_files import Pair, list_files
 from shardproof._files.formats.tfra_names import POLICY_SLOTS, TableName
-from shardproof._files.keys import KEY_BYTES, RULES, look_like_strings, strays
-from shardproof._state.snapshot import Part
+from shardproof._files.tables import (
+    KEY_BYTES,
+    RULES,
+    ShardPlace,
+    StoredShard,
+    StoredTable,
+    look_like_strings,
+    strays,
+)
+from shardproof._state.dtypes import cell_size
+from shardproof._state.state import Part
 
 T = TypeVar("T")
-Family = dict[Part, dict[Place, Pair]]  # A table and its slots.
+Family = dict[Part, dict[ShardPlace, Pair]]  # A table and its slots.
 
 _SAMPLE_BYTES = 24 * 100
 _AMPLE_BYTES = 8 * 20
@@ -52,7 +53,7 @@ def _read_family(name: str, family: Family, given: Assumptions, checkpoint: Chec
         _setting(given.dtypes, name),
         _setting(given.dims, name),
     )
-    stated_width = dim and dim * width_of(dtype or "float32")
+    stated_width = dim and dim * cell_size(dtype or "float32")
     candidates = [key_dtype] if key_dtype else _key_dtypes(family)
     # Another key dtype is taken only if it explains every size. Otherwise a file is damaged.
     readings = [_measure(family, each, dtype, stated_width) for each in candidates]
@@ -92,7 +93,7 @@ def _key_dtypes(family: Family) -> list[str]:
     return ["int64", "int32"]
 
 
-def _are_in_place(samples: dict[Place, bytes], key_bytes: int) -> bool:
+def _are_in_place(samples: dict[ShardPlace, bytes], key_bytes: int) -> bool:
     for place, sample in samples.items():
         keys = np.frombuffer(sample, f"<i{key_bytes}", len(sample) // key_bytes)
         if len(set(keys)) < len(keys) or any(strays(keys, place, rule).any() for rule in RULES):
@@ -102,7 +103,7 @@ def _are_in_place(samples: dict[Place, bytes], key_bytes: int) -> bool:
 
 def _measure(
     family: Family, key_dtype: str, dtype: str | None, stated_width: int | None
-) -> tuple[list[Table], list[str]]:
+) -> tuple[list[StoredTable], list[str]]:
     key_bytes = KEY_BYTES[key_dtype]
     sizes = {
         (part, place): (pair.keys.size, pair.values.size)
@@ -116,11 +117,15 @@ def _measure(
         if part.slot not in POLICY_SLOTS
     )
     width = stated_width or max(widths, key=lambda each: (widths[each], each), default=0)
-    dtype = dtype or next(x for x in ("float32", "float16", "int8") if not width % width_of(x))
+    dtype = dtype or next(x for x in ("float32", "float16", "int8") if not width % cell_size(x))
     tables, problems = [], []
     for part, pairs in family.items():
         own_dtype, own_width = ("int32", 4) if part.slot in POLICY_SLOTS else (dtype, width)
-        tables.append(table := Table(part, key_dtype, own_dtype, own_width, []))
+        tables.append(
+            table := StoredTable(
+                own_dtype, part=part, key_dtype=key_dtype, shards=[], row_bytes=own_width
+            )
+        )
         for place, pair in pairs.items():
             keys, values = sizes[part, place]
             rows, odd_bytes = divmod(keys, key_bytes)
@@ -131,10 +136,10 @@ def _measure(
                     + f", at {own_width} a row"
                     * bool(own_width)
                 )
-            elif own_width % width_of(own_dtype):
+            elif own_width % cell_size(own_dtype):
                 problems.append(
                     f"{part} has rows of {own_width} bytes, which cannot be {own_dtype}"
                 )
             else:
-                table.shards.append(Shard(place, *pair, rows))
+                table.shards.append(StoredShard(place, key_dtype, *pair, rows))
     return tables, problems

@@ -7,10 +7,11 @@ from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
-from shardproof._files.contents import Checkpoint, Place
+from shardproof._files.contents import Checkpoint
 from shardproof._files.files import Region, whole
 from shardproof._files.formats.tfra_names import POLICY_SLOTS, TableName, parts_of
-from shardproof._state.snapshot import Part
+from shardproof._files.tables import ShardPlace
+from shardproof._state.state import Part
 
 TABLE_FILE = re.compile(
     r"(.+)_mht_(\d{1,6})of(\d{1,6})(?:_rank(\d{1,6})_size(\d{1,6}))?-(keys|values)(\.tmp)?", re.S
@@ -23,12 +24,12 @@ class Pair(NamedTuple):
     values: Region
 
 
-Files = dict[Place, dict[str, Path]]
+Files = dict[ShardPlace, dict[str, Path]]
 
 
 def list_files(
     folder: Path, expected: Sequence[TableName], checkpoint: Checkpoint
-) -> dict[Part, dict[Place, Pair]]:
+) -> dict[Part, dict[ShardPlace, Pair]]:
     """The whole pairs of each table and slot. Whatever is wrong goes into `checkpoint`."""
     found = _find_files(folder, checkpoint)
     known = {name.in_files: name for name in expected}
@@ -74,7 +75,9 @@ def _find_files(folder: Path, checkpoint: Checkpoint) -> dict[str, Files]:
         if match and match[7]:
             checkpoint.problems.append(f"{path.name} is left from a save that did not finish")
         elif match and path.is_file():
-            place = Place(int(match[5] or 1), int(match[3]), int(match[4] or 0), int(match[2]) - 1)
+            place = ShardPlace(
+                int(match[5] or 1), int(match[3]), int(match[4] or 0), int(match[2]) - 1
+            )
             found[match[1]][place][match[6]] = path
         elif path not in checkpoint.files:
             checkpoint.not_read.append(f"{path.name}, which is no key or value file")
@@ -87,11 +90,11 @@ def _values_to_keys(files: Files) -> set[float]:
     return {each.get("values", 0) / each["keys"] for each in sizes if each.get("keys")}
 
 
-def _layout(place: Place) -> tuple[int, int]:
+def _layout(place: ShardPlace) -> tuple[int, int]:
     return place.ranks, place.devices
 
 
-def _whole_pairs(part: Part, files: Files, checkpoint: Checkpoint) -> dict[Place, Pair]:
+def _whole_pairs(part: Part, files: Files, checkpoint: Checkpoint) -> dict[ShardPlace, Pair]:
     newest = max(files, key=lambda place: max(x.stat().st_mtime_ns for x in files[place].values()))
     ranks, devices = _layout(newest)
     for other in sorted({_layout(place) for place in files} - {(ranks, devices)}):
@@ -111,7 +114,7 @@ def _whole_pairs(part: Part, files: Files, checkpoint: Checkpoint) -> dict[Place
         else:
             with checkpoint.noting_damage():
                 pairs[place] = Pair(*(whole(own[x], may_be_empty=True) for x in Pair._fields))
-    everyone = (Place(ranks, devices, *each) for each in product(range(ranks), range(devices)))
+    everyone = (ShardPlace(ranks, devices, *each) for each in product(range(ranks), range(devices)))
     if missing := list(islice((place for place in everyone if place not in files), _SHOWN + 1)):
         places = "; ".join(map(str, missing[:_SHOWN])) + " and more" * (len(missing) > _SHOWN)
         checkpoint.problems.append(f"{part} is missing the shard of {places}")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from shardproof._state.snapshot import Part
+from shardproof._state.state import Part
 
 POLICY_SLOTS = ("frequency", "timestamp")
 _OF_LAYER = "-parameter"  # What a Keras layer adds to the name of its table.

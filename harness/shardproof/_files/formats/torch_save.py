@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from shardproof._files.cells import cell_type, width_of
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
 from shardproof._files.files import (
     LARGEST_INDEX,
-    Array,
-    Damaged,
     Region,
+    StoredPiece,
     Workspace,
     index_bytes,
     parsing,
@@ -25,7 +23,8 @@ from shardproof._files.formats import archives
 from shardproof._files.formats.numpy_files import pickled_array
 from shardproof._files.formats.pickles import EXTERNAL, Object, unpickle
 from shardproof._files.formats.trees import Tree
-from shardproof._files.weights import Box, Piece, Weight, checked_shape
+from shardproof._state.arrays import Box, Damaged, DenseArray, Piece, checked_shape
+from shardproof._state.dtypes import Array, cell_size, cell_type
 
 # Before PyTorch 1.6 a file was no archive, and started with a pickle of this number.
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
@@ -71,7 +70,7 @@ def add_saved(
         checkpoint.not_read.append(NO_CHECKSUM.format(what))
         root, size, storages = _from_pickles(saved)
 
-    def array_of(name: str, node: Object) -> Weight | None:
+    def array_of(name: str, node: Object) -> DenseArray | None:
         return _tensor(name, node, storages) or pickled_array(name, node, saved.path.name)
 
     Tree(checkpoint, size, array_of).add(name, root)
@@ -106,7 +105,7 @@ def _from_pickles(saved: Region) -> tuple[Any, int, _Storages]:
     _, version, _, root, keys = (unpickle(source, references) for _ in range(5))
     if version != 1001:
         raise ValueError("it has an unknown version")
-    widths = {x.arguments[2]: width_of(_storage_dtype(x)) for x in references if _has_key(x)}
+    widths = {x.arguments[2]: cell_size(_storage_dtype(x)) for x in references if _has_key(x)}
     # The storages follow in the order of their keys, each after the count of its elements.
     storages, position = {}, source.tell()
     for key in keys:
@@ -134,12 +133,12 @@ def _storage_region(storage: Any, storages: _Storages) -> Region:
     if not _has_key(storage):
         raise ValueError("a tensor has no storage")
     _, _, key, _, count, *_ = storage.arguments
-    if (region := storages(key)).size != count * width_of(_storage_dtype(storage)):
+    if (region := storages(key)).size != count * cell_size(_storage_dtype(storage)):
         raise Damaged(f"the storage {key} in {region.path.name} has the wrong size")
     return region
 
 
-def _tensor(name: str, node: Object, storages: _Storages) -> Weight | None:
+def _tensor(name: str, node: Object, storages: _Storages) -> DenseArray | None:
     """Sparse and quantized tensors are not recognised here, so the tree lists their parts."""
     function, arguments = node.name, node.arguments
     if arguments and function.startswith(f"{_REBUILD}parameter"):
@@ -148,7 +147,9 @@ def _tensor(name: str, node: Object, storages: _Storages) -> Weight | None:
         function, arguments = arguments[0].name, arguments[2]
     if _has_key(node):
         region, dtype = _storage_region(node, storages), _storage_dtype(node)
-        return Weight.whole(name, dtype, Piece.at(region, (node.arguments[4],), width_of(dtype)))
+        return DenseArray.whole(
+            name, dtype, StoredPiece.at(region, (node.arguments[4],), cell_size(dtype))
+        )
     version = function.removeprefix(f"{_REBUILD}tensor")
     # A further argument would say that the values are to be negated or conjugated.
     if not arguments or len(arguments) != {"": 4, "_v2": 6, "_v3": 7}.get(version):
@@ -156,8 +157,8 @@ def _tensor(name: str, node: Object, storages: _Storages) -> Weight | None:
     storage, offset, shape, strides = arguments[:4]
     region = _storage_region(storage, storages)
     dtype = dtype_of(arguments[6]) if version == "_v3" else _storage_dtype(storage)
-    piece = _strided(region, width_of(dtype), offset, checked_shape(shape), checked_shape(strides))
-    return Weight.whole(name, dtype, piece)
+    piece = _strided(region, cell_size(dtype), offset, checked_shape(shape), checked_shape(strides))
+    return DenseArray.whole(name, dtype, piece)
 
 
 def dtype_of(named: Object) -> str:
@@ -169,12 +170,12 @@ def _strided(
 ) -> Piece:
     last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     if not math.prod(shape):
-        return Piece.at(storage.part(0, 0), shape, width)
+        return StoredPiece.at(storage.part(0, 0), shape, width)
     refuse_expansion(math.prod(shape) * width, storage.size)
     region = storage.part(offset * width, (last + 1) * width)
     usual = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     if all(size == 1 or x == y for size, x, y in zip(shape, strides, usual, strict=True)):
-        return Piece.at(region, shape, width)
+        return StoredPiece.at(region, shape, width)
     steps = [stride * width * (size > 1) for size, stride in zip(shape, strides, strict=True)]
 
     def read(box: Box) -> Array:

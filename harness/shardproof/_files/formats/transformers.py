@@ -11,8 +11,8 @@ from shardproof._core.errors import UsageError
 from shardproof._files.contents import Checkpoint
 from shardproof._files.files import named_by, read_json
 from shardproof._files.formats.model_config import check_against_config, tied_head
-from shardproof._files.weights import Weight
-from shardproof._rank.digests import mix
+from shardproof._state.arrays import DenseArray
+from shardproof._state.digest import mix
 
 # In the order in which transformers looks for them.
 _USUAL = [
@@ -102,7 +102,7 @@ def _hold_other_values(one: Checkpoint, other: Checkpoint) -> bool:
     return bool(sizes[0] & sizes[1]) or not first & second
 
 
-def _summary(weight: Weight) -> tuple[int, int]:
+def _summary(weight: DenseArray) -> tuple[int, int]:
     """Its number of values, and a digest of them that does not depend on their order."""
     digest = 0
     for box in weight.boxes():

@@ -5,7 +5,7 @@ from typing import Any
 
 from shardproof._files.contents import Checkpoint
 from shardproof._files.formats.pickles import Object
-from shardproof._files.weights import Weight
+from shardproof._state.arrays import DenseArray
 
 _DEEPEST = 100
 # A pickle can refer to one object many times, so its tree can be far larger than its bytes.
@@ -15,7 +15,7 @@ _PLAIN = (type(None), bool, int, float, str, bytes, bytearray)
 _MAPPINGS = ("dict", "collections.OrderedDict", "collections.defaultdict")
 _SETS = ("set", "builtins.set", "__builtin__.set", "builtins.frozenset", "__builtin__.frozenset")
 
-ArrayOf = Callable[[str, Object], Weight | None]
+ArrayOf = Callable[[str, Object], DenseArray | None]
 
 
 class Tree:

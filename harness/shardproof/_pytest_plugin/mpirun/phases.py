@@ -12,7 +12,8 @@ import numpy as np
 from shardproof._core import json_files
 from shardproof._core.errors import UsageError
 from shardproof._state.dtypes import numpy_dtype
-from shardproof._state.snapshot import Contents, Copy, Part, Snapshot
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import Copy, Part, contents_of
 
 
 class Manifest(json_files.Record):
@@ -110,12 +111,12 @@ class _Unpickler(pickle.Unpickler):
         match stored:
             case "snapshot", ranks, parts:
                 contents = {
-                    Part(*part): Contents(
-                        dtype, {k: [Copy(*x) for x in v] for k, v in rows.items()}
+                    Part(*part): contents_of(
+                        Part(*part), dtype, {k: [Copy(*x) for x in v] for k, v in rows.items()}
                     )
                     for part, dtype, rows in parts
                 }
-                return Snapshot(ranks, contents)
+                return Snapshot(contents, ranks)
             case "array", dtype, shape, cells, is_scalar:
                 is_raw = isinstance(cells, bytes)
                 flat = (

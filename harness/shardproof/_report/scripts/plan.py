@@ -10,7 +10,7 @@ from shardproof._report.scripts.file_steps import FileSteps
 from shardproof._report.scripts.leak_steps import LeakSteps
 from shardproof._report.scripts.outline import READS, Outline
 from shardproof._state.difference import Difference
-from shardproof._state.snapshot import Part
+from shardproof._state.state import Part
 
 
 class ScriptPlan:

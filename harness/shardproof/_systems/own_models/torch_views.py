@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardproof._rank.adapter import Replica, Shard, TableShard
-from shardproof._rank.digests import mix
 from shardproof._rank.variables import Stored, store
+from shardproof._state.digest import mix
 from shardproof._systems.own_models import torch_state
 from shardproof._systems.own_models.torch_state import Entry, Ranks, blocks, cells, is_tensor
 

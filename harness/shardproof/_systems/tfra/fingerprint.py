@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from typing import Any
 
-from shardproof._rank.digests import row_digests
+from shardproof._live.old_fingerprints import row_digests
 from shardproof._systems.own_models import keras_state
 from shardproof._systems.tfra import live
 

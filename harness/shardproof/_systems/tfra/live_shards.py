@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from shardproof._live.old_fingerprints import row_digests
 from shardproof._rank.adapter import Shard
 from shardproof._rank.arrays import replica
-from shardproof._rank.digests import row_digests
 from shardproof._systems.own_models import keras_state
 from shardproof._systems.tfra import live
 

@@ -10,8 +10,7 @@ import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
 from shardproof._rank.adapter import TableShard
-from shardproof._rank.cells import pack_strings, unpack_strings
-from shardproof._rank.string_keys import string_cell
+from shardproof._state.strings import key_cell, pack_strings, unpack_strings
 from shardproof._systems.tfra import redis
 from shardproof._systems.tfra.live import LiveTable
 
@@ -124,6 +123,6 @@ def write_files(
     shard = f"mht_{device + 1}of{len(table.params.tables)}_rank{rank}_size{size}"
     stem = f"{folder}/{table.params.name.replace('/', '_')}_{shard}"
     if keys.dtype == object:
-        keys = np.array(list(map(string_cell, keys)), "S24")
+        keys = np.array(list(map(key_cell, keys)), "S24")
     keys.tofile(f"{stem}-keys")
     rows.tofile(f"{stem}-values")

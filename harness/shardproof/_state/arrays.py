@@ -1,4 +1,6 @@
-"""An array whose rows are stored in order, perhaps in pieces in several files."""
+"""An array whose cells lie in order, perhaps in pieces on several ranks or in several files."""
+
+from __future__ import annotations
 
 import math
 from collections import Counter
@@ -10,44 +12,37 @@ from typing import Any
 
 import numpy as np
 
-from shardproof._files.cells import cell_type, width_of
-from shardproof._files.files import CHUNK_BYTES, Array, Damaged, Region, Workspace
+from shardproof._state.dtypes import Array, cell_size, cell_type
 
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]
+CHUNK_BYTES = 8 << 20  # So much is read at a time.
 _MOST_AXES = 32
 _MOST_SPLIT_AXES = 8
+
+
+class Damaged(Exception):
+    """A file is missing, cut short or fails its checksum. That is a problem, with status 1."""
 
 
 @dataclass(frozen=True)
 class Piece:
     start: Shape
     shape: Shape
-    file: str
+    place: str  # The name of its file, or its rank in words.
     read: Callable[[Box], Array]  # Those cells, counted from the piece's own start.
-    region: Region | None = None  # If the cells lie there in order.
 
     @classmethod
-    def at(cls, region: Region, shape: Shape, width: int) -> "Piece":
-        if region.size != math.prod(shape) * width:
-            raise ValueError(f"{region.size} bytes do not fit the shape {list(shape)}")
-
-        def read(box: Box) -> Array:
-            return np.asarray(region.mapped().view(cell_type(width)).reshape(shape)[box])
-
-        return cls((0,) * len(shape), shape, region.path.name, read, region)
-
-    @classmethod
-    def of(cls, cells: Array, file: str) -> "Piece":
-        return cls((0,) * cells.ndim, cells.shape, file, lambda box: np.asarray(cells[box]))
+    def of(cls, cells: Array, place: str) -> Piece:
+        return cls((0,) * cells.ndim, cells.shape, place, lambda box: np.asarray(cells[box]))
 
     @property
     def stop(self) -> Shape:
-        return tuple(start + size for start, size in zip(self.start, self.shape, strict=True))
+        return tuple(start + size for start, size in zip(self.start, self.shape))
 
 
 @dataclass
-class Weight:
+class DenseArray:
     name: str
     dtype: str
     shape: Shape
@@ -55,15 +50,18 @@ class Weight:
     grid: Shape  # The shape in cells. It is not `shape` if several values share a byte.
 
     @classmethod
-    def whole(cls, name: str, dtype: str, piece: Piece) -> "Weight":
+    def whole(cls, name: str, dtype: str, piece: Piece) -> DenseArray:
         return cls(name, dtype, checked_shape(piece.shape), [piece], piece.shape)
 
     @classmethod
-    def of_bytes(cls, name: str, region: Region) -> "Weight":
-        return cls.whole(name, "bytes", Piece.at(region, (region.size,), 1))
+    def flat(cls, dtype: str, content: bytes) -> DenseArray:
+        """Takes the bytes of an array whose shape is not known."""
+        dtype = "bytes" if len(content) % cell_size(dtype) else dtype
+        cells = np.frombuffer(content, cell_type(cell_size(dtype)))
+        return cls("", dtype, cells.shape, [Piece.of(cells, "")], cells.shape)
 
     @classmethod
-    def in_pieces(cls, name: str, dtype: str, shape: Shape, pieces: Sequence[Piece]) -> "Weight":
+    def in_pieces(cls, name: str, dtype: str, shape: Shape, pieces: Sequence[Piece]) -> DenseArray:
         held = [piece for piece in pieces if math.prod(piece.shape)]
         if not _cover_once(checked_shape(shape), held):
             covered = sum(math.prod(piece.shape) for piece in held)
@@ -74,34 +72,22 @@ class Weight:
         return cls(name, dtype, shape, held, shape)
 
     @property
-    def file(self) -> str:
-        files = list(dict.fromkeys(piece.file for piece in self.pieces))
-        return ", ".join(files[:2]) + f" and {len(files) - 2} more" * (len(files) > 2) or "no file"
-
-    @property
     def rows(self) -> int:
         return self.grid[0] if self.grid else 1
 
     @property
     def size(self) -> int:
-        return math.prod(self.grid) * width_of(self.dtype)
+        return math.prod(self.grid) * cell_size(self.dtype)
 
     def boxes(self) -> Iterator[Box]:
-        """They cover the array in order, and each is small enough to hold in memory."""
-        grid, most = self.grid, CHUNK_BYTES // width_of(self.dtype)
-        if not grid or not self.size:
-            yield from [()] * bool(self.size)
-            return
-        axis = next(at for at in range(len(grid)) if math.prod(grid[at + 1 :]) <= most)
-        step = most // math.prod(grid[axis + 1 :])
-        rest = [slice(0, size) for size in grid[axis + 1 :]]
-        for outer in np.ndindex(grid[:axis]):
-            for start in range(0, grid[axis], step):
-                own = slice(start, min(start + step, grid[axis]))
-                yield (*(slice(at, at + 1) for at in outer), own, *rest)
+        return boxes_of(self.grid, cell_size(self.dtype))
 
     def read(self, box: Box) -> Array:
-        """The box's cells in two dimensions, of which the first is the array's first."""
+        """Returns the box's cells in two dimensions, of which the first is the array's first."""
+        cells = self.pieces[0].read(box) if len(self.pieces) == 1 else self._joined(box)
+        return np.ascontiguousarray(cells).reshape(len(cells) if box else 1, -1)
+
+    def _joined(self, box: Box) -> Array:
         low, high = (np.array([getattr(x, end) for x in box], int) for end in ("start", "stop"))
         starts, stops = np.maximum(self._bounds[0], low), np.minimum(self._bounds[1], high)
         parts = []
@@ -114,17 +100,38 @@ class Weight:
             cells = np.empty(high - low, cells.dtype)
             for place, content in parts:
                 cells[place] = content
-        return np.ascontiguousarray(cells).reshape(len(cells) if box else 1, -1)
+        return cells
 
-    def in_one_region(self, workspace: Workspace) -> Region:
-        if len(self.pieces) == 1 and self.pieces[0].region:
-            return self.pieces[0].region
-        return workspace.store(self.read(box).tobytes() for box in self.boxes())
+    def tobytes(self) -> bytes:
+        return b"".join(self.read(box).tobytes() for box in self.boxes())
 
     @cached_property
     def _bounds(self) -> tuple[Array, Array]:
-        starts, stops = zip(*((piece.start, piece.stop) for piece in self.pieces), strict=True)
+        starts, stops = zip(*((piece.start, piece.stop) for piece in self.pieces))
         return np.array(starts, int), np.array(stops, int)
+
+
+def boxes_of(shape: Shape, cell_bytes: int) -> Iterator[Box]:
+    """Yields boxes that cover an array in order. Each is small enough to hold in memory."""
+    most = CHUNK_BYTES // cell_bytes
+    if not math.prod(shape):
+        return
+    if math.prod(shape) <= most:
+        yield tuple(slice(0, size) for size in shape)
+        return
+    axis = next(at for at in range(len(shape)) if math.prod(shape[at + 1 :]) <= most)
+    step = most // math.prod(shape[axis + 1 :])
+    rest = [slice(0, size) for size in shape[axis + 1 :]]
+    for outer in np.ndindex(shape[:axis]):
+        for start in range(0, shape[axis], step):
+            own = slice(start, min(start + step, shape[axis]))
+            yield (*(slice(at, at + 1) for at in outer), own, *rest)
+
+
+def chunks(rows: int, row_bytes: int) -> list[tuple[int, int]]:
+    """Cuts so many rows into runs that are small enough to hold in memory."""
+    step = max(1, CHUNK_BYTES // max(1, row_bytes))
+    return [(start, min(rows, start + step)) for start in range(0, rows, step)]
 
 
 def checked_shape(sizes: Any) -> Shape:
@@ -154,6 +161,6 @@ def _cover_once(shape: Shape, pieces: Sequence[Piece]) -> bool:
     corners: Counter[Shape] = Counter()
     for sign, *ends in [(-1, (0,) * len(shape), shape), *((1, x.start, x.stop) for x in pieces)]:
         for sides in product((0, 1), repeat=len(split)):
-            corner = tuple(ends[side][axis] for side, axis in zip(sides, split, strict=True))
+            corner = tuple(ends[side][axis] for side, axis in zip(sides, split))
             corners[corner] += sign * (-1) ** sum(sides)
     return not any(corners.values())

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from shardproof._rank.arrays import widened
-from shardproof._state.compare import compare
 from shardproof._state.difference import Difference, Location
+from shardproof._state.differences import compare
 from shardproof._state.dtypes import is_float, numpy_dtype
-from shardproof._state.snapshot import Contents, Copy, Part, RowKey, Snapshot
+from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import Copy, KeyedRows, Part, RowKey
 
 
 def check_planted(
@@ -24,8 +25,8 @@ def check_planted(
         dtype = held.dtype
     found = {key: held.copies[key][:1] for key in rows if key in held.copies}
     wanted = {key: [Copy(copies[0].rank, rows[key])] for key, copies in found.items()}
-    expected = Snapshot(listed.ranks, {part: Contents(dtype, wanted)})
-    actual = Snapshot(listed.ranks, {part: Contents(held.dtype, found)}, listed.moments)
+    expected = Snapshot({part: KeyedRows.of_copies(dtype, wanted)}, listed.ranks)
+    actual = Snapshot({part: KeyedRows.of_copies(held.dtype, found)}, listed.ranks, listed.moments)
     for each in compare(expected, actual, setting):
         wrong = tuple((key, rows[key]) for key in each.keys or rows)
         problem = f"{each.problem} since they were put in, with no save or restore"

@@ -1,8 +1,4 @@
-"""A 64-bit digest of each row with its key. Their sum does not depend on order or on rank.
-
-Every step is one to one, so a change within any 8 bytes of a row always changes its digest.
-They guard against accidents, not against an adversary.
-"""
+"""The digests of fingerprints of formats 1 and 2, which users have stored."""
 
 from __future__ import annotations
 
@@ -11,16 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from shardproof._state.digest import mix
+
 _BYTES_AT_ONCE = 1 << 18
-
-
-def mix(words: Any) -> Any:
-    """The finaliser of SplitMix64."""
-    words = words + np.uint64(0x9E3779B97F4A7C15)
-    for shift, multiplier in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-        words ^= words >> np.uint64(shift)
-        words *= np.uint64(multiplier)
-    return words ^ words >> np.uint64(31)
 
 
 def row_digests(keys: Any, rows: Any) -> Any:

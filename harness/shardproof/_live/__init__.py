@@ -1,0 +1,1 @@
+"""One reader for each framework, which lists all state of a model in a running job."""

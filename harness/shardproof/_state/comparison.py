@@ -1,0 +1,156 @@
+"""What `compare` found out about one part: which rows differ, by how much and in what pattern."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from shardproof._state.dtypes import Array, as_floats, as_numbers, numpy_dtype, show_cells
+from shardproof._state.state import Part
+from shardproof._state.strings import key_in_words
+
+EXAMPLES = 3
+_SHOWN_COLUMNS = 4
+_SIDES = ("the first", "the second")
+_NARROWER = {"float64": ("float32", "bfloat16", "float16"), "float32": ("bfloat16", "float16")}
+
+
+@dataclass
+class Tally:
+    """A count of rows, with the keys of the first ones."""
+
+    most_keys: int | None = EXAMPLES  # None keeps them all.
+    count: int = 0
+    keys: list[int | str] = field(default_factory=list)
+
+    def add(self, keys: Array) -> None:
+        if len(keys):
+            self.count += len(keys)
+            room = None if self.most_keys is None else self.most_keys - len(self.keys)
+            self.keys += _plain_keys(keys[:room])
+
+    def __bool__(self) -> bool:
+        return bool(self.count)
+
+    def describe(self, what: str) -> str:
+        return f"{self.count:,} {what}, such as {', '.join(map(repr, self.keys[:EXAMPLES]))}"
+
+    def as_json(self) -> dict[str, Any]:
+        return {"count": self.count, "keys": self.keys[:EXAMPLES]}
+
+
+class Comparison:
+    """The rows of an array have their numbers for keys."""
+
+    def __init__(self, part: Part, most_keys: int | None = EXAMPLES) -> None:
+        self.part = part
+        self.mismatch: str | None = None  # How the two sides differ as a whole.
+        self.equal = 0
+        self.changed, self.only_first, self.only_second = (Tally(most_keys) for _ in range(3))
+        self.twice_in_first, self.twice_in_second = Tally(most_keys), Tally(most_keys)
+        self.examples: list[dict[str, Any]] = []
+        self.changes = Changes("bytes", 0)
+
+    @property
+    def differs(self) -> bool:
+        tallies = self.changed, self.only_first, self.only_second, self.duplicates
+        return bool(self.mismatch) or any(tallies)
+
+    @property
+    def has_paired_keys(self) -> bool:
+        return bool(self.equal or self.changed or self.only_first or self.only_second)
+
+    @property
+    def duplicates(self) -> Tally:
+        first, second = self.twice_in_first, self.twice_in_second
+        return Tally(None, first.count + second.count, first.keys + second.keys)
+
+    def add_examples(
+        self, keys: Array, first: Array, second: Array, dtype: str, first_column: int = 0
+    ) -> None:
+        wanted = _plain_keys(keys[: EXAMPLES - len(self.examples)])
+        for key, one, other in zip(wanted, first, second, strict=False):
+            column = int(np.argmax(one != other))
+            example: dict[str, Any] = {"key": key, "first_column": first_column + column}
+            for side, row in ("first", one), ("second", other):
+                numbers, bits = show_cells(row[column : column + _SHOWN_COLUMNS].tobytes(), dtype)
+                example[side] = {"numbers": numbers, "bits": bits}
+            self.examples.append(example)
+
+    def as_json(self) -> dict[str, Any]:
+        tallies = ("changed", "only_first", "only_second", "duplicates")
+        return {
+            "differs": self.differs,
+            **self.part._asdict(),
+            "mismatch": self.mismatch,
+            "equal": self.equal,
+            **{name: getattr(self, name).as_json() for name in tallies},
+            "examples": self.examples,
+            "changed_values": self.changes.values,
+            "largest_change": self.changes.largest,
+            "patterns": self.changes.patterns(),
+        }
+
+
+class Changes:
+    """Describes the changed cells of one part: by how much they changed, and in what pattern."""
+
+    def __init__(self, dtype: str, columns: int) -> None:
+        self.values = 0
+        self.largest: float | None = None  # Of the differences between finite numbers.
+        self._dtype = dtype
+        self._columns = columns
+        self._low, self._high = columns, -1
+        self._bits = 0
+        self._zeros = set(_SIDES)
+        self._rounded = {(side, each) for side in _SIDES for each in _NARROWER.get(dtype, ())}
+        self._shards: dict[str, set[str]] = {side: set() for side in _SIDES}
+
+    def add(self, first: Array, second: Array, first_column: int = 0) -> None:
+        """Takes the cells of rows that differ."""
+        unequal = first != second
+        columns = first_column + np.flatnonzero(unequal.any(axis=0))
+        self._low, self._high = min(self._low, columns[0]), max(self._high, columns[-1])
+        cells = dict(zip(_SIDES, (first[unequal], second[unequal]), strict=True))
+        one, other = cells.values()
+        self.values += len(one)
+        if self.values == 1:
+            self._bits = int(np.unpackbits(one.view("u1") ^ other.view("u1")).sum())
+        self._zeros = {side for side in self._zeros if not cells[side].view("u1").any()}
+        with np.errstate(all="ignore"):
+            self._rounded = {x for x in self._rounded if self._is_rounded(cells, *x)}
+            numbers = [as_numbers(each, self._dtype) for each in (one, other)]
+            if numbers[0] is not None and numbers[1] is not None and one.itemsize <= 8:
+                wide = "c16" if numbers[0].dtype.kind == "c" else "f8"
+                gaps = np.abs(numbers[0].astype(wide) - numbers[1].astype(wide))
+                if (finite := gaps[np.isfinite(gaps)]).size:
+                    self.largest = max(self.largest or 0.0, float(finite.max()))
+
+    def add_shards(self, first: set[str], second: set[str]) -> None:
+        """Takes those in which the changed rows lie. A side that has only one shard gives none."""
+        for side, shards in zip(_SIDES, (first, second), strict=True):
+            self._shards[side] |= shards
+
+    def patterns(self) -> list[str]:
+        if not self.values:
+            return []
+        if self.values == 1:
+            found = ["one bit differs" if self._bits == 1 else "one value differs"]
+        else:
+            found = [f"the changed values are all zero in {side}" for side in sorted(self._zeros)]
+            found += [f"{side} is the other rounded to {to}" for side, to in sorted(self._rounded)]
+            if self._high - self._low + 1 < self._columns:
+                found.append(f"only columns {self._low} to {self._high} differ")
+        alone = {side: min(shards) for side, shards in self._shards.items() if len(shards) == 1}
+        return found + [f"all changes lie in one shard of {k}: {v}" for k, v in alone.items()]
+
+    def _is_rounded(self, cells: dict[str, Array], side: str, narrower: str) -> bool:
+        (other,) = (each for name, each in cells.items() if name != side)
+        exact = as_floats(other, self._dtype)
+        assert exact is not None
+        rounded = exact.astype(numpy_dtype(narrower)).astype(exact.dtype)
+        return bool(np.array_equal(rounded.view(other.dtype), cells[side]))
+
+
+def _plain_keys(keys: Array) -> list[int | str]:
+    return [key_in_words(key) if isinstance(key, bytes) else key for key in keys.tolist()]
