@@ -40,15 +40,14 @@ def find_project(start: Path) -> Path | None:
 
 
 def project_settings(path: Path | None) -> dict[str, Any]:
-    raw = path.read_bytes() if path else b""
-    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    if path is None or "shardproof" not in text.lower():
+    if path is None:
         return {}
     try:
-        tools = {name.lower(): value for name, value in tomllib.loads(text).items()}.get("tool", {})
+        project = tomllib.loads(path.read_text("utf-8-sig"))
+        tools = {name.lower(): value for name, value in project.items()}.get("tool", {})
         section = {name.lower(): value for name, value in tools.items()}.get("shardproof", {})
         return checked(dict(section.items()), f"[tool.shardproof] of {path}", path.parent)
-    except (AttributeError, RecursionError, tomllib.TOMLDecodeError) as error:
+    except (AttributeError, RecursionError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise UsageError(f"cannot read the settings in {path}: {error}") from None
 
 
