@@ -93,7 +93,9 @@ def test_the_files_of_a_released_version_are_removed_but_the_case_that_is_replay
     shutil.copytree(RELEASED / "whole-report", toy.folder / "shardproof-report")
     (case,) = toy.folder.glob("*/cases/*.json")
     result = toy.run("replay", case, *OUT)
-    assert (result.status, files_in(result.out)) == (0, {f"cases/{case.name}"}), result
+    # Its bug report has no seal, so it is removed only as long as the wording stays the same.
+    left = files_in(result.out) - {f"findings/{case.stem}.md"}
+    assert (result.status, left) == (0, {f"cases/{case.name}"}), result
 
 
 @pytest.mark.parametrize(

@@ -91,3 +91,29 @@ def test_the_overviews_of_the_first_release_are_made_again_unless_they_are_edite
     with (toy.out / "summary.md").open("a") as file:
         file.write("A note.\n")
     assert_refused(toy.run("report"), "summary.md")
+
+
+def test_a_bug_report_in_other_words_is_still_replaced_and_removed(toy, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("shardproof._report.outputs.bug_report", lambda *_: "Other words.\n")
+        (path,) = toy.replay(CASE, **LOSES).out.glob("findings/*.md")
+        other_words = path.read_bytes()
+    assert toy.run("report").status == 0
+    assert "## To reproduce" in path.read_text()
+    path.write_bytes(other_words)
+    assert toy.replay(CASE).status == 0
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_bug_report_without_a_seal_stops_no_run_and_loses_no_edit(toy, is_edited):
+    (path,) = toy.replay(CASE, **LOSES).out.glob("findings/*.md")
+    sealed = path.read_text()
+    unsealed = sealed[: sealed.rindex("<!-- Written by")]
+    edited = unsealed.replace("## Steps", "A note.\n\n## Steps")
+    path.write_text(edited if is_edited else unsealed)
+    for result in toy.replay(CASE, **LOSES), toy.run("report"), toy.replay(CASE, **LOSES):
+        assert result.status != 2, result
+        assert ("Keeping" in result.stderr) == is_edited
+        assert path.read_text() == (edited if is_edited else sealed)
+    assert (toy.replay(CASE).status, path.exists()) == (0, is_edited)

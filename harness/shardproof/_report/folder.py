@@ -9,11 +9,13 @@ from pathlib import Path
 
 from shardproof._core import json_files
 from shardproof._core.errors import UsageError
+from shardproof._core.progress import printable, say
 from shardproof._report.outputs import (
     OVERVIEWS,
     add_to_step_summary,
     files_of_findings,
-    is_overview,
+    is_unedited,
+    is_unsealed_bug_report,
     overviews,
 )
 from shardproof._report.report import MAX_REPORT_BYTES, Doubt, Report, read_report
@@ -57,6 +59,7 @@ class ReportFolder:
             and (name != self._replayed or self._is_ours(name, content))
         }
         files = {_REPORT: json_files.encoded(report), **overviews(report), **changed}
+        files = self._without_unsealed(files)
         self._require_ours(files)
         # These go first too, since the new report no longer says that they are ours.
         self._remove({name: old for name, old in self._written.items() if old != own.get(name)})
@@ -70,9 +73,24 @@ class ReportFolder:
             for name, content in files_of_findings(report).items()
             if not (name.startswith("cases/") and os.path.lexists(self.path / name))
         }
+        files = self._without_unsealed(files)
         self._require_ours(files, f"copy {_REPORT} into another folder, and give that one")
         self._replace(files)
         add_to_step_summary(report)
+
+    def _without_unsealed(self, files: dict[str, bytes]) -> dict[str, bytes]:
+        """A bug report of an earlier release may hold someone's notes, and must not stop a run."""
+        kept = [
+            name
+            for name, new in files.items()
+            if name.startswith("findings/")
+            and is_unsealed_bug_report(name, self._read(name) or b"")
+            and not self._is_ours(name, new)
+        ]
+        for name in kept:
+            advice = "someone may have edited it; delete it to get a new one"
+            say(printable(f"Keeping {self.path / name} of an earlier release, since {advice}"))
+        return {name: new for name, new in files.items() if name not in kept}
 
     def _require_ours(
         self, files: Mapping[str, bytes | None], remedy: str = "give another --out"
@@ -96,11 +114,9 @@ class ReportFolder:
             return True
         if (content := self._read(name)) is None:
             return False
-        if name in OVERVIEWS:
-            return is_overview(name, content)
         if name == _REPORT:
             return _is_report(content)
-        return content in (new, self._written.get(name), self._earlier.get(name))
+        return is_unedited(name, content, [new, self._written.get(name), self._earlier.get(name)])
 
     def _read(self, name: str) -> bytes | None:
         """None if it cannot be a file of shardproof's, which writes no links, for example."""
@@ -117,9 +133,10 @@ class ReportFolder:
             raise UsageError(f"cannot write in {self.path} (--out): {error.strerror}") from None
 
     def _remove(self, files: dict[str, bytes]) -> None:
-        """Those that still have these contents."""
-        for name, content in files.items():
-            if name != self._replayed and self._read(name) == content:
+        """Removes those of the files that no one has edited."""
+        for name, written in files.items():
+            content = self._read(name)
+            if name != self._replayed and content and is_unedited(name, content, [written]):
                 with suppress(OSError):
                     (self.path / name).unlink()
                     (self.path / name).parent.rmdir()  # Only if that was its last file.

@@ -26,6 +26,7 @@ from shardproof._report.text import (
 from shardproof._report.timeline import describe_model, lanes
 
 SUMMARY_BYTES = 1 << 20  # GitHub drops a step's summary if it is any larger.
+SIGNATURE = "Found by shardproof."
 _CUT = "\n\nThe rest does not fit here. It is in report.html.\n"
 
 
@@ -35,13 +36,12 @@ def summary(report: Report, room: int = SUMMARY_BYTES) -> str:
     for block in _summary_blocks(report):
         room -= len(block.encode()) + 1
         if room < len(_CUT):
-            return "\n".join(blocks) + _CUT * bool(blocks)
+            return "\n".join(blocks) + _CUT if blocks else ""
         blocks.append(block)
     return "\n".join(blocks) + "\n"
 
 
 def bug_report(report: Report, finding: Finding) -> str:
-    """An earlier release's report must give the same bytes, or its file would look edited."""
     case, script = finding.case_data, finding.exhibits.script
     blocks = [
         f"# {text(headline(finding))}",
@@ -71,7 +71,7 @@ def bug_report(report: Report, finding: Finding) -> str:
         ]
     else:
         blocks.append(code(finding.replay, "sh"))
-    return "\n\n".join([*blocks, "Found by shardproof."]) + "\n"
+    return "\n\n".join([*blocks, SIGNATURE]) + "\n"
 
 
 def text(words: str) -> str:

@@ -1,15 +1,20 @@
-"""Everything that is made from a report."""
+"""Makes the files of a report's folder, and recognises those that no one has edited since.
+
+A file that is written for people ends with a seal, which is a comment with a digest of the rest. So
+it is recognised whichever release worded it. Cases and scripts need no seal, because report.json
+holds their contents.
+"""
 
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from shardproof._core import json_files
 from shardproof._core.progress import say
 from shardproof._report.junit import junit_xml
-from shardproof._report.markdown import SUMMARY_BYTES, bug_report, summary
+from shardproof._report.markdown import SIGNATURE, SUMMARY_BYTES, bug_report, summary
 from shardproof._report.page import page
 from shardproof._report.report import Doubt, Finding, Report
 
@@ -18,9 +23,8 @@ OVERVIEWS: dict[str, Callable[[Report], str]] = {
     "report.html": page,
     "summary.md": summary,
 }
-# An overview ends with a digest of the rest, so it can be recognised whatever its wording is.
 _SEAL = b"<!-- Written by shardproof, which replaces this file unless it is edited: %s -->\n"
-# The first release wrote no such line.
+# The first release did not seal its overviews, so they are recognised by their outline.
 _UNSEALED = {
     "junit.xml": rb'<\?xml [^>]*>\n<testsuites tests="[^>]*>\n'
     rb'  <testsuite name="shardproof" time=(?!.*<testsuite ).*</testsuites>\n',
@@ -31,28 +35,41 @@ _UNSEALED = {
 
 
 def overviews(report: Report) -> dict[str, bytes]:
-    """The contents of each, by its name."""
+    """Returns the files that describe the whole run, by name."""
     texts = {name: f"{make(report).rstrip()}\n\n" for name, make in OVERVIEWS.items()}
-    bodies = {name: json_files.encoded(text) for name, text in texts.items()}
-    return {name: body + _seal_of(body) for name, body in bodies.items()}
+    return {name: _sealed(json_files.encoded(text)) for name, text in texts.items()}
 
 
-def is_overview(name: str, content: bytes) -> bool:
-    """Whether shardproof wrote it, and no one has edited it since."""
-    body = content[: -len(_seal_of(b""))]
-    return content == body + _seal_of(body) or bool(re.fullmatch(_UNSEALED[name], content, re.S))
+def is_unedited(name: str, content: bytes, expected: Collection[bytes | None]) -> bool:
+    """Says whether a file is as shardproof wrote it. `expected` is what it is known to write."""
+    if name in OVERVIEWS:
+        return _is_sealed(content) or bool(re.fullmatch(_UNSEALED[name], content, re.S))
+    if name.endswith(".md"):
+        return _is_sealed(content) or _sealed(content) in expected
+    return content in expected
 
 
-def _seal_of(body: bytes) -> bytes:
-    return _SEAL % hashlib.sha256(body).hexdigest()[:16].encode()
+def is_unsealed_bug_report(name: str, content: bytes) -> bool:
+    """Earlier releases did not seal bug reports, so there is no telling whether one was edited."""
+    has_seal = _SEAL.partition(b"%s")[0] in content
+    return name.endswith(".md") and SIGNATURE.encode() in content and not has_seal
+
+
+def _sealed(body: bytes) -> bytes:
+    return body + _SEAL % hashlib.sha256(body).hexdigest()[:16].encode()
+
+
+def _is_sealed(content: bytes) -> bool:
+    return content == _sealed(content[: -len(_sealed(b""))])
 
 
 def files_of_findings(report: Report) -> dict[str, bytes]:
-    """The contents of each, by its path in the report's folder."""
+    """Returns the bug reports, scripts and cases, by their paths in the report's folder."""
     files = {}
     for finding in report.findings:
         if finding.status != "fixed":
-            files[f"findings/{finding.id}.md"] = json_files.encoded(bug_report(report, finding))
+            body = json_files.encoded(bug_report(report, finding))
+            files[f"findings/{finding.id}.md"] = _sealed(body)
         if finding.exhibits.script:
             files[f"findings/{finding.id}.py"] = json_files.encoded(finding.exhibits.script)
     with_cases: list[Finding | Doubt] = [*report.findings, *report.undecided]
@@ -65,7 +82,7 @@ def files_of_findings(report: Report) -> dict[str, bytes]:
 
 
 def add_to_step_summary(report: Report) -> None:
-    """The limit is for the whole step, whose other commands may have written there too."""
+    """GitHub limits the summary of the whole step, to which other commands may have added."""
     if not (path := os.environ.get("GITHUB_STEP_SUMMARY")):
         return
     try:
