@@ -16,7 +16,7 @@ from shardproof._config.settings import make_settings
 from shardproof._config.suites import shipped_suite
 from shardproof._core.registry import all_systems
 from shardproof._search.outcome import examine
-from shardproof._search.run import open_run
+from shardproof._search.testbed import open_testbed
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 simulated, recorded = (import_module(f"simulation.{name}") for name in ("trials", "recorded"))
@@ -43,18 +43,18 @@ def measure_simulation(seeds: range) -> None:
 
 
 def measure_system(system: str, seeds: range) -> None:
-    with open_run(make_settings({"system": system})) as run:
+    with open_testbed(make_settings({"system": system})) as testbed:
         for name in simulated.SUITES:
             suite, trials = shipped_suite(name), []
             for seed in seeds:
-                case = draw_case(suite.cases, run.space(suite), f"{name} {seed}")
-                cluster = run.cluster(suite, plain=False)
-                outcome = examine(suite, case, cluster, run.catalogue)
+                case = draw_case(suite.cases, testbed.space(suite), f"{name} {seed}")
+                cluster = testbed.cluster(suite, plain=False)
+                outcome = examine(suite, case, cluster, testbed.catalogue)
                 if outcome.new or outcome.undecided:
                     print(f"  left out, with seed {seed}: {outcome}, {outcome.undecided or ''}")
                 else:
-                    is_known = partial(run.catalogue.known, case)
-                    fixed_size = run.capabilities.fixed_size
+                    is_known = partial(testbed.catalogue.known, case)
+                    fixed_size = testbed.capabilities.fixed_size
                     trials += recorded.try_faults(cluster.traces[0], is_known, fixed_size, seed)
             show_unseen(f"{system}, {name}", trials)
 

@@ -22,7 +22,7 @@ from shardproof._cases.support import options_of
 from shardproof._check.restores import restore_differences
 from shardproof._config.settings import make_settings
 from shardproof._processes.job import Job
-from shardproof._search.run import Run, open_run
+from shardproof._search.testbed import Testbed, open_testbed
 
 ROUNDS = 3
 FORKED_PER_ROUND = 5
@@ -40,15 +40,15 @@ REFERENCE = Case(
 )
 
 
-def seconds_for_the_case(run: Run, plain: bool) -> float:
+def seconds_for_the_case(testbed: Testbed, plain: bool) -> float:
     started = time.perf_counter()
-    trace = run.cluster(None, plain).play(REFERENCE)
+    trace = testbed.cluster(None, plain).play(REFERENCE)
     if trace.failures or restore_differences(trace):
         raise SystemExit("the reference case does not hold")
     return time.perf_counter() - started
 
 
-def seconds_in_the_systems_calls(run: Run) -> float:
+def seconds_in_the_systems_calls(testbed: Testbed) -> float:
     """What the case would take if jobs started and ended in no time."""
     spent: list[float] = []
     call_each = Job.call_each
@@ -61,14 +61,14 @@ def seconds_in_the_systems_calls(run: Run) -> float:
         return results
 
     with mock.patch.object(Job, "call_each", timed):
-        seconds_for_the_case(run, plain=False)
+        seconds_for_the_case(testbed, plain=False)
     return sum(spent)
 
 
-def megabytes_at_rest(run: Run, plain: bool, workdir: Path) -> float:
+def megabytes_at_rest(testbed: Testbed, plain: bool, workdir: Path) -> float:
     """Memory that a rank shares with no other process, after it has trained."""
-    options = options_of(REFERENCE, run.settings.system.capabilities)
-    with run.launchers[0].job(3, workdir, plain) as job:
+    options = options_of(REFERENCE, testbed.settings.system.capabilities)
+    with testbed.launchers[0].job(3, workdir, plain) as job:
         job.call(
             "build", model=REFERENCE.model.model_dump() | {"options": options}, salt=0, ranks=3
         )
@@ -80,12 +80,12 @@ def main() -> None:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         settings = make_settings({"out": str(folder)})
-        usual = cleanup.enter_context(open_run(settings))
+        usual = cleanup.enter_context(open_testbed(settings))
         if not usual.launchers[0].forks:
             raise SystemExit("this environment cannot fork")
         # Python finds no bytecode under an empty prefix, as after an install that compiled none.
         with mock.patch.dict(os.environ, PYTHONPYCACHEPREFIX=str(folder)):
-            uncompiled = cleanup.enter_context(open_run(settings))
+            uncompiled = cleanup.enter_context(open_testbed(settings))
         ways = {
             "fork server": (usual, False),
             "plain": (usual, True),
@@ -95,16 +95,16 @@ def main() -> None:
         floors = []
         for _ in range(ROUNDS):
             floors += [seconds_in_the_systems_calls(usual) for _ in range(FORKED_PER_ROUND)]
-            for name, (run, plain) in ways.items():
+            for name, (testbed, plain) in ways.items():
                 for _ in range(1 if plain else FORKED_PER_ROUND):
-                    times[name].append(seconds_for_the_case(run, plain))
+                    times[name].append(seconds_for_the_case(testbed, plain))
         forked = statistics.median(times["fork server"])
-        for name, (run, plain) in ways.items():
+        for name, (testbed, plain) in ways.items():
             seconds = statistics.median(times[name])
             show(f"{name}: seconds a case", seconds)
-            show(f"{name}: MB a rank", megabytes_at_rest(run, plain, folder))
+            show(f"{name}: MB a rank", megabytes_at_rest(testbed, plain, folder))
             if plain:
-                target = 20 if run is usual else None
+                target = 20 if testbed is usual else None
                 show(f"fork server against {name}: cases a minute", seconds / forked, least=target)
         floor = statistics.median(floors)
         show("the system's own calls: seconds a case", floor)

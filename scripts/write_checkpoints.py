@@ -8,7 +8,7 @@ from typing import Any
 from shardproof._cases.case import Case
 from shardproof._config.settings import make_settings
 from shardproof._play.player import Player
-from shardproof._search.run import open_run
+from shardproof._search.testbed import open_testbed
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "checkpoints"
 KEYS = [*range(8), -7, 2**40]
@@ -61,11 +61,13 @@ def main() -> None:
     for (system, environment), cases in CHECKPOINTS.items():
         with tempfile.TemporaryDirectory() as scratch:
             settings = make_settings({"system": system, "env": environment, "out": scratch})
-            with open_run(settings) as run:
+            with open_testbed(settings) as testbed:
                 for name, fields in cases.items():
                     case = Case.model_validate({"system": system, **fields})
                     workdir = Path(scratch, name)
-                    Player(case, run.capabilities, workdir, []).play(run.launchers, plain=False)
+                    Player(case, testbed.capabilities, workdir, []).play(
+                        testbed.launchers, plain=False
+                    )
                     saved = workdir / "saved"
                     shutil.copytree(
                         saved / "ckpt" if (saved / "ckpt").is_dir() else saved, FOLDER / name

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 from shardproof._config.settings import make_settings
 from shardproof._search.outcome import examine
-from shardproof._search.run import open_run
+from shardproof._search.testbed import open_testbed
 from support import FAULTS_FOLDER
 
 
@@ -17,8 +17,8 @@ def outcome_with_fault(folder, case, fault, **flags):
     settings = make_settings({"launch": "fork", **flags}, path)
     suite = settings.suites[case.suite]
     planted = {"PYTHONPATH": str(FAULTS_FOLDER), "PLANTED_FAULT": fault}
-    with patch.dict(os.environ, planted), open_run(settings) as run:
-        outcome = examine(suite, case, run.cluster(suite, plain=False), run.catalogue)
+    with patch.dict(os.environ, planted), open_testbed(settings) as testbed:
+        outcome = examine(suite, case, testbed.cluster(suite, plain=False), testbed.catalogue)
     assert outcome.undecided is None
     return outcome
 

@@ -23,9 +23,9 @@ class InProcessShell(ToyShell):
             redirect_stderr(stderr),
             mock.patch.dict(os.environ, self.variables | variables),
             mock.patch.dict(all_systems()),
-            mock.patch("shardproof._search.run.open_launcher", ThreadLauncher),
+            mock.patch("shardproof._search.testbed.open_launcher", ThreadLauncher),
             # All threads share one working folder, so cases must be played one at a time.
-            mock.patch("shardproof._search.run.usual_jobs", return_value=1),
+            mock.patch("shardproof._search.testbed.usual_jobs", return_value=1),
         ):
             patch.chdir(self.folder)
             patch.syspath_prepend(TOY_FOLDER)

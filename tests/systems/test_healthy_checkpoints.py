@@ -11,7 +11,7 @@ from shardproof._cli import main
 from shardproof._config.settings import make_settings
 from shardproof._play.journal import Called
 from shardproof._play.player import Player
-from shardproof._search.run import open_run
+from shardproof._search.testbed import open_testbed
 from shardproof.strategies import round_trips
 
 CASES = int(os.environ.get("SHARDPROOF_HEALTHY_CASES", 20))
@@ -29,12 +29,14 @@ def test_inspect_raises_no_false_alarm(tmp_path, system, environment):
     inspected = 0
     is_tfra = environment.startswith("tfra")
     flags = {"env": environment, "out": str(tmp_path), "option": ["files=disk"] * is_tfra}
-    with open_run(make_settings({"system": system, **flags})) as run:
+    with open_testbed(make_settings({"system": system, **flags})) as testbed:
         for seed in map(str, range(CASES)):
-            case = draw_case(round_trips(), Space(system, run.capabilities, "round-trip", 3), seed)
+            case = draw_case(
+                round_trips(), Space(system, testbed.capabilities, "round-trip", 3), seed
+            )
             journal = []
-            trace = Player(case, run.capabilities, tmp_path / seed, journal).play(
-                run.launchers, False
+            trace = Player(case, testbed.capabilities, tmp_path / seed, journal).play(
+                testbed.launchers, False
             )
             has_files = not is_tfra or any((tmp_path / seed).rglob("*-keys"))
             # With its slots built late, a restore can lack them and still be exact.

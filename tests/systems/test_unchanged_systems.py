@@ -12,7 +12,7 @@ from shardproof._cases.case import Table
 from shardproof._cases.steps import Damage, Move, Restore, Save, Train
 from shardproof._cases.support import options_of
 from shardproof._config.settings import make_settings
-from shardproof._search.run import open_run
+from shardproof._search.testbed import open_testbed
 from support import Shell, make_case, make_history
 
 
@@ -54,8 +54,11 @@ def test_each_server_is_a_process_that_listens_on_loopback_only(
 ):
     case = make_case(system=system, keys={}, tables=[Table(name="user", dim=2, rows=rows)])
     settings = make_settings({"system": system, "env": environment, "out": str(tmp_path)})
-    with open_run(settings) as run, run.launchers[0].job(2, tmp_path, plain=False) as job:
-        model = case.model.model_dump() | {"options": options_of(case, run.capabilities)}
+    with (
+        open_testbed(settings) as testbed,
+        testbed.launchers[0].job(2, tmp_path, plain=False) as job,
+    ):
+        model = case.model.model_dump() | {"options": options_of(case, testbed.capabilities)}
         job.call("build", model=model, salt=0, ranks=2)
         job.call("export")
         for pid in job.pids:

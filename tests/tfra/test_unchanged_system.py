@@ -9,7 +9,7 @@ from shardproof._check.examination import Examination
 from shardproof._check.restores import restore_differences
 from shardproof._config.settings import make_settings
 from shardproof._core.registry import all_systems
-from shardproof._search.run import open_run
+from shardproof._search.testbed import open_testbed
 from shardproof.testing import assert_trains_alike
 from support import Shell, make_case, make_history
 
@@ -22,7 +22,7 @@ TABLES = [
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    with open_run(make_settings({"out": str(tmp_path_factory.mktemp("out"))})) as opened:
+    with open_testbed(make_settings({"out": str(tmp_path_factory.mktemp("out"))})) as opened:
         yield opened
 
 

@@ -11,7 +11,7 @@ from shardproof._core.budget import Budget
 from shardproof._core.errors import Undecided
 from shardproof._processes import machine
 from shardproof._processes.limits import Limits
-from shardproof._search.pace import usual_jobs
+from shardproof._search.testbed import usual_jobs
 from support import make_case, wait_until
 
 pytestmark = pytest.mark.processes

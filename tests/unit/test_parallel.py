@@ -1,6 +1,6 @@
 import threading
 
-from shardproof._search.parallel import InOrder
+from shardproof._core.threads import InOrder
 
 
 def test_nothing_works_during_a_pause_and_every_result_still_comes_in_order():

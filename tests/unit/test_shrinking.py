@@ -49,11 +49,11 @@ def test_a_long_history_is_first_cut_by_half():
 
 def test_no_other_optimizer_is_tried_once_the_shrink_budget_is_spent(monkeypatch):
     offers = SimpleNamespace(optimizers={"sgd": 0, "adam": 2, "nadam": 2, "lamb": 2})
-    run = SimpleNamespace(capabilities=offers)
-    smallest = SimpleNamespace(case=make_case(optimizer="adam"), shrinking="finished")
+    testbed = SimpleNamespace(capabilities=offers)
+    smallest = reruns.Shrunk(SimpleNamespace(case=make_case(optimizer="adam")), "finished")
     monkeypatch.setattr(reruns, "time", SimpleNamespace(monotonic=count().__next__))
     monkeypatch.setattr(reruns, "_still_fails", lambda *_: True)
-    assert list(reruns._failing_optimizers(run, smallest, deadline=1)) == ["nadam"]
+    assert list(reruns._failing_optimizers(testbed, smallest, deadline=1)) == ["nadam"]
     assert smallest.shrinking == "cut-short"
 
 

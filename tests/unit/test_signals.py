@@ -12,7 +12,7 @@ from shardproof._core.signals import ending_on_signals
 INTERRUPTED_AT_EACH_LOCK = """
 import itertools, signal, sys, threading, time
 from shardproof._core.signals import ending_on_signals
-from shardproof._search.parallel import InOrder
+from shardproof._core.threads import InOrder
 
 for chosen in range(20):
     taken = itertools.count()

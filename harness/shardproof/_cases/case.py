@@ -114,6 +114,11 @@ class Case(Record):
         filled = sum(step.rows for step in self.steps if isinstance(step, Fill))
         return filled + sum(len(self.keys(table.name)) for table in self.model.tables)
 
+    @property
+    def size(self) -> int:
+        """Of several cases that show one finding, the report has the smallest by this measure."""
+        return self.key_count + 5 * len(self.steps)
+
     def jobs(self) -> Iterator[tuple[int, list[Step]]]:
         """Each job's rank count and steps."""
         starts = [index for index, step in enumerate(self.steps) if isinstance(step, Start)]

@@ -59,9 +59,9 @@ def add_command(commands: Any) -> None:
 
 
 def _check_resume(flags: argparse.Namespace) -> int:
-    from shardproof._report.folder import empty_report, locked_folder, withdraw_pass
+    from shardproof._report.folder import claimed_folder, withdraw_pass
     from shardproof._report.outputs import add_to_step_summary
-    from shardproof._search.claim import UNFINISHED
+    from shardproof._report.report import UNFINISHED, empty_report
 
     try:
         _check_flags(flags)
@@ -69,9 +69,8 @@ def _check_resume(flags: argparse.Namespace) -> int:
         withdraw_pass(flags.out, str(error))
         raise
     flags.seed = secrets.randbelow(10**6) if flags.seed is None else flags.seed
-    with locked_folder(flags.out) as folder:
-        folder.clear()
-        folder.write(empty_report(_SYSTEM, _program(flags), flags.seed, UNFINISHED))
+    unfinished = empty_report(_SYSTEM, _program(flags), flags.seed, UNFINISHED)
+    with claimed_folder(flags.out, unfinished) as folder:
         report = _run(flags)
         try:
             folder.write(report)

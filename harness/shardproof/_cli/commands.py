@@ -8,6 +8,7 @@ import sys
 import time
 import traceback
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
@@ -142,9 +143,8 @@ def _run(flags: argparse.Namespace) -> int:
     started = time.monotonic()
     # The imports take a second, which the other commands need not pay.
     from shardproof._config.settings import make_settings, report_folder
-    from shardproof._report.folder import withdraw_pass
+    from shardproof._report.folder import claimed_folder, withdraw_pass
     from shardproof._report.text import describe_report
-    from shardproof._search.claim import claimed_folder
 
     try:
         settings = make_settings(vars(flags), flags.case)
@@ -152,7 +152,8 @@ def _run(flags: argparse.Namespace) -> int:
         if flags.out or not flags.case:
             withdraw_pass(report_folder(vars(flags), Path.cwd()), str(error))
         raise
-    with claimed_folder(settings) as folder:
+    out, unfinished = settings.out, settings.empty_report()
+    with claimed_folder(out, unfinished, settings.case_path) if out else nullcontext() as folder:
         from shardproof._search.execute import Execution
 
         execution = Execution(settings, folder, Budget(settings.budget, started))

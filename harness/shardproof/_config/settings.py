@@ -29,6 +29,7 @@ from shardproof._core.options import (
     REPORT_FOLDER,
     SCRIPTS_TO_RUN,
 )
+from shardproof._core.redaction import Secrets
 from shardproof._core.registry import (
     all_environments,
     all_systems,
@@ -39,7 +40,7 @@ from shardproof._core.registry import (
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._processes.mpi import names_hosts
 from shardproof._processes.preload import NEEDS_COMPILER, find_compiler
-from shardproof._report.report import Finding, read_report
+from shardproof._report.report import UNFINISHED, Finding, Report, empty_report, read_report
 
 _HANG_LIMIT_AT_SCALE = 3600
 
@@ -92,6 +93,15 @@ class Settings:
     def is_timed(self, suite: Suite) -> bool:
         """Otherwise the user asked for a fixed amount of work, which comes on top of the budget."""
         return not (suite.is_large or (self.every_point and suite.interrupts and not suite.source))
+
+    def replay_command(self, suite: str, case_in_report: str) -> str:
+        path = self.out / case_in_report if self.out else self.case_path
+        source = self.suites[suite].source
+        flags = [*(["--suite", source] if source else []), *self.replay_flags]
+        return Secrets(["shardproof", "replay", str(path), *flags]).command
+
+    def empty_report(self, reason: str = UNFINISHED) -> Report:
+        return empty_report(self.system.name, self.environment_names[0], self.seed, reason)
 
 
 def make_settings(

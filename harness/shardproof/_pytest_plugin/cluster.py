@@ -21,14 +21,15 @@ from shardproof._core.progress import printable
 from shardproof._ledger.ledger import LedgerEntry
 from shardproof._pytest_plugin.flags import given_flags, refuse_mpirun
 from shardproof._report.text import why_not_excused
-from shardproof._search.run import Run, open_run
+from shardproof._search.reporting import show_progress
 from shardproof._search.self_check import check_own_code
+from shardproof._search.testbed import Testbed, open_testbed
 from shardproof._state.difference import Difference
 
 
 class FixtureCluster:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, testbed: Testbed) -> None:
+        self._testbed = testbed
         self._known: Counter[str] = Counter()  # By ledger entry, the cases that it excused.
         self._known_in_this_test: dict[str, None] = {}
 
@@ -41,7 +42,7 @@ class FixtureCluster:
             excused.add(entry.id)
             self._known_in_this_test[entry.id] = None
 
-        examination = _TestExamination(self._run, case, on_excused)
+        examination = _TestExamination(self._testbed, case, on_excused)
         result = examination.run(case)
         if result.trace.failures:
             if not hypothesis.currently_in_test_context():
@@ -68,7 +69,7 @@ class FixtureCluster:
             terminalreporter.line(printable(f"shardproof: {count} case(s) met the known {name}"))
 
     def __repr__(self) -> str:
-        return f"<a cluster of {self._run.settings.system.name}>"
+        return f"<a cluster of {self._testbed.settings.system.name}>"
 
     def _end_as_expected_failure(self) -> None:
         if self._known_in_this_test:
@@ -78,10 +79,12 @@ class FixtureCluster:
 class _TestExamination(Examination):
     """No search looks at the case afterwards, so all that is not excused is raised at once."""
 
-    def __init__(self, run: Run, case: Case, on_excused: Callable[[LedgerEntry], None]) -> None:
-        self._entries_of = partial(run.catalogue.known, case)
-        super().__init__(run.cluster(None, plain=False), self._entries_of)
-        self._run = run
+    def __init__(
+        self, testbed: Testbed, case: Case, on_excused: Callable[[LedgerEntry], None]
+    ) -> None:
+        self._entries_of = partial(testbed.catalogue.known, case)
+        super().__init__(testbed.cluster(None, plain=False), self._entries_of)
+        self._testbed = testbed
         self._case = case
         self._on_excused = on_excused
 
@@ -117,18 +120,18 @@ class _TestExamination(Examination):
         pytest.skip(f"shardproof could not compare {what}: {why}")
 
     def _is_excused(self, entry: LedgerEntry) -> bool:
-        return self._run.catalogue.excuses(entry, is_drawn(self._case))
+        return self._testbed.catalogue.excuses(entry, is_drawn(self._case))
 
     def _describe(self, entry: LedgerEntry) -> str:
         lines = [f"This is the known {entry.id}: {entry.title}."]
         if entry.workaround:
             lines.append(f"Workaround: {entry.workaround}")
-        if not (self._is_excused(entry) or self._run.settings.strict):
+        if not (self._is_excused(entry) or self._testbed.settings.strict):
             lines.append(why_not_excused(entry.id))
         return "\n".join(lines)
 
     def _guess_at_a_cause(self, differences: list[Difference]) -> list[str]:
-        cause, workaround = self._run.advise(self._case, differences)
+        cause, workaround = self._testbed.advise(self._case, differences)
         return [cause, f"Workaround: {workaround}"] if cause else []
 
 
@@ -139,12 +142,12 @@ def open_cluster(config: pytest.Config) -> Iterator[FixtureCluster]:
             refuse_mpirun(config)
             settings = make_settings(given_flags(config), folders=[Path.cwd()], collected=[])
             interrupts = not obstacle_to_interrupting(settings.spans_hosts)
-            run = cleanup.enter_context(open_run(replace(settings, interrupts=interrupts)))
+            testbed = cleanup.enter_context(open_testbed(replace(settings, interrupts=interrupts)))
             if settings.import_paths:
-                check_own_code(run)
+                check_own_code(testbed, partial(show_progress, testbed.budget))
         except (UsageError, OSError) as error:
             raise pytest.fail.Exception(printable(f"shardproof: {error}"), pytrace=False) from None
-        cleanup.enter_context(drawing_from(run.space(None)))
-        cluster = FixtureCluster(run)
+        cleanup.enter_context(drawing_from(testbed.space(None)))
+        cluster = FixtureCluster(testbed)
         config.pluginmanager.register(cluster)
         yield cluster

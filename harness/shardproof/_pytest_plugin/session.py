@@ -24,10 +24,9 @@ from shardproof._core.progress import printable
 from shardproof._core.shipped import SUITES, SUITES_FOLDER
 from shardproof._processes.outer import outer_rank
 from shardproof._pytest_plugin.flags import given_flags, refuse_mpirun
-from shardproof._report.folder import ReportFolder, withdraw_pass
+from shardproof._report.folder import ReportFolder, claimed_folder, withdraw_pass
 from shardproof._report.report import Report, fails_run
 from shardproof._report.text import describe_doubt, describe_finding, describe_report
-from shardproof._search.claim import claimed_folder
 from shardproof._search.execute import Execution
 
 _SHIPPED = "shardproof-session"
@@ -75,9 +74,11 @@ class Session:
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         """The folder is claimed at once, since the session may end in a test that comes first."""
         with ExitStack() as cleanup:
-            if self._settings and not session.config.option.collectonly:
+            settings = self._settings
+            if settings and settings.out and not session.config.option.collectonly:
+                claim = claimed_folder(settings.out, settings.empty_report())
                 try:
-                    self._folder = cleanup.enter_context(claimed_folder(self._settings))
+                    self._folder = cleanup.enter_context(claim)
                 except (UsageError, OSError) as error:
                     self._refusal = str(error)
             cleanup.callback(self._end, session.config)  # In case the session stops early.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shardproof._report.text import plural
+from shardproof._core.progress import plural
 from shardproof._state.state import Part
 
 Result = dict[str, Any]  # What --json prints.

@@ -18,7 +18,7 @@ from shardproof._report.outputs import (
     is_unsealed_bug_report,
     overviews,
 )
-from shardproof._report.report import MAX_REPORT_BYTES, Doubt, Report, read_report
+from shardproof._report.report import MAX_REPORT_BYTES, Report, empty_report, read_report
 
 _REPORT = "report.json"
 _REPORT_FIELDS = {"format", "verdict", "system", "environment", "findings", "undecided"}
@@ -160,6 +160,20 @@ def locked_folder(path: Path) -> Iterator[ReportFolder]:
         os.close(descriptor)
 
 
+@contextmanager
+def claimed_folder(
+    path: Path, unfinished: Report, but: Path | None = None
+) -> Iterator[ReportFolder]:
+    """Takes the folder over. From here on it describes this run, whatever becomes of that.
+
+    Call it before the slow imports, so that no old verdict stays. `but` is a case being replayed.
+    """
+    with locked_folder(path) as folder:
+        folder.clear(but)
+        folder.write(unfinished)
+        yield folder
+
+
 def withdraw_pass(path: Path, reason: str) -> None:
     """For a run whose settings are refused. An earlier pass must not stand in for it.
 
@@ -167,30 +181,10 @@ def withdraw_pass(path: Path, reason: str) -> None:
     """
     with suppress(UsageError, OSError):
         if (earlier := read_report(path)).verdict == "holds":
+            refused = empty_report(earlier.system, earlier.environment, 0, reason)
             with locked_folder(path) as folder:
                 folder.clear()
-                folder.write(empty_report(earlier.system, earlier.environment, 0, reason))
-
-
-def empty_report(system: str, environment: str, seed: int, reason: str) -> Report:
-    """Of a run that has not come to its first case."""
-    return Report(
-        verdict="undecided",
-        system=system,
-        environment=environment,
-        releases=[],
-        versions={},
-        launch="none",
-        seed=seed,
-        strict=False,
-        cases=0,
-        seconds=0,
-        suites=[],
-        coverage={},
-        not_applicable=[],
-        findings=[],
-        undecided=[Doubt(reason=reason)],
-    )
+                folder.write(refused)
 
 
 def _is_report(content: bytes) -> bool:

@@ -17,6 +17,7 @@ from shardproof._ledger.pattern import Pattern
 from shardproof._state.difference import Difference
 
 MAX_REPORT_BYTES = 256 << 20
+UNFINISHED = "the run has not finished: it is still going on, or it was killed"
 
 Verdict = Literal["holds", "broken", "undecided"]
 
@@ -177,6 +178,27 @@ class Report(Record):
     @property
     def exit_status(self) -> int:
         return {"holds": 0, "broken": 1, "undecided": 2}[self.verdict]
+
+
+def empty_report(system: str, environment: str, seed: int, reason: str) -> Report:
+    """Makes the report of a run that has not come to its first case."""
+    return Report(
+        verdict="undecided",
+        system=system,
+        environment=environment,
+        releases=[],
+        versions={},
+        launch="none",
+        seed=seed,
+        strict=False,
+        cases=0,
+        seconds=0,
+        suites=[],
+        coverage={},
+        not_applicable=[],
+        findings=[],
+        undecided=[Doubt(reason=reason)],
+    )
 
 
 def fails_run(finding: Finding) -> bool:

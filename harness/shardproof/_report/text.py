@@ -4,7 +4,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
-from shardproof._core.progress import printable
+from shardproof._core.progress import plural, printable
 from shardproof._report.calls import describe_calls
 from shardproof._report.report import (
     Doubt,
@@ -252,10 +252,6 @@ def _in_short(differences: list[Difference]) -> list[str]:
             lines += _difference_lines(each)
     hidden = len(differences[_SHOWN_DIFFERENCES:])
     return lines + [f"... and {hidden} more in report.json"] * bool(hidden)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _difference_lines(difference: Difference) -> Iterator[str]:

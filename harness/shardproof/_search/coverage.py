@@ -1,18 +1,19 @@
-"""Counts what a run really compared."""
+"""Listens to a search, and counts what it really compared."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from shardproof._cases.case import Case
 from shardproof._cases.steps import Restore, Save
 from shardproof._cases.support import options_of
+from shardproof._check.comparisons import Comparisons
+from shardproof._check.restores import judge_restores
 from shardproof._core.capabilities import Capabilities
 from shardproof._core.topics import topic_of_option
-from shardproof._play.cluster import CaseCluster
 from shardproof._play.trace import Restored, Trace
 from shardproof._report.report import RankPair, Trial
-from shardproof._search.restore_outcomes import restore_outcomes
-from shardproof._state.difference import Difference
+from shardproof._search.events import CaseExamined, Event
+from shardproof._search.outcome import Outcome
+from shardproof._state.difference import Difference, Location
 from shardproof._state.snapshot import Snapshot
 
 _EVENTS = ("overwrites", "overtaken", "moved", "live", "after_fault")
@@ -20,18 +21,25 @@ _EVENTS = ("overwrites", "overtaken", "moved", "live", "after_fault")
 
 class Coverage:
     def __init__(self, capabilities: Capabilities) -> None:
+        self.comparisons = Comparisons()
+        self.held: dict[str, None] = {}  # The digests of the cases that held, in order.
         self.interruptions: list[Trial] = []
         self._capabilities = capabilities
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter, rank_pairs=Counter())
         self._pairs: defaultdict[tuple[int, int], Counter[str]] = defaultdict(Counter)
 
-    def add(
-        self, case: Case, cluster: CaseCluster, new: list[Difference], known: list[Difference]
-    ) -> None:
-        if not cluster.traces:  # A user's suite may turn a case away before it is played.
-            return
-        trace = cluster.traces[0]  # Any others are its uninterrupted twins.
-        self._count_pairs(trace, new, known)
+    def handle(self, event: Event) -> None:
+        match event:
+            case CaseExamined(outcome) if outcome.is_decided:
+                self.comparisons.add(outcome.comparisons)
+                if outcome.holds:
+                    self.held[outcome.case.digest()] = None
+                if outcome.trace:  # A user's suite may turn a case away before it is played.
+                    self._count_case(outcome, outcome.trace)
+
+    def _count_case(self, outcome: Outcome, trace: Trace) -> None:
+        case, cluster = outcome.case, outcome.cluster
+        self._count_pairs(trace, outcome.new, [difference for _, difference in outcome.known])
         options = options_of(case, self._capabilities)
         for restore in trace.restores:
             pair = f"{restore.saved.ranks}→{restore.actual.ranks}"
@@ -53,7 +61,7 @@ class Coverage:
             self._count_history(trace)
         elif trace.final is None:
             return
-        elif len(cluster.traces) > 1:
+        elif len(cluster.traces) > 1:  # The others are the case's uninterrupted twins.
             self._count_compared(trace.final)
         self._counts["launches"]["plain" if cluster.plain else "fork"] += 1
         self._counts["optimizers"][case.model.optimizer] += 1
@@ -82,7 +90,7 @@ class Coverage:
         ]
 
     def gaps(self) -> dict[str, list[str]]:
-        """What the system offers to be drawn, and no case had."""
+        """Lists what the system offers to be drawn, and no case had."""
         capabilities = self._capabilities
         offered: dict[str, Iterable[object]] = {
             "optimizers": capabilities.optimizers,
@@ -125,7 +133,7 @@ class Coverage:
             if (harmed := refusal.setting.past) and harmed.damage and refusal.error:
                 error = refusal.error.partition(":")[0]
                 self._counts["refusals"][f"{harmed.damage} {harmed.file}: {error}"] += 1
-        outcomes = restore_outcomes(trace)
+        outcomes = _restore_outcomes(trace)
         for setting, outcome in outcomes:
             assert setting.past
             if setting.is_damaged:
@@ -162,3 +170,20 @@ class Coverage:
             for rows in shards.values() if part.role == "table" else ():
                 side = "below" if rows < buffer else "at" if rows == buffer else "above"
                 self._counts["restored_shards"][f"{side} the buffer size"] += 1
+
+
+def _restore_outcomes(trace: Trace) -> list[tuple[Location, str]]:
+    """Says in a word what came of each restore after a fault, whether or not it is a finding."""
+    judged = zip(trace.restores, judge_restores(trace), strict=True)
+    outcomes = [(restore.setting, outcome) for restore, (outcome, _) in judged]
+    outcomes += [(each.difference.setting, "refused") for each in trace.refusals]
+    # A restore also fails if it silently finds no checkpoint.
+    outcomes += [
+        (x.setting, x.kind if x.kind in ("crash", "hang") else "wrong") for x in trace.failures
+    ]
+    by_step = {
+        setting.step_number or 0: (setting, outcome)
+        for setting, outcome in outcomes
+        if setting.past and (setting.past.fault or setting.past.damage)
+    }
+    return [by_step[number] for number in sorted(by_step)]

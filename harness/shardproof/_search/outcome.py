@@ -4,7 +4,6 @@ import time
 import traceback
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
 
 from shardproof._cases.case import Case
 from shardproof._check.comparisons import Comparisons
@@ -14,9 +13,9 @@ from shardproof._core.budget import OutOfTime
 from shardproof._core.errors import Undecided
 from shardproof._core.progress import activity
 from shardproof._ledger.catalogue import Catalogue
-from shardproof._ledger.derive import NOT_VARIED, Variations
-from shardproof._ledger.ledger import LedgerEntry
 from shardproof._play.cluster import CaseCluster
+from shardproof._play.trace import Trace
+from shardproof._report.findings import Known, sort_by_ledger
 from shardproof._state.difference import Difference
 
 
@@ -26,14 +25,21 @@ class Outcome:
     case: Case
     cluster: CaseCluster
     comparisons: Comparisons
-    known: list[tuple[LedgerEntry, Difference]] = field(default_factory=list)
+    known: Known = field(default_factory=list)
     new: list[Difference] = field(default_factory=list)
     undecided: str | None = None
     cut_short: str | None = None  # What was going on when the budget ended.
     seconds: float = 0
     is_drawn: bool = False  # Whether shardproof chose the case, or the one that it was cut from.
-    variations: Variations = NOT_VARIED
-    shrinking: Literal["none", "cut-short", "finished"] = "none"
+
+    @property
+    def is_decided(self) -> bool:
+        return not (self.undecided or self.cut_short)
+
+    @property
+    def trace(self) -> Trace | None:
+        """Returns the trace of the case itself, if it was played and came to a decision."""
+        return self.cluster.traces[0] if self.is_decided and self.cluster.traces else None
 
     @property
     def holds(self) -> bool:
@@ -65,7 +71,8 @@ class Outcome:
 
 def examine(suite: Suite, case: Case, cluster: CaseCluster, catalogue: Catalogue) -> Outcome:
     started = time.monotonic()
-    examination = Examination(cluster, partial(catalogue.known, case))
+    entries_of = partial(catalogue.known, case)
+    examination = Examination(cluster, entries_of)
     outcome = Outcome(suite, case, cluster, examination.comparisons)
     differences = []
     try:
@@ -77,10 +84,6 @@ def examine(suite: Suite, case: Case, cluster: CaseCluster, catalogue: Catalogue
         outcome.undecided = str(reason)
     except Exception as error:
         outcome.undecided = f"shardproof failed: {error!r}\n{traceback.format_exc()}"
-    for difference in differences:
-        if entries := catalogue.known(case, difference):
-            outcome.known += [(entry, difference) for entry in entries]
-        else:
-            outcome.new.append(difference)
+    outcome.known, outcome.new = sort_by_ledger(differences, entries_of)
     outcome.seconds = time.monotonic() - started
     return outcome

@@ -1,4 +1,4 @@
-"""Pairwise coverage: which pairs of choices have held, in this run and in earlier ones."""
+"""Counts which pairs of choices have held, in this run and in earlier ones."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 from filelock import FileLock
 from pydantic import Field, StrictInt
 
-from shardproof._cases.case import Case
 from shardproof._cases.choices import SEPARATOR, pairs_of
 from shardproof._core import json_files
 from shardproof._core.json_files import DictOf, Record
 from shardproof._report.report import PairCoverage
+from shardproof._search.events import CaseExamined, Event, PairsDrawn
 
 _MOST_LISTED = 500
 _MAX_FILE_BYTES = 256 << 20
@@ -37,30 +37,31 @@ def read_coverage(path: Path | None) -> CoverageFile:
 
 
 class Pairs:
-    def __init__(self, path: Path | None, subject: str) -> None:
+    """Listens to a search, and counts the pairs that it draws, plays and sees hold."""
+
+    def __init__(self, stored: CoverageFile, subject: str) -> None:
         """`subject` names the system and its release, since another release may break anew."""
-        self._path = path
         self._subject = subject
-        self.earlier = read_coverage(path).explored.get(subject, Explored())
-        self._drawn: list[set[str]] = []
+        self.earlier = stored.explored.get(subject, Explored())
+        self._drawn: set[str] = set()
         self._played: set[str] = set()
         self._held: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
-    def watch(self, drawn: set[str]) -> None:
-        """The set goes on growing as cases are drawn."""
-        self._drawn.append(drawn)
-
-    def add(self, case: Case, holds: bool) -> None:
-        pairs = pairs_of(case)
-        self._played |= pairs
-        self._held[case.suite].update(pairs if holds else ())
+    def handle(self, event: Event) -> None:
+        match event:
+            case PairsDrawn(pairs):
+                self._drawn |= pairs
+            case CaseExamined(outcome) if outcome.is_decided:
+                pairs = pairs_of(outcome.case)
+                self._played |= pairs
+                self._held[outcome.case.suite].update(pairs if outcome.holds else ())
 
     def summary(self) -> PairCoverage | None:
         if not self._drawn:
             return None
         before = set[str]().union(*self.earlier.held.values())
         held = set[str]().union(*self._held.values())
-        known = self._played.union(before, *self._drawn)
+        known = self._played.union(before, self._drawn)
         unreached = known - self._played - before
         return PairCoverage(
             drawn=len(known),
@@ -72,20 +73,18 @@ class Pairs:
             unreached_pairs=sorted(unreached)[:_MOST_LISTED],
         )
 
-    def store(self) -> None:
+    def store(self, path: Path) -> None:
         """The file is read again under a lock, since runs on other systems may share it."""
-        if self._path is None:
-            return
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._path.with_name(f".{self._path.name}.lock")):
-            stored = read_coverage(self._path).explored
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_name(f".{path.name}.lock")):
+            stored = read_coverage(path).explored
             own = stored.get(self._subject, Explored())
             held = {
                 suite: dict(sorted((Counter(own.held.get(suite)) + self._held[suite]).items()))
                 for suite in sorted({*own.held, *self._held})
             }
             explored = {**stored, self._subject: Explored(runs=own.runs + 1, held=held)}
-            json_files.write(self._path, CoverageFile(explored=explored))
+            json_files.write(path, CoverageFile(explored=explored))
 
 
 def _choices(pairs: Iterable[str]) -> set[str]:

@@ -2,98 +2,111 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
 
 from shardproof._cases.case import Case
 from shardproof._cases.support import unsupported
 from shardproof._config.suites import Suite
-from shardproof._ledger.derive import Variations, symptom_of
+from shardproof._ledger.derive import NOT_VARIED, Variations, symptom_of
+from shardproof._search.events import Emit, News
 from shardproof._search.outcome import Outcome, examine
-from shardproof._search.run import Run
 from shardproof._search.shrinking import edits
 from shardproof._search.shrinking.history_passes import as_round_trip
 from shardproof._search.shrinking.shrink import Shrinker
+from shardproof._search.testbed import Testbed
 from shardproof._state.difference import Difference
 
 
-def smallest_failure(run: Run, first: Outcome) -> Outcome:
+@dataclass
+class Shrunk:
+    """The smallest failure that was found, and what the search for it has shown."""
+
+    outcome: Outcome
+    shrinking: Literal["none", "cut-short", "finished"] = "none"
+    variations: Variations = NOT_VARIED
+
+
+def smallest_failure(testbed: Testbed, first: Outcome, emit: Emit) -> Shrunk:
     """Shrinks for as long as the shrink budget lasts."""
-    was_impatient = run.limits.is_impatient
-    run.limits.is_impatient |= first.new[0].kind == "hang"
-    deadline = time.monotonic() + run.settings.shrink_budget
+    limits = testbed.limits
+    was_impatient = limits.is_impatient
+    limits.is_impatient |= first.new[0].kind == "hang"
+    deadline = time.monotonic() + testbed.settings.shrink_budget
     try:
-        smallest = _shrink(run, first, deadline)
-        optimizers = tuple(_failing_optimizers(run, smallest, deadline))
-        smallest.variations = Variations(_fails_unresharded(run, smallest), optimizers)
+        shrunk = _shrink(testbed, first, deadline, emit)
+        optimizers = tuple(_failing_optimizers(testbed, shrunk, deadline))
+        shrunk.variations = Variations(_fails_unresharded(testbed, shrunk.outcome), optimizers)
     finally:
-        run.limits.is_impatient = was_impatient
-    return smallest
+        limits.is_impatient = was_impatient
+    return shrunk
 
 
-def failing_round_trip(run: Run, first: Outcome) -> Outcome | None:
-    """A round trip that suffers the same harm as a longer history, if there is one."""
-    suite = run.round_trips
-    case = as_round_trip(first.case, first.new[0], suite.name, run.capabilities) if suite else None
+def failing_round_trip(testbed: Testbed, first: Outcome) -> Outcome | None:
+    """Finds a round trip that suffers the same harm as a longer history, if there is one."""
+    suite = testbed.round_trips
+    case = (
+        as_round_trip(first.case, first.new[0], suite.name, testbed.capabilities) if suite else None
+    )
     if not suite or not case:
         return None
-    outcome = _again(run, suite, case)
+    outcome = _again(testbed, suite, case)
     outcome.is_drawn = first.is_drawn
     return outcome if any(_harm(each) == _harm(first.new[0]) for each in outcome.new) else None
 
 
-def plain_repeat(run: Run, seen: Outcome) -> Outcome | None:
-    """The failure with plainly launched ranks: at the same step, if perhaps in another way."""
-    parts = _again(run, seen.suite, seen.case, plain=True).by_step()
+def plain_repeat(testbed: Testbed, seen: Outcome) -> Outcome | None:
+    """Repeats the failure with plainly launched ranks. The same step must fail, in any way."""
+    parts = _again(testbed, seen.suite, seen.case, plain=True).by_step()
     step = seen.new[0].setting.step_number
     same_step = [part for part in parts if part.new[0].setting.step_number == step]
     return max(same_step, key=lambda part: _look_alike(part, seen), default=None)
 
 
-def _shrink(run: Run, first: Outcome, deadline: float) -> Outcome:
-    shrinker, smallest = Shrinker(first.case, first.new[0], run.capabilities), first
+def _shrink(testbed: Testbed, first: Outcome, deadline: float, emit: Emit) -> Shrunk:
+    shrinker, smallest = Shrinker(first.case, first.new[0], testbed.capabilities), first
     for case in shrinker.candidates():
         if time.monotonic() >= deadline:
-            smallest.shrinking = "cut-short"
-            return smallest
-        for part in _again(run, first.suite, case).by_step():
+            return Shrunk(smallest, "cut-short")
+        for part in _again(testbed, first.suite, case).by_step():
             # One that was met before has slipped to another fault with this symptom.
-            if _look_alike(part, first) and not run.catalogue.met_before(case, part.new[0]):
-                run.say(f"  shrunk to {case.summary()}, {len(case.steps)} steps")
+            if _look_alike(part, first) and not testbed.catalogue.met_before(case, part.new[0]):
+                emit(News(f"  shrunk to {case.summary()}, {len(case.steps)} steps"))
                 shrinker.still_fails(case, part.new[0])
                 smallest = part
                 break
-    smallest.shrinking = "finished"
-    return smallest
+    return Shrunk(smallest, "finished")
 
 
-def _fails_unresharded(run: Run, smallest: Outcome) -> bool:
+def _fails_unresharded(testbed: Testbed, smallest: Outcome) -> bool:
     """Shrinking turns 2→2 into 2→1 if it can, which does not show that resharding matters."""
     counts = smallest.case.rank_counts
     setting = smallest.new[0].setting
     if setting.restored_ranks in (None, setting.saved_ranks) or setting.leftovers:
         return False
-    return _still_fails(run, smallest, edits.set_in_steps("start", ranks=max(counts)))
+    return _still_fails(testbed, smallest, edits.set_in_steps("start", ranks=max(counts)))
 
 
-def _failing_optimizers(run: Run, smallest: Outcome, deadline: float) -> Iterator[str]:
+def _failing_optimizers(testbed: Testbed, shrunk: Shrunk, deadline: float) -> Iterator[str]:
     """That a simpler optimizer passes does not show which of the others fail, so each is tried."""
-    slots, own = run.capabilities.optimizers, smallest.case.model.optimizer
+    slots, own = testbed.capabilities.optimizers, shrunk.outcome.case.model.optimizer
     for name in (each for each in slots if slots[own] and slots[each] and each != own):
         if time.monotonic() >= deadline:
-            smallest.shrinking = "cut-short"
+            shrunk.shrinking = "cut-short"
             return
-        if _still_fails(run, smallest, edits.set_fields(["model"], optimizer=name)):
+        if _still_fails(testbed, shrunk.outcome, edits.set_fields(["model"], optimizer=name)):
             yield name
 
 
-def _still_fails(run: Run, smallest: Outcome, edit: edits.Edit) -> bool:
+def _still_fails(testbed: Testbed, smallest: Outcome, edit: edits.Edit) -> bool:
     case = edits.edited(smallest.case, edit)
-    if not case or unsupported(case, run.capabilities):
+    if not case or unsupported(case, testbed.capabilities):
         return False
-    return any(_look_alike(x, smallest) for x in _again(run, smallest.suite, case).by_step())
+    return any(_look_alike(x, smallest) for x in _again(testbed, smallest.suite, case).by_step())
 
 
-def _again(run: Run, suite: Suite, case: Case, plain: bool = False) -> Outcome:
-    return examine(suite, case, run.cluster(suite, plain), run.catalogue)
+def _again(testbed: Testbed, suite: Suite, case: Case, plain: bool = False) -> Outcome:
+    return examine(suite, case, testbed.cluster(suite, plain), testbed.catalogue)
 
 
 def _look_alike(one: Outcome, other: Outcome) -> bool:

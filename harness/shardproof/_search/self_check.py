@@ -5,27 +5,29 @@ from shardproof._config.suites import plainest_suite
 from shardproof._core.capabilities import System
 from shardproof._core.errors import UsageError
 from shardproof._play.trace import Trace
+from shardproof._search.events import Emit, News, Outstanding
 from shardproof._search.outcome import Outcome, examine
-from shardproof._search.run import Run
+from shardproof._search.testbed import Testbed
 from shardproof._state.differences import compare
 
 _MUST_DIFFER = ("table", "slot", "weight", "counter")
 
 
-def check_own_code(run: Run) -> Outcome:
+def check_own_code(testbed: Testbed, emit: Emit) -> Outcome:
     """One round trip shows that the user's code can fail, and how much memory it needs."""
-    system, suite = run.settings.system, plainest_suite()
-    case = simplest_round_trip(run.space(suite))
-    run.say(f"Checking {system.name} on its simplest case: {case.summary()}")
-    outcome = examine(suite, case, run.first_cluster(), run.catalogue)
+    system, suite = testbed.settings.system, plainest_suite()
+    case = simplest_round_trip(testbed.space(suite))
+    emit(News(f"Checking {system.name} on its simplest case: {case.summary()}"))
+    outcome = examine(suite, case, testbed.first_cluster(), testbed.catalogue)
     if any(x.saves and x.failures and not x.unrestored for x in outcome.cluster.traces):
         # A job that cannot even be listed until it has restored will not pass on nothing.
-        outcome = examine(suite, case, run.cluster(suite, plain=False), run.catalogue)
+        outcome = examine(suite, case, testbed.cluster(suite, plain=False), testbed.catalogue)
     if outcome.undecided:
         raise UsageError(f"{system.name} fails its self-check: {outcome.undecided}")
     for trace in outcome.cluster.traces:
         _require_it_can_fail(system, trace)
-    run.fit_to_memory()
+    if left_out := testbed.fit_to_memory():
+        emit(Outstanding("rank counts", left_out))
     return outcome
 
 

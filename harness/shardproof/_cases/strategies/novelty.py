@@ -23,10 +23,14 @@ class Novelty:
         capabilities: Capabilities,
         held_before: Mapping[str, int] | None = None,
         meets_known: Callable[[Case], bool] = lambda _: False,
+        on_drawn: Callable[[set[str]], None] = lambda _: None,
     ) -> None:
-        """`held_before` says in how many cases of earlier runs each pair has held."""
+        """`held_before` says in how many cases of earlier runs each pair has held.
+
+        `on_drawn` is told the pairs of all candidates, chosen or not.
+        """
         self.covered = Counter(held_before)
-        self.drawn: set[str] = set()  # The pairs of all candidates, chosen or not.
+        self._on_drawn = on_drawn
         self._capabilities = capabilities
         self._meets_known = meets_known
         self._choices = 0
@@ -39,7 +43,7 @@ class Novelty:
         case, pairs, is_known = max(
             rated, key=lambda x: (x[2] == wants_known, self._worth(x[1]) / self._cost(x[0]))
         )
-        self.drawn.update(*(each[1] for each in rated))
+        self._on_drawn(set[str]().union(*(each[1] for each in rated)))
         self.covered.update(() if is_known else pairs)
         return case
 

@@ -1,0 +1,198 @@
+"""The testbed: the system's environments, what they offer, and the ledger that applies to them.
+
+It is all that playing and judging a case needs, and it records nothing of what the cases show.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+from shardproof._cases.case import Case
+from shardproof._cases.strategies.space import UNNAMED_SUITE, Space
+from shardproof._cases.support import unsupported
+from shardproof._config.settings import Settings
+from shardproof._config.suites import Suite, plainest_suite
+from shardproof._core.budget import Budget
+from shardproof._core.capabilities import Capabilities, Exclusion, describe_choices
+from shardproof._core.errors import UsageError
+from shardproof._core.progress import say
+from shardproof._core.shipped import LEDGER_FOLDER
+from shardproof._ledger.catalogue import Catalogue
+from shardproof._ledger.hints import Hints
+from shardproof._ledger.ledger import LedgerEntry, load_ledger
+from shardproof._ledger.remedies import Advice, advice_for
+from shardproof._play.cluster import CaseCluster
+from shardproof._processes import machine
+from shardproof._processes.launcher import Launcher
+from shardproof._processes.servers import obstacle_to_serving
+from shardproof._search.launchers import (
+    limits_of,
+    open_launcher,
+    temporary_folder,
+    with_own_tables,
+)
+from shardproof._state.difference import Difference
+
+_MEMORY_MARGIN = 1.1  # A later case may take a little more than the first.
+# The largest built-in cases fill a buffer of 2 GiB on each of two ranks.
+_LEAST_MEGABYTES_A_CASE = 5000
+_MOST_JOBS = 8  # The driver draws and compares on one core, so more would wait for it.
+
+
+class Testbed:
+    def __init__(
+        self,
+        settings: Settings,
+        shipped: list[LedgerEntry],
+        accepted: list[LedgerEntry],
+        launchers: list[Launcher],
+        scratch: Path,
+    ) -> None:
+        system, versions = settings.system, [launcher.versions for launcher in launchers]
+        self.settings = settings
+        self.launchers = launchers
+        self.limits = launchers[0].limits
+        self.budget = self.limits.budget
+        self.releases = [each[system.package] for each in versions]
+        self.max_ranks = settings.max_ranks
+        self._scratch = scratch
+        self._first_folder = scratch / "first" / "job"
+        self._megabytes_a_rank = 0
+        self._unserved = _lacking_servers(settings, versions)
+        self.capabilities = self._find_capabilities()
+        if self.capabilities.own_tables is not None:
+            self.max_ranks = min(self.max_ranks, self.capabilities.most_ranks)
+
+        shipped = [entry for entry in shipped if system.name in entry.systems]
+        accepted = [entry for entry in accepted if system.name in entry.systems]
+        self.ledger = shipped + accepted
+        base = system.resembles
+        self._hints = Hints(load_ledger([LEDGER_FOLDER]), base, self.releases[0]) if base else None
+        shipped += self._hints.of_usual_code() if self._hints else ()
+        earlier = {each.id: each.pattern for each in settings.recheck if each.pattern}
+        self.catalogue = Catalogue(
+            shipped, system, self.capabilities, versions, earlier, accepted, settings.strict
+        )
+
+    @property
+    def not_applicable(self) -> list[str]:
+        """Lists what the system, its release or the settings leave out."""
+        settings = self.settings
+        lacked = settings.system.capabilities.lacked_by(self.releases) + self._unserved
+        return [
+            *(exclusion.reason for exclusion in lacked),
+            *settings.left_out,
+            *self.capabilities.not_offered(),
+            *(f"other values of {name}, by --option" for name in settings.options),
+        ]
+
+    @property
+    def round_trips(self) -> Suite | None:
+        """Returns the shipped suite of round trips, if the run has it."""
+        suite = self.settings.suites.get(plainest_suite().name)
+        return None if suite is None or suite.source else suite
+
+    @property
+    def jobs(self) -> int:
+        """Says how many cases are played at once."""
+        if self.settings.jobs or self.settings.spans_hosts or self.settings.case:
+            return self.settings.jobs or 1
+        need = self._megabytes_a_rank * self.max_ranks
+        return usual_jobs(machine.cores(), self.limits.usable_megabytes, need)
+
+    def fit_to_memory(self) -> str | None:
+        """Lowers the most ranks to what memory allows, and says which counts that leaves out.
+
+        A user's code may need any amount, so the self-check calls this after its case.
+        """
+        need = self._megabytes_a_rank = int(self.limits.largest_rank_megabytes * _MEMORY_MARGIN)
+        usable = self.limits.usable_megabytes
+        most = max(1, usable // max(1, need))
+        # Where one process holds all the ranks, they need no more than it does.
+        is_one_process = self.capabilities.one_process is not None
+        if most >= self.max_ranks or is_one_process or self.settings.case:
+            return None
+        self.max_ranks = most
+        return f"more than {most}, since a rank needs about {need} MB and {usable} MB are available"
+
+    def space(self, suite: Suite | None) -> Space:
+        """Returns what the suite may draw from, or an ordinary test if there is no suite."""
+        return Space(
+            self.settings.system.name,
+            self.capabilities,
+            suite.name if suite else UNNAMED_SUITE,
+            self.max_ranks,
+            self.environments(suite),
+            rows=self.settings.rows,
+        )
+
+    def first_cluster(self) -> CaseCluster:
+        """Returns the self-check's cluster, where a job that built the user's model may wait."""
+        return CaseCluster(
+            self.launchers[:1], self.capabilities, self._scratch, False, self._first_folder
+        )
+
+    def cluster(self, suite: Suite | None, plain: bool) -> CaseCluster:
+        launchers = self.launchers if suite and suite.upgrades else self.launchers[:1]
+        return CaseCluster(launchers, self.capabilities, self._scratch, plain)
+
+    def environments(self, suite: Suite | None) -> tuple[str, str] | None:
+        """Names the environments of an upgrade. A path would not travel with its case."""
+        if not (suite and suite.upgrades):
+            return None
+        saving, restoring = (
+            f"own, release {release}" if isinstance(each, Path) else each.name
+            for each, release in zip(self.settings.environments, self.releases, strict=True)
+        )
+        return saving, restoring
+
+    def advise(self, case: Case, differences: list[Difference]) -> Advice:
+        """Guesses at a cause and a workaround for a failure that no entry is listed for."""
+        twin = self.catalogue.twin(case, differences[0])
+        if not self._hints:
+            return Advice(None, twin.workaround if twin else None)
+        facts_of = partial(self.catalogue.facts, case)
+        likely = [twin] if twin else self._hints.likely_causes(differences, facts_of)
+        return advice_for(differences[0], likely)
+
+    def _find_capabilities(self) -> Capabilities:
+        settings = self.settings
+        for exclusion in self._unserved if not settings.case else ():
+            say(f"Leaving out {exclusion.reason}")
+        offered = settings.system.capabilities.in_releases(self.releases).excluding(self._unserved)
+        chosen = offered.restricted_to(settings.options)
+        if problem := chosen.contradiction():
+            raise UsageError(f"these values of --option cannot be drawn: {problem}")
+        if chosen.own_tables is None:
+            return chosen
+        return with_own_tables(chosen, self.launchers[0], self._first_folder, self.max_ranks)
+
+
+def usual_jobs(cores: int, megabytes: int, megabytes_a_case: int) -> int:
+    """A case keeps about two cores busy, but leaves gaps that a second one fills."""
+    for_cores = min(cores, max(2, cores // 2), _MOST_JOBS)
+    return max(1, min(for_cores, megabytes // max(megabytes_a_case, _LEAST_MEGABYTES_A_CASE)))
+
+
+def _lacking_servers(settings: Settings, versions: Sequence[Mapping[str, str]]) -> list[Exclusion]:
+    return [
+        Exclusion(server.when, f"{describe_choices(server.when)}, since {why}")
+        for server in settings.system.capabilities.servers
+        if (why := obstacle_to_serving(server, versions, settings.spans_hosts))
+    ]
+
+
+@contextmanager
+def open_testbed(settings: Settings, budget: Budget | None = None) -> Iterator[Testbed]:
+    """Reads the ledgers, and brings up the environments. It leaves no process and no scratch."""
+    with ExitStack() as cleanup:
+        shipped = load_ledger([settings.shipped_ledger] if settings.shipped_ledger else [])
+        accepted = load_ledger(settings.own_ledgers, settings.system)
+        scratch = cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
+        limits = limits_of(settings, budget or Budget(None))
+        launchers = [open_launcher(settings, x, limits, cleanup) for x in settings.environments]
+        testbed = Testbed(settings, shipped, accepted, launchers, Path(scratch).resolve())
+        if settings.case and (problem := unsupported(settings.case, testbed.capabilities)):
+            raise UsageError(f"cannot replay {settings.case_path} on this release: {problem}")
+        yield testbed
