@@ -3,7 +3,7 @@ import pytest
 
 from shardproof._cases.case import Table
 from shardproof._cases.rows import awkward_rows, seeded_rows
-from shardproof._ledger.derive import symptom_of
+from shardproof._ledger.new_findings import symptom_of
 from shardproof._state.difference import Difference, Location
 from shardproof._state.differences import compare, compare_lookups
 from shardproof._state.dtypes import float_info

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -8,9 +9,9 @@ from shardproof._cases.support import options_of, unsupported
 from shardproof._core.errors import UsageError
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER, SUITES
-from shardproof._ledger.facts import facts_of
+from shardproof._ledger.facts import FACTS, facts_of
 from shardproof._ledger.ledger import LedgerEntry, load_ledger
-from shardproof._state.difference import Difference, Location
+from shardproof._state.difference import CheckpointFacts, Difference, Location
 from shardproof._state.state import Part
 from support import TOY_ENTRY as ENTRY
 from support import assert_refused, make_case, make_history
@@ -214,3 +215,30 @@ def test_a_shipped_entry_has_a_case_that_runs(entry):
 def test_every_shipped_bug_has_a_test_of_its_workaround():
     tested = [*workarounds.IN_A_LATER_RELEASE, *workarounds.IN_THE_CASE, *workarounds.IN_THE_SCRIPT]
     assert sorted(tested) == sorted(workarounds.BUGS)
+
+
+def documented(heading):
+    """The first and the second cell of each row of the tables that have this heading."""
+    page = (LEDGER_FOLDER.parents[1] / "docs" / "ledger.md").read_text()
+    tables = re.findall(rf"^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", page, re.MULTILINE)
+    for row in "".join(tables).splitlines():
+        names, meaning = row.strip("| ").split(" | ", 1)
+        for name in re.findall("`(.*?)`", names):
+            yield name, meaning
+
+
+def test_the_docs_list_each_fact_once_and_no_other():
+    names = [name for name, _ in documented("Fact")]
+    assert sorted(names) == sorted([*FACTS, "options.NAME", "changed.NAME"])
+
+
+def test_the_docs_list_the_words_of_the_facts_that_only_the_ledger_has():
+    meanings = dict(documented("Fact"))
+    for name in "step", "part", "rows":
+        assert re.findall("`(.*?)`", meanings[name]) == list(FACTS[name].values)
+    assert sorted(name for name, _ in documented("Value")) == sorted(FACTS["holds"].values)
+
+
+def test_each_fact_of_a_checkpoints_past_is_declared():
+    # The first is an option, and the second another value of `file`.
+    assert CheckpointFacts.model_fields.keys() - FACTS.keys() == {"save_path", "other_file"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from shardproof._check.restores import judge_restores
-from shardproof._ledger.likeness import look_alike
+from shardproof._ledger.new_findings import look_alike
 from shardproof._ledger.pattern import Pattern
 from shardproof._play.trace import Restored, Trace
 from shardproof._report.calls import describe_calls

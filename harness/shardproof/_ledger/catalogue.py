@@ -1,15 +1,21 @@
-"""Recognises a difference: as a ledger entry, or as something that this run has met before."""
+"""Recognises a difference as one or more ledger entries, or as something met before in this run.
 
-from collections.abc import Mapping, Sequence
+Known findings combine without being listed in pairs. If two bugs strike different rows of a table,
+each group of rows is matched on its own. Two can also strike the same row. A file that a case
+damaged can stay in the folder, and be read by the restore of a much later save. That takes two
+faults: the restore read a file that was not its own, and it did not notice the damage. The rows are
+known only if the ledger knows both, so a library that begins to read old files is still reported.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, count
 
 from shardproof._cases.case import Case
 from shardproof._core.capabilities import Capabilities, System
 from shardproof._core.json_files import digest
-from shardproof._ledger.derive import NOT_VARIED, Variations, derive_pattern
-from shardproof._ledger.explanations import explanations
 from shardproof._ledger.facts import OPTION_PREFIX, Fact, facts_of
 from shardproof._ledger.ledger import LedgerEntry
+from shardproof._ledger.new_findings import NOT_VARIED, Variations, derive_pattern
 from shardproof._ledger.pattern import Bounds, Pattern
 from shardproof._state.difference import Difference
 
@@ -40,12 +46,12 @@ class Catalogue:
         self._met: list[tuple[str, Pattern]] = []
 
     def known(self, case: Case, difference: Difference) -> list[LedgerEntry]:
-        """The entries that together explain all of it. The user's own are preferred."""
+        """Returns the entries that together explain all of it. The user's own are preferred."""
         accepted = self._explaining(self._accepted, case, difference) if self._accepted else []
         return accepted or self._explaining(self._ledger, case, difference)
 
     def excuses(self, entry: LedgerEntry, is_drawn: bool) -> bool:
-        """The one rule for whether a known loss lets a run or a test pass.
+        """Decides whether a known loss lets a run or a test pass. Nothing else does.
 
         `is_drawn` says that shardproof chose the case: its strategies drew it, or a run took it
         from the ledger. A user's own model is another system, for which nothing is shipped.
@@ -56,7 +62,7 @@ class Catalogue:
     def _explaining(
         self, ledger: Sequence[LedgerEntry], case: Case, difference: Difference
     ) -> list[LedgerEntry]:
-        """The entry that fits the whole, or else those of its pieces, if every piece has some."""
+        """Returns the entry that fits the whole, or else those of its pieces, if each has some."""
         releases = set(self._releases if case.environments else self._releases[:1])
         listed = [entry for entry in ledger if releases & set(entry.releases)]
 
@@ -65,7 +71,7 @@ class Catalogue:
             return next((entry for entry in listed if entry.fits(facts)), None)
 
         def entries_of(piece: Difference) -> list[LedgerEntry]:
-            for causes in explanations(piece):
+            for causes in _explanations(piece):
                 if len(entries := list(filter(None, map(entry_of, causes)))) == len(causes):
                     return entries
             return []
@@ -77,12 +83,12 @@ class Catalogue:
         return list({x.id: x for x in chain(*found)}.values()) if all(found) else []
 
     def twin(self, case: Case, difference: Difference) -> LedgerEntry | None:
-        """For a new difference, the entry that fits it but for the release."""
+        """Returns, for a new difference, the entry that fits it but for the release."""
         facts = self.facts(case, difference)
         return next((entry for entry in self._ledger if entry.fits(facts)), None)
 
     def met_before(self, case: Case, difference: Difference) -> str:
-        """The id that it was added under, or an empty one."""
+        """Returns the id that it was added under, or an empty one."""
         facts = self.facts(case, difference)
         return next((name for name, pattern in self._met if pattern.fits(facts)), "")
 
@@ -127,3 +133,24 @@ class Catalogue:
                 case, difference, self._capabilities, self._changed if case.environments else {}
             )
         )
+
+
+def _explanations(rows: Difference) -> Iterator[list[Difference]]:
+    """Yields each way in which the rows may have come about, as differences that must be known."""
+    yield [rows]
+    if not (old := rows.old_damage):
+        return
+    # What is left of a damaged shard is no whole one, so that fact says nothing here.
+    from_old_files = rows.model_copy(update={"whole_shards": True})
+    if rows.stale:
+        yield [from_old_files]
+    if_undamaged = {"kind": "changed-bits", "stale": True, "holds": ("another-save",)}
+    as_at_first = {
+        "kind": "silent-damage",
+        "setting": rows.setting.noting(damage=old.how, file=old.file, other_file=old.other_file),
+        "count": len(rows.keys),
+        "parts_hit": old.parts_hit,
+        "in_damaged_file": old.keys_in_files.issuperset(rows.keys),
+        "flipped_key": old.flipped_keys.issuperset(rows.keys),
+    }
+    yield [from_old_files.model_copy(update=each) for each in (if_undamaged, as_at_first)]

@@ -10,23 +10,17 @@ from shardproof._cases.case import Case
 from shardproof._cases.restores import planned_restores
 from shardproof._cases.support import save_path_of
 from shardproof._core.capabilities import Capabilities
-from shardproof._ledger.facts import facts_of
+from shardproof._ledger.facts import definition_of, facts_of
 from shardproof._ledger.ledger import LedgerEntry
 from shardproof._ledger.pattern import Condition, all_hold
 from shardproof._state.difference import CheckpointFacts, Difference, Location
-
-# These say what the damage looks like, and not when it happens.
-_OF_THE_DAMAGE = {"kind", "step", "part", "name", "slot", "rows", "stale", "error", "holds"}
-_OF_THE_DAMAGE |= {"smallest_key", "lowest_rank", "highest_rank", "rows_hit", "parts_hit"}
-_OF_THE_DAMAGE |= {"whole_shards", "cut_shard", "own_rows", "log", "leaked_file"}
-_OF_THE_DAMAGE |= {"trained", "ever_trained", "slot_differs", "blank_slot"}
 
 
 class Forecast:
     def __init__(self, entries: Sequence[LedgerEntry], capabilities: Capabilities) -> None:
         self._capabilities = capabilities
         self._causes = [
-            (entry.trigger, [_without_damage(symptom) for symptom in entry.symptoms])
+            (entry.trigger, [_occasion_of(symptom) for symptom in entry.symptoms])
             for entry in entries
         ]
 
@@ -59,5 +53,5 @@ class Forecast:
             )
 
 
-def _without_damage(symptom: dict[str, Condition]) -> dict[str, Condition]:
-    return {name: test for name, test in symptom.items() if name not in _OF_THE_DAMAGE}
+def _occasion_of(symptom: dict[str, Condition]) -> dict[str, Condition]:
+    return {k: v for k, v in symptom.items() if definition_of(k).describes == "occasion"}

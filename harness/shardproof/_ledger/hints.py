@@ -1,10 +1,12 @@
 """Matches a user's own model with the shipped entries. A hint names a finding, and excuses nothing.
 
 Most entries depend on how the model is built and saved, which for a user's code is not known. So an
-entry is matched by its damage and by the events of the case.
+entry is matched by its damage and by the events of the case. If none fits, the advice is the usual
+remedy for that kind of damage.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from shardproof._core.capabilities import System
 from shardproof._ledger.facts import OPTION_PREFIX, Fact
@@ -15,6 +17,7 @@ from shardproof._state.difference import Difference
 Conditions = dict[str, Condition]
 FactsOf = Callable[[Difference], list[dict[str, Fact]]]
 _UP_TO_THE_USER = (OPTION_PREFIX, "optimizer", "slots")
+_UNKNOWN = "No known bug of the library predicts this, so look at your own save and restore first."
 
 
 class Hints:
@@ -29,7 +32,7 @@ class Hints:
         ]
 
     def of_usual_code(self) -> Iterator[LedgerEntry]:
-        """The entries that need no unusual option. With no release, they can only be twins."""
+        """Yields the entries that need no unusual option. With no release, they are only twins."""
         usual, storage = self._usual_options(), self._capabilities.storage
         save_paths = storage.interchangeable if storage else ()
         styles = [usual, *(usual | {f"{OPTION_PREFIX}save_path": each} for each in save_paths)]
@@ -44,7 +47,7 @@ class Hints:
     def likely_causes(
         self, differences: Sequence[Difference], facts_of: FactsOf
     ) -> list[LedgerEntry]:
-        """The entries that would explain all of a failure, if the code had the options they need.
+        """Lists the entries that would explain all of a failure, given the options they need.
 
         Those that predict harm to a kind of state which came back whole are left out, if any other
         remains. Bugs come first, since a user is less likely to do what the library warns of.
@@ -66,7 +69,7 @@ class Hints:
     def _loosened(
         self, could_hold: Callable[[Conditions], bool], unknown: tuple[str, ...]
     ) -> Iterator[LedgerEntry]:
-        """Each entry that could hold, without its conditions on the `unknown` facts."""
+        """Yields each entry that could hold, without its conditions on the `unknown` facts."""
 
         def rest(conditions: Conditions) -> Conditions:
             return {k: v for k, v in conditions.items() if not k.startswith(unknown)}
@@ -99,3 +102,39 @@ class Hints:
 def _roles(symptom: Conditions) -> set[object]:
     roles = symptom.get("part") or []
     return set(roles) if isinstance(roles, list) else {roles}
+
+
+class Advice(NamedTuple):
+    cause: str | None
+    workaround: str | None
+
+
+def advice_for(difference: Difference, likely: Sequence[LedgerEntry]) -> Advice:
+    """`likely` holds the entries whose damage fits, with the likeliest first."""
+    if not likely:
+        return Advice(_UNKNOWN, _usual_remedy(difference))
+    first, *others = likely
+    cause = f"The likely cause is {first.id}: {first.title}."
+    if others:
+        cause += f" The damage also fits {', '.join(each.id for each in others)}."
+    return Advice(cause, first.workaround or _usual_remedy(difference))
+
+
+def _usual_remedy(difference: Difference) -> str:
+    role = difference.part.role if difference.part else None
+    past, setting = difference.setting.past, difference.setting
+    if past and past.damage:
+        return "Store a checksum of each file, and let your restore raise if one does not match."
+    if past and past.fault:
+        return "Save under a new name, and rename that into place when every rank has finished."
+    if difference.kind in ("crash", "hang"):
+        return "Check that every rank makes the same calls, and that restore reads what save wrote."
+    if difference.kind == "diverged":
+        return "Some state that training uses is in no checkpoint. Save and restore it too."
+    if role == "hyperparameter" or (difference.part and "scheduler" in difference.part.name):
+        return "Save and restore the scheduler, and the optimizer with its settings."
+    if role in ("slot", "dense-slot", "counter"):
+        return "Save the optimizer with the model, and make its slots before you load them."
+    if setting.saved_ranks > 1:
+        return "Check that every rank saves its own part, and that every rank restores."
+    return "Check that your save holds this, and that nothing initialises it after the restore."

@@ -1,4 +1,4 @@
-"""The ledger of known findings: folders of JSON files, one an entry."""
+"""Reads the ledger of known findings, which is folders of JSON files, one for each entry."""
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import date
@@ -14,10 +14,8 @@ from shardproof._core.errors import UsageError
 from shardproof._core.json_files import Folded, ListOf, Word
 from shardproof._core.migrations import migrate_entry
 from shardproof._core.registry import all_systems
-from shardproof._core.shipped import SUITES
-from shardproof._ledger.facts import OPTION_PREFIX
-from shardproof._ledger.pattern import Pattern
-from shardproof._ledger.vocabulary import require_word, words_of_systems
+from shardproof._ledger.facts import OPTION_PREFIX, offered_words
+from shardproof._ledger.pattern import Pattern, require_word
 
 Severity = Annotated[Literal["silent", "crash", "waste"], Folded]
 Category = Annotated[Literal["bug", "limitation", "intended"], Folded]
@@ -57,7 +55,7 @@ def read_entry(path: Path) -> LedgerEntry:
 def load_ledger(folders: Iterable[Path], tested: System | None = None) -> list[LedgerEntry]:
     """An entry's words are checked if its systems are shipped ones, or the one being `tested`."""
     systems = all_systems() | ({tested.name: tested} if tested else {})
-    words = words_of_systems(systems.values())
+    words = offered_words(system.capabilities for system in systems.values())
     entries: list[LedgerEntry] = []
     for folder in dict.fromkeys(folder.resolve() for folder in folders):
         if not folder.is_dir():
@@ -73,7 +71,8 @@ def load_ledger(folders: Iterable[Path], tested: System | None = None) -> list[L
 
 
 def _check_words(entry: LedgerEntry, words: Mapping[str, Collection[str]]) -> None:
-    words = {**words, "suite": dict.fromkeys([*SUITES, entry.case.suite])}  # It may be a user's.
+    # An entry's own suite may be a user's.
+    words = {**words, "suite": dict.fromkeys([*words["suite"], entry.case.suite])}
     options = [fact for fact in words if fact.startswith(OPTION_PREFIX)]
     for conditions in entry.trigger, *entry.symptoms:
         for fact, condition in conditions.items():

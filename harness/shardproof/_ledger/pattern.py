@@ -1,14 +1,18 @@
-"""A pattern: the symptoms and trigger by which a finding is recognised."""
+"""The symptoms and the trigger by which a finding is recognised.
+
+Conditions are checked as they are read, since one on an unknown word would silently match nothing.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from shardproof._core.json_files import DictOf, ListOf, Record, fold_names
-from shardproof._ledger.facts import CHANGED_PREFIX, FACTS, OPTION_PREFIX, Fact
-from shardproof._ledger.vocabulary import checked_value, describe_types, types_of
+from shardproof._ledger.facts import Fact, FactDefinition, OfferedWords, definition_of
+
+_TYPES_IN_WORDS = {str: "text", int: "a whole number", bool: "true or false"}
 
 
 class Bounds(Record):
@@ -38,17 +42,38 @@ Condition = Bounds | ListOf[Fact] | Fact
 
 
 def _checked(name: str, given: Any) -> Condition:
-    if name not in FACTS and not name.startswith((OPTION_PREFIX, CHANGED_PREFIX)):
-        raise ValueError(f"unknown fact {name!r}; choose from {', '.join(FACTS)}")
+    fact = definition_of(name)
     if isinstance(given, list):
-        return [checked_value(name, each) for each in given]
+        return [_checked_value(fact, each) for each in given]
     if not isinstance(given, dict | Bounds):
-        return checked_value(name, given)
+        return _checked_value(fact, given)
     bounds = Bounds.model_validate(given)
-    if not issubclass(str if bounds.matches else bool, types_of(name)):
+    if not issubclass(str if bounds.matches else bool, fact.types):
         test = '"matches"' if bounds.matches else '"min" or "max"'
-        raise ValueError(f"{name} is {describe_types(name)}, so it cannot be tested with {test}")
+        raise ValueError(f"{name} is {_describe_types(fact)}, so it cannot be tested with {test}")
     return bounds
+
+
+def _checked_value(fact: FactDefinition, value: Fact) -> Fact:
+    """Puts a word in lower case. Names, paths and errors are the user's, and stay as they are."""
+    is_bit = bool in fact.types and value in (0, 1)  # These match false and true.
+    if value is not None and not isinstance(value, fact.types) and not is_bit:
+        raise ValueError(f"{fact.name} is {_describe_types(fact)}, not {value!r}")
+    if isinstance(value, str) and fact.values is not str:
+        value = value.strip().lower()
+        if not isinstance(fact.values, type | OfferedWords):
+            require_word(fact.name, value, fact.values)
+    return value
+
+
+def _describe_types(fact: FactDefinition) -> str:
+    return " or ".join(_TYPES_IN_WORDS[each] for each in fact.types)
+
+
+def require_word(fact: str, value: object, words: Collection[str] | None) -> None:
+    if words is not None and isinstance(value, str) and value not in words:
+        valid = ", ".join(words) or "whole numbers"
+        raise ValueError(f"unknown {fact} {value!r}; choose from {valid}")
 
 
 def _checked_conditions(given: Any) -> Any:
@@ -70,7 +95,7 @@ class Pattern(Record):
         return self
 
     def fits(self, fact_sets: Iterable[dict[str, Fact]]) -> bool:
-        """Whether the trigger and a symptom both hold for one of these sets of facts."""
+        """Tells whether the trigger and a symptom both hold for one of these sets of facts."""
         return any(
             all_hold(self.trigger, facts) and any(all_hold(each, facts) for each in self.symptoms)
             for facts in fact_sets

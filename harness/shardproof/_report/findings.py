@@ -12,7 +12,7 @@ from typing import Any
 from shardproof._cases.case import Case
 from shardproof._core import json_files
 from shardproof._ledger.ledger import LedgerEntry, Severity
-from shardproof._ledger.narrow import Reach, narrowed
+from shardproof._ledger.new_findings import Reach, narrowed
 from shardproof._play.journal import Journal
 from shardproof._report.patterns import describe_pattern
 from shardproof._report.report import Attachments, Doubt, Finding, Verdict, fails_run, urgency

@@ -36,7 +36,7 @@ def describe_pattern(differences: Sequence[Difference]) -> str:
         subject = _rows([each for each in alike if each.part and each.part.is_sharded])
     else:
         others = len(alike) - 1
-        subject = f"{first.part}{f', like {others} more,' * bool(others)}"
+        subject = f"{first.part}, like {others} more," if others else str(first.part)
     return f"{subject} {_harm(first)} ({first.setting})"
 
 
@@ -56,7 +56,7 @@ def _rows(alike: list[Difference]) -> str:
     if len(parts) > _NAMED_PARTS:
         roles = [part.role for part in parts]
         counts = {role: roles.count(role) for role in roles}
-        where = " and ".join(f"{n} {role}{'s' * (n > 1)}" for role, n in counts.items())
+        where = " and ".join(f"{n} {role}{'s' if n > 1 else ''}" for role, n in counts.items())
         if len({part.name for part in parts}) == 1:
             table, slots = f"table {parts[0].name!r}", counts["slot"]
             where = (
@@ -68,14 +68,14 @@ def _rows(alike: list[Difference]) -> str:
         listed = " and ".join(filter(None, [", ".join(map(str, ranks[:-1])), str(ranks[-1])]))
         setting = alike[0].setting
         is_resharded = setting.restored_ranks not in (None, setting.saved_ranks)
-        saved = " saved" * (is_resharded and alike[0].kind == "missing-rows")
-        return f"every row of {where}{saved} on rank{'s' * bool(ranks[1:])} {listed}"
+        saved = " saved" if is_resharded and alike[0].kind == "missing-rows" else ""
+        return f"every row of {where}{saved} on rank{'s' if ranks[1:] else ''} {listed}"
     count = sum(each.count for each in alike)
     return f"one row of {where}" if count == 1 else f"each of {count:,} rows of {where}"
 
 
 def _wholly_wrong_ranks(alike: list[Difference]) -> list[int]:
-    """Empty unless each rank has all its rows wrong, or none, and some rank has none."""
+    """Gives none unless each rank has all its rows wrong, or none, and some rank has none."""
     pictures = [each.picture for each in alike]
     counts = [rank for picture in pictures if picture for rank in picture.ranks]
     wrong = {each.rank for each in counts if each.differ}

@@ -12,7 +12,7 @@ from shardproof._core.json_files import DictOf, ListOf, Record
 from shardproof._core.migrations import migrate_report
 from shardproof._ledger.facts import Fact
 from shardproof._ledger.ledger import Category, FindingId, Severity
-from shardproof._ledger.narrow import Reach, narrowed
+from shardproof._ledger.new_findings import Reach, narrowed
 from shardproof._ledger.pattern import Pattern
 from shardproof._state.difference import Difference
 

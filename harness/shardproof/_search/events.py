@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from shardproof._cases.case import Case
 from shardproof._ledger.facts import Fact
+from shardproof._ledger.hints import Advice
 from shardproof._ledger.ledger import LedgerEntry
 from shardproof._ledger.pattern import Pattern
-from shardproof._ledger.remedies import Advice
 from shardproof._report.report import Repeats
 from shardproof._search.outcome import Outcome
 from shardproof._state.difference import Difference

@@ -8,7 +8,7 @@ from typing import Literal
 from shardproof._cases.case import Case
 from shardproof._cases.support import unsupported
 from shardproof._config.suites import Suite
-from shardproof._ledger.derive import NOT_VARIED, Variations, symptom_of
+from shardproof._ledger.new_findings import NOT_VARIED, Variations, symptom_of
 from shardproof._search.events import Emit, News
 from shardproof._search.outcome import Outcome, examine
 from shardproof._search.shrinking import edits

@@ -19,9 +19,8 @@ from shardproof._core.errors import UsageError
 from shardproof._core.progress import say
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._ledger.catalogue import Catalogue
-from shardproof._ledger.hints import Hints
+from shardproof._ledger.hints import Advice, Hints, advice_for
 from shardproof._ledger.ledger import LedgerEntry, load_ledger
-from shardproof._ledger.remedies import Advice, advice_for
 from shardproof._play.cluster import CaseCluster
 from shardproof._processes import machine
 from shardproof._processes.launcher import Launcher

@@ -9,8 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from shardproof._cases.case import Case
-from shardproof._ledger.derive import symptom_of
-from shardproof._ledger.likeness import look_alike
+from shardproof._ledger.new_findings import look_alike, symptom_of
 from shardproof._report.report import Repeats
 from shardproof._search.events import (
     CaseExamined,

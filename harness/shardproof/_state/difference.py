@@ -1,4 +1,4 @@
-"""What differed, as data and in words."""
+"""Says what differed, as data and in words."""
 
 from itertools import groupby, islice
 from typing import Any, Literal, NamedTuple, get_args
@@ -166,14 +166,14 @@ class Location(Record):
         return self.model_copy(update={"step": step})
 
     def noting(self, **facts: object) -> "Location":
-        """With more facts in its past, if it has one."""
+        """Adds facts to its past, if it has one."""
         return self.model_copy(update={"past": self.past and self.past.model_copy(update=facts)})
 
     def __str__(self) -> str:
         counts = "→".join(str(each) for each in (self.saved_ranks, self.restored_ranks) if each)
         past = f"; {self.past}" if self.past else ""
         loader = f" by {self.loader}" if self.loader else ""
-        return f"{self.step}{loader}, {counts} rank{'s' * (counts != '1')}{past}"
+        return f"{self.step}{loader}, {counts} rank{'' if counts == '1' else 's'}{past}"
 
 
 class Evidence(NamedTuple):
@@ -250,7 +250,7 @@ class Difference(Record):
 
     @property
     def pieces(self) -> list["Difference"]:
-        """One for each group of rows, or each leaked file, since two bugs may each have struck one.
+        """Splits it by group of rows, or by leaked file, since two bugs may each have struck one.
 
         They keep the count of the whole, so that a total loss never passes for two partial ones.
         """
