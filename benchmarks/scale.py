@@ -20,7 +20,8 @@ def measure(rows: int) -> tuple[float, float]:
         with psutil.Popen([*command, "--rows", str(rows)], stdout=subprocess.DEVNULL) as driver:
             while driver.poll() is None:
                 with suppress(psutil.Error):
-                    most = max(most, driver.memory_info().rss)
+                    memory = driver.memory_info()
+                    most = max(most, memory.rss - memory.shared)  # Mapped files are only cached.
                 time.sleep(0.05)
             if driver.returncode:
                 raise SystemExit(f"the scale suite does not hold at {rows:,} rows")

@@ -1,6 +1,6 @@
 """A round trip holds at the size of a real table, where buffers wrap and counts grow past limits.
 
-The ranks make and digest the rows. Only buckets whose digests differ are compared row by row.
+The ranks make the rows and leave them in files, where each one is compared.
 """
 
 from shardproof.steps import Case

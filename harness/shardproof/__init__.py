@@ -3,7 +3,6 @@
 # Workers and training jobs load this package too, so each function imports what it needs.
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -29,56 +28,32 @@ def snapshot(model: Any, optimizer: Any = None, scheduler: Any = None) -> Snapsh
     Every rank must call it, and each gets the whole state, so the tables must fit in one rank's
     memory. For Keras, `optimizer` is the compiled one by default. Only PyTorch has a `scheduler`.
     """
+    from shardproof._live.frameworks import live_job
     from shardproof._state.snapshot import Snapshot
 
-    if _is_pytorch(model, scheduler):
-        from shardproof._systems.own_models import torch_views
-
-        return Snapshot.gather(torch_views.shards_of_all_ranks(model, optimizer, scheduler))
-    from shardproof._systems.tfra.live_shards import shards_of_all_ranks
-
-    shards, strays = shards_of_all_ranks(model, optimizer)
-    return Snapshot.gather(shards).with_strays(strays)
+    job = live_job(model, optimizer, scheduler)
+    ranks = job.gather(job.for_a_snapshot())
+    strays = (stray for _, own in ranks for stray in own)
+    return Snapshot.gather([shard for shard, _ in ranks]).with_strays(strays)
 
 
 def fingerprint(model: Any, optimizer: Any = None, scheduler: Any = None) -> str:
     """One line that stands for all the state of a PyTorch or Keras model, at any rank count.
 
     Every rank must call it. For Keras, `optimizer` is the compiled one by default. Only PyTorch has
-    a `scheduler`.
+    a `scheduler`. `shardproof fingerprint CHECKPOINT --expect LINE` checks saved files against it.
     """
-    from shardproof._rank.fingerprints import line_of
+    from shardproof._live.fingerprints import fingerprint_of
+    from shardproof._live.frameworks import live_job
 
-    return line_of(_fingerprint_parts(model, optimizer, scheduler))
+    return str(fingerprint_of(live_job(model, optimizer, scheduler)))
 
 
 def assert_fingerprint(
     expected: str, model: Any, optimizer: Any = None, scheduler: Any = None
 ) -> None:
     """Raises AssertionError, on every rank, naming each part that is not as `expected` has it."""
-    from shardproof._rank.fingerprints import check
+    from shardproof._live.fingerprints import check_fingerprint
+    from shardproof._live.frameworks import live_job
 
-    check(expected, lambda: _fingerprint_parts(model, optimizer, scheduler))
-
-
-def _fingerprint_parts(model: Any, optimizer: Any, scheduler: Any) -> dict[str, str]:
-    if _is_pytorch(model, scheduler):
-        from shardproof._systems.own_models import torch_views
-
-        return torch_views.fingerprint_parts(model, optimizer, scheduler)
-    from shardproof._systems.tfra.fingerprint import fingerprint_parts
-
-    return fingerprint_parts(model, optimizer)
-
-
-def _is_pytorch(model: Any, scheduler: Any) -> bool:
-    """Otherwise it is Keras, which on PyTorch's backend is a module too."""
-    if all(hasattr(type(model), name) for name in ("weights", "variables", "get_config")):
-        if scheduler is not None:
-            raise TypeError("a Keras model takes no scheduler: its optimizer holds the schedule")
-        return False
-    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
-        return True
-    raise TypeError(
-        f"the model must be a PyTorch module or a Keras model, not a {type(model).__name__}"
-    )
+    check_fingerprint(expected, live_job(model, optimizer, scheduler))

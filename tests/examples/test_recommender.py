@@ -1,6 +1,7 @@
 """What docs/own-model.md tells a user to do, on the real TFRA."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -12,13 +13,14 @@ from shardproof._core.registry import all_environments
 from shardproof._processes.environments import interpreter
 from shardproof._processes.mpi import STANDALONE_VARIABLES
 from support import Shell
+from written import command
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "recommender"
 PYTEST = [sys.executable, "-m", "pytest", "--shardproof-seed=1", "--shardproof-budget=0"]
 PYTEST.append("--shardproof-max-ranks=2")
 MODEL = ["--model", "recommender:build"]
 FINGERPRINTS = """
-import json, sys
+import sys
 from pathlib import Path
 import numpy as np, shardproof, recommender
 
@@ -35,10 +37,7 @@ else:
         getattr(window, "params", set()).clear()
     recommender.restore(model, "saved")
     shardproof.assert_fingerprint(Path("fingerprint").read_text(), model)
-    parts = json.loads(Path("fingerprint").read_text())["parts"]
-    older = {name: value for name, value in parts.items() if "hyperparameter" not in name}
     model.optimizer.learning_rate = 123.0
-    shardproof.assert_fingerprint(json.dumps({"format": 1, "parts": older}), model)
     table = next(each.params for each in model.variables if hasattr(each, "params"))
     keys, rows = table.export()
     table.upsert(keys[:1], (rows[:1].numpy().view("u4") ^ 1).view("f4"))
@@ -65,9 +64,9 @@ def on_horovod(project, ranks, *program):
     """The job's environment gets shardproof's package, and none of its dependencies."""
     alone = project.folder / "packages"
     shutil.copytree(Path(shardproof.__file__).parent, alone / "shardproof", dirs_exist_ok=True)
-    command = ["mpirun", "-n", str(ranks), interpreter(all_environments()["tfra-0.8"])]
+    launch = ["mpirun", "-n", str(ranks), interpreter(all_environments()["tfra-0.8"])]
     variables = {"PYTHONPATH": str(alone), "TF_USE_LEGACY_KERAS": "1", **STANDALONE_VARIABLES}
-    result = Shell(project.folder, command, **variables).run(*program)
+    result = Shell(project.folder, launch, **variables).run(*program)
     assert result.status == 0, result
     return result.stdout
 
@@ -163,3 +162,40 @@ def test_a_fingerprint_survives_resharding_and_no_other_change(project):
         x for x in on_horovod(project, 1, "job.py", "restore").splitlines() if "should" in x
     ]
     assert [line.split()[0] for line in complaints] == ["hyperparameter", "table"]
+
+
+def flip_a_bit(tables):
+    path = max(tables.glob("user-parameter_mht_*-values"))
+    content = bytearray(path.read_bytes())
+    content[5] ^= 1
+    path.write_bytes(content)
+
+
+def lose_a_row(tables):
+    for ending, size in ("keys", 8), ("values", 16):
+        path = min(tables.glob(f"item-parameter_mht_*-{ending}"))
+        path.write_bytes(path.read_bytes()[:-size])
+
+
+def lose_a_slot(tables):
+    for path in tables.glob("user-*_v_mht_*"):
+        path.unlink()
+
+
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.extended)])
+def test_a_fingerprint_matches_its_checkpoint_and_names_each_fault(project, ranks):
+    (project.folder / "job.py").write_text(FINGERPRINTS)
+    on_horovod(project, ranks, "job.py", "save")
+    faults = {
+        None: [],
+        flip_a_bit: ["table user: DIFFERS"],
+        lose_a_row: ["table item: DIFFERS"],
+        lose_a_slot: ["slot v of table user: MISSING"],
+    }
+    for number, (fault, named) in enumerate(faults.items()):
+        copy = shutil.copytree(project.folder / "saved", project.folder / str(number))
+        if fault:
+            fault(next(copy.glob("TFRADynamicEmbedding*")))
+        status, said = command("fingerprint", copy, "--expect", project.folder / "fingerprint")
+        assert re.findall(r"(?m)^  (.*?: [A-Z]+)", said) == named, said
+        assert status == bool(fault), said

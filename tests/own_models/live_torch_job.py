@@ -10,8 +10,8 @@ import torch_models
 import torchrec  # noqa: F401 (The ranks are forked, and so need not each import it.)
 
 import shardproof
-from shardproof._systems.own_models import torch_state
-from shardproof._systems.own_models.torch_views import shards_of_all_ranks
+from shardproof._live import torch_tensors
+from shardproof._live.frameworks import live_job
 
 JOBS = [("Plain", 1), ("Replicated", 2), ("Sharded", 1), ("Sharded", 3), ("ByColumn", 2)]
 JOBS += [("row_wise", 3), ("table_wise", 2), ("column_wise", 2)]
@@ -27,22 +27,21 @@ def rank_main(name, size, rank):
     for weight in model.parameters() if scheduler else ():
         weight.grad = torch.zeros_like(weight)
     optimizer.step()
-    held = [
-        x for x in torch_state.entries(model, optimizer, None) if torch_state.is_tensor(x.value)
-    ]
+    held = [x for x in live_job(model, optimizer).values() if torch_tensors.is_tensor(x.value)]
     for entry in held:
         whole = torch.arange(entry.value.size().numel()).reshape(entry.value.size())
-        for start, block in torch_state.blocks(entry.value):
+        for start, block in torch_tensors.blocks(entry.value):
             block.copy_(
                 whole[tuple(slice(a, a + b) for a, b in zip(start, block.shape, strict=True))]
             )
     line = shardproof.fingerprint(model, optimizer, scheduler)
-    tables = [
-        x for shard in shards_of_all_ranks(model, optimizer, scheduler) for x in shard["tables"]
-    ]
+    job = live_job(model, optimizer, scheduler)
+    tables = [x for shard, _ in job.gather(job.for_a_snapshot()) for x in shard["tables"]]
     keys = sorted(key for table in tables if not table["slot"] for key in table["keys"])
     if rank == size - 1:
-        torch_state.blocks(next(x.value for x in held if x.role == "dense-slot"))[0].tensor[0] += 1
+        torch_tensors.blocks(next(x.value for x in held if x.role == "dense-slot"))[0].tensor[
+            0
+        ] += 1
     try:
         shardproof.assert_fingerprint(line, model, optimizer, scheduler)
         complaint = None

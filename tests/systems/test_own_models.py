@@ -1,6 +1,8 @@
 """A user's PyTorch or plain Keras model. Each test's id names the environment that it needs."""
 
+import io
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -9,7 +11,10 @@ import pytest
 import shardproof
 from shardproof._core.registry import all_environments
 from shardproof._processes.environments import interpreter
+from shardproof._pytest_plugin.mpirun.phases import _Unpickler
+from shardproof.testing import Snapshot, assert_same_state
 from support import Shell
+from written import command
 
 ROOT = Path(__file__).parents[2]
 QUICK = ["--seed", 1, "--max-ranks", 2, "--shrink-budget", 0, "--fail-fast"]
@@ -35,6 +40,7 @@ assert shardproof.fingerprint(fresh) != line
 fresh.optimizer.build(fresh.trainable_variables)
 keras_models.restore(fresh, "saved")
 shardproof.assert_fingerprint(line, fresh)
+open("line", "w").write(line)
 assert shardproof.snapshot(fresh).parts == shardproof.snapshot(model).parts
 """
 
@@ -51,10 +57,14 @@ def in_environment(project, environment, *arguments):
     """The job gets shardproof's package, and none of its dependencies."""
     alone = project.folder / "packages"
     shutil.copytree(Path(shardproof.__file__).parent, alone / "shardproof")
-    command = [interpreter(all_environments()[environment])]
-    result = Shell(project.folder, command, PYTHONPATH=str(alone), GLOO_SOCKET_IFNAME="lo").run(
-        *arguments
-    )
+    python = [interpreter(all_environments()[environment])]
+    result = Shell(
+        project.folder,
+        python,
+        PYTHONPATH=str(alone),
+        GLOO_SOCKET_IFNAME="lo",
+        TF_USE_LEGACY_KERAS=str(int("tfra" in environment)),
+    ).run(*arguments)
     assert result.status == 0, result
     return result.stdout
 
@@ -123,6 +133,57 @@ def test_a_fingerprint_is_the_same_at_any_rank_count_and_plan(project, environme
         assert complaint.count("but should be") == complaint.count("dense-slot") == 1
 
 
+def differing(checkpoint, line):
+    status, said = command("fingerprint", checkpoint, "--expect", line, "--json")
+    result = json.loads(said)
+    assert (status, result["problems"]) == (result["verdict"] != "equal", []), said
+    return [each["part"] for each in result["compared"] if each["differs"]]
+
+
+@on_torch
+def test_a_fingerprint_of_fsdp2_matches_its_dcp_checkpoint(project, environment):
+    faults = {
+        "flipped-bit": "weight 0.weight",
+        "lost-row": "weight 0.weight",
+        "lost-slot": "dense-slot 0.weight.exp_avg_sq",
+    }
+    in_environment(project, environment, "fsdp_job.py", "2,3", *faults)
+    for folder in project.folder / "2", project.folder / "3":
+        line = (folder / "line").read_text()
+        assert json.loads(line)["parts"].keys() == json.loads(line)["where"].keys()
+        assert differing(folder / "whole", line) == []
+        for fault, part in faults.items():
+            assert differing(folder / fault, line) == [part]
+
+
+@on_torch
+def test_extra_state_of_any_kind_is_compared(project, environment):
+    kinds, unseen, warned = json.loads(in_environment(project, environment, "extra_state_job.py"))
+    assert unseen == []
+    assert ["_thread.lock" in each for each in warned] == [True] * len(warned) != []
+    for number, kind in enumerate(kinds):
+        line, same, changed = (
+            project.folder / f"{number}{end}" for end in (".line", "-same.pt", "-changed.pt")
+        )
+        assert differing(same, line) == [], kind
+        assert differing(changed, line), kind
+
+
+@pytest.mark.parametrize(
+    ("environment", "job", "part"),
+    [("torchrec-1.8", "torch", "weight 0.weight"), ("tfra-0.8", "tfra", "table user")],
+)
+def test_stored_fingerprints_and_save_phases_still_serve(project, environment, job, part):
+    stored = project.folder / "stored"
+    lines = sorted(stored.glob(f"{job}-fingerprint-*"))
+    printed = in_environment(project, environment, "check_stored.py", f"fixed_{job}_job", *lines)
+    complaints = json.loads(printed.splitlines()[-1])
+    assert [[x.split(" is ")[0] for x in own] for own in complaints] == [[part]] * (len(lines) + 1)
+    _, expected = _Unpickler(io.BytesIO((stored / f"{job}-phase.pickle").read_bytes())).load()
+    shard = pickle.loads((project.folder / "shard.pickle").read_bytes())
+    assert_same_state(expected, Snapshot.gather([shard]))
+
+
 @on_torch
 @pytest.mark.parametrize(
     ("fault", "status"),
@@ -144,6 +205,9 @@ def test_verify(project, environment, fault, status):
 @pytest.mark.parametrize("environment", ["keras-3.16"])
 def test_a_plain_keras_model(project, environment):
     in_environment(project, environment, "-c", KERAS)
+    line = (project.folder / "line").read_text()
+    assert len(json.loads(line)["where"]) == 11
+    assert differing(project.folder / "saved", line) == []
     flags = ["--model", "keras_models:build", "--env", environment]
     for fault, status in ("", 0), ("slot", 1):
         result = project.run("run", "--quick", "--suite", "resume", *flags, *QUICK, OWN_FAULT=fault)

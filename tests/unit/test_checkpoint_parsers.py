@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardproof._files.formats import bundle_index
-from shardproof._files.formats.pickles import Object, unpickle
 from shardproof._state.arrays import Damaged, DenseArray, Piece
+from shardproof._state.pickles import Object, unpickle
 from written import command, examples, new_folder
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "checkpoints"

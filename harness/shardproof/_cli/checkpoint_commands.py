@@ -1,4 +1,4 @@
-"""The commands for a user's own checkpoints: `inspect`, `diff` and `verify`."""
+"""The commands for a user's own checkpoints: `inspect`, `diff`, `fingerprint` and `verify`."""
 
 import argparse
 import json
@@ -15,6 +15,7 @@ from shardproof._core.progress import (
     printable,
     progress_bar,
     reporting_activity,
+    say,
 )
 
 _KEY_DTYPES = ("int64", "int32", "string")
@@ -29,6 +30,7 @@ _VERIFY_FLAGS = (
     "hang-limit",
     "memory-cap",
 )
+_LARGEST_FINGERPRINT = 256 << 20
 # A real checkpoint takes longer than a drawn one.
 _VERIFY_DEFAULTS = {"hang-limit": 3600}
 
@@ -65,7 +67,18 @@ def add_commands(commands: Any) -> None:
             help=f"{text}, such as '*.weight'; may repeat",
         )
 
-    for command in inspect, diff:
+    fingerprint = commands.add_parser(
+        "fingerprint", help="print a checkpoint's fingerprint, or check it", allow_abbrev=False
+    )
+    fingerprint.set_defaults(command=_fingerprint)
+    fingerprint.add_argument("checkpoint", metavar="CHECKPOINT", type=Path)
+    fingerprint.add_argument(
+        "--expect",
+        metavar="LINE",
+        help="what shardproof.fingerprint returned at the save, or a file that holds it",
+    )
+
+    for command in inspect, diff, fingerprint:
         command.add_argument(
             "--tables",
             metavar="DIR",
@@ -98,7 +111,7 @@ def add_commands(commands: Any) -> None:
             details = details | {"help": "a step that takes this long has hung (default: an hour)"}
         verify.add_argument(f"--{name}", dest=name, **as_argument(details))
 
-    for command in inspect, diff, verify:
+    for command in inspect, diff, fingerprint, verify:
         command.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
@@ -126,15 +139,21 @@ def _renaming(text: str) -> tuple[re.Pattern[str], str]:
     return re.compile(old), new
 
 
-def _read(flags: argparse.Namespace, paths: list[Path], workspace: Any) -> list[Any]:
+def _assumptions(flags: argparse.Namespace) -> Any:
     from shardproof._files.contents import Assumptions
+
+    return Assumptions(dict(flags.key_dtype), dict(flags.dtype), dict(flags.dim))
+
+
+def _read(
+    flags: argparse.Namespace, paths: list[Path], workspace: Any, given: Any = None
+) -> list[Any]:
     from shardproof._files.reading import read_checkpoints
 
     if len(flags.tables) not in (0, len(paths)):
         raise UsageError("give --tables once for each checkpoint")
-    given = Assumptions(dict(flags.key_dtype), dict(flags.dtype), dict(flags.dim))
     with reporting_activity(), activity("reading the indexes"):
-        return read_checkpoints(paths, given, workspace, flags.tables)
+        return read_checkpoints(paths, given or _assumptions(flags), workspace, flags.tables)
 
 
 def _inspect(flags: argparse.Namespace) -> int:
@@ -163,6 +182,45 @@ def _diff(flags: argparse.Namespace) -> int:
         with progress_bar(first.size + first.checked_size + second.checked_size) as advance:
             result = diff(first, second, advance)
     return _show(result, diff_lines(result), flags)
+
+
+def _fingerprint(flags: argparse.Namespace) -> int:
+    from shardproof._files.files import Workspace
+    from shardproof._files.fingerprints import check_files, fingerprint_of_files
+    from shardproof._report.checkpoints import fingerprint_lines, notes_of
+
+    expected = None if flags.expect is None else _expected_fingerprint(flags.expect)
+    with Workspace() as workspace:
+
+        def read(given: Any = None) -> Any:
+            return _read(flags, [flags.checkpoint], workspace, given)[0]
+
+        if expected:
+            result = check_files(read, _assumptions(flags), expected)
+            return _show(result, fingerprint_lines(result), flags)
+        result = fingerprint_of_files(read())
+    if not flags.json:  # Standard output has the line alone, so that it can be kept in a file.
+        say(printable("\n".join([f"Read {result['checkpoint']}", *notes_of(result)])))
+    return _show(result, [result["fingerprint"]], flags)
+
+
+def _expected_fingerprint(line_or_file: str) -> Any:
+    from shardproof._state.fingerprints import Fingerprint
+
+    line: str | bytes = line_or_file
+    if not line_or_file.lstrip("\ufeff \t\r\n").startswith("{"):
+        try:
+            with Path(line_or_file).open("rb") as file:
+                line = file.read(_LARGEST_FINGERPRINT + 1)
+        except OSError as error:
+            problem = f"is no fingerprint, nor a file that can be read: {error.strerror}"
+            raise UsageError(f"--expect {line_or_file[:60]!r} {problem}") from None
+    if len(line) > _LARGEST_FINGERPRINT:
+        raise UsageError(f"--expect: a fingerprint has at most {_LARGEST_FINGERPRINT >> 20} MiB")
+    try:
+        return Fingerprint.read(line)
+    except ValueError as error:
+        raise UsageError(f"--expect: {error}") from None
 
 
 def _verify(flags: argparse.Namespace) -> int:

@@ -10,18 +10,17 @@ from shardproof._config.settings import Settings
 from shardproof._core.budget import Budget
 from shardproof._core.errors import Undecided, UsageError
 from shardproof._core.progress import reporting_activity, say
-from shardproof._files.contents import Assumptions
 from shardproof._files.files import Workspace
 from shardproof._files.reading import Reader
-from shardproof._files.verification import LiveJob, compare_with_job
-from shardproof._processes.job import Job, RankFailure
+from shardproof._files.verification import compare_with_job
+from shardproof._processes.job import RankFailure
 from shardproof._search.launchers import limits_of, open_launcher, temporary_folder
 from shardproof._state.error_summary import error_summary
 from shardproof._state.state import Part
 
 
 def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
-    """The result as JSON."""
+    """Returns the result as JSON."""
     if ranks > (most := settings.system.capabilities.most_ranks):
         raise UsageError(f"a job of this system has at most {most} rank(s)")
     with Workspace() as cleanup:
@@ -33,42 +32,34 @@ def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
         waiting = cleanup.enter_context(ExitStack())
         waiting.enter_context(reporting_activity())
         copy = waiting.enter_context(guarded_copy(path, scratch, state_bytes))
-        live = LiveJob(scratch / "tables", ranks)
-        for folder in live.tables, scratch / "variables":
-            folder.mkdir()
+        (scratch / "state").mkdir()
         limits = limits_of(settings, Budget(None))
         launcher = open_launcher(settings, settings.environments[0], limits, cleanup)
-        tables = None
+        is_built, state, faults = False, [], []
         try:
             with launcher.job(ranks, Path.cwd(), plain=not settings.fork) as job:
-                tables = _prepare(job)
+                job.call("build", model={}, salt=1, ranks=job.size)
+                job.call("build_slots")
+                is_built = True
                 say(f"Restoring into {ranks} ranks")
                 job.call("restore", checkpoint=str(copy), save_path="")
-                live.faults = _faults(job.call("dump", folder=str(live.tables)))
-                live.variables = job.call("store_variables", folder=str(scratch / "variables"))
+                faults = _faults(job.call("unreachable_rows"))
+                state = job.call("store_state", folder=str(scratch / "state"))
         except RankFailure as failure:
-            if tables is None:
+            if not is_built:
                 raise UsageError(f"the model cannot be built or trained:\n{failure.log}") from None
             summary = error_summary(failure.error)
-            live.faults = [f"rank {failure.rank} failed as it restored: {summary}"]
+            faults = [f"rank {failure.rank} failed as it restored: {summary}"]
         except Undecided as reason:
             raise UsageError(f"undecided: {reason}") from None
         waiting.close()  # The comparison shows its own progress.
-        key_dtypes, dtypes, dims = ({x[0]: x[at] for x in tables or []} for at in (1, 2, 3))
-        given = Assumptions(key_dtypes, dtypes, dims)
-        return compare_with_job(Reader(cleanup, given).read(path), live, given)
-
-
-def _prepare(job: Job) -> list[list[Any]]:
-    job.call("build", model={}, salt=1, ranks=job.size)
-    job.call("build_slots")
-    return list(job.call("describe")[0])
+        return compare_with_job(lambda x: Reader(cleanup, x).read(path), state, ranks, faults)
 
 
 def _faults(by_rank: list[list[dict[str, Any]]]) -> list[str]:
     groups: defaultdict[tuple[Part, str], list[dict[str, Any]]] = defaultdict(list)
     for fault in (fault for rank in by_rank for fault in rank):
-        part = Part("slot" if fault["slot"] else "table", fault["table"], fault["slot"])
+        part = Part.of_table(fault["table"], fault["slot"])
         groups[part, fault["problem"]].append(fault)
     return [
         f"{part}: {sum(each['count'] for each in group):,} rows {problem}, "

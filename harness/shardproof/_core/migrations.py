@@ -39,6 +39,27 @@ def migrate_report(report: Fields, folder: Path, narrow: Narrowing) -> Fields:
     return {**report, "findings": findings}
 
 
+def migrate_snapshot(fields: list[Any], digest_of: Callable[[str, Any], int]) -> list[Any]:
+    """Takes a snapshot in a save phase: its rank count, its parts, and the roles that it lists.
+
+    One without the last has no state of the role "other". If every rank held all of a table, it
+    has the table's digest as that was computed then, so `digest_of` computes it from the rows anew.
+    """
+    if len(fields) > 2:
+        return fields
+    ranks, parts = fields
+    tables = {
+        f"a digest of each rank's copy of {name} {slot or ''}".strip(): (dtype, rows)
+        for (role, name, slot), dtype, rows in parts
+        if role in ("table", "slot")
+    }
+    for (_, name, _), _, copies in parts:
+        if name in tables:
+            digest = digest_of(*tables[name]).to_bytes(8, "little")
+            copies[None] = [(rank, digest) for rank, _ in copies[None]]
+    return [ranks, parts, ["table", "slot", "weight", "dense-slot", "counter", "hyperparameter"]]
+
+
 def _with_category(fields: Fields) -> Fields:
     """Before there were categories, the flag `intended` told intended behaviour from a bug."""
     current = {name: value for name, value in fields.items() if name != "intended"}

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from shardproof._core.threads import result_of, submit
 from shardproof._files.files import Region
+from shardproof._state.arrays import Advance
 from shardproof._state.buckets import THREADS
-from shardproof._state.compare import Advance
 
 _MOST_LISTED = 5
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from shardproof._files.checksums import Checksum
+from shardproof._files.roles import roles_of
 from shardproof._files.tables import StoredTable
 from shardproof._state.arrays import Damaged, DenseArray
 from shardproof._state.state import Contents, Part, State, Variable
+from shardproof._state.trees import Tree
 
 NO_CHECKSUM = "whether the bits of {} are as they were saved: there is no checksum"
 
@@ -41,7 +43,6 @@ class Checkpoint:
     sources: dict[str, set[Path]] = field(default_factory=dict)  # By the start of the names.
     ties: dict[str, str] = field(default_factory=dict)  # From a name to the weight it loads as.
     object_graph: bytes = b""  # Of TensorFlow: which Python object held which variable.
-    table_names: list[Any] = field(default_factory=list)  # Of TFRA, as its index gives them.
     _uses: Counter[str] = field(default_factory=Counter)
 
     def add(self, weight: DenseArray) -> None:
@@ -50,6 +51,14 @@ class Checkpoint:
 
     def add_value(self, name: str, text: str) -> None:
         self.values[self._unused(name)] = text
+
+    def add_tree(self, name: str, root: Any, tree: Tree) -> None:
+        """Adds all that one pickle or JSON file holds, with names that start with `name`."""
+        for leaf in tree.leaves(name, root):
+            if leaf.text is None:
+                self.add(replace(leaf.value, name=leaf.name or "value"))
+            else:
+                self.add_value(leaf.name or "value", leaf.text)
 
     def include(self, other: "Checkpoint", prefix: str = "") -> None:
         """Takes over all that the other holds, with the prefix before each name."""
@@ -65,7 +74,6 @@ class Checkpoint:
             self.object_graph = self.object_graph or other.object_graph
         self.sources |= {prefix + start: paths for start, paths in other.sources.items()}
         self.ties |= {prefix + name: prefix + to for name, to in other.ties.items()}
-        self.table_names += other.table_names
         self.checksums += other.checksums
         self.files |= other.files
         where = f"in {prefix.rstrip('/')}: " if prefix else ""
@@ -85,8 +93,9 @@ class Checkpoint:
     @property
     def state(self) -> State:
         parts: dict[Part, Contents] = {table.part: table for table in self.tables}
-        parts |= {Part("weight", name): Variable.of(x) for name, x in self.weights.items()}
-        parts |= {Part("value", name): Variable.of(x) for name, x in self.values.items()}
+        roles = roles_of(self.weights, self.values)
+        variables: dict[str, DenseArray | str] = {**self.weights, **self.values}
+        parts |= {Part(roles[name], name): Variable.of(x) for name, x in variables.items()}
         return State(parts)
 
     @property

@@ -10,8 +10,8 @@ from shardproof._files.contents import Checkpoint
 from shardproof._files.files import Workspace
 from shardproof._files.inspection import describe
 from shardproof._files.tables import ShardPlace, StoredShard
-from shardproof._state.arrays import DenseArray, chunks
-from shardproof._state.compare import Advance, compare
+from shardproof._state.arrays import Advance, DenseArray, chunks
+from shardproof._state.compare import compare
 from shardproof._state.comparison import Comparison
 from shardproof._state.state import KeyedRows, State, Variable
 
@@ -43,8 +43,9 @@ def compare_checkpoints(
         _add_tied(own, other)
     states = first.state, second.state
     with Workspace() as workspace:
-        aligned = _aligned(*states, workspace), _aligned(states[1], states[0], workspace)
-        return compare(*aligned, advance=advance)
+        one = _aligned(states[0], states[1], workspace)
+        another = _with_roles_of(one, _aligned(states[1], states[0], workspace))
+        return compare(one, another, advance=advance)
 
 
 def _add_tied(own: Checkpoint, other: Checkpoint) -> None:
@@ -64,6 +65,12 @@ def _aligned(own: State, other: State, workspace: Workspace) -> State:
             part, contents = tables[part.name], _with_keys(array, workspace)
         parts[part] = contents
     return State(parts)
+
+
+def _with_roles_of(other: State, own: State) -> State:
+    """One format may show a variable's role and another not, so only its name pairs it."""
+    theirs = {part.name: part for part in other.parts if not part.is_sharded}
+    return State({k if k.is_sharded else theirs.get(k.name, k): v for k, v in own.parts.items()})
 
 
 def _with_keys(array: DenseArray, workspace: Workspace) -> KeyedRows:

@@ -100,7 +100,7 @@ class _RegionFile(io.RawIOBase):
         return len(content)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StoredPiece(Piece):
     """A piece of an array whose cells lie in a region, in order."""
 
@@ -114,7 +114,7 @@ class StoredPiece(Piece):
         def read(box: Box) -> Array:
             return np.asarray(region.mapped().view(cell_type(width)).reshape(shape)[box])
 
-        return cls((0,) * len(shape), shape, region.path.name, read, region)
+        return cls((0,) * len(shape), shape, region.path.name, read, region=region)
 
 
 def as_bytes(name: str, region: Region) -> DenseArray:

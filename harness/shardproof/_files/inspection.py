@@ -8,9 +8,8 @@ from shardproof._files.checksums import failures
 from shardproof._files.contents import Checkpoint
 from shardproof._files.plausibility import Values, check_shapes
 from shardproof._files.tables import RULE_WORDS, RULES, StoredTable, strays
-from shardproof._state.arrays import DenseArray, chunks
+from shardproof._state.arrays import Advance, DenseArray, chunks
 from shardproof._state.buckets import Bucket, over_buckets, shared
-from shardproof._state.compare import Advance
 from shardproof._state.comparison import Tally
 from shardproof._state.dtypes import Array, cell_size, cell_type
 from shardproof._state.strings import LONGEST_KEY, are_addresses

@@ -18,9 +18,9 @@ from shardproof._files.formats.tensorflow_folders import index_of, is_tensorflow
 from shardproof._files.formats.tfra import read_tables
 from shardproof._files.formats.tfra_folders import holds_tables
 from shardproof._files.formats.torch_save import is_torch_file, read_torch_file
-from shardproof._files.formats.trees import Tree
 from shardproof._files.formats.weight_index import read_shards
 from shardproof._files.series import latest_of_each
+from shardproof._state.trees import Tree
 
 _DEEPEST_FOLDER = 6
 _MOST_LISTED = 10
@@ -225,7 +225,7 @@ class Reader:
 def _read_json_state(path: Path) -> Checkpoint:
     checkpoint = Checkpoint(str(path))
     with checkpoint.noting_damage(), parsing(path):
-        Tree(checkpoint, path.stat().st_size).add("", read_json(path))
+        checkpoint.add_tree("", read_json(path), Tree(path.stat().st_size))
     return checkpoint
 
 

@@ -71,6 +71,7 @@ class StoredShard:
 @dataclass(eq=False, kw_only=True)
 class StoredTable(KeyedRows):
     part: Part
+    in_files: str  # The name under which it was saved, with an underscore for each slash.
     key_dtype: str
     shards: list[StoredShard]
     row_bytes: int  # It is 0 if no row shows it.

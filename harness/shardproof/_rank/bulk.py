@@ -1,12 +1,15 @@
-"""Makes and digests rows on a rank, when there are too many to send. It uses any adapter."""
+"""Makes and stores rows on a rank, when there are too many to send. It uses any adapter."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from shardproof._state.digest import mix, row_digests
+from shardproof._state.digest import mix
+from shardproof._state.exchange import handed, in_file
+from shardproof._state.state import HeldShard, KeyedRows, Part
 
 
 def fill(adapter: Any, table: dict[str, Any], start: int, stop: int) -> None:
@@ -19,25 +22,12 @@ def fill(adapter: Any, table: dict[str, Any], start: int, stop: int) -> None:
     adapter.train(batch={table["name"]: listed[adapter.rank :: adapter.size]})
 
 
-def digest(adapter: Any, buckets: int, folder: str) -> list[dict[str, Any]]:
-    """As `export`, but with digests of buckets for rows. Those stay in files, bucket by bucket."""
+def export_to_files(adapter: Any, folder: str) -> list[dict[str, Any]]:
+    """Does what `export` does, but leaves the tables in files, and lists where they are."""
     shards: list[dict[str, Any]] = adapter.export()
-    for number, shard in enumerate(shards):
+    for shard in shards:
         for place, table in enumerate(shard["tables"]):
-            keys = np.array(table.pop("keys"), "i8")
-            rows = np.frombuffer(table.pop("rows"), "u1").reshape(len(keys), -1 if len(keys) else 0)
-            bucket = (mix(keys.view("u8")) % np.uint64(buckets)).astype("u2")
-            home = mix(mix(keys.view("u8")) + np.uint64(adapter.rank * len(shards) + number))
-            for name, values in (
-                ("counts", np.ones_like(home)),
-                ("sums", row_digests(keys, rows)),
-                ("homes", home),
-            ):
-                totals = np.zeros(buckets, "u8")
-                np.add.at(totals, bucket, values)
-                table[name] = totals.tobytes()
-            order = np.argsort(bucket, kind="stable")
-            table["file"] = f"{folder}/{adapter.rank}-{number}-{place}"
-            np.save(f"{table['file']}-keys", keys[order])
-            np.save(f"{table['file']}-rows", rows[order])
+            rows = KeyedRows(table["dtype"], [HeldShard.of(0, table["keys"], table["rows"])])
+            part = Part.of_table(table["table"], table["slot"])
+            shard["tables"][place] = handed(part, rows, partial(in_file, folder))
     return shards

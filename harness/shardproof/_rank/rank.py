@@ -73,7 +73,7 @@ def serve(adapter_name: str, folder: str) -> None:
 
 
 def call_adapter(adapter: object, method: str, arguments: dict[str, Any]) -> Any:
-    if method in ("fill", "digest"):
+    if method in ("fill", "export_to_files"):
         return getattr(bulk, method)(adapter, **arguments)
     return checked(method, getattr(adapter, method)(**arguments))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-_ROLES = ("weight", "dense-slot", "counter", "hyperparameter")
+_ROLES = ("weight", "dense-slot", "counter", "hyperparameter", "other")
 _TABLE = {"table": str, "slot": (str, type(None)), "dtype": str, "keys": list, "rows": bytes}
 _REPLICA = {"name": str, "role": str, "dtype": str, "value": bytes}
 _RESULTS: dict[str, tuple[Any, str]] = {
@@ -18,8 +18,8 @@ _RESULTS: dict[str, tuple[Any, str]] = {
     "read_index": (dict, "an Index"),
     "describe": (list, "a list"),
     "is_distributed": (bool, "True or False"),
-    "dump": (list, "a list"),
-    "store_variables": (list, "a list"),
+    "unreachable_rows": (list, "a list"),
+    "store_state": (list, "a list"),
 }
 
 

@@ -1,4 +1,4 @@
-"""The results of `inspect`, `diff` and `verify` in words."""
+"""The results of `inspect`, `diff`, `fingerprint` and `verify` in words."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +16,7 @@ _MOST_IN_DETAIL = 20
 def inspection_lines(result: Result) -> Iterator[str]:
     yield f"Read {result['checkpoint']}"
     for table in result["tables"]:
-        part = Part("slot" if table["slot"] else "table", table["table"], table["slot"])
+        part = Part.of_table(table["table"], table["slot"])
         sizes = [f"{shard['rows']:,}" for shard in table["shards"]]
         shown = " + ".join(sizes[:_SHOWN_SHARDS] + ["..."] * (len(sizes) > _SHOWN_SHARDS))
         yield (
@@ -27,7 +27,7 @@ def inspection_lines(result: Result) -> Iterator[str]:
         yield f"  weight {each['name']!r}: {each['dtype']} {each['shape']} in {each['file']}"
     if values := result["values"]:
         yield f"  {len(values):,} plain values, such as {', '.join(map(repr, values[:3]))}"
-    yield from _notes(result)
+    yield from notes_of(result)
     count = len(result["problems"])
     yield {
         "problems": f"{count} PROBLEM{'S' * (count > 1)}",
@@ -41,10 +41,10 @@ def diff_lines(result: Result) -> Iterator[str]:
     yield f"Second: {result['second']['checkpoint']}"
     yield from _comparison_lines(result["compared"], "the first", "the second")
     shared = {name: set(notes) for name, notes in result["first"].items() if name != "problems"}
-    yield from _notes(result["first"], "the first: ")
-    yield from _notes(result["second"], "the second: ", shared)
+    yield from notes_of(result["first"], "the first: ")
+    yield from notes_of(result["second"], "the second: ", shared)
     what = "TABLES" if any(each["role"] == "table" for each in result["compared"]) else "WEIGHTS"
-    if what == "TABLES" and any(each["role"] == "weight" for each in result["compared"]):
+    if what == "TABLES" and any(_is_dense(x) and not x["plain"] for x in result["compared"]):
         what = "WEIGHTS AND TABLES"
     yield {
         "equal": f"{what} EQUAL. That says nothing of what was not read.",
@@ -57,7 +57,7 @@ def diff_lines(result: Result) -> Iterator[str]:
 def verification_lines(result: Result) -> Iterator[str]:
     yield f"Restored {result['checkpoint']}, into {result['ranks']} ranks"
     yield from _comparison_lines(result["compared"], "the files", "the job")
-    yield from _notes(result)
+    yield from notes_of(result)
     yield {
         "equal": "RESTORED EXACTLY: weights, rows, slots, owners and lookups agree with the files",
         "different": "RESTORED WRONGLY",
@@ -65,7 +65,30 @@ def verification_lines(result: Result) -> Iterator[str]:
     }[result["verdict"]]
 
 
-def _notes(
+def fingerprint_lines(result: Result) -> Iterator[str]:
+    yield f"Read {result['checkpoint']}"
+    differing = [each for each in result["compared"] if each["differs"]]
+    for each in differing:
+        label, saved_as = each["part"], each["saved_as"]
+        if each["found"] is None:
+            yield f"  {label}: MISSING: it should be {each['expected']}"
+        elif each["expected"] is None:
+            yield f"  {label}: EXTRA: the fingerprint does not have it"
+        else:
+            is_named = " of table " in label or label.endswith(f" {saved_as}")
+            subject = label if is_named else f"{label}, saved as {saved_as!r}"
+            yield f"  {subject}: DIFFERS: it is {each['found']}, but should be {each['expected']}"
+    yield from notes_of(result)
+    parts = plural(len(result["compared"]), "part")
+    yield {
+        "equal": f"FINGERPRINT MATCHES: {parts} compared",
+        "problems": f"PROBLEMS, though the fingerprint matches in {parts}",
+        "different": f"FINGERPRINT DIFFERS in {len(differing):,} of {parts}",
+        "incomplete": "UNDECIDED: no difference was found, but some state was skipped",
+    }[result["verdict"]]
+
+
+def notes_of(
     result: Result, whose: str = "", said: dict[str, set[str]] | None = None
 ) -> Iterator[str]:
     for name, label in [
@@ -86,14 +109,14 @@ def _comparison_lines(compared: list[Result], first: str, second: str) -> Iterat
         "only_second": f"only in {second}",
         "duplicates": "held more than once",
     }
-    equal = [x for x in compared if not x["differs"] and x["role"] in ("weight", "value")]
+    equal = [x for x in compared if not x["differs"] and _is_dense(x)]
     if len(equal) > _MOST_EQUAL_LISTED:
         yield f"  {len(equal):,} weights and values are equal"
-        compared = [x for x in compared if x["differs"] or x["role"] not in ("weight", "value")]
+        compared = [x for x in compared if x["differs"] or not _is_dense(x)]
     detailed = 0
     for each in compared:
         part = Part(each["role"], each["name"], each["slot"])
-        if each["role"] == "value" and not each["differs"]:
+        if each["plain"] and not each["differs"]:
             yield f"  {part}: equal"
             continue
         if each["mismatch"]:
@@ -111,6 +134,10 @@ def _comparison_lines(compared: list[Result], first: str, second: str) -> Iterat
             for name, side in [(first, example["first"]), (second, example["second"])]:
                 numbers, bits = ", ".join(side["numbers"]), " ".join(side["bits"])
                 yield f"      {name}: [{numbers}] (bits {bits})"
+
+
+def _is_dense(compared: Result) -> bool:
+    return not Part(compared["role"], compared["name"]).is_sharded
 
 
 def describe_change(compared: Result) -> str:

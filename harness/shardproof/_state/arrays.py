@@ -16,6 +16,7 @@ from shardproof._state.dtypes import Array, cell_size, cell_type
 
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]
+Advance = Callable[[int], object]  # It is told of each so many bytes that have been read.
 CHUNK_BYTES = 8 << 20  # So much is read at a time.
 _MOST_AXES = 32
 _MOST_SPLIT_AXES = 8
@@ -31,6 +32,7 @@ class Piece:
     shape: Shape
     place: str  # The name of its file, or its rank in words.
     read: Callable[[Box], Array]  # Those cells, counted from the piece's own start.
+    rank: int = 0  # Of a live job: the one that holds it.
 
     @classmethod
     def of(cls, cells: Array, place: str) -> Piece:
@@ -71,6 +73,10 @@ class DenseArray:
             )
         return cls(name, dtype, shape, held, shape)
 
+    @cached_property
+    def is_in_one_piece(self) -> bool:
+        return [piece.shape for piece in self.pieces] == [self.grid]
+
     @property
     def rows(self) -> int:
         return self.grid[0] if self.grid else 1
@@ -84,7 +90,7 @@ class DenseArray:
 
     def read(self, box: Box) -> Array:
         """Returns the box's cells in two dimensions, of which the first is the array's first."""
-        cells = self.pieces[0].read(box) if len(self.pieces) == 1 else self._joined(box)
+        cells = self.pieces[0].read(box) if self.is_in_one_piece else self._joined(box)
         return np.ascontiguousarray(cells).reshape(len(cells) if box else 1, -1)
 
     def _joined(self, box: Box) -> Array:

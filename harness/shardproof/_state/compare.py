@@ -5,12 +5,12 @@ so it serves a snapshot of three rows and a checkpoint that is larger than memor
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from shardproof._state.arrays import Box, Damaged, DenseArray, chunks
+from shardproof._state.arrays import Advance, Box, Damaged, DenseArray, chunks
 from shardproof._state.buckets import Bucket, NumberedRows, groups, over_buckets, shared
 from shardproof._state.comparison import EXAMPLES, Changes, Comparison, Tally
 from shardproof._state.digest import row_digests
@@ -18,7 +18,6 @@ from shardproof._state.dtypes import Array, cell_size, cell_type
 from shardproof._state.state import Contents, KeyedRows, Part, State, Variable
 from shardproof._state.strings import are_addresses
 
-Advance = Callable[[int], object]  # Told of each so many bytes that have been read.
 _SHOWN_CHARACTERS = 60
 _CACHED_BYTES = 1 << 19  # Rows are compared in pieces that stay in the processor's cache.
 
@@ -36,8 +35,10 @@ def compare(
     results = []
     for part in {**first.parts, **second.parts}:
         results.append(result := Comparison(part, most_keys))
+        one, other = first.parts.get(part), second.parts.get(part)
+        result.is_plain = all(each.dtype == "text" for each in (one, other) if each)
         try:
-            _compare_part(first.parts.get(part), second.parts.get(part), result, advance)
+            _compare_part(one, other, result, advance)
         except Damaged as damage:
             result.mismatch = str(damage)
     return results

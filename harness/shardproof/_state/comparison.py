@@ -45,6 +45,7 @@ class Comparison:
     def __init__(self, part: Part, most_keys: int | None = EXAMPLES) -> None:
         self.part = part
         self.mismatch: str | None = None  # How the two sides differ as a whole.
+        self.is_plain = False  # Whether it is of a plain value, which has no rows.
         self.equal = 0
         self.changed, self.only_first, self.only_second = (Tally(most_keys) for _ in range(3))
         self.twice_in_first, self.twice_in_second = Tally(most_keys), Tally(most_keys)
@@ -82,6 +83,7 @@ class Comparison:
         return {
             "differs": self.differs,
             **self.part._asdict(),
+            "plain": self.is_plain,
             "mismatch": self.mismatch,
             "equal": self.equal,
             **{name: getattr(self, name).as_json() for name in tallies},

@@ -27,7 +27,7 @@ def compare(
         if part.is_sharded and part not in expected.parts
     }
     results = {x.part: x for x in states.compare(State(wanted), actual, most_keys=None)}
-    for part in {**expected.parts, **actual.parts}:
+    for part in (x for x in {**expected.parts, **actual.parts} if x.role in expected.roles):
         if part in actual.parts or part.role not in may_be_absent:
             for each in _of_part(results[part], wanted.get(part), actual, setting):
                 yield each.shown_by(moment=actual.moments[0], expected=(expected.moments,))

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from shardproof._state.arrays import DenseArray, Piece, Shape, boxes_of, chunks
+from shardproof._state.arrays import Advance, DenseArray, Piece, Shape, boxes_of, chunks
 from shardproof._state.dtypes import Array, cell_size, cell_type
 from shardproof._state.state import KeyedRows
 from shardproof._state.strings import KEY_BYTES, key_cell
@@ -35,20 +35,23 @@ def mix(words: Any) -> Any:
     return words
 
 
-def digest_of_rows(table: KeyedRows) -> int:
-    cells = cell_type(cell_size(table.dtype))
-    return total(
-        int(row_digests(x.read_keys(*run), x.read_rows(*run).view(cells)).sum(dtype="u8"))
-        for x in table.shards
-        for run in chunks(x.rows, x.row_bytes)
-    )
+def digest_of_rows(table: KeyedRows, advance: Advance = lambda _: None) -> int:
+    digests = []
+    for shard in table.shards:
+        for run in chunks(shard.rows, shard.row_bytes):
+            cells = shard.read_rows(*run).view(cell_type(cell_size(table.dtype)))
+            digests.append(int(row_digests(shard.read_keys(*run), cells).sum(dtype="u8")))
+            advance(cells.nbytes)
+    return total(digests)
 
 
-def digest_of_array(array: DenseArray) -> int:
-    return total(digest_of_piece(piece, array.grid, array.dtype) for piece in array.pieces)
+def digest_of_array(array: DenseArray, advance: Advance = lambda _: None) -> int:
+    return total(digest_of_piece(piece, array.grid, array.dtype, advance) for piece in array.pieces)
 
 
-def digest_of_piece(piece: Piece, grid: Shape, dtype: str) -> int:
+def digest_of_piece(
+    piece: Piece, grid: Shape, dtype: str, advance: Advance = lambda _: None
+) -> int:
     """`grid` is the shape of the whole array."""
     digests = []
     for box in boxes_of(piece.shape, cell_size(dtype)):
@@ -58,6 +61,7 @@ def digest_of_piece(piece: Piece, grid: Shape, dtype: str) -> int:
             columns = columns[..., None] * size + own
         cells = np.ascontiguousarray(piece.read(box)).reshape(len(keys), -1)
         digests.append(int(row_digests(keys, cells, columns.ravel()).sum(dtype="u8")))
+        advance(cells.nbytes)
     return total(digests)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol, Union
+from typing import NamedTuple, Protocol, TypedDict, Union
 
 import numpy as np
 
@@ -18,8 +18,12 @@ from shardproof._state.dtypes import Array
 
 RowKey = Union[int, str, None]
 # In the order in which differences are reported.
-ROLES = ("table", "slot", "weight", "dense-slot", "counter", "hyperparameter", "other")
+ROLES = (
+    *("table", "slot", "weight", "dense-slot", "counter", "hyperparameter"),
+    *("scheduler", "scaler", "random-state", "value", "other"),
+)
 SLOT_ROLES = ("slot", "dense-slot")  # An optimizer may not have these until its first step.
+_NOUNS = {"scheduler": "scheduler value", "scaler": "scaler value", "other": "state"}
 
 
 class Part(NamedTuple):
@@ -44,7 +48,7 @@ class Part(NamedTuple):
     def __str__(self) -> str:
         if self.role == "slot":
             return f"slot {self.slot!r} of table {self.name!r}"
-        noun = "state" if self.role == "other" else self.role.replace("-", " ")
+        noun = _NOUNS.get(self.role) or self.role.replace("-", " ")
         return f"{noun} {self.name!r}"
 
 
@@ -112,9 +116,9 @@ class HeldShard:
 
     @classmethod
     def of(cls, rank: int, keys: Sequence[RowKey], rows: bytes) -> HeldShard:
-        are_plain = all(isinstance(key, int) and -(2**63) <= key < 2**63 for key in keys)
+        array = np.array(keys) if keys else np.zeros(0, "i8")
         content = np.frombuffer(rows, "u1").reshape(len(keys), len(rows) // max(1, len(keys)))
-        return cls(rank, np.array(keys, "i8" if are_plain else object), content)
+        return cls(rank, array if array.dtype == "i8" else np.array(keys, object), content)
 
     @property
     def place(self) -> str:
@@ -212,8 +216,20 @@ class Variable(Contents):
         return {None: [Copy(*each) for each in held]}
 
 
+class Address(TypedDict, total=False):
+    """Says how to find a part of a live job in a checkpoint."""
+
+    group: str  # The parts of a group, such as the model's, lie together in a checkpoint.
+    endings: list[str]  # What its name in a checkpoint may end with.
+    paths: list[list[str]]  # In TensorFlow: the attributes that lead to it, or to its weight.
+    slot: str  # In TensorFlow: which slot of that weight it is.
+    in_files: str  # Of TFRA's tables: the name that their files have.
+
+
 @dataclass(repr=False)
 class State:
+    """This is all that `compare` and the digest know of a live job or of a checkpoint."""
+
     parts: dict[Part, Contents]
 
 

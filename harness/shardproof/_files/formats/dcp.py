@@ -27,9 +27,9 @@ from shardproof._files.files import (
     whole,
 )
 from shardproof._files.formats import safetensors
-from shardproof._files.formats.pickles import Object, unpickle
 from shardproof._files.formats.torch_save import add_saved, dtype_of
 from shardproof._state.arrays import CHUNK_BYTES, Damaged, DenseArray, Shape, checked_shape
+from shardproof._state.pickles import Object, unpickle
 
 _OWN_FILE = re.compile(r"(__\d+)?\.metadata|__\d+_\d+\.distcp")
 _CLASSES = "torch.distributed.checkpoint."

@@ -9,9 +9,9 @@ import numpy as np
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
 from shardproof._files.files import Region, StoredPiece, Workspace, as_bytes, parsing, whole
 from shardproof._files.formats.archives import members_of
-from shardproof._files.formats.pickles import Object
 from shardproof._state.arrays import Box, DenseArray, Piece, checked_shape
 from shardproof._state.dtypes import Array, cell_size, cell_type
+from shardproof._state.pickles import Object
 
 _CODES = ("b1", "c8", "c16", "f2", "f4", "f8", *(x + y for x in "iu" for y in "1248"))
 
@@ -52,10 +52,13 @@ def _add_array(name: str, region: Region, checkpoint: Checkpoint) -> None:
     checkpoint.add(DenseArray.whole(name, dtype.name, piece))
 
 
-def pickled_array(name: str, node: Object, file: str) -> DenseArray | None:
-    """An array or scalar of numbers. Any other is left to be compared as the object that it is."""
+def from_numpy(node: Object, file: str) -> Any:
+    """Returns the array or the number that a node stands for, or else the node itself.
+
+    NumPy's scalars are taken for Python's, since jobs convert between the two freely.
+    """
     if not node.name.startswith("numpy.") or not node.arguments:
-        return None
+        return node
     match node.name.rpartition(".")[2], node.arguments, node.state:
         case "_reconstruct", _, (_, shape, Object() as kind, bool(is_fortran), content):
             order = "F" if is_fortran else "C"
@@ -64,15 +67,17 @@ def pickled_array(name: str, node: Object, file: str) -> DenseArray | None:
         case "scalar", (Object() as kind, content), _:
             shape, order = (), "C"
         case _:
-            return None
+            return node
     if kind.arguments[0] not in _CODES or kind.state[1] == ">":
-        return None
+        return node
     if isinstance(content, Object):  # Protocol 2 stores bytes as a call that encodes a string.
         content = content.arguments[0].encode("latin-1") if content.arguments else b""
     dtype = np.dtype(kind.arguments[0])
     cells = np.frombuffer(content, cell_type(dtype.itemsize))
     cells = cells.reshape(checked_shape(shape), order="F" if order == "F" else "C")
-    return DenseArray.whole(name, dtype.name, Piece.of(cells, file))
+    if node.name.endswith(".scalar") and dtype.kind != "c":
+        return cells.view(dtype).item()
+    return DenseArray.whole("", dtype.name, Piece.of(cells, file))
 
 
 def _is_plain(dtype: np.dtype[Any]) -> bool:

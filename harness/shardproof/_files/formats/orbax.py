@@ -18,9 +18,9 @@ from shardproof._files.formats.orbax_metadata import (
     check_shardings,
     read_tree_metadata,
 )
-from shardproof._files.formats.trees import Tree
 from shardproof._state.arrays import CHUNK_BYTES, Box, Damaged, DenseArray, Piece, checked_shape
 from shardproof._state.dtypes import Array, cell_size, cell_type
+from shardproof._state.trees import Tree
 
 UNFINISHED = ".orbax-checkpoint-tmp"
 _SAVE = "_CHECKPOINT_METADATA"
@@ -76,7 +76,9 @@ def _check_save(folder: Path, checkpoint: Checkpoint) -> Any:
                 with checkpoint.noting_damage():
                     if file.name != _COMMITTED:
                         content = read_json(file)
-                        Tree(checkpoint, file.stat().st_size).add(f"{name}/{file.name}", content)
+                        checkpoint.add_tree(
+                            f"{name}/{file.name}", content, Tree(file.stat().st_size)
+                        )
         elif not is_orbax(item) and name != "metrics":
             checkpoint.files.add(item)
             if str(handler).endswith(("StandardCheckpointHandler", "PyTreeCheckpointHandler")):

@@ -29,7 +29,6 @@ def read_tensorflow(path: Path, given: Assumptions, workspace: Workspace) -> Che
     bundle = Bundle(prefix, checkpoint)
     entries = [x.removesuffix(_IN_FILES) for x in bundle.names if x.endswith(_IN_FILES)]
     in_files = [table[0] for entry in entries if (table := table_of_entry(entry))]
-    checkpoint.table_names = in_files
     if folder := find_tables(prefix, in_files, given, checkpoint):
         add_tables(folder, given, checkpoint, in_files)
     weights = {k: v for k, v in bundle.weights.items() if not _BOOKKEEPING.fullmatch(k)}
@@ -67,7 +66,12 @@ def _take_tables(
         row_bytes = math.prod(values.shape[1:]) * cell_size(values.dtype)
         checkpoint.tables.append(
             table := StoredTable(
-                values.dtype, part=part, key_dtype=keys.dtype, shards=[], row_bytes=row_bytes
+                values.dtype,
+                part=part,
+                key_dtype=keys.dtype,
+                in_files=name.in_files,
+                shards=[],
+                row_bytes=row_bytes,
             )
         )
         table.is_tfra = table_of_entry(keys.name) is not None

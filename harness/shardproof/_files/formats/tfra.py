@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from shardproof._files.contents import NO_CHECKSUM, Assumptions, Checkpoint
-from shardproof._files.formats.tfra_files import Pair, list_files
+from shardproof._files.formats.tfra_files import TableFiles, list_files
 from shardproof._files.formats.tfra_names import POLICY_SLOTS, TableName
 from shardproof._files.tables import (
     KEY_BYTES,
@@ -25,7 +25,7 @@ from shardproof._state.dtypes import cell_size
 from shardproof._state.state import Part
 
 T = TypeVar("T")
-Family = dict[Part, dict[ShardPlace, Pair]]  # A table and its slots.
+Family = dict[Part, TableFiles]  # A table and its slots.
 
 _SAMPLE_BYTES = 24 * 100
 _AMPLE_BYTES = 8 * 20
@@ -81,7 +81,7 @@ def _setting(values: Mapping[str | None, T], table: str) -> T | None:
 
 def _key_dtypes(family: Family) -> list[str]:
     """The likeliest first, by the first keys of each of the table's shards."""
-    pairs = next(iter(family.values()))
+    pairs = next(iter(family.values())).pairs
     samples = {place: pair.keys.head(_SAMPLE_BYTES) for place, pair in pairs.items()}
     if look_like_strings(b"".join(samples.values())):
         return ["string"]
@@ -107,7 +107,7 @@ def _measure(
     key_bytes = KEY_BYTES[key_dtype]
     sizes = {
         (part, place): (pair.keys.size, pair.values.size)
-        for part, pairs in family.items()
+        for part, (_, pairs) in family.items()
         for place, pair in pairs.items()
     }
     widths = Counter(
@@ -119,11 +119,16 @@ def _measure(
     width = stated_width or max(widths, key=lambda each: (widths[each], each), default=0)
     dtype = dtype or next(x for x in ("float32", "float16", "int8") if not width % cell_size(x))
     tables, problems = [], []
-    for part, pairs in family.items():
+    for part, (in_files, pairs) in family.items():
         own_dtype, own_width = ("int32", 4) if part.slot in POLICY_SLOTS else (dtype, width)
         tables.append(
             table := StoredTable(
-                own_dtype, part=part, key_dtype=key_dtype, shards=[], row_bytes=own_width
+                own_dtype,
+                part=part,
+                key_dtype=key_dtype,
+                in_files=in_files,
+                shards=[],
+                row_bytes=own_width,
             )
         )
         for place, pair in pairs.items():

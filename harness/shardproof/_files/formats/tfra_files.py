@@ -24,13 +24,18 @@ class Pair(NamedTuple):
     values: Region
 
 
+class TableFiles(NamedTuple):
+    in_files: str
+    pairs: dict[ShardPlace, Pair]
+
+
 Files = dict[ShardPlace, dict[str, Path]]
 
 
 def list_files(
     folder: Path, expected: Sequence[TableName], checkpoint: Checkpoint
-) -> dict[Part, dict[ShardPlace, Pair]]:
-    """The whole pairs of each table and slot. Whatever is wrong goes into `checkpoint`."""
+) -> dict[Part, TableFiles]:
+    """Returns the whole pairs of each table and slot. Whatever is wrong goes into `checkpoint`."""
     found = _find_files(folder, checkpoint)
     known = {name.in_files: name for name in expected}
     if not found:
@@ -64,7 +69,8 @@ def list_files(
             checkpoint.problems.append(f"{part} was saved by another rank count than its table")
     if len({place.ranks for pairs in listed.values() for place in pairs}) > 1:
         checkpoint.warnings.append("the tables were saved by different rank counts")
-    return dict(sorted(listed.items(), key=lambda item: (item[0].name, item[0].slot or "")))
+    in_order = sorted(parts.items(), key=lambda item: (item[1].name, item[1].slot or ""))
+    return {part: TableFiles(name, listed[part]) for name, part in in_order}
 
 
 def _find_files(folder: Path, checkpoint: Checkpoint) -> dict[str, Files]:

@@ -20,11 +20,11 @@ from shardproof._files.files import (
     whole,
 )
 from shardproof._files.formats import archives
-from shardproof._files.formats.numpy_files import pickled_array
-from shardproof._files.formats.pickles import EXTERNAL, Object, unpickle
-from shardproof._files.formats.trees import Tree
+from shardproof._files.formats.numpy_files import from_numpy
 from shardproof._state.arrays import Box, Damaged, DenseArray, Piece, checked_shape
 from shardproof._state.dtypes import Array, cell_size, cell_type
+from shardproof._state.pickles import EXTERNAL, Object, unpickle
+from shardproof._state.trees import Tree
 
 # Before PyTorch 1.6 a file was no archive, and started with a pickle of this number.
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
@@ -70,10 +70,12 @@ def add_saved(
         checkpoint.not_read.append(NO_CHECKSUM.format(what))
         root, size, storages = _from_pickles(saved)
 
-    def array_of(name: str, node: Object) -> DenseArray | None:
-        return _tensor(name, node, storages) or pickled_array(name, node, saved.path.name)
+    def resolve(node: Any) -> Any:
+        if not isinstance(node, Object):
+            return node
+        return _tensor(node, storages) or from_numpy(node, saved.path.name)
 
-    Tree(checkpoint, size, array_of).add(name, root)
+    checkpoint.add_tree(name, root, Tree(size, resolve))
 
 
 def _from_archive(
@@ -138,7 +140,7 @@ def _storage_region(storage: Any, storages: _Storages) -> Region:
     return region
 
 
-def _tensor(name: str, node: Object, storages: _Storages) -> DenseArray | None:
+def _tensor(node: Object, storages: _Storages) -> DenseArray | None:
     """Sparse and quantized tensors are not recognised here, so the tree lists their parts."""
     function, arguments = node.name, node.arguments
     if arguments and function.startswith(f"{_REBUILD}parameter"):
@@ -148,7 +150,7 @@ def _tensor(name: str, node: Object, storages: _Storages) -> DenseArray | None:
     if _has_key(node):
         region, dtype = _storage_region(node, storages), _storage_dtype(node)
         return DenseArray.whole(
-            name, dtype, StoredPiece.at(region, (node.arguments[4],), cell_size(dtype))
+            "", dtype, StoredPiece.at(region, (node.arguments[4],), cell_size(dtype))
         )
     version = function.removeprefix(f"{_REBUILD}tensor")
     # A further argument would say that the values are to be negated or conjugated.
@@ -158,7 +160,7 @@ def _tensor(name: str, node: Object, storages: _Storages) -> DenseArray | None:
     region = _storage_region(storage, storages)
     dtype = dtype_of(arguments[6]) if version == "_v3" else _storage_dtype(storage)
     piece = _strided(region, cell_size(dtype), offset, checked_shape(shape), checked_shape(strides))
-    return DenseArray.whole(name, dtype, piece)
+    return DenseArray.whole("", dtype, piece)
 
 
 def dtype_of(named: Object) -> str:

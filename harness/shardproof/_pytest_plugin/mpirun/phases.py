@@ -11,9 +11,11 @@ import numpy as np
 
 from shardproof._core import json_files
 from shardproof._core.errors import UsageError
+from shardproof._core.migrations import migrate_snapshot
+from shardproof._state.digest import digest_of_rows
 from shardproof._state.dtypes import numpy_dtype
 from shardproof._state.snapshot import Snapshot
-from shardproof._state.state import Copy, Part, contents_of
+from shardproof._state.state import Copy, KeyedRows, Part, contents_of
 
 
 class Manifest(json_files.Record):
@@ -87,7 +89,7 @@ class _Pickler(pickle.Pickler):
                 (tuple(part), x.dtype, {key: list(map(tuple, y)) for key, y in x.copies.items()})
                 for part, x in value.parts.items()
             ]
-            return "snapshot", value.ranks, parts
+            return "snapshot", value.ranks, parts, list(value.roles)
         if isinstance(value, np.ndarray | np.generic):
             is_plain = value.dtype.kind in "OSU"
             cells = value.ravel().tolist() if is_plain else value.tobytes()
@@ -109,14 +111,15 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, stored: Any) -> Any:
         match stored:
-            case "snapshot", ranks, parts:
+            case "snapshot", *fields:
+                ranks, parts, roles = migrate_snapshot(fields, _digest_of)
                 contents = {
                     Part(*part): contents_of(
                         Part(*part), dtype, {k: [Copy(*x) for x in v] for k, v in rows.items()}
                     )
                     for part, dtype, rows in parts
                 }
-                return Snapshot(contents, ranks)
+                return Snapshot(contents, ranks, roles=roles)
             case "array", dtype, shape, cells, is_scalar:
                 is_raw = isinstance(cells, bytes)
                 flat = (
@@ -125,3 +128,7 @@ class _Unpickler(pickle.Unpickler):
                 array = flat.reshape(shape).copy()
                 return array[()] if is_scalar else array
         raise ValueError("it holds an unknown kind of value")
+
+
+def _digest_of(dtype: str, rows: dict[Any, list[Any]]) -> int:
+    return digest_of_rows(KeyedRows.of_copies(dtype, rows))

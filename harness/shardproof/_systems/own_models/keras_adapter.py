@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from typing import Any
 
-import h5py
 import keras
 import numpy as np
 
+from shardproof._live.job import stored_in
+from shardproof._live.keras_models import KerasModel
 from shardproof._rank.adapter import Shard
-from shardproof._rank.arrays import replica, table_shard, with_rows
-from shardproof._rank.variables import Stored, store
-from shardproof._systems.own_models import keras_state
+from shardproof._rank.arrays import with_rows
+from shardproof._state.exchange import Handed
 from shardproof._systems.own_models.code import (
     MOST_TABLES,
     is_within_limits,
@@ -40,16 +40,17 @@ class Adapter:
         self._optimizer: Any = getattr(self._model, "optimizer", None)
         if self._optimizer is None:
             raise TypeError("build() must return a Keras model that has been compiled")
+        self._live = KerasModel(self._model, self._optimizer)
         self._model.run_eagerly = True
         self._model(self._batch(0)[0])
         self._optimizer.iterations.assign(1000 * salt)
-        weights = {name: x for role, name, x in self._variables() if role == "weight"}
+        weights = {name: x for role, name, x in self._live.variables() if role == "weight"}
         arrays = {name: np.asarray(each.numpy()) for name, each in weights.items()}
         for name, array in arrays.items():
             if "float" in array.dtype.name:
                 weights[name].assign(array + array.dtype.type(salt / 8))
         fitting = [k for k, v in arrays.items() if is_within_limits(v.shape, v.dtype.name)]
-        # A case needs a table, so a model with no embedding lends it another matrix.
+        # If the model has no embedding, its first weight matrix is compared row by row.
         names = [name for name in fitting if name.endswith("embeddings")] or fitting[:1]
         self._tables = {name: weights[name] for name in names[:MOST_TABLES]}
 
@@ -95,41 +96,17 @@ class Adapter:
             )
 
     def export(self) -> list[Shard]:
-        arrays = {name: weight.numpy() for name, weight in self._tables.items()}
-        tables = [table_shard(name, None, range(len(x)), x) for name, x in arrays.items()]
-        numbers = keras_state.hyperparameters(self._optimizer).items()
-        replicas = [replica(name, "hyperparameter", np.float32(x)) for name, x in numbers]
-        others = (each for each in self._variables() if each[1] not in arrays)
-        replicas += [replica(name, role, variable.numpy()) for role, name, variable in others]
-        return [{"tables": tables, "replicas": replicas}]
+        return [self._live.shard(has_trained=False, as_tables=list(self._tables))]
 
     def lookup(self, table: str, keys: list[Any]) -> bytes:
         return bytes(self._tables[table].numpy()[keys].tobytes())
 
-    def dump(self, folder: str) -> list[dict[str, Any]]:
+    def unreachable_rows(self) -> list[dict[str, Any]]:
         """Such a model has no keyed rows."""
         return []
 
-    def store_variables(self, folder: str) -> list[Stored]:
-        """Keras alone knows each variable's name in its files, so it writes them."""
-        self._model.save_weights(path := f"{folder}/{_FILE}")
-        with h5py.File(path) as file:
-            names: list[str] = []
-            file.visit(names.append)
-            arrays = {x: np.asarray(file[x]) for x in names if isinstance(file[x], h5py.Dataset)}
-        return [
-            store(
-                folder,
-                name,
-                "weight",
-                "model",
-                x,
-                dtype="bfloat16" if x.dtype.kind == "V" else None,
-                endings=[name],
-            )
-            for name, x in arrays.items()
-            if not x.dtype.hasobject
-        ]
+    def store_state(self, folder: str) -> list[Handed]:
+        return stored_in(folder, self._live)
 
     def leave(self) -> None:
         pass
@@ -139,6 +116,3 @@ class Adapter:
         if not isinstance(batch, tuple):
             raise TypeError("batch(rng) must return a tuple (features, labels)")
         return batch
-
-    def _variables(self) -> list[tuple[str, str, Any]]:
-        return list(keras_state.dense_variables(self._model, self._optimizer))

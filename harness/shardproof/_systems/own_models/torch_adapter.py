@@ -13,17 +13,18 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
+from shardproof._live import torch_tensors
+from shardproof._live.job import stored_in
+from shardproof._live.pytorch import HeldValue, TorchModel, is_distributed, listed
 from shardproof._rank.adapter import Refusal, Shard
 from shardproof._rank.peers import Peers
-from shardproof._rank.variables import Stored
-from shardproof._systems.own_models import torch_state, torch_views
+from shardproof._state.exchange import Handed
 from shardproof._systems.own_models.code import (
     MOST_TABLES,
     is_within_limits,
     load_functions,
     seed_of,
 )
-from shardproof._systems.own_models.torch_state import listed
 
 # What `save` and `restore` take depends on what `build` returns.
 OWN = load_functions(
@@ -63,25 +64,26 @@ class Adapter:
         self._built: tuple[Any, ...] = built
         self._model, self._optimizer = self._built[:2]
         self._scheduler = self._built[2] if self._built[2:] else None
-        found = self._entries()
+        self._live = TorchModel(self._model, self._optimizer, self._scheduler)
+        found = self._live.values()
         for entry in (
             x
             for x in found
-            if x.role in ("weight", "dense-slot") and torch_state.is_tensor(x.value)
+            if x.role in ("weight", "dense-slot") and torch_tensors.is_tensor(x.value)
         ):
-            for _, tensor in torch_state.blocks(entry.value):
+            for _, tensor in torch_tensors.blocks(entry.value):
                 if tensor.is_floating_point():
                     tensor.add_(salt / 8)
         self._tables = self._choose_tables(found)
 
     def describe(self) -> list[list[Any]]:
         return [
-            [name, "int64", torch_state.dtype_name(weight), weight.shape[1], weight.shape[0]]
+            [name, "int64", torch_tensors.dtype_name(weight), weight.shape[1], weight.shape[0]]
             for name, weight in ((name, self._weight(name)) for name in self._tables)
         ]
 
     def is_distributed(self) -> bool:
-        return torch_state.is_distributed(self._model)
+        return is_distributed(self._model)
 
     def build_slots(self) -> None:
         """A job that starts again has taken no step, so its restore must make the slots."""
@@ -89,7 +91,7 @@ class Adapter:
     def insert(self, table: str, keys: list[Any], rows: bytes) -> None:
         weight = self._weight(table)
         values = torch.frombuffer(bytearray(rows), dtype=weight.dtype).reshape(len(keys), -1)
-        for (first, column), tensor in torch_state.blocks(weight):
+        for (first, column), tensor in torch_tensors.blocks(weight):
             for key, row in zip(keys, values):
                 if first <= key < first + len(tensor):
                     tensor[key - first] = row[column : column + tensor.shape[1]]
@@ -108,8 +110,8 @@ class Adapter:
             scheduler.step()
         # A checkpoint may hold any rank's buffers. So all take rank 0's now, and not, as under DDP,
         # only at the next step.
-        for entry in self._entries():
-            if entry.is_buffer and entry.value.numel() and not torch_state.is_sharded(entry.value):
+        for entry in self._live.values():
+            if entry.is_local and entry.value.numel():
                 dist.broadcast(entry.value, 0)
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
@@ -138,19 +140,18 @@ class Adapter:
             scheduler.load_state_dict(state[f"scheduler{number}"])
 
     def export(self) -> list[Shard]:
-        state = torch_views.joined(self._entries(), buffers_of_rank_0=False)
-        return [torch_views.shard_of(state, self._tables)]
+        return [self._live.shard(has_trained=False, as_tables=self._tables)]
 
     def lookup(self, table: str, keys: list[Any]) -> bytes:
-        (state,) = torch_views.joined([each for each in self._entries() if each.name == table])
-        return bytes(state.array[keys].tobytes())
+        ((own, _),) = self._live.whole([x for x in self._live.values() if x.name == table]).values()
+        return np.frombuffer(own.tobytes(), "u1").reshape(own.rows, -1)[keys].tobytes()
 
-    def dump(self, folder: str) -> list[dict[str, Any]]:
+    def unreachable_rows(self) -> list[dict[str, Any]]:
         """A PyTorch model has no keyed rows."""
         return []
 
-    def store_variables(self, folder: str) -> list[Stored]:
-        return torch_views.stored(torch_views.joined(self._entries(), False), folder)
+    def store_state(self, folder: str) -> list[Handed]:
+        return stored_in(folder, self._live)
 
     def leave(self) -> None:
         dist.destroy_process_group()
@@ -164,26 +165,23 @@ class Adapter:
         }
         return {"model": weights, "optimizer": slots, **schedulers}
 
-    def _entries(self) -> list[torch_state.Entry]:
-        return torch_state.entries(self._model, self._optimizer, self._scheduler)
-
     def _weight(self, table: str) -> Any:
-        return next(each.value for each in self._entries() if each.name == table)
+        return next(each.value for each in self._live.values() if each.name == table)
 
-    def _choose_tables(self, found: list[torch_state.Entry]) -> list[str]:
-        """A case needs a table, so a model with no embedding lends it another matrix."""
+    def _choose_tables(self, found: list[HeldValue]) -> list[str]:
+        """If the model has no embedding, its first weight matrix is compared row by row."""
         weights = (x for x in found if x.role == "weight" and not x.is_buffer)
         fitting = [
             x.name
             for x in weights
-            if is_within_limits(x.value.shape, torch_state.dtype_name(x.value))
+            if is_within_limits(x.value.shape, torch_tensors.dtype_name(x.value))
         ]
-        embeddings = torch_state.table_names(self._model, found)
+        embeddings = self._live.embeddings()
         return [name for name in fitting if name in embeddings][:MOST_TABLES] or fitting[:1]
 
 
 def _usual_loss(output: Any, labels: Any) -> Any:
     """Any loss serves that gives the weights a gradient."""
-    if not torch_state.is_tensor(output):
+    if not torch_tensors.is_tensor(output):
         raise TypeError("a model whose output is no tensor needs a function loss(output, labels)")
     return (output - 1).square().mean()

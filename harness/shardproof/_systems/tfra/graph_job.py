@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorflow.python.training import saver as saver_module
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._live.tfra_tables import row_bytes, table_shard
 from shardproof._rank.adapter import Shard
 from shardproof._rank.arrays import head_weights, replica
 from shardproof._systems.tf_common import training
@@ -140,12 +141,12 @@ class GraphJob:
         exported = self._session.run([ops for _, ops in self._exports])
         for (table, _), devices in zip(self._exports, exported):
             for shard, (keys, rows) in zip(shards, devices):
-                shard["tables"].append(tables.table_shard(*table, keys, rows))
+                shard["tables"].append(table_shard(*table, keys, rows))
         return shards
 
     def lookup(self, table: str, keys: list[Any]) -> bytes:
         ops = self._tables[table]
-        return tables.row_bytes(
+        return row_bytes(
             self._session.run(ops.lookup, {ops.keys: tables.key_array(keys, ops.params)})
         )
 

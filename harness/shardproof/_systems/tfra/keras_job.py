@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._live.tfra_tables import row_bytes, table_shard
 from shardproof._rank.adapter import Shard
 from shardproof._rank.arrays import replica
 from shardproof._systems.tf_common import training
@@ -114,13 +115,13 @@ class KerasJob:
         ]
         for name, slot, params in self.tables():
             for shard, (keys, rows) in zip(shards, tables.exported(params, self.place)):
-                listed = tables.table_shard(name, slot, params, keys.numpy(), rows.numpy())
+                listed = table_shard(name, slot, params, keys.numpy(), rows.numpy())
                 shard["tables"].append(listed)
         return shards
 
     def lookup(self, table: str, keys: list[Any]) -> bytes:
         ids = tf.constant(keys, self._key_dtypes[table])
-        return tables.row_bytes(self._embeddings[table](ids).numpy())
+        return row_bytes(self._embeddings[table](ids).numpy())
 
     def tables(self) -> Iterator[tuple[str, str | None, Any]]:
         """Every `de.Variable`, with the names of its table and slot."""

@@ -14,14 +14,14 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
+from shardproof._live import tfra_tables
+from shardproof._live.job import stored_in
+from shardproof._live.keras_models import KerasModel, hyperparameters
 from shardproof._rank.adapter import Refusal, Shard
-from shardproof._rank.arrays import replica
-from shardproof._rank.variables import Stored
-from shardproof._systems.own_models import keras_state
+from shardproof._state.exchange import Handed
 from shardproof._systems.own_models.code import load_functions
-from shardproof._systems.tf_common.variables import store_all
 from shardproof._systems.tfra import adapter as tfra
-from shardproof._systems.tfra import live, tables
+from shardproof._systems.tfra import tables
 
 hvd: Any = os.environ["SHARDPROOF_HOROVOD"] and importlib.import_module("horovod.tensorflow")
 OWN = load_functions(os.environ["SHARDPROOF_MODEL"])
@@ -51,14 +51,15 @@ class Adapter:
         self._optimizer: Any = getattr(self._model, "optimizer", None)
         if self._optimizer is None:
             raise TypeError("build() must return a Keras model that has been compiled")
+        self._live = KerasModel(self._model, self._optimizer)
         # A traced step draws other random rows in a resumed job than in one that never stopped.
         self._model.run_eagerly = True
         self._optimizer.iterations.assign(1000 * salt)
-        if rate := keras_state.hyperparameters(self._optimizer).get("learning_rate"):
+        if rate := hyperparameters(self._optimizer).get("learning_rate"):
             self._optimizer.learning_rate.assign(rate / (1 + salt))
         self._has_trained = False  # Since it was built or restored.
         self._model(tf.nest.map_structure(tf.convert_to_tensor, self._batch()[0]))
-        for role, _, variable in self._dense():
+        for role, _, variable in self._live.variables():
             if role == "weight" and variable.dtype.is_floating:
                 variable.assign_add(tf.ones_like(variable) * salt / 8)
             elif role == "weight" and variable.dtype.is_integer and not variable.shape.rank:
@@ -114,34 +115,20 @@ class Adapter:
         self._checkpoint.restore(latest)
 
     def export(self) -> list[Shard]:
-        listed = [
-            tables.table_shard(each.name, each.slot, each.params, keys, rows)
-            for each in self._tables()
-            if each.is_sharded or self.rank == 0  # Lookups see the other ranks' copies.
-            for keys, rows in live.shards_of(each)
-        ]
-        numbers = keras_state.hyperparameters(self._optimizer).items()
-        replicas = [replica(name, "hyperparameter", np.float32(x)) for name, x in numbers]
-        for role, name, variable in self._dense():
-            # Training gives each rank its own moving averages. A checkpoint holds rank 0's.
-            is_local = hvd and self._has_trained and role == "weight" and not variable.trainable
-            value = hvd.broadcast_object(variable.numpy()) if is_local else variable.numpy()
-            replicas.append(replica(name, role, value))
-        return [{"tables": listed, "replicas": replicas}]
+        """Of a table that every rank holds, only rank 0 lists its copy. Lookups see the others."""
+        return [self._live.shard(self._has_trained)]
 
     def lookup(self, table: str, keys: list[Any]) -> bytes:
         own = self._table(table)
-        return tables.row_bytes(self._look_up(own, tables.key_array(keys, own.params)))
+        return tfra_tables.row_bytes(self._look_up(own, tables.key_array(keys, own.params)))
 
-    def dump(self, folder: str) -> list[dict[str, Any]]:
-        """Writes this rank's rows as key and value files. Returns those that it cannot reach."""
+    def unreachable_rows(self) -> list[dict[str, Any]]:
+        """Describes the rows that this rank holds, and that a lookup would not return."""
         faults = []
         for table in self._tables():
-            for device, (keys, rows) in enumerate(live.shards_of(table)):
-                if table.is_sharded or self.rank == 0:
-                    tables.write_files(folder, table, device, (self.rank, self.size), keys, rows)
+            for device, (keys, rows) in enumerate(tfra_tables.shards_of(table)):
                 wrong = {
-                    "are on the wrong rank": live.misplaced(
+                    "are on the wrong rank": tfra_tables.misplaced(
                         table, device, keys, self.rank, self.size
                     ),
                     "are looked up as something else": self._misread(table, keys, rows),
@@ -154,8 +141,8 @@ class Adapter:
                 ]
         return faults
 
-    def store_variables(self, folder: str) -> list[Stored]:
-        return store_all(folder, self._model, self._optimizer, self._dense())
+    def store_state(self, folder: str) -> list[Handed]:
+        return stored_in(folder, self._live)
 
     def leave(self) -> None:
         if hvd:
@@ -173,23 +160,20 @@ class Adapter:
             raise TypeError("batch(rng) must return a tuple (features, labels)")
         return batch
 
-    def _tables(self) -> list[live.LiveTable]:
-        return live.live_tables(self._model, self._optimizer)
+    def _tables(self) -> list[tfra_tables.LiveTable]:
+        return tfra_tables.live_tables(self._model, self._optimizer)
 
-    def _table(self, name: str) -> live.LiveTable:
+    def _table(self, name: str) -> tfra_tables.LiveTable:
         return next(each for each in self._tables() if (each.name, each.slot) == (name, None))
 
-    def _dense(self) -> list[tuple[str, str, Any]]:
-        return list(keras_state.dense_variables(self._model, self._optimizer))
-
-    def _owners(self, table: live.LiveTable, keys: Any) -> Any:
+    def _owners(self, table: tfra_tables.LiveTable, keys: Any) -> Any:
         if not table.is_sharded:
             return np.full(len(keys), self.rank)
         return table.params.partition_fn(tf.constant(keys), self.size).numpy()
 
-    def _look_up(self, table: live.LiveTable, keys: Any) -> Any:
+    def _look_up(self, table: tfra_tables.LiveTable, keys: Any) -> Any:
         ids = tf.constant(keys, table.params.key_dtype)
-        for layer in live.all_to_all_layers(self._model):
+        for layer in tfra_tables.all_to_all_layers(self._model):
             if layer.params is table.params and layer.max_norm is None:
                 # A subclass may hash its ids or combine its rows.
                 return de.keras.layers.HvdAllToAllEmbedding.call(layer, ids).numpy()
@@ -201,7 +185,7 @@ class Adapter:
             self._owners(table, keys), range(len(keys))
         ]
 
-    def _misread(self, table: live.LiveTable, keys: Any, rows: Any) -> Any:
+    def _misread(self, table: tfra_tables.LiveTable, keys: Any, rows: Any) -> Any:
         if table.slot:
             return keys[:0]
         most = max(hvd.allgather_object(len(keys))) if hvd else len(keys)

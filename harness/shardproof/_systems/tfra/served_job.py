@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from shardproof._live.tfra_tables import row_bytes
 from shardproof._rank.adapter import Shard, TableShard
 from shardproof._rank.arrays import replica
-from shardproof._systems.tfra import tables
 
 
 class ServedJob:
@@ -38,7 +38,7 @@ class ServedJob:
     def lookup(self, table: str, keys: list[Any]) -> bytes:
         dtype = tf.as_dtype(self._tables[table]["key_dtype"]).as_numpy_dtype
         signature = f"table{list(self._tables).index(table)}"
-        return tables.row_bytes(self._call(signature, keys=np.array(keys, dtype))["rows"])
+        return row_bytes(self._call(signature, keys=np.array(keys, dtype))["rows"])
 
     def _list(self, table: str) -> TableShard:
         keys, dtype = self._keys[table], self._tables[table]["dtype"]

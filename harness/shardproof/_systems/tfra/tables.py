@@ -9,10 +9,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
-from shardproof._rank.adapter import TableShard
-from shardproof._state.strings import key_cell, pack_strings, unpack_strings
+from shardproof._state.strings import unpack_strings
 from shardproof._systems.tfra import redis
-from shardproof._systems.tfra.live import LiveTable
 
 _POLICIES = {"frequency": de.FrequencyRestrictPolicy, "timestamp": de.TimestampRestrictPolicy}
 
@@ -77,10 +75,6 @@ def row_array(rows: bytes, params: Any) -> Any:
     return np.frombuffer(rows, params.value_dtype.as_numpy_dtype).reshape(-1, params.dim)
 
 
-def row_bytes(rows: Any) -> bytes:
-    return pack_strings(rows.ravel()) if rows.dtype == object else bytes(rows.tobytes())
-
-
 def own_tables(params: Any) -> dict[str | None, Any]:
     """A table, and its restrict policy's table, by slot name."""
     policy = params.restrict_policy
@@ -100,29 +94,3 @@ def exported(params: Any, place: JobLayout) -> list[tuple[Any, Any]]:
     owners = params.partition_fn(keys, max(place.size, place.devices))
     masks = (tf.equal(owners, place.rank + device) for device in range(place.devices))
     return [(tf.boolean_mask(keys, mask), tf.boolean_mask(rows, mask)) for mask in masks]
-
-
-def table_shard(table: str, slot: str | None, params: Any, keys: Any, rows: Any) -> TableShard:
-    is_text = keys.dtype == object
-    return {
-        "table": table,
-        "slot": slot,
-        "dtype": params.value_dtype.name,
-        "keys": [key.decode(errors="backslashreplace") for key in keys]
-        if is_text
-        else keys.tolist(),
-        "rows": row_bytes(rows),
-    }
-
-
-def write_files(
-    folder: str, table: LiveTable, device: int, job: tuple[int, int], keys: Any, rows: Any
-) -> None:
-    """As TFRA names and lays out its key and value files, but with none of its code."""
-    rank, size = job if table.is_sharded else (0, 1)
-    shard = f"mht_{device + 1}of{len(table.params.tables)}_rank{rank}_size{size}"
-    stem = f"{folder}/{table.params.name.replace('/', '_')}_{shard}"
-    if keys.dtype == object:
-        keys = np.array(list(map(key_cell, keys)), "S24")
-    keys.tofile(f"{stem}-keys")
-    rows.tofile(f"{stem}-values")

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from shardproof._systems.own_models.keras_state import is_table, is_window, variables_of
+from shardproof._rank.adapter import TableShard
+from shardproof._state.strings import pack_strings
 
 
 class LiveTable(NamedTuple):
@@ -42,15 +43,8 @@ def live_tables(model: Any, optimizer: Any) -> list[LiveTable]:
     return found
 
 
-def required_tables(model: Any, optimizer: Any) -> list[LiveTable]:
-    """A plain Keras model has none."""
-    if (tables := live_tables(model, optimizer)) or (model.built and model.weights):
-        return tables
-    raise ValueError("the model has no table or weight; if it makes its layers late, call it first")
-
-
 def running_horovod() -> Any:
-    """The module, if the job has initialised it."""
+    """Returns the module, if the job has initialised it."""
     hvd = sys.modules.get("horovod.tensorflow")
     return hvd if hvd and hvd.is_initialized() else None
 
@@ -64,16 +58,48 @@ def all_to_all_layers(model: Any) -> list[Any]:
 
 
 def shards_of(table: LiveTable) -> Iterator[tuple[Any, Any]]:
-    """The keys and rows on each of this rank's devices."""
+    """Yields the keys and rows on each of this rank's devices."""
     for shard in table.params.tables:
         keys, rows = shard.export()
         yield keys.numpy(), rows.numpy()
 
 
 def misplaced(table: LiveTable, device: int, keys: Any, rank: int, size: int) -> Any:
-    """Those of the keys that the table would not look for here."""
+    """Returns those of the keys that the table would not look for here."""
     params = table.params
     wrong = params.partition_fn(keys, len(params.tables)).numpy() != device
     if table.is_sharded:
         wrong |= params.partition_fn(keys, size).numpy() != rank
     return keys[wrong]
+
+
+def table_shard(table: str, slot: str | None, params: Any, keys: Any, rows: Any) -> TableShard:
+    is_text = keys.dtype == object
+    return {
+        "table": table,
+        "slot": slot,
+        "dtype": params.value_dtype.name,
+        "keys": [key.decode(errors="backslashreplace") for key in keys]
+        if is_text
+        else keys.tolist(),
+        "rows": row_bytes(rows),
+    }
+
+
+def row_bytes(rows: Any) -> bytes:
+    return pack_strings(rows.ravel()) if rows.dtype == object else bytes(rows.tobytes())
+
+
+def variables_of(optimizer: Any) -> list[Any]:
+    variables = getattr(optimizer, "variables", [])
+    return list(variables() if callable(variables) else variables)
+
+
+def is_table(value: Any) -> bool:
+    """Tells whether it is one of TFRA's."""
+    return all(hasattr(type(value), name) for name in ("tables", "upsert", "lookup"))
+
+
+def is_window(variable: Any) -> bool:
+    """Tells whether it is the variable through which TFRA trains a batch's rows."""
+    return is_table(getattr(variable, "params", None))

@@ -1,0 +1,78 @@
+"""Finds the pieces of a PyTorch tensor that this rank holds, be it plain, a DTensor or sharded."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from shardproof._state.arrays import Box, DenseArray, Piece
+
+
+class Block(NamedTuple):
+    start: tuple[int, ...]
+    tensor: Any  # It shares its memory with the live one.
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, torch.Tensor)
+
+
+def is_sharded(tensor: Any) -> bool:
+    return hasattr(tensor, "local_shards") or hasattr(tensor, "device_mesh")
+
+
+def blocks(tensor: Any) -> list[Block]:
+    """Returns the parts of the tensor that this rank holds."""
+    if hasattr(tensor, "local_shards"):
+        found = [Block(tuple(x.metadata.shard_offsets), x.tensor) for x in tensor.local_shards()]
+    elif hasattr(tensor, "device_mesh"):
+        found = _blocks_of_dtensor(tensor)
+    else:
+        found = [Block((0,) * tensor.ndim, tensor.to_dense())]
+    return [Block(start, each.detach()) for start, each in found if each.numel()]
+
+
+def cells(tensor: Any) -> Any:
+    """Returns a local tensor's bits in an array of its shape. NumPy lacks some of the dtypes."""
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.reshape(-1))
+    width = tensor.element_size()
+    return (
+        flat.view(torch.uint8)
+        .numpy()
+        .view(f"u{width}" if width <= 8 else "V16")
+        .reshape(tensor.shape)
+    )
+
+
+def dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def array_of(name: str, tensor: Any) -> DenseArray:
+    """Returns the pieces that this rank holds, which are copied only as they are read."""
+    pieces = [
+        Piece(start, tuple(own.shape), "", partial(_cells_in, own)) for start, own in blocks(tensor)
+    ]
+    return DenseArray(name, dtype_name(tensor), tuple(tensor.shape), pieces, tuple(tensor.shape))
+
+
+def _cells_in(tensor: Any, box: Box) -> Any:
+    return cells(tensor[box])
+
+
+def _blocks_of_dtensor(tensor: Any) -> list[Block]:
+    local, mesh = tensor.to_local(), tensor.device_mesh
+    if hasattr(local, "local_offsets"):  # TorchRec can put several shards into one DTensor.
+        return list(map(Block, map(tuple, local.local_offsets()), local.local_shards()))
+    start, sizes = [0] * tensor.ndim, list(tensor.shape)
+    for axis, (place, at) in enumerate(zip(tensor.placements, mesh.get_coordinate() or ())):
+        if type(place).__name__ not in ("Shard", "Replicate"):
+            whole = tensor.full_tensor()  # Only PyTorch knows how to join these.
+            return [Block((0,) * whole.ndim, whole)]
+        if place.is_shard():  # As torch.chunk cuts it.
+            step = -(-sizes[place.dim] // mesh.size(axis))
+            start[place.dim] += min(at * step, sizes[place.dim])
+            sizes[place.dim] = max(0, min(step, sizes[place.dim] - at * step))
+    return [Block(tuple(start), local)]
