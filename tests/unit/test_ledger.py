@@ -11,6 +11,7 @@ from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER, SUITES
 from shardproof._ledger.facts import FACTS, facts_of
 from shardproof._ledger.ledger import LedgerEntry, load_ledger
+from shardproof._ledger.rules import RULES
 from shardproof._state.difference import CheckpointFacts, Difference, Location
 from shardproof._state.state import Part
 from support import TOY_ENTRY as ENTRY
@@ -237,6 +238,10 @@ def test_the_docs_list_the_words_of_the_facts_that_only_the_ledger_has():
     for name in "step", "part", "rows":
         assert re.findall("`(.*?)`", meanings[name]) == list(FACTS[name].values)
     assert sorted(name for name, _ in documented("Value")) == sorted(FACTS["holds"].values)
+
+
+def test_the_docs_list_each_rule():
+    assert [name for name, _ in documented("Rule")] == list(RULES)
 
 
 def test_each_fact_of_a_checkpoints_past_is_declared():

@@ -258,10 +258,17 @@ def test_lost_pending_ids_move_only_rows_that_were_not_admitted(key, is_known):
     assert is_divergence_known(name, *states, options=options) == is_known
 
 
+@pytest.mark.parametrize(("key", "is_known"), [(1, True), (0, False)])
+def test_late_slots_that_are_lost_move_only_rows_that_the_next_step_trains(key, is_known):
+    states = with_slot("m"), with_slot("m", {("m", key), (None, key)})
+    name = "tfra-bare-variable-loses-slots"
+    assert is_divergence_known(name, *states, slots="after") == is_known
+
+
 def conditions_of(kinds):
     """The id and all conditions of each symptom that may be of one of these kinds."""
     for entry in LEDGER.values():
-        for symptom in entry.symptoms:
+        for symptom in entry.forms:
             own = symptom["kind"] if isinstance(symptom["kind"], list) else [symptom["kind"]]
             if set(own) & set(kinds):
                 yield entry.id, {**entry.trigger, **symptom}

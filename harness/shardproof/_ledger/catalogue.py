@@ -98,7 +98,7 @@ class Catalogue:
         """Names a new finding. The id is the same whatever the seed, suite or release."""
         facts = self.facts(case, differences[0])
         if twin := self.twin(case, differences[0]):
-            name, pattern = twin.id, Pattern(symptoms=twin.symptoms, trigger=twin.trigger)
+            name, pattern = twin.id, twin.spelt_out()
         elif earlier := [each for each in self._earlier.items() if each[1].fits(facts)]:
             name, pattern = earlier[0]
         else:
@@ -108,7 +108,7 @@ class Catalogue:
                 f"{fact} {'' if isinstance(test, Bounds) else test}"
                 for fact, test in pattern.trigger.items()
             ]
-            symptom = pattern.symptoms[0]
+            symptom = pattern.forms[0]
             kind = "wrong-rows" if isinstance(symptom["kind"], list) else symptom["kind"]
             name = f"{kind}-{digest(case.system, str(symptom), *essence)}"
         name = self._unused(name, twin)

@@ -20,8 +20,7 @@ class Forecast:
     def __init__(self, entries: Sequence[LedgerEntry], capabilities: Capabilities) -> None:
         self._capabilities = capabilities
         self._causes = [
-            (entry.trigger, [_occasion_of(symptom) for symptom in entry.symptoms])
-            for entry in entries
+            (entry.trigger, [_occasion_of(form) for form in entry.forms]) for entry in entries
         ]
 
     def meets_known(self, case: Case) -> bool:

@@ -63,7 +63,7 @@ class Hints:
             if all(explains(entry, each) for each in differences)
         ]
         harmed = {each.part.role for each in differences if each.part}
-        exact = [entry for entry in fitting if _roles(entry.symptoms[0]) <= harmed]
+        exact = [entry for entry in fitting if _roles(entry.forms[0]) <= harmed]
         return sorted(exact or fitting, key=lambda entry: entry.category != "bug")
 
     def _loosened(
@@ -75,7 +75,7 @@ class Hints:
             return {k: v for k, v in conditions.items() if not k.startswith(unknown)}
 
         for entry in self._entries:
-            symptoms = [rest(each) for each in entry.symptoms if could_hold(each)]
+            symptoms = [rest(each) for each in entry.forms if could_hold(each)]
             if symptoms and could_hold(entry.trigger):
                 loose = {"symptoms": symptoms, "trigger": rest(entry.trigger), "releases": []}
                 yield entry.model_copy(update=loose)

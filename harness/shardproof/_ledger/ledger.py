@@ -74,7 +74,7 @@ def _check_words(entry: LedgerEntry, words: Mapping[str, Collection[str]]) -> No
     # An entry's own suite may be a user's.
     words = {**words, "suite": dict.fromkeys([*words["suite"], entry.case.suite])}
     options = [fact for fact in words if fact.startswith(OPTION_PREFIX)]
-    for conditions in entry.trigger, *entry.symptoms:
+    for conditions in entry.trigger, *entry.forms:
         for fact, condition in conditions.items():
             require_word("fact", fact, options if fact.startswith(OPTION_PREFIX) else None)
             for value in condition if isinstance(condition, list) else [condition]:

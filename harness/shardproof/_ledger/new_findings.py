@@ -15,11 +15,10 @@ from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Capabilities
 from shardproof._ledger.facts import FACTS, OPTION_PREFIX, facts_of
 from shardproof._ledger.pattern import Pattern, all_hold
+from shardproof._ledger.rules import WRONG_ROWS
 from shardproof._state.difference import CheckpointFacts, Difference
 from shardproof._state.error_summary import plain_words
 
-# Rows from the wrong save show as any of these, by what training did in between.
-_OTHER_SAVES_ROWS = ["missing-rows", "extra-rows", "changed-bits"]
 _LIKE_ERRORS = 0.7  # The share of their words that two errors have in common.
 
 
@@ -37,8 +36,8 @@ def symptom_of(difference: Difference) -> dict[str, Any]:
     """Returns what stays the same when a case is shrunk, or another case meets the same fault."""
     symptom: dict[str, Any] = {"kind": difference.kind, "step": difference.setting.step}
     past = difference.setting.past
-    if past and not past.live and difference.kind in _OTHER_SAVES_ROWS:
-        symptom["kind"] = _OTHER_SAVES_ROWS
+    if past and not past.live and difference.kind in WRONG_ROWS:
+        symptom["kind"] = WRONG_ROWS
     # Which part a fault hits is chance.
     if past and past.damage:
         symptom |= {"damage": past.damage, "file": past.file}
@@ -156,7 +155,7 @@ class Reach(NamedTuple):
 def narrowed(pattern: Pattern, reaches: Collection[Reach]) -> Pattern:
     """Narrows each symptom to what the cases that met it had in common. The others stay."""
     symptoms = []
-    for symptom in pattern.symptoms:
+    for symptom in pattern.forms:
         tests = {name: x for name, x in symptom.items() if name in ("kind", "step", "part")}
         shown = [each for each in reaches if all_hold(tests, each._asdict())]
         symptoms.append({**symptom, **_in_common(shown)} if shown else symptom)
@@ -208,6 +207,6 @@ def _look(difference: Difference) -> list[object]:
     setting, past = difference.setting, difference.setting.past
     events = [setting.leftovers, bool(past and past.live), bool(past and past.overtaken)]
     symptom = symptom_of(difference)
-    if difference.kind in _OTHER_SAVES_ROWS:
+    if difference.kind in WRONG_ROWS:
         symptom["kind"] = "stale rows" if difference.stale else difference.kind
     return [symptom, not difference.stale and difference.holds[:1], *events]

@@ -1,16 +1,23 @@
 """The symptoms and the trigger by which a finding is recognised.
 
+Beside its conditions, a symptom may have `rule`, which names general rules, and `any`, which lists
+alternatives. One of each must hold. So a symptom stands for several plain sets of conditions, which
+are its forms. Everything else in the ledger works on forms, and need not know of rules.
+
 Conditions are checked as they are read, since one on an unknown word would silently match nothing.
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache
+from itertools import product, starmap
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from shardproof._core.json_files import DictOf, ListOf, Record, fold_names
-from shardproof._ledger.facts import Fact, FactDefinition, OfferedWords, definition_of
+from shardproof._ledger.facts import Fact, FactDefinition, Facts, OfferedWords, definition_of
+from shardproof._ledger.rules import RULES
 
 _TYPES_IN_WORDS = {str: "text", int: "a whole number", bool: "true or false"}
 
@@ -81,28 +88,108 @@ def _checked_conditions(given: Any) -> Any:
     return {k: _checked(k, v) for k, v in given.items()} if isinstance(given, dict) else given
 
 
+def _checked_symptom(given: Any) -> Any:
+    given = fold_names(given)
+    if not isinstance(given, dict):
+        return given
+    checked = _checked_conditions({k: v for k, v in given.items() if k not in ("rule", "any")})
+    if "rule" in given:
+        checked["rule"] = _checked_rules(given["rule"])
+    if "any" in given:
+        checked["any"] = _checked_alternatives(given["any"], beside=checked)
+    return {name: checked[name] for name in given}
+
+
+def _checked_rules(given: Any) -> str | list[str]:
+    if not _as_list(given) or not all(isinstance(each, str) for each in _as_list(given)):
+        raise ValueError(f'"rule" is the name of a rule, or a list of names, not {given!r}')
+    names = list(dict.fromkeys(each.strip().lower() for each in _as_list(given)))
+    for name in names:
+        require_word("rule", name, RULES)
+    return names if isinstance(given, list) else names[0]
+
+
+def _checked_alternatives(given: Any, beside: Collection[str]) -> list[Any]:
+    if not (isinstance(given, list) and given and all(isinstance(x, dict) and x for x in given)):
+        raise ValueError('"any" is a list of sets of conditions, and none of them may be empty')
+    for name in (name for each in given for name in fold_names(each)):
+        if name in ("rule", "any"):
+            raise ValueError(f'"{name}" cannot be inside "any"')
+        if name in beside:
+            raise ValueError(f'{name} is tested both inside "any" and beside it')
+    return list(map(_checked_conditions, given))
+
+
 Conditions = Annotated[DictOf[str, Condition], BeforeValidator(_checked_conditions)]
+Symptom = Annotated[
+    DictOf[str, Condition | ListOf[DictOf[str, Condition]]], BeforeValidator(_checked_symptom)
+]
 
 
 class Pattern(Record):
-    symptoms: ListOf[Conditions] = Field(min_length=1)
+    symptoms: ListOf[Symptom] = Field(min_length=1)
     trigger: Conditions = Field(min_length=1)
 
     @model_validator(mode="after")
     def _is_specific(self) -> "Pattern":
-        if any("kind" not in symptom for symptom in self.symptoms):
-            raise ValueError('each symptom must name its "kind"')
+        for forms in map(_forms_of, self.symptoms):
+            if not forms:
+                raise ValueError("a symptom contradicts its rule, so it would match nothing")
+            if any("kind" not in form for form in forms):
+                raise ValueError('each symptom must name its "kind", or a "rule"')
         return self
 
-    def fits(self, fact_sets: Iterable[dict[str, Fact]]) -> bool:
+    @property
+    def forms(self) -> list[Conditions]:
+        """The symptoms, with their rules and alternatives spelt out."""
+        return [form for symptom in self.symptoms for form in _forms_of(symptom)]
+
+    def spelt_out(self) -> "Pattern":
+        return Pattern.model_validate({"symptoms": self.forms, "trigger": self.trigger})
+
+    def fits(self, fact_sets: Iterable[Facts]) -> bool:
         """Tells whether the trigger and a symptom both hold for one of these sets of facts."""
-        return any(
-            all_hold(self.trigger, facts) and any(all_hold(each, facts) for each in self.symptoms)
-            for facts in fact_sets
-        )
+        triggered = [facts for facts in fact_sets if all_hold(self.trigger, facts)]
+        return bool(triggered) and any(starmap(all_hold, product(self.forms, triggered)))
 
 
-def all_hold(conditions: dict[str, Condition], facts: dict[str, Fact]) -> bool:
+def _forms_of(symptom: Mapping[str, Any]) -> list[Conditions]:
+    own = {name: test for name, test in symptom.items() if name not in ("rule", "any")}
+    names = _as_list(symptom.get("rule", []))
+    of_rules = [form for name in names for form in _forms_of_rule(name)] or [{}]
+    alternatives = product(of_rules, symptom.get("any", [{}]))
+    forms = (_joined(of_rule, own | alternative) for of_rule, alternative in alternatives)
+    return [form for form in forms if form is not None]
+
+
+@cache
+def _forms_of_rule(name: str) -> list[Conditions]:
+    return _forms_of(_checked_symptom(RULES[name]))
+
+
+def _joined(of_rule: Conditions, own: Conditions) -> Conditions | None:
+    """Requires both, so that a symptom can only narrow its rule. None means that nothing fits."""
+    in_both = {name: _both(of_rule[name], own[name]) for name in of_rule.keys() & own.keys()}
+    return None if [] in in_both.values() else of_rule | own | in_both
+
+
+def _both(of_rule: Condition, own: Condition) -> Condition:
+    """No rule has a regular expression, so two `Bounds` are both ranges."""
+    if isinstance(of_rule, Bounds) and isinstance(own, Bounds):
+        lowest = max((x.min for x in (of_rule, own) if x.min is not None), default=None)
+        highest = min((x.max for x in (of_rule, own) if x.max is not None), default=None)
+        is_empty = lowest is not None and highest is not None and lowest > highest
+        return [] if is_empty else Bounds(min=lowest, max=highest)
+    listed, other = (own, of_rule) if isinstance(of_rule, Bounds) else (of_rule, own)
+    values: list[Fact] = [each for each in _as_list(listed) if _holds(other, each)]
+    return values[0] if len(values) == 1 else values
+
+
+def _as_list(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [given]
+
+
+def all_hold(conditions: dict[str, Condition], facts: Facts) -> bool:
     return all(_holds(condition, facts.get(name)) for name, condition in conditions.items())
 
 

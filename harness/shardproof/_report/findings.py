@@ -114,7 +114,7 @@ class FindingsCollector:
 
     def add_fixed(self, entry: LedgerEntry, case: Case) -> None:
         if entry.id not in self._findings:
-            kinds = entry.symptoms[0]["kind"]
+            kinds = entry.forms[0]["kind"]
             self._findings[entry.id] = Finding(
                 status="fixed",
                 kind=str(kinds[0] if isinstance(kinds, list) else kinds),
