@@ -126,12 +126,8 @@ def _uv(
     others = map(str, sorted(pyenv.glob("versions/*/bin")))
     variables["PATH"] = os.pathsep.join([variables.get("PATH", os.defpath), *others])
     command = [find_uv_bin(), "--directory", folder.parent, *arguments]
-    process = Process(command, variables, Path(f"{folder}.log"))
-    try:
-        with activity(doing):
-            status = process.status(patience=None)
-    finally:
-        process.kill()
+    with Process(command, variables, Path(f"{folder}.log")) as process, activity(doing):
+        status = process.status(patience=None)
     if status:
         ending = "\n".join(tail(process.log).splitlines()[-12:])
         raise UsageError(f"{doing} failed. The end of {process.log}:\n{ending}")

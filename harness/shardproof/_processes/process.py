@@ -1,48 +1,79 @@
-"""Child processes that cannot outlive the driver."""
+"""Starts child processes that cannot outlive the driver.
 
+The driver holds one end of a pipe, called the lifeline, and the child holds the other. The kernel
+closes the driver's end when the driver ends, however it ends. As a rule, the kernel then also kills
+the child's process group, which costs nothing and works even if the child is stuck.
+
+That is not enough for a command that shardproof knows nothing about. Launchers such as torchrun put
+their workers in sessions of their own, where a signal to the group would miss them. So such a
+command is supervised: this module runs as its parent, adopts whatever is orphaned below it, and
+kills all its descendants when the command exits or the lifeline closes.
+"""
+
+import ctypes
 import os
 import signal
 import subprocess
+import sys
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from shardproof._core.redaction import Secrets
 from shardproof._rank.lifeline import kill_on_close
 
 _TAIL_BYTES = 6000
+_SET_CHILD_SUBREAPER = 36
+_CANNOT_START = 127
 
 
 class Process:
-    """A process group that the kernel kills when the driver ends, however it ends."""
+    """A command and what it starts. Leaving it as a context manager kills them."""
 
-    def __init__(self, command: Sequence[str | Path], variables: Mapping[str, str], log: Path):
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        variables: Mapping[str, str],
+        log: Path,
+        is_supervised: bool = False,
+    ) -> None:
         self.log = log
+        self._is_supervised = is_supervised
         held, self._lifeline = os.pipe()
         try:
             with log.open("ab") as output:
                 self._child = subprocess.Popen(
-                    command,
+                    [sys.executable, "-m", __name__, *command] if is_supervised else command,
                     env=variables,
-                    stdin=subprocess.DEVNULL,
+                    stdin=held if is_supervised else subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
                     pass_fds=[held],
                     start_new_session=True,
                 )
-            kill_on_close(held, -self._child.pid)
+            if not is_supervised:
+                kill_on_close(held, -self._child.pid)
         except OSError:
             os.close(self._lifeline)
             raise
         finally:
             os.close(held)
 
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
     @property
     def pid(self) -> int:
         return self._child.pid
 
     def status(self, patience: float | None = 0) -> int | None:
-        """The exit status, or None if the process still runs after `patience` seconds."""
+        """Returns the exit status, or None if the process still runs after `patience` seconds."""
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(patience)
         return self._child.returncode
@@ -55,7 +86,8 @@ class Process:
     def kill(self) -> None:
         if self._lifeline < 0:
             return
-        if self._child.poll() is None:
+        # A supervisor must live until it has killed the rest.
+        if not self._is_supervised and self._child.poll() is None:
             os.killpg(self._child.pid, signal.SIGKILL)
         os.close(self._lifeline)
         self._lifeline = -1
@@ -63,7 +95,7 @@ class Process:
 
 
 def tail(log: Path, secrets: Secrets | None = None) -> str:
-    """Without the `secrets` of the command that wrote it. The default is the inherited ones."""
+    """Returns the end of a log, without the `secrets` of its command or else the inherited ones."""
     secrets = secrets or Secrets()
     try:
         with log.open("rb") as file:
@@ -74,3 +106,33 @@ def tail(log: Path, secrets: Secrets | None = None) -> str:
         return ""
     left_out = len(content[: cut - start].decode(errors="replace"))
     return secrets.hidden_in(content.decode(errors="replace"), left_out).strip()
+
+
+def _supervise(command: list[str]) -> int:
+    """Runs the command, and returns its status as a shell would. Standard input is the lifeline."""
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    except OSError as error:
+        print(f"cannot run {Secrets(command).words[0]}: {error.strerror}", file=sys.stderr)
+        return _CANNOT_START
+    threading.Thread(target=lambda: (os.read(0, 1), _kill_descendants()), daemon=True).start()
+    status = child.wait()
+    while _kill_descendants():
+        with suppress(ChildProcessError):
+            os.wait()
+    return status if status >= 0 else 128 - status
+
+
+def _kill_descendants() -> bool:
+    """All stop first, so that none can react to another's death. Returns whether there were any."""
+    descendants = psutil.Process().children(recursive=True)
+    for number in signal.SIGSTOP, signal.SIGKILL:
+        for process in descendants:
+            with suppress(psutil.Error):
+                process.send_signal(number)
+    return bool(descendants)
+
+
+if __name__ == "__main__":
+    sys.exit(_supervise(sys.argv[1:]))

@@ -1,27 +1,35 @@
-"""Steps a job's ranks through a save, one file operation and one rank at a time."""
+"""Steps a job's ranks through a save, one file operation and one rank at a time.
+
+Each rank has a gate of its own, so the driver decides the order of all operations, and a case can
+name the point at which its fault strikes. The difficulty is a rank that neither comes to its gate
+nor returns, because it waits for another rank that is being held. Nothing announces that. If the
+threads of all ranks have been idle for a quarter of a second, the driver takes it to be so, and
+gives the next rank its turn.
+"""
 
 import selectors
-import socket
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 from shardproof._core.errors import Undecided
-from shardproof._processes.connections import listen
-from shardproof._processes.idle_ranks import IdleRanks
+from shardproof._processes.gate import Gate
 from shardproof._processes.job import Job, RankFailure
 from shardproof._processes.watch import Watch
 
 _LOOK_SECONDS = 0.02
 # To give up on a rank too soon only picks another order that real ranks could take.
 _STILL_LOOKS = 12
+_WORKING_SHARE = 0.25
 
 
 @dataclass
 class GatedRank:
-    gate: socket.socket
+    gate: Gate
     operation: str | None = None  # What it waits to do.
     done: int = 0  # Operations so far.
     disk_is_full: bool = False
@@ -43,14 +51,14 @@ class SaveStepper:
         job = self._job
         with ExitStack() as cleanup:
             names = [f"gate{number}" for number in range(job.size)]
-            listeners = [cleanup.enter_context(listen(job.folder / name)) for name in names]
+            gates = [cleanup.enter_context(Gate(job.folder / name)) for name in names]
             if not all(job.call_each("gate", [{"name": name} for name in names])):
                 raise Undecided("the ranks did not load the library that LD_PRELOAD names")
-            self._idle_ranks = IdleRanks(job.pids)
+            self._idle_ranks = _IdleRanks(job.pids)
             self._events = cleanup.enter_context(selectors.DefaultSelector())
-            for number, listener in enumerate(listeners):
-                self.ranks.append(GatedRank(cleanup.enter_context(listener.accept()[0])))
-                for source in self.ranks[-1].gate, job.send(number, "save", self._arguments):
+            for number, gate in enumerate(gates):
+                self.ranks.append(GatedRank(gate))
+                for source in gate, job.send(number, "save", self._arguments):
                     self._events.register(source, selectors.EVENT_READ, number)
             cleanup.callback(job.kill)
             self._cleanup = cleanup.pop_all()
@@ -87,8 +95,7 @@ class SaveStepper:
     def _let_through(self, rank: GatedRank) -> None:
         rank.operation, self._is_still = None, False
         rank.done += 1
-        with suppress(ConnectionError):  # Reading from the rank reports its death.
-            rank.gate.sendall(b"f" if rank.disk_is_full else b"g")
+        rank.gate.let_through(rank.disk_is_full)
 
     def _arrives(self, rank: GatedRank) -> bool:
         """Waits until the rank is at its gate. False if it has returned, or waits for another."""
@@ -117,7 +124,39 @@ class SaveStepper:
                     raise
                 rank.reply = rank.reply or {"error": {}}
                 self._events.unregister(key.fileobj)
-        elif question := rank.gate.recv(1 << 16):
-            rank.operation = question.rstrip(b"\0").decode(errors="backslashreplace")
-        else:
-            self._events.unregister(rank.gate)
+        elif operation := rank.gate.next_operation(patience=0):
+            rank.operation = str(operation)
+
+
+class _IdleRanks:
+    """Make it while the ranks are idle. Threads that run even then only poll, and do not count."""
+
+    def __init__(self, pids: Sequence[int]) -> None:
+        self._pids = pids
+        self._looked = time.monotonic()
+        self._seconds: dict[Path, float] = {}
+        self._running(0)
+        looks = []
+        for _ in range(2):
+            time.sleep(_LOOK_SECONDS)
+            looks.append(self._running(0))
+        self._pollers = looks[0] & looks[1]
+
+    def is_still(self) -> bool:
+        """Whether no rank has worked since the last look."""
+        return self._running(_WORKING_SHARE) <= self._pollers
+
+    def _running(self, share: float) -> set[Path]:
+        now = time.monotonic()
+        least, self._looked = share * (now - self._looked), now
+        running = set()
+        for pid in self._pids:
+            for thread in Path(f"/proc/{pid}/task").glob("*"):
+                with suppress(OSError):  # It has ended.
+                    if (thread / "stat").read_text().rpartition(") ")[2][0] in "RD":
+                        running.add(thread)
+                    seconds = int((thread / "schedstat").read_text().split()[0]) / 1e9
+                    if seconds - self._seconds.get(thread, 0) > least:
+                        running.add(thread)
+                    self._seconds[thread] = seconds
+        return running

@@ -1,8 +1,7 @@
-/* Preloaded into ranks. Once turned on, it asks the driver before each operation that changes
- * something in the case's folder, and waits for the answer: go on, or find the disk full.
- *
- * In a user's own command, which shardproof does not drive, SHARDPROOF_GATE names the driver's socket
- * and SHARDPROOF_GATED the folder. Each question then has its own connection, which survives a fork.
+/* This library is preloaded into ranks, and into a user's own command. Once it is turned on, it asks
+ * the driver before each operation that changes something in the watched folder. The question is
+ * "KIND PATH", and the answer is 'g' to go on, or 'f' to find the disk full. The other end, and the
+ * reasons for all this, are in _processes/gate.py.
  *
  * Calls within libc are not seen, so the stdio functions are hooked beside the plain ones.
  */
@@ -25,18 +24,20 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-static int gate = -1, full_disk = -1;
-static char root[PATH_MAX];
+static char root[PATH_MAX]; /* The watched folder, with a slash at its end. */
+#define IS_OFF (!*root)
+
+/* A rank is given one connection, which its threads take turns to use. */
+static int shared_line = -1;
 static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
 
 void shardproof_gate(int socket, const char *folder) {
+    shared_line = socket;
     snprintf(root, sizeof root, "%s", folder);
-    full_disk = open("/dev/full", O_WRONLY);
-    gate = socket;
 }
 
+/* A user's command is given an address, to which it connects for each question. */
 static struct sockaddr_un driver = {AF_UNIX};
-#define IS_OFF (gate < 0 && !*driver.sun_path)
 
 __attribute__((constructor)) static void find_driver(void) {
     const char *address = getenv("SHARDPROOF_GATE"), *folder = getenv("SHARDPROOF_GATED");
@@ -49,42 +50,50 @@ static const char *after(const char *prefix, const char *path) {
     return strncmp(path, prefix, strlen(prefix)) ? NULL : path + strlen(prefix);
 }
 
-/* The path within the case's folder, which is the working directory, or NULL. */
-static const char *inside(const char *path) {
-    if (path[0] != '/') return after("../", path) ? NULL : path;
-    return after(root, path) ?: after("/proc/self/cwd/", path);
+/* Returns the path within the watched folder, or NULL. The result lies in `whole`. */
+static const char *inside(const char *path, char whole[2 * PATH_MAX]) {
+    path = after("/proc/self/cwd/", path) ?: path;
+    *whole = 0;
+    if (path[0] != '/' && getcwd(whole, PATH_MAX)) strcat(whole, "/");
+    path = after(root, strncat(whole, path, PATH_MAX - 1));
+    return path && !after("../", path) ? path : NULL;
 }
 
-/* Waits until the driver closes the connection. */
-static void tell_driver(const char *operation, const char *path) {
-    char whole[2 * PATH_MAX] = "", question[2 * PATH_MAX + 64], answer;
-    if (path[0] != '/' && getcwd(whole, PATH_MAX)) strcat(whole, "/");
-    strncat(whole, path, PATH_MAX - 1);
-    if (!(path = after(root, whole))) return;
-    int length = snprintf(question, sizeof question, "%d %s %s", getpid(), operation, path);
-    int line = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (!connect(line, (struct sockaddr *)&driver, sizeof driver) &&
-        send(line, question, length, MSG_NOSIGNAL) > 0)
-        while (recv(line, &answer, 1, 0) < 0 && errno == EINTR) {}
-    close(line);
+static char answer_on(int line, const char *question) {
+    char answer;
+    ssize_t count;
+    while (send(line, question, strlen(question) + 1, MSG_NOSIGNAL) < 0 && errno == EINTR) {}
+    while ((count = recv(line, &answer, 1, 0)) < 0 && errno == EINTR) {}
+    if (count < 1) raise(SIGKILL); /* The job is over. */
+    return answer;
+}
+
+static char answer_to(const char *question) {
+    char answer = 'g';
+    if (shared_line >= 0) {
+        pthread_mutex_lock(&one_at_a_time);
+        answer = answer_on(shared_line, question);
+        pthread_mutex_unlock(&one_at_a_time);
+    } else {
+        int line = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        if (!connect(line, (struct sockaddr *)&driver, sizeof driver))
+            answer = answer_on(line, question);
+        close(line);
+    }
+    return answer;
 }
 
 /* Each of the ask functions returns whether the disk is full. */
 static int ask(const char *operation, const char *path) {
-    int error = errno;
-    if (gate < 0 && path && *driver.sun_path) tell_driver(operation, path);
-    errno = error;
-    if (gate < 0 || !path || !(path = inside(path))) return 0;
-    char question[PATH_MAX + 32], answer;
-    snprintf(question, sizeof question, "%s %s", operation, path);
-    pthread_mutex_lock(&one_at_a_time);
-    ssize_t count;
-    while (send(gate, question, strlen(question) + 1, MSG_NOSIGNAL) < 0 && errno == EINTR) {}
-    while ((count = recv(gate, &answer, 1, 0)) < 0 && errno == EINTR) {}
-    if (count < 1) raise(SIGKILL); /* The job is over. */
-    pthread_mutex_unlock(&one_at_a_time);
-    errno = answer == 'f' ? ENOSPC : error;
-    return answer == 'f';
+    if (IS_OFF || !path) return 0;
+    int error = errno, is_full = 0;
+    char whole[2 * PATH_MAX], question[2 * PATH_MAX + 32];
+    if ((path = inside(path, whole))) {
+        snprintf(question, sizeof question, "%s %s", operation, path);
+        is_full = answer_to(question) == 'f';
+    }
+    errno = is_full ? ENOSPC : error;
+    return is_full;
 }
 
 static int ask_at(const char *operation, int descriptor, const char *name) {
@@ -100,8 +109,11 @@ static int ask_at(const char *operation, int descriptor, const char *name) {
 
 /* stdio fails only when it empties its buffer, so it is given a device that is really full. */
 static int ask_stream(const char *operation, FILE *stream) {
-    if (!IS_OFF && stream && __fwritable(stream) && ask_at(operation, fileno(stream), NULL))
+    if (!IS_OFF && stream && __fwritable(stream) && ask_at(operation, fileno(stream), NULL)) {
+        int full_disk = open("/dev/full", O_WRONLY);
         dup2(full_disk, fileno(stream));
+        close(full_disk);
+    }
     return 0;
 }
 

@@ -2,50 +2,39 @@
 
 import os
 import re
-import select
 import shutil
-import socket
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from shardproof._core.progress import activity, say
 from shardproof._core.redaction import Secrets
 from shardproof._files.reading import NO_STATE
-from shardproof._processes.connections import listen
+from shardproof._processes.gate import FileOperation, Gate, gate_variables
 from shardproof._processes.launcher import temporary_parent
 from shardproof._processes.preload import compile_library, find_compiler
-from shardproof._processes.process import tail
+from shardproof._processes.process import Process, tail
 
 _LOOK_SECONDS = 0.05
 
 
-class Operation(NamedTuple):
-    """Something that a process is about to do to a file in the folder."""
-
-    kind: str
-    path: str  # Within the folder.
-    process: int
-
-
 # It is called with the operations so far, while the last one waits. True kills the job.
-Watcher = Callable[[Sequence[Operation]], bool]
+Watcher = Callable[[Sequence[FileOperation]], bool]
 
 
 @dataclass
-class Run:
+class CommandRun:
+    """What came of running the command once."""
+
     folder: Path  # What it left in its folder.
     status: int | None = None  # None if shardproof ended it.
     is_overdue: bool = False
     seconds: float = 0
     output: str = ""  # The end of it.
-    operations: list[Operation] = field(default_factory=list)
+    operations: list[FileOperation] = field(default_factory=list)
     written: set[Path] = field(default_factory=set)  # The files that are new or changed.
 
     @property
@@ -66,14 +55,11 @@ class Command:
         self._variables = dict(os.environ)
         folder = tempfile.TemporaryDirectory(prefix="shardproof", dir=temporary_parent())
         own = Path(cleanup.enter_context(folder))
-        self._listener = cleanup.enter_context(listen(own / "gate"))
+        self._gate_address = own / "gate"
         if find_compiler():
             libraries = [os.environ.get("LD_PRELOAD"), str(compile_library("gate", own))]
-            self._variables |= {
-                "LD_PRELOAD": ":".join(filter(None, libraries)),
-                "SHARDPROOF_GATE": str(own / "gate"),
-                "SHARDPROOF_GATED": f"{self.folder}/",
-            }
+            self._variables["LD_PRELOAD"] = ":".join(filter(None, libraries))
+            self._variables |= gate_variables(self._gate_address, self.folder)
 
     def run(
         self,
@@ -82,7 +68,7 @@ class Command:
         ranks: int,
         start: Path | None = None,
         watcher: Watcher = lambda _: False,
-    ) -> Run:
+    ) -> CommandRun:
         """The job's folder is empty at first, or a copy of `start`."""
         self.runs += 1
         say(f"Run {self.runs}: {purpose}")
@@ -93,10 +79,10 @@ class Command:
         words = [
             re.sub(r"\{(dir|steps|ranks)\}", lambda x: str(values[x[1]]), x) for x in self._words
         ]
-        run, before = Run(self._scratch / f"run-{self.runs}"), _stamps(self.folder)
+        run, before = CommandRun(self._scratch / f"run-{self.runs}"), _stamps(self.folder)
         log = run.folder.with_suffix(".log")
         with activity(f"run {self.runs}"):
-            self._supervise(words, log, run, watcher)
+            self._watch(words, log, run, watcher)
         run.output = tail(log, Secrets(self._words))
         self.folder.mkdir(exist_ok=True)
         changed = (
@@ -106,44 +92,28 @@ class Command:
         self.folder.rename(run.folder)
         return run
 
-    def _supervise(self, words: list[str], log: Path, run: Run, watcher: Watcher) -> None:
+    def _watch(self, words: list[str], log: Path, run: CommandRun, watcher: Watcher) -> None:
         started = time.monotonic()
-        supervisor = [sys.executable, "-m", "shardproof._processes.supervisor", *words]
-        # Leaving the inner block ends the job, and only then are its held operations let go.
-        with ExitStack() as held, log.open("wb") as output:
-            with subprocess.Popen(
-                supervisor,
-                env=self._variables,
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            ) as process:
-                while process.poll() is None and not run.is_overdue:
-                    if select.select([self._listener], [], [], _LOOK_SECONDS)[0]:
-                        gate = held.enter_context(self._listener.accept()[0])
-                        if self._note(gate, run) and watcher(run.operations):
-                            break
-                        held.close()
-                    run.is_overdue = time.monotonic() - started > self.hang_limit
-                run.status = process.poll()
-            while select.select([self._listener], [], [], 0)[0]:
-                self._listener.accept()[0].close()
+        with (
+            Gate(self._gate_address) as gate,
+            Process(words, self._variables, log, is_supervised=True) as process,
+        ):
+            while process.status() is None and not run.is_overdue:
+                if operation := gate.next_operation(_LOOK_SECONDS):
+                    if self._note(operation, run) and watcher(run.operations):
+                        break  # The job ends while the operation is still held.
+                    gate.let_through()
+                run.is_overdue = time.monotonic() - started > self.hang_limit
+            run.status = process.status()
         run.seconds = time.monotonic() - started
 
-    def _note(self, gate: socket.socket, run: Run) -> bool:
-        """Returns whether the operation changes something that may be state."""
-        question = b""
-        with suppress(ConnectionError):
-            question = gate.recv(1 << 16)
-        if question.count(b" ") < 2:
-            return False
-        process, kind, name = os.fsdecode(question).split(" ", 2)
-        path = Path(os.path.normpath(name))
-        is_idle = kind == "mkdir" and (self.folder / path).exists()
+    def _note(self, operation: FileOperation, run: CommandRun) -> bool:
+        """Records the operation if it changes something that may be state, and says so."""
+        path = Path(os.path.normpath(operation.path))
+        is_idle = operation.kind == "mkdir" and (self.folder / path).exists()
         if is_idle or any(map(NO_STATE.fullmatch, path.parts)):
             return False
-        run.operations.append(Operation(kind, str(path), int(process)))
+        run.operations.append(operation._replace(path=str(path)))
         return True
 
 

@@ -3,7 +3,7 @@
 from shardproof._files.contents import Checkpoint
 from shardproof._resume import saves
 from shardproof._resume.changed_copy import change_weights
-from shardproof._resume.command import Run, copy_folder
+from shardproof._resume.command import CommandRun, copy_folder
 from shardproof._resume.job import Concluded, Job, Stop
 from shardproof._resume.states import shows_training
 
@@ -26,7 +26,7 @@ def require_dependence(job: Job, stop: Stop) -> None:
     job.results.guarantees.append("the resumed job depends on its checkpoint")
 
 
-def _resume_with_changed_weights(job: Job, stop: Stop) -> Run | None:
+def _resume_with_changed_weights(job: Job, stop: Stop) -> CommandRun | None:
     """There is no run if the checkpoint has no weights that can be changed."""
     changed = copy_folder(stop.folder, stop.folder.with_name("changed"))
     if not change_weights(job.states.read(changed), changed):
@@ -39,7 +39,7 @@ def _resume_with_changed_weights(job: Job, stop: Stop) -> Run | None:
     return run
 
 
-def _resume_from_the_end(job: Job, stop: Stop) -> Run:
+def _resume_from_the_end(job: Job, stop: Stop) -> CommandRun:
     purpose = "resuming from the end, from where it must not train again"
     steps = stop.steps or job.plan.steps
     run = job.command.run(purpose, steps, job.plan.ranks, job.straight.folder)
@@ -53,7 +53,7 @@ def _resume_from_the_end(job: Job, stop: Stop) -> Run:
     return run
 
 
-def _trained_again(job: Job, run: Run, stop: Stop) -> bool:
+def _trained_again(job: Job, run: CommandRun, stop: Stop) -> bool:
     """Then it has made all of its saves again, or the one that it made when it stopped."""
     if not stop.steps:
         made, usual = (saves.later_saves(x.operations, job.plan.steps) for x in (run, job.straight))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardproof._files.contents import Checkpoint
-from shardproof._resume.command import Command, Run, Watcher
+from shardproof._resume.command import Command, CommandRun, Watcher
 from shardproof._resume.results import Results
 from shardproof._resume.states import States, differences
 from shardproof._state.comparison import Comparison
@@ -53,7 +53,7 @@ class Job:
 
     def from_nothing(
         self, purpose: str, steps: int, watcher: Watcher = lambda _: False
-    ) -> tuple[Run, Checkpoint]:
+    ) -> tuple[CommandRun, Checkpoint]:
         """A run in an empty folder, and the whole checkpoint that it must leave."""
         results = self.results
         run = self.command.run(purpose, steps, self.plan.ranks, None, watcher)
@@ -73,7 +73,7 @@ class Job:
             return run, checkpoint
         raise Concluded
 
-    def resume(self, stop: Stop, steps: int, ranks: int | None = None) -> Run:
+    def resume(self, stop: Stop, steps: int, ranks: int | None = None) -> CommandRun:
         purpose = f"resuming from {stop.words}, up to step {steps}"
         purpose += f", on {ranks} ranks" if ranks else ""
         run = self.run_from(stop.folder, purpose, steps, ranks or self.plan.ranks)
@@ -84,7 +84,7 @@ class Job:
             raise Concluded
         return run
 
-    def run_from(self, folder: Path, purpose: str, steps: int, ranks: int) -> Run:
+    def run_from(self, folder: Path, purpose: str, steps: int, ranks: int) -> CommandRun:
         """A run whose failure, if it exits with one, can be blamed on the folder.
 
         Some jobs crash now and then whatever they start from: Gloo can abort as Python exits. A
@@ -101,7 +101,7 @@ class Job:
                 raise Concluded
         return run
 
-    def differences_at_the_end(self, run: Run) -> tuple[list[Comparison], list[str]]:
+    def differences_at_the_end(self, run: CommandRun) -> tuple[list[Comparison], list[str]]:
         """How its last checkpoint differs from the straight run's, and what is wrong with it."""
         state = self.states.read_new(run, self.straight.folder)
         return differences(self.final, state), state.problems

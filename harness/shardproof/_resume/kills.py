@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from functools import partial
 
+from shardproof._processes.gate import FileOperation
 from shardproof._resume import saves
-from shardproof._resume.command import Operation, Run
+from shardproof._resume.command import CommandRun
 from shardproof._resume.job import Concluded, Job, Stop
 
 _COMPARISON = "training after a kill with a run that never stopped"
 
 
-def kill_inside_a_save(job: Job, stop: Stop, resumed: Run) -> None:
+def kill_inside_a_save(job: Job, stop: Stop, resumed: CommandRun) -> None:
     """It is the first save after a resume, which has an earlier checkpoint to harm."""
     plan, results, kills = job.plan, job.results, 0
     end = next(iter(saves.later_saves(resumed.operations, plan.steps)), None)
@@ -30,7 +31,7 @@ def kill_inside_a_save(job: Job, stop: Stop, resumed: Run) -> None:
         results.doubt("no save was killed, since the job's file operations were not seen")
 
 
-def _run_again(job: Job, killed: Run) -> None:
+def _run_again(job: Job, killed: CommandRun) -> None:
     run = job.run_from(killed.folder, "again, after the kill", job.plan.steps, job.plan.ranks)
     differing, problems = ([], []) if run.failure else job.differences_at_the_end(run)
     outcomes = {
@@ -46,5 +47,5 @@ def _run_again(job: Job, killed: Run) -> None:
         raise Concluded
 
 
-def _has_passed(count: int, operations: Sequence[Operation]) -> bool:
+def _has_passed(count: int, operations: Sequence[FileOperation]) -> bool:
     return len(operations) > count

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from shardproof._core.redaction import Secrets
 from shardproof._report.checkpoints import describe_change, with_sides
 from shardproof._report.report import Attachments, ComparisonCount, Doubt, Finding, RankLog
-from shardproof._resume.command import Run
+from shardproof._resume.command import CommandRun
 from shardproof._state.comparison import Comparison
 from shardproof._state.difference import Difference, Kind, Location
 
@@ -44,7 +44,7 @@ class Results:
             planned=old.planned + 1, made=old.made + (not skipped), skipped=old.skipped | skipped
         )
 
-    def doubt(self, reason: str, run: Run | None = None) -> None:
+    def doubt(self, reason: str, run: CommandRun | None = None) -> None:
         output = [f"| {line}" for line in run.output.splitlines()[-_OUTPUT_LINES:]] if run else []
         self.doubts.append(Doubt(suite="resume", reason="\n".join([reason, *output])))
 
@@ -53,7 +53,7 @@ class Results:
         name: str,
         title: str,
         remedy: str,
-        run: Run,
+        run: CommandRun,
         kind: Kind = "changed-bits",
         compared: Sequence[Comparison] = (),
         sides: tuple[str, str] = ("the run that never stopped", "the resumed run"),

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from shardproof._files.series import without_steps
-from shardproof._resume.command import Operation
+from shardproof._processes.gate import FileOperation
 
 _CREATING = ("mkdir", "open", "rename")
 _NUMBER = re.compile(r"\d{1,30}")
@@ -14,13 +14,13 @@ _NUMBER = re.compile(r"\d{1,30}")
 Point = tuple[str, str, int]  # A kind of operation, a path, and how many such there were by then.
 
 
-def later_saves(operations: Sequence[Operation], steps: int) -> list[int]:
+def later_saves(operations: Sequence[FileOperation], steps: int) -> list[int]:
     """The places at which a save begins that is not the first. The one before is then complete.
 
     A save begins when the job makes a file that it has made before, but for the step in its name.
     """
     templates, starts = _templates(operations, steps), []
-    made: dict[tuple[str, str], Operation] = {}
+    made: dict[tuple[str, str], FileOperation] = {}
     for at, operation in enumerate(operations):
         if operation.kind in _CREATING:
             key = operation.kind, templates[operation.path]
@@ -38,12 +38,12 @@ class PointCounter:
     def __init__(self) -> None:
         self._counts: Counter[tuple[str, str]] = Counter()
 
-    def point_of(self, operation: Operation) -> Point:
+    def point_of(self, operation: FileOperation) -> Point:
         self._counts[operation[:2]] += 1
         return (*operation[:2], self._counts[operation[:2]])
 
 
-def kill_points(operations: Sequence[Operation], count: int, seed: int) -> list[int]:
+def kill_points(operations: Sequence[FileOperation], count: int, seed: int) -> list[int]:
     """Places just after a change to the folder. Each kind of change gets its turn."""
     source = random.Random(seed)
     after = defaultdict(list)
@@ -66,7 +66,7 @@ def spread(choices: Sequence[int], count: int) -> list[int]:
     return list(choices) if len(choices) <= count else sorted({choices[at] for at in places})
 
 
-def _templates(operations: Sequence[Operation], steps: int) -> dict[str, str]:
+def _templates(operations: Sequence[FileOperation], steps: int) -> dict[str, str]:
     """A name such as model_8.pt holds a step if one of its kind has the run's last step."""
     paths = {operation.path for operation in operations}
     numbers = defaultdict(set)

@@ -15,7 +15,7 @@ from shardproof._files.diff import compare_checkpoints
 from shardproof._files.files import Workspace
 from shardproof._files.reading import Reader
 from shardproof._files.selection import Selection
-from shardproof._resume.command import Run
+from shardproof._resume.command import CommandRun
 from shardproof._state.comparison import Comparison
 
 # These count a job's saves or record its timings, so they differ after any restart.
@@ -58,7 +58,7 @@ class States:
         checkpoint.problems = [each.replace(str(folder), "{dir}") for each in checkpoint.problems]
         return checkpoint
 
-    def read_new(self, run: Run, reference: Path | None) -> Checkpoint:
+    def read_new(self, run: CommandRun, reference: Path | None) -> Checkpoint:
         """Without what earlier runs left, unless the reference has it too."""
         for parent, _, names in os.walk(run.folder, topdown=False):
             for path in (Path(parent, name) for name in names):
@@ -98,7 +98,7 @@ def shows_training(earlier: Checkpoint, later: Checkpoint) -> bool:
     return any(map(is_trained, differences(earlier, later)))
 
 
-def rewritten(checkpoint: Checkpoint, run: Run) -> Selection:
+def rewritten(checkpoint: Checkpoint, run: CommandRun) -> Selection:
     """Selects the parts of the checkpoint that the run saved anew."""
     is_new = {}
     for prefix, sources in checkpoint.sources.items():

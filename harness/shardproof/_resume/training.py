@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from shardproof._processes.gate import FileOperation
 from shardproof._resume import saves
-from shardproof._resume.command import Operation, Run, copy_folder
+from shardproof._resume.command import CommandRun, copy_folder
 from shardproof._resume.job import Concluded, Job, Stop
 from shardproof._resume.results import kinds_of_state, some_names
 from shardproof._resume.saving_again import save_again
@@ -21,7 +22,7 @@ def repeat_and_keep_saves(job: Job, count: int) -> list[Stop]:
     numbers = {points[at]: starts.index(at) + 1 for at in saves.spread(starts, count)}
     counter, stops = saves.PointCounter(), []
 
-    def keep(so_far: Sequence[Operation]) -> bool:
+    def keep(so_far: Sequence[FileOperation]) -> bool:
         if number := numbers.get(counter.point_of(so_far[-1])):
             copy = copy_folder(job.command.folder, job.command.folder.with_name(f"save-{number}"))
             stops.append(Stop(f"save {number} of {len(starts) + 1}", copy))
@@ -35,7 +36,7 @@ def repeat_and_keep_saves(job: Job, count: int) -> list[Stop]:
     return [stop for stop, state in whole if shows_training(state, job.final)]
 
 
-def resume_from_each(job: Job, stops: list[Stop]) -> tuple[Stop, Run]:
+def resume_from_each(job: Job, stops: list[Stop]) -> tuple[Stop, CommandRun]:
     """Every run is given the full count, from which the job may derive its schedule."""
     runs = []
     for stop in stops:
@@ -45,7 +46,7 @@ def resume_from_each(job: Job, stops: list[Stop]) -> tuple[Stop, Run]:
     return stops[0], runs[0]
 
 
-def stop_and_resume(job: Job, count: int) -> tuple[Stop, Run]:
+def stop_and_resume(job: Job, count: int) -> tuple[Stop, CommandRun]:
     """The job saves only at its end, so it is given a smaller count, and then larger ones."""
     first, *later = saves.spread(range(1, job.plan.steps), count)
     run, stopped = job.from_nothing(f"stopping after step {first}", first)
@@ -77,7 +78,7 @@ def _not_repeatable(job: Job, differing: list[Comparison]) -> None:
     raise Concluded
 
 
-def _require_same_end(job: Job, run: Run, stops: list[Stop]) -> None:
+def _require_same_end(job: Job, run: CommandRun, stops: list[Stop]) -> None:
     differing, problems = job.differences_at_the_end(run)
     if not (differing or problems):
         job.results.count(_COMPARISON)

@@ -20,7 +20,7 @@ def shows_bug(source: str, difference: Difference, launchers: Sequence[Launcher]
     with tempfile.TemporaryDirectory(dir=first.folder) as folder:
         script, log = Path(folder, "script.py"), Path(folder, "log")
         script.write_bytes(source.encode())
-        command = [sys.executable, "-m", "shardproof._processes.supervisor", first.python, script]
+        command = [sys.executable, "-m", "shardproof._processes.process", first.python, script]
         command += [each.python for each in launchers[1:]]
         with (
             log.open("wb") as output,
