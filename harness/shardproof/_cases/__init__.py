@@ -1,1 +1,1 @@
-"""What a case is, and how cases are drawn and shrunk."""
+"""Defines what a case is, and how cases are drawn."""

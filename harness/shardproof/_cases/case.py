@@ -1,4 +1,4 @@
-"""A case: one experiment as plain data."""
+"""A case is one experiment, as plain data."""
 
 import hashlib
 import json
@@ -32,7 +32,10 @@ Spelling = Literal["dotted", "absolute", "link"]
 
 
 class Table(Record):
-    """An embedding table. Give `rows` only for a system whose tables have a fixed size."""
+    """Describes an embedding table.
+
+    Give `rows` only for a system whose tables have a fixed size.
+    """
 
     name: Name
     key_dtype: Annotated[Literal["int64", "int32", "string"], Folded] = "int64"
@@ -42,7 +45,10 @@ class Table(Record):
 
 
 class Model(Record):
-    """Tables, an optimizer and options. `shardproof systems` lists what each system offers."""
+    """Holds tables, an optimizer and options.
+
+    `shardproof systems` lists what each system offers.
+    """
 
     tables: ListOf[Table] = Field(min_length=1, max_length=64)
     optimizer: Word
@@ -50,7 +56,7 @@ class Model(Record):
 
 
 class Age(Record):
-    """How many steps and saves the first job counts as done when it starts."""
+    """Says how many steps and saves the first job counts as done when it starts."""
 
     steps: StrictInt = Field(default=0, ge=0, lt=2**63)
     saves: StrictInt = Field(default=0, ge=0, lt=2**63)
@@ -64,7 +70,10 @@ def _fold_action(step: Any) -> Any:
 
 
 class Case(Record):
-    """One experiment: a model, and the steps that its jobs take. `Plan.case` makes one."""
+    """Describes one experiment: a model, and the steps that its jobs take.
+
+    `Plan.case` makes one.
+    """
 
     format: Literal[1] = 1
     system: Word
@@ -96,7 +105,7 @@ class Case(Record):
 
     @property
     def rank_counts(self) -> list[int]:
-        """The number of ranks in each job."""
+        """Lists the number of ranks in each job."""
         return [step.ranks for step in self.steps if isinstance(step, Start)]
 
     def table(self, name: str) -> Table:
@@ -105,7 +114,7 @@ class Case(Record):
     def keys(
         self, table: str, steps: tuple[type[Plant | Train | Remove], ...] = (Plant, Train)
     ) -> list[Key]:
-        """The table's keys in steps of the given types, each once, in order of first use."""
+        """Lists the table's keys in steps of the given types, each once, in order of first use."""
         used = (step.keys.get(table, []) for step in self.steps if isinstance(step, steps))
         return list(dict.fromkeys(key for keys in used for key in keys))
 
@@ -120,14 +129,14 @@ class Case(Record):
         return self.key_count + 5 * len(self.steps)
 
     def jobs(self) -> Iterator[tuple[int, list[Step]]]:
-        """Each job's rank count and steps."""
+        """Gives each job's rank count and steps."""
         starts = [index for index, step in enumerate(self.steps) if isinstance(step, Start)]
         ends = [*starts[1:], len(self.steps)]
         for ranks, start, end in zip(self.rank_counts, starts, ends, strict=True):
             yield ranks, self.steps[start + 1 : end]
 
     def uninterrupted(self) -> "Case":
-        """The same training in the first job alone, with no save and no restore."""
+        """Returns the same training in the first job alone, with no save and no restore."""
         work = [step for step in self.steps if isinstance(step, Plant | Train)]
         return self.model_copy(update={"steps": [self.steps[0], *work]})
 
@@ -137,17 +146,20 @@ class Case(Record):
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def summary(self) -> str:
-        """One line with the rank counts, the optimizer, and the numbers of tables and keys."""
+        """Gives the rank counts, the optimizer and the numbers of tables and keys in one line."""
         counts = self.rank_counts[:2] if self.has_damage else self.rank_counts
         ranks = "→".join(map(str, counts))
         tables, keys = len(self.model.tables), self.key_count
         faults = [fault for fault in map(fault_of, self.steps) if fault]
         many = f"{len(faults)} {'harms' if self.has_damage else 'faults'}"
         fault = f", {many}" if faults[1:] else f", {faults[0]}" if faults else ""
-        return (
-            f"{ranks} rank{'s' * (ranks != '1')}, {self.model.optimizer}, "
-            f"{tables} table{'s' * (tables != 1)}, {keys} key{'s' * (keys != 1)}{fault}"
-        )
+        parts = [
+            "1 rank" if ranks == "1" else f"{ranks} ranks",
+            self.model.optimizer,
+            "1 table" if tables == 1 else f"{tables} tables",
+            "1 key" if keys == 1 else f"{keys} keys",
+        ]
+        return ", ".join(parts) + fault
 
     def __repr__(self) -> str:
         """Hypothesis prints a failing example, and all the keys may take hundreds of kilobytes."""

@@ -1,4 +1,4 @@
-"""The choices that a case stands for, in words, and the pairs of them that it tries together."""
+"""Names the choices that a case stands for, and the pairs of them that it tries together."""
 
 import re
 from collections.abc import Iterator
@@ -57,9 +57,12 @@ def _of_saves(case: Case) -> Iterator[str]:
     saves = [(at, step) for at, step in enumerate(case.steps) if isinstance(step, Save)]
     yield f"saves {_size(len(saves), 1, 2, 10)}"
     for _, save in saves:
-        yield from [f"saved by {save.save_path}"] * bool(save.save_path)
-        yield from [f"keep {save.keep}"] * bool(save.keep)
-        yield from ["saved while training"] * bool(save.while_training)
+        if save.save_path:
+            yield f"saved by {save.save_path}"
+        if save.keep:
+            yield f"keep {save.keep}"
+        if save.while_training:
+            yield "saved while training"
         if plan := save.interrupt:
             yield f"{plan.fault} of {'another rank' if plan.rank else 'the chief'}"
     # What a save does to an earlier one's files depends on what happened between the two.
@@ -80,7 +83,7 @@ def _of_restores(case: Case) -> Iterator[frozenset[str]]:
 
 
 def _size(value: int, *edges: int) -> str:
-    """The range between two edges that holds the value, such as "2-9" or "10+"."""
+    """Names the range between two edges that holds the value, such as "2-9" or "10+"."""
     low = max(edge for edge in edges if edge <= value)
     high = next((edge - 1 for edge in edges if edge > value), None)
     return f"{low}+" if high is None else str(low) if high == low else f"{low}-{high}"

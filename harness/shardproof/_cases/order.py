@@ -45,7 +45,7 @@ def check_order(steps: Sequence[Step], is_history: bool) -> None:
 
 
 def is_a_line(steps: Sequence[Step]) -> bool:
-    """Whether each job ends with a plain save, which the next job starts by restoring."""
+    """Says whether each job ends with a plain save, which the next job starts by restoring."""
     for number, (before, step) in enumerate(pairwise([*steps, None])):
         if (
             isinstance(step, Restore) != (isinstance(before, Start) and number > 0)
@@ -86,7 +86,7 @@ def _check_loaders(steps: Sequence[Step]) -> None:
 
 
 def _is_alone(steps: Sequence[Step], number: int) -> bool:
-    """Whether the step is the only one of its job."""
+    """Says whether the step is the only one of its job."""
     is_last = all(isinstance(x, Start | Move | Damage) for x in steps[number + 1 : number + 2])
     return isinstance(steps[number - 1], Start) and is_last
 

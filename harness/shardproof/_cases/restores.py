@@ -1,4 +1,4 @@
-"""The restores of a case: the save that each asks for, and those that playing it adds."""
+"""Works out the save that each restore of a case asks for, and the restores that playing adds."""
 
 from collections.abc import Iterator
 from itertools import chain, pairwise, takewhile

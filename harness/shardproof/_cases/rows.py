@@ -1,4 +1,4 @@
-"""The bytes of new rows. They depend on table and key alone, so they survive shrinking."""
+"""Makes the bytes of new rows. They depend on table and key alone, so they survive shrinking."""
 
 import hashlib
 from collections.abc import Sequence
@@ -13,12 +13,12 @@ from shardproof._state.strings import VALUE_BYTES, pack_strings
 
 
 def seeded_rows(table: Table, keys: Sequence[Key]) -> bytes:
-    """Rows between -1 and 1 that train without overflow."""
+    """Makes rows between -1 and 1 that train without overflow."""
     return (_noise(table, keys, "value") / 2.0**63 - 1).astype(numpy_dtype(table.dtype)).tobytes()
 
 
 def awkward_rows(table: Table, keys: Sequence[Key]) -> bytes:
-    """Rows that any arithmetic, cast or text form on the way would alter."""
+    """Makes rows that any arithmetic, cast or text form on the way would alter."""
     noise = _noise(table, keys, "value")
     if table.dtype == "string":
         return pack_strings((cell.tobytes() * 8)[: int(cell) % VALUE_BYTES] for cell in noise)

@@ -1,4 +1,4 @@
-"""The steps that a case is made of."""
+"""Defines the steps that a case is made of."""
 
 import reprlib
 from pathlib import PurePosixPath
@@ -72,7 +72,7 @@ class Train(Record):
 
     @property
     def is_probe(self) -> bool:
-        """Whether the step gives the same bits at any rank count.
+        """Says whether the step gives the same bits at any rank count.
 
         One rank must feed it, or sums change their order. It may hold one key a table: vector and
         scalar instructions round differently, so a row's result depends on its place in a shard.
@@ -95,7 +95,7 @@ class Remove(Record):
 
 
 class Interruption(Record):
-    """A fault that strikes one rank as it is about to do its file operation number `point`."""
+    """This fault strikes one rank as it is about to do its file operation number `point`."""
 
     fault: Annotated[Fault, Folded]
     rank: StrictInt = Field(default=0, ge=0)
@@ -142,7 +142,7 @@ class Move(Record):
     to: InnerPath
 
     def shift(self, path: PurePosixPath) -> PurePosixPath | None:
-        """Where `path` ends up, if it lies in the folder."""
+        """Says where `path` ends up, if it lies in the folder."""
         inside = path.is_relative_to(self.folder)
         return self.to / path.relative_to(self.folder) if inside else None
 
@@ -162,7 +162,7 @@ Step = Start | Plant | Train | Fill | Remove | Save | Restore | Move | Damage
 
 
 def fault_of(step: Step) -> str | None:
-    """The fault that the step brings about, in words."""
+    """Names the fault that the step brings about, in words."""
     if isinstance(step, Damage):
         return step.how
     if isinstance(step, Save) and (plan := step.interrupt):

@@ -23,7 +23,7 @@ def save_path_of(save: Save, case: Case, capabilities: Capabilities) -> str:
 def applicable_options(
     given: Mapping[str, OptionValue], capabilities: Capabilities
 ) -> dict[str, OptionValue]:
-    """The options that apply, with the simplest value for each that is not given."""
+    """Returns the options that apply, with the simplest value for each that is not given."""
     options: dict[str, OptionValue] = {}
     for name, option in capabilities.options.items():
         if fits(option.when, options):
@@ -32,7 +32,7 @@ def applicable_options(
 
 
 def unsupported(case: Case, capabilities: Capabilities) -> str | None:
-    """Why the system cannot run the case, if it cannot."""
+    """Says why the system cannot run the case, if it cannot."""
     problem = (
         _unknown_choice(case, capabilities)
         or _wrong_size(case, capabilities)
@@ -55,7 +55,7 @@ def unsupported(case: Case, capabilities: Capabilities) -> str | None:
 
 
 def export_paths(model: Model, capabilities: Capabilities) -> list[str]:
-    """The save paths with which this model can be exported beside its checkpoints."""
+    """Lists the save paths with which this model can be exported beside its checkpoints."""
     storage, options = capabilities.storage, applicable_options(model.options, capabilities)
     if not storage or options.get("save_path") not in storage.interchangeable:
         return []
@@ -68,7 +68,7 @@ def export_paths(model: Model, capabilities: Capabilities) -> list[str]:
 
 
 def trains_alike_at_any_size(model: Model, capabilities: Capabilities) -> bool:
-    """Whether probes give the same bits at every rank count."""
+    """Says whether probes give the same bits at every rank count."""
     chosen = {**applicable_options(model.options, capabilities), "optimizer": model.optimizer}
     return not capabilities.own_tables and not any(
         fits(choices, {**chosen, "dtype": table.dtype})

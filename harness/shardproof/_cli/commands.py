@@ -16,7 +16,7 @@ from typing import NoReturn
 from shardproof._cli import check_resume
 from shardproof._cli.checkpoint_commands import add_commands
 from shardproof._core.budget import Budget
-from shardproof._core.capabilities import describe_choices
+from shardproof._core.capabilities import describe_choices, topic_of_option
 from shardproof._core.errors import UsageError
 from shardproof._core.options import COMMON, OWN_LEDGER, REPLAY, REPORT_FOLDER, SEARCH, as_argument
 from shardproof._core.progress import conclude, printable, reporting_activity, say
@@ -29,7 +29,6 @@ from shardproof._core.registry import (
     registered_systems,
 )
 from shardproof._core.signals import ending_on_signals
-from shardproof._core.topics import topic_of_option
 from shardproof._processes.environments import folder_of, interpreter, is_ready
 from shardproof._processes.outer import outer_rank, refuse_outer_launcher
 

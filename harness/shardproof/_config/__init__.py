@@ -1,1 +1,1 @@
-"""The settings of a run: from flags, pyproject.toml and a test's arguments."""
+"""Makes the settings of a run from flags, pyproject.toml and a test's arguments."""

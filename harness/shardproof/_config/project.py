@@ -1,4 +1,4 @@
-"""Settings that are not given as flags: in pyproject.toml, or to `shardproof.suites`."""
+"""Reads the settings that stand in pyproject.toml, or are given to `shardproof.suites`."""
 
 import os
 import sys
@@ -23,7 +23,10 @@ _ALTERNATIVES = [("env", "python"), ("restore-env", "restore-python")]
 
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults, overruled by each layer in turn. None, or a flag's False, says nothing."""
+    """Returns the defaults, overruled by each layer in turn.
+
+    None, or a flag's False, says nothing.
+    """
     flags: dict[str, Any] = {name: details.get("default") for name, details in _FLAGS.items()}
     for layer in layers:
         given = {name: value for name, value in layer.items() if value is not None}
@@ -52,7 +55,7 @@ def project_settings(path: Path | None) -> dict[str, Any]:
 
 
 def checked(settings: Mapping[str, Any], place: str, folder: Path) -> dict[str, Any]:
-    """As the command line would have parsed them. Paths are taken from `folder`."""
+    """Parses settings as the command line would have. Paths are taken from `folder`."""
     flags: dict[str, Any] = {}
     for key, value in settings.items():
         name = key.strip().lower().replace("_", "-")

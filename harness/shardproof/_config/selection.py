@@ -1,10 +1,13 @@
-"""Chooses the suites that a run or a replay plays."""
+"""Chooses what a run or a replay plays: its suites, its options, and a model's system."""
 
-from collections.abc import Mapping, Sequence
+import ast
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from shardproof._cases.case import Case
 from shardproof._config.suites import Suite, find_suites, in_order, names_a_file, shipped_suites
+from shardproof._core.capabilities import Choices, OptionValue, System
 from shardproof._core.errors import UsageError
 from shardproof._core.shipped import SUITES
 
@@ -57,3 +60,41 @@ def suite_of_case(
 def _check_environments(suites: Sequence[Suite], upgrades: bool) -> None:
     if any(each.upgrades for each in suites) != upgrades:
         raise UsageError("the upgrade suite, and no other, needs --restore-env or --restore-python")
+
+
+def chosen_options(texts: Sequence[str], system: System) -> Choices:
+    """Reads --option, with which a run draws only some values of a system's options."""
+    options = system.capabilities.options
+    chosen: dict[str, tuple[OptionValue, ...]] = {}
+    for text in texts:
+        name, _, values = (part.strip() for part in text.lower().partition("="))
+        if name not in options:
+            names = ", ".join(options) or "none"
+            raise UsageError(f"--option {text}: {system.name} has no such option; it has {names}")
+        offered = {str(value): value for value, weight in options[name].weights.items() if weight}
+        wanted = [value.strip() for value in values.split(",")]
+        if not offered.keys() >= set(wanted):
+            raise UsageError(f"--option {text}: give {name}= and some of {','.join(offered)}")
+        chosen[name] = tuple(
+            dict.fromkeys([*chosen.get(name, ()), *map(offered.__getitem__, wanted)])
+        )
+    if problem := system.capabilities.restricted_to(chosen).contradiction():
+        raise UsageError(f"these values of --option cannot be drawn: {problem}")
+    return chosen
+
+
+def system_for(spec: str, systems: Iterable[System], import_paths: Sequence[Path]) -> System | None:
+    """Picks the system for a user's model by what its module imports, without importing it."""
+    module = Path(*spec.partition(":")[0].split("."))
+    files = (x / name for x in import_paths for name in (f"{module}.py", module / "__init__.py"))
+    try:
+        nodes = list(ast.walk(ast.parse(next(filter(Path.is_file, files)).read_bytes())))
+    except (StopIteration, SyntaxError, ValueError):
+        return None  # The ranks will say what is wrong with it.
+    names = [x.module or "" for x in nodes if isinstance(x, ast.ImportFrom)]
+    names += [alias.name for x in nodes if isinstance(x, ast.Import) for alias in x.names]
+    imported = {name.partition(".")[0] for name in names}
+    fitting = [each for each in systems if imported.intersection(each.model_imports)]
+    # TorchRec's models import torch too, and need more than its environment has.
+    built_on = {each.module for each in fitting if each.module not in each.model_imports}
+    return next((each for each in fitting if each.package not in built_on), None)

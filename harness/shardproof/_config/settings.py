@@ -13,10 +13,8 @@ from typing import Any
 
 from shardproof._cases.case import Case
 from shardproof._cases.support import unsupported
-from shardproof._config.chosen_options import chosen_options
-from shardproof._config.model_imports import system_for
 from shardproof._config.project import find_project, layered, project_settings
-from shardproof._config.selection import choose_suites, suite_of_case
+from shardproof._config.selection import choose_suites, chosen_options, suite_of_case, system_for
 from shardproof._config.suites import Suite, obstacle, obstacle_to_interrupting
 from shardproof._core import json_files
 from shardproof._core.capabilities import Choices, Environment, System
@@ -91,7 +89,7 @@ class Settings:
         return [str(each) if isinstance(each, Path) else each.name for each in self.environments]
 
     def is_timed(self, suite: Suite) -> bool:
-        """Otherwise the user asked for a fixed amount of work, which comes on top of the budget."""
+        """Says whether the budget limits the suite. A fixed amount of work comes on top of it."""
         return not (suite.is_large or (self.every_point and suite.interrupts and not suite.source))
 
     def replay_command(self, suite: str, case_in_report: str) -> str:
@@ -203,7 +201,7 @@ def make_settings(
 
 
 def report_folder(given: Mapping[str, Any], start: Path) -> Path:
-    """Where a run would have reported, had its settings been right."""
+    """Says where a run would have reported, had its settings been right."""
     stored: Mapping[str, Any] = {}
     with suppress(UsageError, OSError):
         stored = project_settings(find_project(start))
@@ -301,7 +299,7 @@ def _scripts_to_run(flag: str | None) -> tuple[str, ...]:
 def _replay_flags(
     flags: Mapping[str, Any], defaults: Mapping[str, Any], system: System
 ) -> list[str]:
-    """The flags without which a replay might come out otherwise."""
+    """Lists the flags without which a replay might come out otherwise."""
     words = []
     implied = ["system", "model"] if system is all_systems().get(system.name) else []
     for name in COMMON:

@@ -1,4 +1,4 @@
-"""A suite: a strategy that draws cases, and a function that asserts what must hold of each."""
+"""A suite is a strategy that draws cases, and a function that asserts what must hold of each."""
 
 import re
 import runpy
@@ -57,7 +57,7 @@ def shipped_suites() -> list[Suite]:
 
 
 def plainest_suite() -> Suite:
-    """The round trip. A fault that it shows too is reported as its own."""
+    """Returns the round trip. A fault that it shows too is reported as its own."""
     return shipped_suite(SUITES[0])
 
 
@@ -81,12 +81,13 @@ def find_suites(text: str) -> list[Suite]:
     ]
     if not chosen:
         have = ", ".join(each.name for each in found.values()) or "no function with @suite"
-        raise UsageError(f"{file} has no suite{f' {name!r}' * bool(name)}; it has {have}")
+        wanted = f"suite {name!r}" if name else "suite"
+        raise UsageError(f"{file} has no {wanted}; it has {have}")
     return chosen
 
 
 def in_order(suites: Iterable[Suite]) -> list[Suite]:
-    """Each once: the shipped ones as they are reported, and then the user's."""
+    """Lists each suite once: the shipped ones as they are reported, and then the user's."""
     by_name: dict[str, Suite] = {}
     for suite in suites:
         if by_name.setdefault(suite.name, suite).source != suite.source:
@@ -95,7 +96,7 @@ def in_order(suites: Iterable[Suite]) -> list[Suite]:
 
 
 def obstacle(suite: Suite, system: System, spans_hosts: bool = False) -> str | None:
-    """Why the suite cannot run on the system, if it cannot."""
+    """Says why the suite cannot run on the system, if it cannot."""
     capabilities = system.capabilities
     if suite.needs & {"files", "interruptions"} and capabilities.storage is None:
         return f"{system.name} does not describe its files"
@@ -124,7 +125,7 @@ def _load(file: Path) -> dict[str, Suite]:
 
 
 def _suites_in(file: Path) -> dict[str, Suite]:
-    """By the name of each one's function."""
+    """Returns the file's suites, by the name of each one's function."""
     values = runpy.run_path(str(file), run_name=file.stem)
     found = {name: getattr(value, SUITE_ATTRIBUTE, None) for name, value in values.items()}
     return {name: suite for name, suite in found.items() if isinstance(suite, Suite)}

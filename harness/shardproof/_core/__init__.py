@@ -1,1 +1,1 @@
-"""What every other part may use: errors, progress, JSON files, limits and systems' descriptions."""
+"""Holds what all packages may use: errors, progress, stored files and systems' descriptions."""

@@ -1,4 +1,4 @@
-"""The time that a run may take."""
+"""Keeps track of the time that a run may take."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""What the driver knows about a system. Plain data."""
+"""Describes, as plain data, what the driver knows about a system."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -16,7 +16,7 @@ Choices = Mapping[str, tuple[OptionValue | None, ...]]  # For each name, the val
 
 @dataclass(frozen=True)
 class SourceBuild:
-    """Packages that are compiled against the rest of an environment."""
+    """Lists packages that are compiled against the rest of an environment."""
 
     lock: Path
     description: str
@@ -50,7 +50,7 @@ class Option:
 
 @dataclass(frozen=True)
 class Exclusion:
-    """Choices that cannot go together: of options, suite, slots, optimizer and dtypes."""
+    """Names choices that cannot go together: of options, suite, slots, optimizer and dtypes."""
 
     choices: Choices
     reason: str
@@ -59,7 +59,7 @@ class Exclusion:
 
 @dataclass(frozen=True)
 class Loader:
-    """A way to load a checkpoint, beside the usual one of its save path."""
+    """Describes a way to load a checkpoint, beside the usual one of its save path."""
 
     purpose: Literal["training", "evaluation", "serving", "warm-start"]
     when: Choices = field(default_factory=dict)  # Of options, with the save path of the save.
@@ -69,7 +69,7 @@ class Loader:
 
 @dataclass(frozen=True, kw_only=True)
 class Server:
-    """A program that shardproof starts on loopback for each case with the options `when`.
+    """Describes a program that shardproof starts on loopback for each case with the options `when`.
 
     `arguments` and `variables` may hold `{port}`, `{folder}` for its data, and `{secret}`.
     """
@@ -88,7 +88,7 @@ class Server:
 
 @dataclass(frozen=True, kw_only=True)
 class FileLayout:
-    """How rows lie in a checkpoint's files.
+    """Says how rows lie in a checkpoint's files.
 
     It says which files `remove-shard` deletes, and lets the ledger trace a wrong row to a file.
     It never decides whether a row is wrong. The defaults suit most formats that store raw arrays.
@@ -124,7 +124,7 @@ class FileLayout:
 
 @dataclass(frozen=True)
 class Storage:
-    """How checkpoints live on disk. A save path is a value of the option `save_path`."""
+    """Says how checkpoints live on disk. A save path is a value of the option `save_path`."""
 
     file_kinds: Mapping[str, str]  # For each kind of file, an expression that finds its path.
     interchangeable: tuple[str, ...] = ()  # Save paths that one job can use side by side.
@@ -148,7 +148,7 @@ class Storage:
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
-    """What a system offers. In each collection the simplest choice comes first."""
+    """Says what a system offers. In each collection the simplest choice comes first."""
 
     row_dtypes: Mapping[str, tuple[str, ...]]  # By key dtype.
     optimizers: Mapping[str, int]  # The fewest slots that each must have for a table.
@@ -198,7 +198,7 @@ class Capabilities:
         return replace(self, exclusions=(*self.exclusions, *exclusions))
 
     def restricted_to(self, chosen: Choices) -> "Capabilities":
-        """With other values excluded, and those under which a chosen option would not exist."""
+        """Excludes the other values, and those under which a chosen option would not exist."""
         restricted = self
         for name, values in chosen.items():
             option = self.options.get(name, Option({}))
@@ -211,14 +211,14 @@ class Capabilities:
 
     @cached_property
     def fixed_options(self) -> dict[str, OptionValue]:
-        """Those of which exclusions leave just one value, if they exist in the simplest case."""
+        """Returns the options of the simplest case of which exclusions leave just one value."""
         left = {name: self._values_left(name) for name in self.options}
         fixed = {name: values[0] for name, values in left.items() if len(values) == 1}
         usual = {name: values[0] for name, values in left.items() if values}
         return {name: x for name, x in fixed.items() if fits(self.options[name].when, usual)}
 
     def contradiction(self) -> str | None:
-        """Why no case can be drawn, if none can."""
+        """Says why no case can be drawn, if none can."""
         for name, option in self.options.items():
             if not self._values_left(name):
                 reasons = (self.excludes({name: value}) for value in option.weights)
@@ -229,7 +229,7 @@ class Capabilities:
         return [each for each in self.options[name].weights if not self.excludes({name: each})]
 
     def in_releases(self, releases: Collection[str]) -> "Capabilities":
-        """With what any of these releases lacks excluded."""
+        """Excludes what any of these releases lacks."""
         return self.excluding(replace(each, releases=()) for each in self.lacked_by(releases))
 
     def lacked_by(self, releases: Collection[str]) -> list[Exclusion]:
@@ -259,7 +259,7 @@ class Capabilities:
         )
 
     def excludes(self, chosen: Mapping[str, object]) -> str | None:
-        """Why these choices cannot go together, if they cannot."""
+        """Says why these choices cannot go together, if they cannot."""
         fitting = (
             each for each in self.exclusions if not each.releases and fits(each.choices, chosen)
         )
@@ -293,3 +293,14 @@ class System:
     model_imports: tuple[str, ...] = ()  # A model whose module imports one of these is its.
     resembles: "System | None" = None  # Of a user's model: whose known findings are hints.
     recipe: Callable[[Brief], Recipe] | None = None  # With one, its standalone scripts are short.
+
+
+# Listings and coverage put a system's options beside these topics of their own.
+_TOPICS = {"environments", "suites", "optimizers", "loaders", "key_dtypes", "row_dtypes", "dims"}
+_TOPICS |= {"rank_pairs", "slots_built", "compared", "launches", "restored_shards", "histories"}
+_TOPICS |= {"refusals", "damage", "interrupted_saves"}
+
+
+def topic_of_option(name: str) -> str:
+    """An option must not take the place of a topic that has its name."""
+    return f"{name}_option" if name in _TOPICS else name

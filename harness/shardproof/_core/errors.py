@@ -1,8 +1,8 @@
-"""The ways in which shardproof itself gives up."""
+"""These errors are the ways in which shardproof itself gives up."""
 
 
 class UsageError(Exception):
-    """The user must fix something. Shown as one message, with status 2."""
+    """The user must fix something. It is shown as one message, with status 2."""
 
 
 class Undecided(Exception):

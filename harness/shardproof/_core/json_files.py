@@ -46,7 +46,10 @@ DictOf = Annotated[dict[K, V], _FAIL_FAST]
 
 
 class Record(BaseModel):
-    """Stored data. Field names may be in any letter case; an unknown one is an error."""
+    """This is the base of all stored data.
+
+    Field names may be in any letter case, and an unknown one is an error.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -141,7 +144,7 @@ def replace_all(files: Mapping[Path, bytes]) -> None:
 
 
 def digest(*words: str) -> str:
-    """A short name, fit for a file."""
+    """Returns a short name for the words, which is fit for a file."""
     return hashlib.sha256("\0".join(words).encode(errors="replace")).hexdigest()[:8]
 
 

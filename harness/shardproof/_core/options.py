@@ -1,4 +1,4 @@
-"""The flags of a run, shared by the command (`--seed`) and by pytest (`--shardproof-seed`).
+"""Declares the flags that the command (`--seed`) and pytest (`--shardproof-seed`) share.
 
 pytest loads this in every project that has shardproof installed, so it imports next to nothing.
 """

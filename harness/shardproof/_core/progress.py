@@ -81,7 +81,7 @@ def reporting_activity() -> Iterator[None]:
 
 @contextmanager
 def progress_bar(total_bytes: int) -> Iterator[Callable[[int], object]]:
-    """A bar on a terminal, and elsewhere a line every few seconds."""
+    """Shows a bar on a terminal, and elsewhere a line every few seconds."""
     from tqdm import tqdm
 
     lines: dict[str, Any] = {
@@ -95,7 +95,7 @@ def progress_bar(total_bytes: int) -> Iterator[Callable[[int], object]]:
 
 
 class _ErrorStream(io.StringIO):
-    """Standard error. If it is closed or full, that is no reason to lose the result."""
+    """Writes to standard error. If it is closed or full, that is no reason to lose the result."""
 
     def write(self, text: str) -> int:
         with suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""What a system needs in order to have short standalone scripts."""
+"""Defines what a system needs in order to have short standalone scripts."""
 
 import math
 import struct
@@ -18,7 +18,7 @@ class NoRecipe(Exception):
 
 
 class Compared(NamedTuple):
-    """A table, a slot or a variable that the script compares, as the adapter names it."""
+    """Names a table, a slot or a variable that the script compares, as the adapter names it."""
 
     role: str
     name: str
@@ -27,7 +27,7 @@ class Compared(NamedTuple):
 
 @dataclass(frozen=True)
 class Brief:
-    """What a recipe is told about its script before it writes any of it."""
+    """Holds what a recipe is told about its script before it writes any of it."""
 
     model: Mapping[str, Any]  # As `Adapter.build` takes it.
     compared: tuple[Compared, ...]
@@ -60,13 +60,19 @@ class Recipe:
         self.options: dict[str, Any] = brief.model["options"]
 
     def choose(self, written: Mapping[Any, _T], choice: object) -> _T:
-        """What `written` has for a choice of the case. If nothing, the case has no recipe."""
+        """Returns what `written` has for a choice of the case.
+
+        If it has nothing, the case has no recipe.
+        """
         if choice not in written:
             raise NoRecipe(choice)
         return written[choice]
 
     def call(self, function: str, *expressions: str, **values: Any) -> str:
-        """The source of a call. Empty expressions are left out, and values become keywords."""
+        """Returns the source of a call.
+
+        Empty expressions are left out, and values become keywords.
+        """
         keywords = [f"{name}={value!r}" for name, value in values.items()]
         return f"{function}({', '.join(filter(None, [*expressions, *keywords]))})"
 
@@ -74,11 +80,11 @@ class Recipe:
         return next(table for table in self.tables if table["name"] == name)
 
     def variable(self, table: str) -> str:
-        """The name that a table has in the script."""
+        """Returns the name that a table has in the script."""
         return f"table_{self.tables.index(self.table(table)) + 1}" if self.tables[1:] else "table"
 
     def rows(self, table: str, rows: bytes) -> str:
-        """An expression for rows. They are given as bytes if a list cannot spell them."""
+        """Returns an expression for rows. They are given as bytes if a list cannot spell them."""
         dtype, dim = self.table(table)["dtype"], self.table(table)["dim"]
         cells: list[Any]
         if dtype == "string":
@@ -92,13 +98,13 @@ class Recipe:
         return repr([cells[start : start + dim] for start in range(0, len(cells), dim)])
 
     def start_job(self) -> None:
-        """Called before the methods of each job, for a recipe that remembers what a job did."""
+        """This is called before the methods of each job, for a recipe that keeps track of jobs."""
 
     def imports(self) -> str:
         raise NoRecipe
 
     def build(self) -> str:
-        """The model, and any functions that the other methods call. All jobs share it."""
+        """Writes the model, and any functions that the other methods call. All jobs share it."""
         raise NoRecipe
 
     def age(self, steps: int, saves: int) -> str:
@@ -108,7 +114,7 @@ class Recipe:
         raise NoRecipe
 
     def insert(self, table: str, keys: list[Any], rows: bytes) -> str:
-        """Only for planted rows. Rows that are trained start as the script's model has them."""
+        """Writes planted rows only. Rows that are trained start as the script's model has them."""
         raise NoRecipe
 
     def train(self, batch: dict[str, str]) -> str:
@@ -123,7 +129,7 @@ class Recipe:
         raise NoRecipe
 
     def latest(self, folder: str) -> str:
-        """An expression for the path of the latest checkpoint, which is false if there is none."""
+        """Returns an expression for the latest checkpoint's path, or a false value if none."""
         raise NoRecipe
 
     def restore(self, checkpoint: str, save_path: str) -> str:
@@ -134,15 +140,15 @@ class Recipe:
         raise NoRecipe
 
     def serve(self, checkpoint: str, save_path: str, loader: str) -> str:
-        """For a standalone loader, in place of `build`."""
+        """This takes the place of `build` for a standalone loader."""
         raise NoRecipe
 
     def export(self, compared: Compared) -> str:
-        """An expression for pairs of a key, or a name, and an array that has `tolist`."""
+        """Returns an expression for pairs of a key, or a name, and an array that has `tolist`."""
         raise NoRecipe
 
     def export_served(self, compared: Compared, keys: list[Any]) -> str:
-        """The same, after `serve`."""
+        """Returns the same as `export`, after `serve`."""
         raise NoRecipe
 
     def leave(self) -> str:

@@ -59,7 +59,7 @@ _TAKES_A_SCRIPT = re.compile(r"-[a-z]*c|-S|--(wrap|launcher|shardproof-launcher)
 
 
 class _Hidden(NamedTuple):
-    """A part of a word or of a text."""
+    """Marks a part of a word or of a text."""
 
     start: int
     end: int
@@ -68,7 +68,7 @@ class _Hidden(NamedTuple):
 
 
 class Secrets:
-    """Those in a command, and those that it inherits from this process."""
+    """Finds the secrets in a command, and those that it inherits from this process."""
 
     def __init__(self, words: Sequence[str] = ()) -> None:
         self._words = words
@@ -100,11 +100,14 @@ class Secrets:
 
     @property
     def command(self) -> str:
-        """For a shell, which refuses to run it while one of its variables is not set."""
+        """Spells it for a shell, which refuses to run it while one of its variables is unset."""
         return " ".join(_for_shell(word, parts) for word, parts in self._words_with_parts())
 
     def hidden_in(self, text: str, start: int = 0) -> str:
-        """The text from `start` on. What comes before only shows whether a value is cut there."""
+        """Returns the text from `start` on.
+
+        What comes before only shows whether a value is cut there.
+        """
         parts = [*self._occurrences(text), *_in_urls(text), *self._cut_short(text)]
         shifted = [
             x._replace(start=max(0, x.start - start), end=x.end - start)
@@ -179,7 +182,7 @@ def _in_urls(text: str) -> Iterator[_Hidden]:
 def _in_command(
     words: Sequence[str], by_shell: bool = False, takes_variables: bool = True
 ) -> Iterator[tuple[int, _Hidden, str]]:
-    """Each with the number of its word, and the value that the job gets.
+    """Finds each secret, with the number of its word and the value that the job gets.
 
     While `takes_variables`, an assignment is one to a variable, as it is before a program.
     """
@@ -253,7 +256,7 @@ def _in_script(script: str, is_certain: bool) -> list[tuple[_Hidden, str]]:
 
 
 def _unquoted(script: str, start: int, end: int) -> Iterator[int]:
-    """The places of those characters of a shell's word that are not its quoting."""
+    """Returns the places of those characters of a shell's word that are not its quoting."""
     for piece in _SHELL_PIECE.finditer(script, start, end):
         if piece.lastindex == 2:
             yield from (x.start(1) for x in _QUOTED_CHARACTER.finditer(script, *piece.span(2)))
@@ -266,7 +269,7 @@ def _as_variable(name: str) -> str:
 
 
 def _pieces(text: str, parts: Iterable[_Hidden]) -> Iterator[tuple[str, str | None]]:
-    """Each stretch that is shown, with the name of the hidden part after it."""
+    """Gives each stretch that is shown, with the name of the hidden part after it."""
     done = 0
     for part in sorted(parts, key=lambda x: (x.start, -x.end)):
         if part.start >= done:

@@ -25,7 +25,7 @@ def all_systems() -> dict[str, System]:
 
 
 def registered_systems() -> dict[str, str]:
-    """MODULE:NAME of each that another package offers, by name."""
+    """Returns MODULE:NAME for each system that another package offers, by its name."""
     return {each.name.lower(): each.value for each in entry_points(group="shardproof.systems")}
 
 

@@ -1,4 +1,4 @@
-"""The signals that ask a process to end."""
+"""Handles the signals that ask a process to end."""
 
 import signal
 import sys

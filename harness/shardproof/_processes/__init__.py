@@ -1,1 +1,1 @@
-"""Starting, driving and ending ranks."""
+"""Starts, drives and ends ranks and the other processes of a run."""

@@ -36,7 +36,7 @@ def is_ready(environment: Environment) -> bool:
 
 
 def interpreter(environment: Environment) -> Path:
-    """The environment's interpreter, after creating the environment if need be."""
+    """Returns the environment's interpreter, after creating the environment if need be."""
     folder = folder_of(environment)
     if not is_ready(environment):
         try:
@@ -83,7 +83,7 @@ def _create(environment: Environment, folder: Path) -> None:
 
 
 def _make_virtual_environment(environment: Environment, folder: Path) -> None:
-    """On an interpreter that uv finds or downloads, or else on conda-forge's."""
+    """Makes it on an interpreter that uv finds or downloads, or else on conda-forge's."""
     version = environment.python
     venv: list[str | Path] = ["venv", "--no-project", "--allow-existing", folder, "--python"]
     try:
@@ -99,7 +99,7 @@ def _make_virtual_environment(environment: Environment, folder: Path) -> None:
 
 
 def _use_condas_cxx_library(folder: Path) -> None:
-    """What conda's compilers build needs it, but TensorFlow would load the system's older one."""
+    """What conda's compilers build needs this library, but TensorFlow would load an older one."""
     if (prefix := conda_prefix()) and (library := prefix / "lib" / "libstdc++.so.6").exists():
         for packages in folder.glob("lib/python*/site-packages"):
             line = f"import ctypes; ctypes.CDLL({str(library)!a})\n"

@@ -29,7 +29,7 @@ _CREDENTIALS = struct.Struct("3i")  # The process, user and group at the far end
 
 
 class FileOperation(NamedTuple):
-    """Something that a process is about to do to a file in the watched folder."""
+    """Describes something that a process is about to do to a file in the watched folder."""
 
     kind: str
     path: str  # It is relative to the folder.
@@ -40,7 +40,7 @@ class FileOperation(NamedTuple):
 
 
 class Gate:
-    """The driver's end of the gate. It is a context manager, which listens on a socket file."""
+    """This context manager is the driver's end of the gate, and listens on a socket file."""
 
     def __init__(self, address: Path) -> None:
         self._address = address

@@ -1,4 +1,4 @@
-"""One job: N fresh ranks that the driver calls in step."""
+"""A job is a number of fresh ranks that the driver calls in step."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from shardproof._core.budget import OutOfTime
 from shardproof._core.errors import Undecided
-from shardproof._core.progress import activity
+from shardproof._core.progress import activity, plural
 from shardproof._core.redaction import Secrets
 from shardproof._processes.connections import LocalConnections, NetworkConnections
 from shardproof._processes.limits import START_SECONDS, Limits
@@ -72,7 +72,7 @@ class Job:
 
     @property
     def pids(self) -> list[int]:
-        """Of those on this machine. A rank that came over the network has only a name."""
+        """Lists the ranks on this machine. A rank that came over the network has only a name."""
         return [
             int(rank.name)
             for rank in self._ranks
@@ -80,7 +80,7 @@ class Job:
         ]
 
     def join(self, size: int, workdir: Path) -> None:
-        """Wait for the ranks, and learn which is which."""
+        """Waits for the ranks, and learns which is which."""
         deadline = time.monotonic() + START_SECONDS
         while self.size < size:
             if connection := self._connections.admit(_LOOK_SECONDS):
@@ -111,7 +111,7 @@ class Job:
         return self.call_each(method, [arguments] * self.size)
 
     def call_each(self, method: str, arguments: Sequence[Mapping[str, Any]]) -> list[Any]:
-        """Call the adapter on every rank and wait for them all: this is the only barrier."""
+        """Calls the adapter on every rank and waits for them all. This is the only barrier."""
         if self.limits.budget.is_over and method != "leave":
             raise OutOfTime(f"{method} was next")
         try:
@@ -123,14 +123,14 @@ class Job:
             raise
 
     def send(self, number: int, method: str, arguments: Mapping[str, Any]) -> socket.socket:
-        """Start a call on one rank. Returns the socket on which its reply will come."""
+        """Starts a call on one rank, and returns the socket on which its reply will come."""
         connection = self._ranks[number].connection
         with suppress(OSError):  # Reading from the rank reports its death.
             connection.sendall(wire.encode([method, arguments]))
         return connection
 
     def receive(self, number: int) -> Any:
-        """The rank's reply, or None while part of it is still to come."""
+        """Returns the rank's reply, or None while part of it is still to come."""
         rank = self._ranks[number]
         try:
             chunk = rank.connection.recv(1 << 20)
@@ -175,7 +175,7 @@ class Job:
         return [self._tail(self._log(number)) for number in range(self.size)]
 
     def kill(self) -> None:
-        """SIGKILL for every rank, by way of its lifeline."""
+        """Kills every rank, by closing its lifeline."""
         self.is_killed = True
         self._connections.kill_ranks()
 
@@ -193,7 +193,7 @@ class Job:
     def _exchange(self, method: str, arguments: Sequence[Mapping[str, Any]]) -> list[Any]:
         results: dict[int, Any] = {}
         watch, started = Watch(self.pids, self.limits, method), time.monotonic()
-        doing = f"{method} on {self.size} rank{'s' * (self.size != 1)}"
+        doing = f"{method} on {plural(self.size, 'rank')}"
         with selectors.DefaultSelector() as waiting, activity(doing):
             for number in range(self.size):
                 waiting.register(

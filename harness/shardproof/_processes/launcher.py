@@ -30,7 +30,7 @@ _LONGEST_TEMP_PATH = 40  # A socket's whole path must fit in 108 bytes.
 
 
 class Launcher:
-    """A context manager. Entering it proves that the environment can import the system."""
+    """Entering this context manager proves that the environment can import the system."""
 
     def __init__(
         self,
@@ -124,7 +124,7 @@ class Launcher:
                 done.close()
 
     def script_variables(self) -> dict[str, str]:
-        """For a standalone script, which starts its own ranks."""
+        """Returns the variables for a standalone script, which starts its own ranks."""
         mpi = STANDALONE_VARIABLES if self._mpi else {}
         return {**self._variables, **self._mpirun_only, **mpi}
 
@@ -245,7 +245,7 @@ def temporary_parent() -> str:
 
 
 def _worker_variables(system: System, import_paths: Sequence[Path]) -> dict[str, str | None]:
-    """None unsets one."""
+    """Returns the variables that every rank gets. A value of None unsets one."""
     paths = [*map(str, import_paths), os.environ.get("PYTHONPATH")]
     tunables = [os.environ.get("GLIBC_TUNABLES"), "glibc.malloc.hugetlb=1"]
     return {

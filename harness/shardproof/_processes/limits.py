@@ -1,4 +1,4 @@
-"""How long a call may take and how much memory ranks may use, from what the run has measured."""
+"""Works out how long a call may take and how much memory ranks may use, from what was measured."""
 
 from shardproof._core.budget import Budget
 from shardproof._core.errors import Undecided
@@ -46,7 +46,7 @@ class Limits:
         return min(limit, self._overdue_after(method)) if self.is_impatient else limit
 
     def must_stop(self, method: str, seconds: float) -> bool:
-        """Whether the budget ends a call. One that is overdue goes on: it may be a hang."""
+        """Says whether the budget ends a call. One that is overdue goes on: it may be a hang."""
         is_overdue = self.budget.has_finished_a_case and seconds > self._overdue_after(method)
         return self.budget.is_over and not is_overdue
 
@@ -65,7 +65,7 @@ class Limits:
             )
 
     def _expected(self, method: str) -> float:
-        """Of a call that has yet to be seen, as long as the longest of any other."""
+        """A call that has yet to be seen is expected to take as long as the longest other."""
         others = (seconds for name, seconds in self._longest.items() if name != "join")
         return self._longest.get(method) or max(others, default=0)
 

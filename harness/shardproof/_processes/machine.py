@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, within the limits of its cgroups."""
+"""Finds the cores and memory that this process may use, within the limits of its cgroups."""
 
 import math
 import os
@@ -25,7 +25,8 @@ def cores() -> int:
         for names in _CPU_FILES:
             with suppress(OSError, ValueError):  # Without a limit, v2 says "max" and v1 says -1.
                 quota, period = (int(x) for y in names for x in (folder / y).read_text().split())
-                counts += [math.ceil(quota / period)] * (quota > 0)
+                if quota > 0:
+                    counts.append(math.ceil(quota / period))
     return min(counts)
 
 
@@ -43,7 +44,7 @@ def available_megabytes() -> int:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's own and those above it, since a limit on any of them applies."""
+    """Lists this process's cgroups and those above them, since a limit on any of them applies."""
     with suppress(OSError):
         for line in MEMBERSHIP.read_text().splitlines():
             _, controllers, path = line.split(":", 2)

@@ -61,7 +61,9 @@ class Mpi:
         """The ranks get the `exported` variables in place of the launcher's own values."""
         flags = []
         if self.is_open_mpi:
-            flags = ["--oversubscribe", *["--allow-run-as-root"] * (os.geteuid() == 0)]
+            flags = ["--oversubscribe"]
+            if os.geteuid() == 0:
+                flags.append("--allow-run-as-root")
             # Open MPI refuses a flag or a setting that is given twice.
             if not any(map(_BINDING_FLAG.fullmatch, self.launcher)):
                 flags += ["--bind-to", "none"]
@@ -83,12 +85,12 @@ class Mpi:
 
 
 def names_hosts(launcher: Sequence[str]) -> bool:
-    """Whether it may start ranks on other machines."""
+    """Says whether it may start ranks on other machines."""
     return any(Path(word).name == "srun" or _HOST_FLAGS.fullmatch(word) for word in launcher)
 
 
 def find_mpi(launcher: str | None, python: Path | None) -> Mpi:
-    """Use `launcher` if given, else an mpirun beside `python`, else the one on PATH."""
+    """Uses `launcher` if it is given, else an mpirun beside `python`, else the one on PATH."""
     try:
         program, *arguments = shlex.split("mpirun" if launcher is None else launcher)
     except ValueError:

@@ -11,7 +11,7 @@ _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "
 
 
 def outer_rank() -> str | None:
-    """This process's rank in an MPI job, if it is in one.
+    """Returns this process's rank in an MPI job, if it is in one.
 
     Slurm gives a rank to an interactive shell too (`srun --pty bash`), though nothing else runs the
     commands that are typed there.
@@ -38,11 +38,11 @@ def refuse_outer_launcher(command: str, max_ranks_flag: str | None) -> None:
 
 
 def outer_variables(with_allocation: bool) -> list[str]:
-    """Those by which a new rank would try to join the shell's own job.
+    """Names the variables by which a new rank would try to join the shell's own job.
 
     `with_allocation` adds those by which Open MPI would spread a job over Slurm's other hosts.
     """
-    prefixes = ("PMI_", "PMIX_", *["SLURM_"] * with_allocation)
+    prefixes = ("PMI_", "PMIX_", "SLURM_") if with_allocation else ("PMI_", "PMIX_")
     settings = ("PMIX_MCA_", "PMIX_INSTALL_PREFIX", "PMIX_PREFIX")
     return [x for x in os.environ if x.startswith(prefixes) and not x.startswith(settings)]
 

@@ -31,7 +31,7 @@ _CANNOT_START = 127
 
 
 class Process:
-    """A command and what it starts. Leaving it as a context manager kills them."""
+    """Stands for a command and what it starts. Leaving it as a context manager kills them."""
 
     def __init__(
         self,

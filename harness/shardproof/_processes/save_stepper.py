@@ -37,7 +37,7 @@ class GatedRank:
 
 
 class SaveStepper:
-    """A context manager. Entering it starts the save, and leaving it kills the job."""
+    """Entering this context manager starts the save, and leaving it kills the job."""
 
     def __init__(self, job: Job, arguments: Mapping[str, Any]) -> None:
         self.ranks: list[GatedRank] = []
@@ -68,7 +68,7 @@ class SaveStepper:
         self._cleanup.close()
 
     def advance(self, stops: Sequence[int | None], last: int) -> None:
-        """Let each rank in turn go as far as it can, up to its stop, until none can move."""
+        """Lets each rank in turn go as far as it can, up to its stop, until none can move."""
         turns = cycle(sorted(range(len(self.ranks)), key=lambda number: number == last))
         idle_turns = 0
         while idle_turns < len(self.ranks):
@@ -81,7 +81,7 @@ class SaveStepper:
                 idle_turns = 0
 
     def finish(self, last: int) -> None:
-        """Run on until every rank has returned, or one has raised and the rest wait for it."""
+        """Runs on until every rank has returned, or one has raised and the rest wait for it."""
         watch = Watch(self._job.pids, self._job.limits, "save")
         while True:
             self._is_still = False
@@ -98,7 +98,10 @@ class SaveStepper:
         rank.gate.let_through(rank.disk_is_full)
 
     def _arrives(self, rank: GatedRank) -> bool:
-        """Waits until the rank is at its gate. False if it has returned, or waits for another."""
+        """Waits for the rank to reach its gate.
+
+        It may return, or wait for another rank, instead.
+        """
         watch = Watch(self._job.pids, self._job.limits, "save")
         still_looks = 0
         while not (rank.operation or rank.reply or self._is_still):
@@ -143,7 +146,7 @@ class _IdleRanks:
         self._pollers = looks[0] & looks[1]
 
     def is_still(self) -> bool:
-        """Whether no rank has worked since the last look."""
+        """Says whether no rank has worked since the last look."""
         return self._running(_WORKING_SHARE) <= self._pollers
 
     def _running(self, share: float) -> set[Path]:

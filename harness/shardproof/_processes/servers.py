@@ -75,7 +75,7 @@ class RunningServer:
 def obstacle_to_serving(
     server: Server, versions: Sequence[Mapping[str, str]], spans_hosts: bool
 ) -> str | None:
-    """Why cases that need the server cannot run, if they cannot. `versions` are the ranks'."""
+    """Says why cases that need the server cannot run, if they cannot. `versions` are the ranks'."""
     if spans_hosts:
         return f"ranks on other hosts cannot reach a {server.program} on loopback"
     if server.package and not all(server.package in each for each in versions):

@@ -1,4 +1,4 @@
-"""The MPI and the compilers with which packages are built: those on PATH, or in CXX."""
+"""Finds the MPI and the compilers with which packages are built: those on PATH, or in CXX."""
 
 import os
 import re
@@ -30,7 +30,7 @@ def mpi_identity() -> str:
 
 
 def conda_prefix() -> Path | None:
-    """The conda environment that the MPI or else the compiler comes from, if either does."""
+    """Finds the conda environment that the MPI or else the compiler comes from, if either does."""
     prefixes = (Path(found).parents[1] for name in _NEEDS if (found := _find(name)))
     return next((each for each in prefixes if (each / "conda-meta").is_dir()), None)
 

@@ -57,7 +57,7 @@ class Watch:
         return before is not None and used > before
 
     def _queue(self, pid: int) -> float:
-        """The longest that any thread has waited for a core since the last look."""
+        """Returns the longest that any thread has waited for a core since the last look."""
         longest = 0.0
         with suppress(OSError):
             for thread in Path(f"/proc/{pid}/task").iterdir():

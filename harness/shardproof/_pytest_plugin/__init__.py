@@ -1,1 +1,1 @@
-"""The pytest plugin: suites as tests, the `cluster` fixture, and tests under an outer mpirun."""
+"""The pytest plugin offers suites as tests, the `cluster` fixture, and tests under mpirun."""

@@ -1,4 +1,4 @@
-"""The `cluster` fixture, for ordinary tests that play cases on ranks which shardproof starts."""
+"""The `cluster` fixture lets ordinary tests play cases on ranks that shardproof starts."""
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence

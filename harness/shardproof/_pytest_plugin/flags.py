@@ -1,4 +1,4 @@
-"""The flags that pytest was given."""
+"""Reads the flags that pytest was given."""
 
 import shlex
 from typing import Any

@@ -1,4 +1,4 @@
-"""The hooks and fixtures that pytest loads. They import the rest only when a test needs it."""
+"""pytest loads these hooks and fixtures. They import the rest only when a test needs it."""
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -62,7 +62,7 @@ def shardproof_search(request: pytest.FixtureRequest) -> Callable[[], None]:
 
 @pytest.fixture(scope="session")
 def cluster(pytestconfig: pytest.Config) -> Iterator["FixtureCluster"]:
-    """shardproof's ranks. `cluster.run(case)` plays a case, and returns what they held."""
+    """Gives shardproof's ranks. `cluster.run(case)` plays a case, and returns what they held."""
     from shardproof._pytest_plugin.cluster import open_cluster
 
     with open_cluster(pytestconfig) as opened:
@@ -71,7 +71,7 @@ def cluster(pytestconfig: pytest.Config) -> Iterator["FixtureCluster"]:
 
 @pytest.fixture(scope="session")
 def world(pytestconfig: pytest.Config) -> "World":
-    """The ranks of the outer mpirun, for a test with the marker `shardproof_mpi`."""
+    """Gives the ranks of the outer mpirun, for a test with the marker `shardproof_mpi`."""
     from shardproof._pytest_plugin.mpirun import mpi_session
 
     session = pytestconfig.pluginmanager.get_plugin(mpi_session.NAME)

@@ -1,4 +1,4 @@
-"""The shipped suites as one test in a user's own test file."""
+"""Offers the shipped suites as one test in a user's own test file."""
 
 from collections.abc import Callable
 from typing import Any

@@ -201,7 +201,7 @@ def _problem_with_mark(item: pytest.Item, taken: dict[str, pytest.Item]) -> str 
 
 
 def _problems(report: Report | None) -> Counter[str]:
-    """How often each finding and doubt that fails the run has been seen."""
+    """Counts how often each finding and doubt that fails the run has been seen."""
     if report is None:
         return Counter()
     findings = {x.id: max(1, x.seen) for x in report.findings if fails_run(x)}
@@ -209,7 +209,7 @@ def _problems(report: Report | None) -> Counter[str]:
 
 
 def _known(report: Report | None) -> Counter[str]:
-    """How often each known finding has been seen."""
+    """Counts how often each known finding has been seen."""
     findings = report.findings if report else []
     return Counter({each.id: each.seen for each in findings if each.status == "known"})
 

@@ -8,7 +8,7 @@ import signal
 
 
 def kill_on_close(descriptor: int, victim: int) -> None:
-    """Have the kernel kill `victim` when the far end of a silent pipe or socket closes.
+    """Has the kernel kill `victim` when the far end of a silent pipe or socket closes.
 
     A negative `victim` is a process group. This works when the driver is killed outright,
     and when the victim is stuck in native code.

@@ -1,4 +1,4 @@
-"""Entry point of every worker: `main.py rank|remote|server ADAPTER FOLDER`."""
+"""Every rank and fork server starts here: `main.py rank|remote|server ADAPTER FOLDER`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def load_package() -> None:
-    """Make shardproof importable without exposing the driver's other packages."""
+    """Makes shardproof importable without exposing the driver's other packages."""
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     spec = importlib.util.spec_from_file_location("shardproof", here.parent / "__init__.py")

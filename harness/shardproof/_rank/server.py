@@ -1,6 +1,18 @@
-"""The fork server: imports the system once, then forks a fresh rank for each stub.
+"""The fork server imports the system once, and then forks a fresh rank for each stub.
 
-It never runs a case, so no fork inherits a table, a context or an MPI session.
+Importing TensorFlow takes far longer than a case, and every job needs ranks that have never held
+its data. So this process does the import, and never runs a case. No fork can then inherit a table,
+a context or an MPI session.
+
+A rank has to be started by the real `mpirun`, which tells it who it is through environment
+variables. So `mpirun` starts `stub.py` in its place, which takes a few milliseconds. The stub sends
+its variables here. A fork takes them over, and joins MPI as that rank. The stub waits until the
+fork ends, so that `mpirun` sees a job that begins and ends as usual.
+
+A fork is not quite a fresh process. It loses any threads that the import started, so the server
+reports their number, and the driver launches such a system plainly. Forks also share their string
+hash seed and their memory addresses, which can hide a bug or change its symptom. That is why each
+new finding is confirmed with plainly launched ranks.
 """
 
 from __future__ import annotations

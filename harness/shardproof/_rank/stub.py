@@ -1,4 +1,4 @@
-"""What mpirun starts in place of a rank: `stub.py SERVER_SOCKET FOLDER`.
+"""mpirun starts this in place of a rank: `stub.py SERVER_SOCKET FOLDER`.
 
 It hands its MPI identity, which is its environment, to a fork of the server, and ends when that
 fork does. It imports as little as it can, because every job waits for it.

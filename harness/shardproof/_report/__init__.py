@@ -1,1 +1,1 @@
-"""The report of a run, and one module for each form that it takes."""
+"""Holds the report of a run, and one module for each form that it takes."""

@@ -1,4 +1,4 @@
-"""What is new, fixed and unchanged between two runs."""
+"""Says what is new, fixed and unchanged between two runs."""
 
 from shardproof._core.errors import UsageError
 from shardproof._core.progress import printable
@@ -53,11 +53,11 @@ class RunChanges:
             "new": self.regressions,
         }
         for name, group in groups.items():
-            lines += [""] * bool(group)
+            if group:
+                lines.append("")
             for finding, remark in group:
-                lines.append(
-                    f"{name.upper()} {finding.id}: {finding.title}" + f" ({remark})" * bool(remark)
-                )
+                line = f"{name.upper()} {finding.id}: {finding.title}"
+                lines.append(f"{line} ({remark})" if remark else line)
         if self.not_rerun:
             lines += [
                 "",

@@ -27,7 +27,7 @@ Known = list[tuple[LedgerEntry, Difference]]
 
 @dataclass(frozen=True)
 class Occurrence:
-    """One failure: what differed, and the case that led to it, if there is one."""
+    """Describes one failure: what differed, and the case that led to it, if there is one."""
 
     suite: str
     differences: list[Difference]

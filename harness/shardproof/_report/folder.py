@@ -1,4 +1,4 @@
-"""The folder that a run reports into. It always describes one run, and one run has it at a time."""
+"""A report's folder always describes one run, and one run has it at a time."""
 
 import fcntl
 import json
@@ -67,7 +67,10 @@ class ReportFolder:
         self._written = own
 
     def write_again(self, report: Report) -> None:
-        """Everything that is made from the report. A case that is there may have been edited."""
+        """Writes everything that is made from the report.
+
+        A case that is there may have been edited.
+        """
         files = overviews(report) | {
             name: content
             for name, content in files_of_findings(report).items()
@@ -119,7 +122,7 @@ class ReportFolder:
         return is_unedited(name, content, [new, self._written.get(name), self._earlier.get(name)])
 
     def _read(self, name: str) -> bytes | None:
-        """None if it cannot be a file of shardproof's, which writes no links, for example."""
+        """Returns None for what cannot be a file of shardproof's, such as a link."""
         path = self.path / name
         with suppress(OSError):
             if path.is_file() and not path.is_symlink():
@@ -175,7 +178,7 @@ def claimed_folder(
 
 
 def withdraw_pass(path: Path, reason: str) -> None:
-    """For a run whose settings are refused. An earlier pass must not stand in for it.
+    """Replaces an earlier pass, which must not stand in for a run whose settings are refused.
 
     Any other report stays, so that a mistyped flag loses no finding.
     """
@@ -188,7 +191,7 @@ def withdraw_pass(path: Path, reason: str) -> None:
 
 
 def _is_report(content: bytes) -> bool:
-    """It may be of a later release, which this one cannot read."""
+    """Recognises a report even if it is of a later release, which this one cannot read."""
     try:
         fields = json.loads(content)
     except (ValueError, RecursionError):

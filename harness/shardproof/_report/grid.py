@@ -1,4 +1,4 @@
-"""The grid of saving against restoring ranks."""
+"""Makes the grid of saving against restoring ranks."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class Cell(NamedTuple):
 
 
 def grid(report: Report) -> dict[int, list[Cell]]:
-    """A row for each count of saving ranks, with a cell for each of the same counts."""
+    """Returns a row for each count of saving ranks, with a cell for each of the same counts."""
     cells = {(pair.saved, pair.restored): _cell(pair) for pair in report.rank_pairs}
     most = max([report.max_ranks or 0, *(count for pair in cells for count in pair)])
     counts = range(1, min(most, MAX_RANKS) + 1)

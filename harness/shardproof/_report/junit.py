@@ -1,4 +1,4 @@
-"""A report as JUnit XML: one test case for each suite, and one for each known or fixed finding."""
+"""Writes a report as JUnit XML, with a test case for each suite and each known or fixed finding."""
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 

@@ -1,4 +1,4 @@
-"""A report as Markdown: a summary for CI, and for each finding a bug report to paste upstream."""
+"""Writes a report as Markdown: a summary for CI, and bug reports to paste upstream."""
 
 import re
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ _CUT = "\n\nThe rest does not fit here. It is in report.html.\n"
 
 
 def summary(report: Report, room: int = SUMMARY_BYTES) -> str:
-    """As many whole blocks as fit in `room` bytes, the most urgent first."""
+    """Returns as many whole blocks as fit in `room` bytes, the most urgent first."""
     blocks: list[str] = []
     for block in _summary_blocks(report):
         room -= len(block.encode()) + 1
@@ -75,7 +75,7 @@ def bug_report(report: Report, finding: Finding) -> str:
 
 
 def text(words: str) -> str:
-    """On one line, and neither markup, a link, a mention nor an emoji."""
+    """Puts words on one line, and keeps them from being markup, a link, a mention or an emoji."""
     escaped = re.sub(r"[\\`*_\[\]<>&|~$!#]", r"\\\g<0>", printable(" ".join(words.split("\n"))))
     # GitHub finds these even after escapes, but not across a comment.
     return re.sub(r"@|\\#(?=\d)|:(?=\S)|www(?=\.)", r"\g<0><!---->", escaped)

@@ -1,4 +1,4 @@
-"""A report as one HTML page, which has no script and loads nothing."""
+"""Writes a report as one HTML page, which has no script and loads nothing."""
 
 from functools import cache
 

@@ -1,4 +1,4 @@
-"""The contents of report.json. Every other output is made from these."""
+"""Defines the contents of report.json. Every other output is made from these."""
 
 from functools import partial
 from pathlib import Path
@@ -36,7 +36,7 @@ class RankLog(Record):
 
 
 class Attachments(Record):
-    """What helps to understand a finding and to repeat it."""
+    """Holds what helps to understand a finding and to repeat it."""
 
     step: int | None = None  # Of its case, counted from 1: where it showed.
     files: DictOf[str, int] = {}  # The sizes of the files in the case's folder at that time.
@@ -80,7 +80,7 @@ class Finding(Record):
 
 
 class Doubt(Record):
-    """Something undecided."""
+    """Describes something undecided."""
 
     suite: str | None = None
     reason: str
@@ -91,7 +91,7 @@ class Doubt(Record):
 
 
 class RankPair(Record):
-    """The cases in which a job of so many ranks restored what one of so many had saved."""
+    """Counts the cases in which a job of so many ranks restored what one of so many had saved."""
 
     saved: int
     restored: int
@@ -113,7 +113,7 @@ class ComparisonCount(Record):
 
 
 class PairCoverage(Record):
-    """Counts of pairs of choices. The earlier runs are those of the coverage file."""
+    """Counts pairs of choices. The earlier runs are those of the coverage file."""
 
     drawn: int  # In any case that was drawn, played or not, or held in an earlier run.
     played: int
@@ -125,7 +125,7 @@ class PairCoverage(Record):
 
 
 class Trial(Record):
-    """What came of one interrupted save."""
+    """Says what came of one interrupted save."""
 
     fault: str
     rank: int

@@ -1,4 +1,4 @@
-"""A report in words, for the terminal and for failure messages."""
+"""Puts a report into words, for the terminal and for failure messages."""
 
 import textwrap
 from collections import Counter
@@ -71,12 +71,12 @@ def headline(finding: Finding) -> str:
 
 
 def describe_reach(finding: Finding) -> list[str]:
-    """When a new finding happens, as far as shrinking has shown."""
+    """Says when a new finding happens, as far as shrinking has shown."""
     lines = (
         [describe_trigger(finding.pattern.trigger)] if finding.shrunk and finding.pattern else []
     )
     if count := len(finding.grouped):
-        others = f"{count} other failure{'s' * (count > 1)}"
+        others = plural(count, "other failure")
         lines.append(f"Shrinking was cut short, so it also stands for {others} of the same look.")
     return lines
 
@@ -101,13 +101,13 @@ def describe_set_up(finding: Finding) -> str:
 def describe_differences(finding: Finding) -> list[str]:
     shown = finding.differences[:_SHOWN_DIFFERENCES]
     lines = [line for difference in shown for line in _difference_lines(difference)]
-    hidden = len(finding.differences) - len(shown)
-    return lines + [f"... and {hidden} more in report.json"] * bool(hidden)
+    return lines + _count_hidden(finding.differences)
 
 
 def script_command(finding: Finding) -> str:
     has_two_environments = bool(finding.case_data and finding.case_data.environments)
-    return f"python {finding.id}.py" + " PYTHON_THAT_RESTORES" * has_two_environments
+    command = f"python {finding.id}.py"
+    return f"{command} PYTHON_THAT_RESTORES" if has_two_environments else command
 
 
 def describe_doubt(doubt: Doubt) -> str:
@@ -139,8 +139,7 @@ def describe_pairs(pairs: PairCoverage) -> str:
         words += f" ({pairs.held_ever:,} with earlier runs)"
     words += f", {pairs.unreached:,} never reached"
     if choices := pairs.unreached_choices:
-        more = f" and {len(choices) - _SHOWN_CHOICES} more" * (len(choices) > _SHOWN_CHOICES)
-        words += f", among them all with {'; '.join(choices[:_SHOWN_CHOICES])}{more}"
+        words += f", among them all with {_first_few(choices, _SHOWN_CHOICES, '; ')}"
     return words
 
 
@@ -164,7 +163,7 @@ def describe_unreached(report: Report) -> list[str]:
 
 
 def describe_added_time(report: Report) -> str:
-    """Empty if nothing came on top of a budget."""
+    """Says what came on top of the budget, and is empty if nothing did."""
     added = [f"{seconds:.0f} s for {purpose}" for purpose, seconds in report.added_seconds.items()]
     if not added or report.budget is None:
         return ""
@@ -176,14 +175,17 @@ def count_findings(report: Report) -> str:
     statuses = [each.status for each in report.findings]
     known = Counter(category_of(each) for each in report.findings if each.status == "known")
     counts = [f"{statuses.count('new')} new", plural(known["bug"], "known bug")]
-    apart = [plural(known["limitation"], "limitation")] * bool(known["limitation"])
-    apart += [f"{known['intended']} intended"] * bool(known["intended"])
-    beside = f" (and {', '.join(apart)})" * bool(apart)
+    apart = []
+    if known["limitation"]:
+        apart.append(plural(known["limitation"], "limitation"))
+    if known["intended"]:
+        apart.append(f"{known['intended']} intended")
+    beside = f" (and {', '.join(apart)})" if apart else ""
     return f"{', '.join(counts)}{beside}, {statuses.count('fixed')} fixed"
 
 
 def describe_known_harm(report: Report) -> str:
-    """What the known findings did, as in "2 known bugs and 1 known limitation lost data"."""
+    """Says what the known findings did, as in "2 known bugs and 1 known limitation lost data"."""
     known = [each for each in report.findings if each.status == "known"]
     losses = list(filter(is_known_loss, known))
     categories = Counter(map(category_of, losses or known))
@@ -205,13 +207,14 @@ def describe_verdict(report: Report) -> str:
 def describe_report(report: Report, verbose: bool) -> str:
     # The most urgent comes last, where the eye lands in a terminal.
     shown = [each for each in report.findings if verbose or fails_run(each)]
-    blocks = [describe_coverage(report)] * verbose
+    blocks = [describe_coverage(report)] if verbose else []
     blocks += [describe_finding(report, finding, verbose) for finding in reversed(shown)]
     blocks += map(describe_doubt, report.undecided)
     if verbose:
-        unreached = describe_unreached(report)
-        blocks += [_block("Comparisons:", describe_comparisons(report))] * bool(report.comparisons)
-        blocks += [_block("Not reached:", unreached)] * bool(unreached)
+        if report.comparisons:
+            blocks.append(_block("Comparisons:", describe_comparisons(report)))
+        if unreached := describe_unreached(report):
+            blocks.append(_block("Not reached:", unreached))
     else:
         blocks.append("\n".join(_the_rest(report, shown)))
     blocks += [describe_added_time(report), describe_verdict(report)]
@@ -223,12 +226,11 @@ def describe_versions(versions: dict[str, str]) -> str:
 
 
 def _the_rest(report: Report, shown: list[Finding]) -> Iterator[str]:
-    """A line for each kind of thing that only --verbose shows in full."""
+    """Gives a line for each kind of thing that only --verbose shows in full."""
     for status in "known", "fixed":
         ids = [each.id for each in report.findings if each.status == status and each not in shown]
-        more = f" and {len(ids) - _SHOWN_IDS} more" * (len(ids) > _SHOWN_IDS)
         if ids:
-            yield f"{status.capitalize()}: {', '.join(ids[:_SHOWN_IDS])}{more}"
+            yield f"{status.capitalize()}: {_first_few(ids, _SHOWN_IDS, ', ')}"
     counts = report.comparisons.values()
     skipped = sum(sum(each.skipped.values()) for each in counts)
     yield (
@@ -244,14 +246,24 @@ def _in_short(differences: list[Difference]) -> list[str]:
     for each in differences[:_SHOWN_DIFFERENCES]:
         if each.kind in ("crash", "hang") and (calls := describe_calls(each.log or "")):
             error = textwrap.shorten(error_summary(each.error or ""), _ERROR_WIDTH)
-            lines += [f"The error: {error}"] * (error not in each.title)
+            if error not in each.title:
+                lines.append(f"The error: {error}")
             lines += [f"The call: {call}" for call in calls]
         elif each.part:
             lines.append(f"{each.kind}: {each.part}: {each.problem}")
         else:
             lines += _difference_lines(each)
+    return lines + _count_hidden(differences)
+
+
+def _count_hidden(differences: list[Difference]) -> list[str]:
     hidden = len(differences[_SHOWN_DIFFERENCES:])
-    return lines + [f"... and {hidden} more in report.json"] * bool(hidden)
+    return [f"... and {hidden} more in report.json"] if hidden else []
+
+
+def _first_few(items: list[str], most: int, separator: str) -> str:
+    shown = separator.join(items[:most])
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown
 
 
 def _difference_lines(difference: Difference) -> Iterator[str]:

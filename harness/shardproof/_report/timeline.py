@@ -1,4 +1,4 @@
-"""A case's steps in words, job by job."""
+"""Puts a case's steps into words, job by job."""
 
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from shardproof._cases.steps import (
     Train,
     fault_of,
 )
+from shardproof._core.progress import plural
 
 _SHOWN_KEYS = 4
 
@@ -32,14 +33,14 @@ class Lane(NamedTuple):
 
 
 def lanes(case: Case) -> list[Lane]:
-    """One for each job, and one for what befalls the files between two jobs."""
+    """Returns a lane for each job, and one for what befalls the files between two jobs."""
     found: list[Lane] = []
     jobs = 0
     for number, step in enumerate(case.steps, 1):
         if isinstance(step, Start):
             place = f" in {case.environments[bool(jobs)]}" if case.environments else ""
             jobs += 1
-            found.append(Lane(f"Job {jobs}, {step.ranks} rank{'s' * (step.ranks > 1)}{place}", []))
+            found.append(Lane(f"Job {jobs}, {plural(step.ranks, 'rank')}{place}", []))
             continue
         if isinstance(step, Move | Damage):
             found.append(Lane("On disk", []))
@@ -50,7 +51,7 @@ def lanes(case: Case) -> list[Lane]:
 def describe_model(case: Case) -> str:
     tables = (
         f"table {table.name!r} ({table.key_dtype} keys, {table.dtype}, dim {table.dim}"
-        + f", {table.rows} rows" * bool(table.rows)
+        + (f", {table.rows} rows" if table.rows else "")
         + ")"
         for table in case.model.tables
     )
@@ -85,4 +86,4 @@ def _detail(step: Step) -> str:
 
 def _some(keys: list[int | str]) -> str:
     shown = ", ".join(map(repr, keys[:_SHOWN_KEYS])) or "no keys"
-    return shown + f" and {len(keys) - _SHOWN_KEYS:,} more" * (len(keys) > _SHOWN_KEYS)
+    return f"{shown} and {len(keys) - _SHOWN_KEYS:,} more" if keys[_SHOWN_KEYS:] else shown

@@ -27,7 +27,7 @@ Watcher = Callable[[Sequence[FileOperation]], bool]
 
 @dataclass
 class CommandRun:
-    """What came of running the command once."""
+    """Says what came of running the command once."""
 
     folder: Path  # What it left in its folder.
     status: int | None = None  # None if shardproof ended it.

@@ -7,8 +7,7 @@ from shardproof._cases.steps import Restore, Save
 from shardproof._cases.support import options_of
 from shardproof._check.comparisons import Comparisons
 from shardproof._check.restores import judge_restores
-from shardproof._core.capabilities import Capabilities
-from shardproof._core.topics import topic_of_option
+from shardproof._core.capabilities import Capabilities, topic_of_option
 from shardproof._play.trace import Restored, Trace
 from shardproof._report.report import RankPair, Trial
 from shardproof._search.events import CaseExamined, Event

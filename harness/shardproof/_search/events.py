@@ -1,4 +1,4 @@
-"""The events by which a search says what it does and finds.
+"""Defines the events by which a search says what it does and finds.
 
 The search keeps only what it needs in order to choose its next case, and reads nothing back from
 those who listen. They show the progress, count the coverage and build the report. Events are
@@ -20,7 +20,7 @@ from shardproof._state.difference import Difference
 
 @dataclass(eq=False)
 class Planned:
-    """A case that the search means to play, and the reason for it."""
+    """Holds a case that the search means to play, and the reason for it."""
 
     case: Case
     # It is outstanding under this topic and name until it has been played. A random case has none.

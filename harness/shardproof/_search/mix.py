@@ -1,4 +1,4 @@
-"""The cases that a search draws, and the turns that the suites take."""
+"""Draws the cases of a search, and lets the suites take turns."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -40,20 +40,23 @@ class Source:
         self._plain_pair, *self._pairs = sorted(pairs, key=lambda pair: pair[0] == pair[1])
 
     def plain(self) -> Case:
-        """To show that the system also works with no fork server."""
+        """Draws the case that shows that the system also works with no fork server."""
         return self._draw(
             replace(self._space, first_ranks=self._plain_pair, one_restore=True), "plain"
         )
 
     def simplest(self) -> list[Case]:
-        """Ordinary cases that reshard. Most bugs need several saving ranks, so those lead."""
+        """Draws ordinary cases that reshard. Most bugs need several saving ranks, so those lead."""
         most = self._space.max_ranks
         pairs = dict.fromkeys((min(n, most), min(m, most)) for n, m in [(2, 1), (2, 3), (1, 2)])
         space = replace(self._space, one_restore=True)
         return [self._draw(replace(space, first_ranks=x), f"simplest {x}") for x in pairs]
 
     def opening(self) -> Stream:
-        """With the plain case, each rank pair. Long, wide and many tables come once."""
+        """Draws a case for each rank pair but the plain case's.
+
+        Long, wide and many tables come once.
+        """
         cases: list[Case] = []
         # Most bugs need several saving ranks, so those lead.
         for pair in sorted(self._pairs, key=lambda pair: pair[0] == 1):
@@ -70,7 +73,7 @@ class Source:
         return Stream(iter(cases), OPENING_SHARE, owed=len(cases))
 
     def opening_histories(self) -> Stream:
-        """One for each save path that a history can choose."""
+        """Draws one history for each save path that a history can choose."""
         storage = self._space.capabilities.storage
         space = replace(self._space, first_ranks=(min(OPENING_RANKS, self._space.max_ranks),))
         paths = (storage.interchangeable if storage else ()) or [None]
@@ -80,7 +83,7 @@ class Source:
         return Stream(cases, self._suite.share, owed=0)
 
     def with_many_ranks(self, most: int | None) -> Stream:
-        """Their cost would otherwise keep them from being chosen."""
+        """Draws cases with many ranks, whose cost would otherwise keep them from being chosen."""
         space = replace(self._space, many_ranks=True, one_restore=True)
         numbers = itertools.islice(itertools.count(), most if space.max_ranks > FEW_RANKS else 0)
         # The first case saves with the largest count, and the second restores with it.
@@ -91,7 +94,7 @@ class Source:
         return Stream(cases, _MANY_RANKS_SHARE, owed=1)
 
     def at_random(self, most: int | None) -> Stream:
-        """It is owed one case, so that every suite is tried."""
+        """Draws any cases. The stream is owed one, so that every suite is tried."""
         cases = (self._draw(self._space, str(n)) for n in itertools.islice(itertools.count(), most))
         return Stream(cases, self._suite.share, owed=1)
 
@@ -112,7 +115,7 @@ def _with_most_saves(cases: list[Case]) -> list[Case]:
 
 
 def _rank_pairs(case: Case) -> set[tuple[int, int]]:
-    """From the first job to each that restores its save in the usual way."""
+    """Returns the rank pairs from the first job to each that restores its save in the usual way."""
     (saving, _), *later = case.jobs()
     only_restore = {(saving, ranks) for ranks, steps in later if steps == [Restore()]}
     return only_restore if case.is_history else {(saving, ranks) for ranks, _ in later[:1]}

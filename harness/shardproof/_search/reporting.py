@@ -1,4 +1,4 @@
-"""The listeners that show a search's progress, build its report, and save that as it grows."""
+"""These listeners show a search's progress, build its report, and save that as it grows."""
 
 import time
 from collections import Counter, defaultdict

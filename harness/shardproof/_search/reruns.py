@@ -20,7 +20,7 @@ from shardproof._state.difference import Difference
 
 @dataclass
 class Shrunk:
-    """The smallest failure that was found, and what the search for it has shown."""
+    """Holds the smallest failure that was found, and what the search for it has shown."""
 
     outcome: Outcome
     shrinking: Literal["none", "cut-short", "finished"] = "none"

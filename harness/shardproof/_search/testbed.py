@@ -1,4 +1,4 @@
-"""The testbed: the system's environments, what they offer, and the ledger that applies to them.
+"""The testbed holds the system's environments, what they offer, and the ledger that applies.
 
 It is all that playing and judging a case needs, and it records nothing of what the cases show.
 """

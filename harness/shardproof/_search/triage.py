@@ -30,7 +30,7 @@ _PLAIN_TRIES = 3
 
 @dataclass(eq=False)
 class _Suspect:
-    """A failure that has yet to be shrunk and confirmed."""
+    """Holds a failure that has yet to be shrunk and confirmed."""
 
     outcome: Outcome
     may_shrink: bool

@@ -1,4 +1,4 @@
-"""Strategies for whole cases."""
+"""These strategies draw whole cases."""
 
 from hypothesis import strategies as st
 
@@ -105,7 +105,7 @@ def histories(draw: st.DrawFn) -> Case:
 
 
 def _stay_in_one_place(history: History) -> None:
-    """What most jobs do, and what chance seldom draws: each save meets the files of the last.
+    """Lets each save meet the files of the last, as most jobs do and chance seldom draws.
 
     A job that prunes saves many times. One that keeps every save also exports its model.
     """

@@ -20,7 +20,7 @@ _SETTINGS = hypothesis.settings(database=None, verbosity=hypothesis.Verbosity.qu
 
 
 def draw_case(strategy: SearchStrategy[Case], space: Space, seed: str) -> Case:
-    """The one case that belongs to `seed`. The strategy may be a user's."""
+    """Draws the one case that belongs to `seed`. The strategy may be a user's."""
     try:
         with drawing_from(space):
             case = draw(strategy, seed)
@@ -34,7 +34,7 @@ def draw_case(strategy: SearchStrategy[Case], space: Space, seed: str) -> Case:
 
 
 def draw(strategy: SearchStrategy[T], seed: str) -> T:
-    """A value that depends on the seed alone.
+    """Draws a value that depends on the seed alone.
 
     An ordinary Hypothesis run starts with its simplest example, and goes on to near copies of
     earlier ones. With seconds to pay for each case, independent draws cover more.

@@ -1,4 +1,4 @@
-"""Cases that are the same for every seed: the first ones for a user's own code, and the sweep."""
+"""These cases are the same for every seed: the first ones for a user's own code, and the sweep."""
 
 from shardproof._cases.case import Case, Model, Table
 from shardproof._cases.steps import Interruption, Key, Restore, Save, Start, Step, Train
@@ -24,7 +24,7 @@ def simplest_round_trip(space: Space) -> Case:
 
 
 def usual_lives(space: Space) -> list[Case]:
-    """What most jobs go through, with every save in one folder.
+    """Makes cases of what most jobs go through, with every save in one folder.
 
     One job shrinks and grows again. Another saves more often than it keeps saves, and is resumed
     twice at its own size.

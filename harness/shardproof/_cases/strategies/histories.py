@@ -1,4 +1,4 @@
-"""Hypothesis strategies for the life of a checkpoint: where it goes, and what befalls it."""
+"""These strategies draw the life of a checkpoint: where it goes, and what befalls it."""
 
 from pathlib import PurePosixPath
 from typing import get_args
@@ -65,17 +65,17 @@ class History:
 
     @property
     def ranks(self) -> int:
-        """The rank count of the current job."""
+        """This is the rank count of the current job."""
         return [step.ranks for step in self.steps if isinstance(step, Start)][-1]
 
     @property
     def prunes(self) -> bool:
-        """Whether the job now saves in a way that deletes its older checkpoints."""
+        """Says whether the job now saves in a way that deletes its older checkpoints."""
         return self._place.keep is not None
 
     @property
     def tracks_latest(self) -> bool:
-        """Whether the job now saves in a way that records which checkpoint is the latest."""
+        """Says whether the job now saves in a way that records which checkpoint is the latest."""
         own = self.plan.model.options.get("save_path")
         return (self._place.save_path or own) in self._storage.tracks_latest
 

@@ -1,4 +1,4 @@
-"""Strategies for the keys of one table."""
+"""These strategies draw the keys of one table."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,7 +37,7 @@ def key_sets(key_dtype: str, size: int, mixed: bool) -> st.SearchStrategy[Sequen
 
 
 def row_counts() -> st.SearchStrategy[int]:
-    """Of a table of fixed size: often fewer than its shards."""
+    """Draws the size of a fixed table, which often has fewer rows than shards."""
     spans = weighted({range(1, 5): 4, range(5, 41): 5, range(250, 1100): 1})
     return spans.flatmap(st.sampled_from)
 
@@ -83,7 +83,7 @@ def _integer_keys(draw: st.DrawFn, possible: range, size: int, mixed: bool) -> l
 
 
 def _extremes(possible: range, source: random.Random) -> list[int]:
-    """The ends of the dtype, and the places where narrower integers and floats give out."""
+    """Gives the ends of the dtype, and the places where narrower integers and floats give out."""
     low, high = possible[0], possible[-1]
     powers = [sign * 2**power for power in (7, 8, 16, 24, 31, 32, 53) for sign in (1, -1)]
     edges = [power + step for power in powers for step in (-1, 0, 1) if power + step in possible]

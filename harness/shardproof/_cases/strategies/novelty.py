@@ -36,7 +36,10 @@ class Novelty:
         self._choices = 0
 
     def choose(self, candidates: Iterable[Case]) -> Case:
-        """The one with the most new pairs for its cost. It depends on no case's outcome."""
+        """Picks the case with the most new pairs for its cost.
+
+        That depends on no case's outcome.
+        """
         self._choices += 1
         wants_known = self._choices % _KNOWN_EVERY == 0
         rated = [(case, pairs_of(case), self._meets_known(case)) for case in candidates]
@@ -56,7 +59,7 @@ class Novelty:
 
 
 def cost(case: Case, capabilities: Capabilities | None = None) -> int:
-    """An estimate, where a measurement would make a seed's cases differ from run to run."""
+    """Estimates a case's cost. A measurement would make a seed's cases differ from run to run."""
     of_rank = max(1, len(case.model.tables) // _USUAL_TABLES)
     total = sum(_JOB_OVERHEAD + ranks * of_rank for ranks in case.rank_counts)
     if capabilities and capabilities.slow_saves:

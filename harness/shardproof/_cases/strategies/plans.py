@@ -1,4 +1,4 @@
-"""Hypothesis strategies for the pieces that the suites build their cases from."""
+"""These strategies draw the pieces that the suites build their cases from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ _ORDINARY_ROWS = 29  # A prime, so that shards are uneven.
 
 @dataclass(frozen=True)
 class Plan:
-    """A model, the rank counts of its jobs, and the keys that its steps may use."""
+    """Holds a model, the rank counts of its jobs, and the keys that its steps may use."""
 
     space: Space
     ranks: list[int]
@@ -81,7 +81,10 @@ class Plan:
 
     @property
     def can_probe(self) -> bool:
-        """Whether `probes` train alike at any rank count. Your own model has its own batches."""
+        """Says whether `probes` train alike at any rank count.
+
+        Your own model has its own batches.
+        """
         return trains_alike_at_any_size(self.model, self.space.capabilities)
 
     @property

@@ -1,4 +1,4 @@
-"""Strategies for counts, which favour the values at which software breaks.
+"""These strategies draw counts, and favour the values at which software breaks.
 
 Those are where a number gains a digit, and where it outgrows a narrower type.
 """
@@ -29,7 +29,7 @@ def many_ranks(most: int) -> st.SearchStrategy[int]:
 
 
 def many_tables() -> st.SearchStrategy[int]:
-    """Enough that numbered names gain a digit, and so sort in another order."""
+    """Draws so many tables that numbered names gain a digit, and so sort in another order."""
     return weighted({11: 6, 12: 2, 17: 1})
 
 

@@ -1,4 +1,4 @@
-"""What may be drawn: the system's capabilities, and the limits of the run."""
+"""The space of what may be drawn is given by the system's capabilities and the run's limits."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Strategies for the steps of a planned job."""
+"""These strategies draw the steps of a planned job."""
 
 from typing import Literal
 
@@ -58,7 +58,7 @@ def restores(plan: Plan, trains_on: bool = False) -> st.SearchStrategy[Restore]:
 
 @st.composite
 def loads(draw: st.DrawFn, plan: Plan, save: Save, saved_ranks: int) -> list[tuple[Start, Restore]]:
-    """A fresh job for each loader that can read the save, in a drawn order."""
+    """Draws a fresh job for each loader that can read the save, in a drawn order."""
     capabilities, options = plan.space.capabilities, plan.model.options
     save_path = save.save_path or str(options.get("save_path", ""))
     jobs = []

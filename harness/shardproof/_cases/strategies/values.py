@@ -1,4 +1,4 @@
-"""Strategies for keys and rows, for tests that build their own models."""
+"""These strategies draw keys and rows, for tests that build their own models."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""Tests that run on every rank of an outer `mpirun`."""
+"""Runs tests on every rank of an outer `mpirun`."""

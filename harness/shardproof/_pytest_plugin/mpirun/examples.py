@@ -31,7 +31,7 @@ _SHORT.maxstring = _SHORT.maxother = _SHORT.maxlong = 500
 
 
 class RankFailed(AssertionError):
-    """On rank 0, for what another rank raised."""
+    """Rank 0 raises this for what another rank raised."""
 
 
 @dataclass
@@ -98,7 +98,7 @@ class SharedTest:
     def _run(
         self, example: Example, drawn: dict[str, Any]
     ) -> tuple[BaseException | None, list[dict[str, Any]]]:
-        """This rank's error, and every rank's outcome."""
+        """Returns this rank's error, and every rank's outcome."""
         __tracebackhide__ = True
         error, self.world.example = None, example
         with self.ranks.stage(self.name, described(drawn), self.hang_limit, GRACE_SECONDS):
@@ -161,7 +161,7 @@ def _raise_the_worst(own: BaseException | None, outcomes: list[dict[str, Any]]) 
 
 
 def _inside_hypothesis(function: Callable[[], object]) -> None:
-    """So that `note` and `assume` work, and `random` is seeded, as where the example was drawn."""
+    """Makes `note` and `assume` work, and seeds `random`, as where the example was drawn."""
     __tracebackhide__ = True
     errors = []
 

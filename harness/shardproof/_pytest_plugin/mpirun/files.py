@@ -1,4 +1,4 @@
-"""The folder through which the ranks of one job talk. It needs only the standard library.
+"""The ranks of one job talk through a folder. This module needs only the standard library.
 
 The ranks cannot use the job's own collectives: one that raises leaves the others inside them.
 """
@@ -52,7 +52,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def read_json(path: Path) -> Any:
-    """None if nobody has written it yet."""
+    """Returns None if nobody has written the file yet."""
     try:
         return json.loads(path.read_bytes())
     except FileNotFoundError:

@@ -126,7 +126,8 @@ class MpiSession:
             if self._ranks.rank:  # Rank 0 has every rank's outcome, and judges for all.
                 report.outcome = "passed"
             return report
-        self._failures += [report.longreprtext] * report.failed
+        if report.failed:
+            self._failures.append(report.longreprtext)
         if is_marked or report.when == "teardown":
             self._share(report, self._ranks, may_skip=bool(is_marked))
         return report
@@ -144,7 +145,7 @@ class MpiSession:
             done = "stored in" if self._phase == "save" else "restored from"
             line = f"shardproof: {self._phase_examples} examples were {done} {self._phase_folder}"
             advice = "; a test takes part in the phases by setting and reading world.expected"
-            terminalreporter.line(line + advice * (not self._phase_examples))
+            terminalreporter.line(line if self._phase_examples else line + advice)
 
     @pytest.hookimpl(trylast=True)
     def pytest_unconfigure(self) -> None:

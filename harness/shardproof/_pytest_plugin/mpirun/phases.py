@@ -26,7 +26,7 @@ class Manifest(json_files.Record):
 
 
 class StoredTest:
-    """The folder of one test."""
+    """Stands for the folder of one test."""
 
     def __init__(self, phase_folder: Path, test: str) -> None:
         name = re.sub(r"\W+", "-", test.partition("::")[2], flags=re.ASCII)[:60].strip("-")
@@ -69,7 +69,7 @@ class StoredTest:
         return manifest.examples
 
     def load(self, number: int) -> tuple[dict[str, Any], Any]:
-        """The drawn arguments, and what was expected."""
+        """Returns the drawn arguments, and what was expected."""
         try:
             drawn, expected = _Unpickler(io.BytesIO(self._file_of(number).read_bytes())).load()
         except Exception as error:  # A damaged pickle can raise anything.

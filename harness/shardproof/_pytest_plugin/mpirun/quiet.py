@@ -9,7 +9,7 @@ NAME = "shardproof-output"
 
 
 class HeldOutput:
-    """A stream that holds its text until collection shows whether the text is to be printed."""
+    """This stream holds its text until collection shows whether the text is to be printed."""
 
     def __init__(self, stream: Any) -> None:
         self.stream = stream

@@ -1,4 +1,4 @@
-"""One rank's side of a job whose ranks go through the same stages together."""
+"""Implements one rank's side of a job whose ranks go through the same stages together."""
 
 import ctypes
 import faulthandler
@@ -76,7 +76,7 @@ class OuterRanks:
 
     @contextmanager
     def stage(self, test: str, doing: str, limit: float | None, grace: float) -> Iterator[None]:
-        """Work that ends with the next `exchange`. It may take `limit` seconds.
+        """Begins work that ends with the next `exchange`. It may take `limit` seconds.
 
         Once a rank has failed, the others have `grace` seconds to end it too.
         """
@@ -93,7 +93,10 @@ class OuterRanks:
                 faulthandler.cancel_dump_traceback_later()
 
     def exchange(self, message: dict[str, Any]) -> list[dict[str, Any]]:
-        """Every rank's message. One with the key `failure` tells the watchdog of a failed stage."""
+        """Returns every rank's message.
+
+        One with the key `failure` tells the watchdog of a failed stage.
+        """
         number, self._messages = self._messages, self._messages + 1
         write_json(self.files.message(number, self.rank), message)
         paths = [self.files.message(number, rank) for rank in range(self.size)]
@@ -102,7 +105,10 @@ class OuterRanks:
         return list(map(read_json, paths))
 
     def broadcast(self, value: Any = None) -> Any:
-        """Rank 0's value. If that cannot be pickled, rank 0 raises and nothing has been sent."""
+        """Returns rank 0's value.
+
+        If that cannot be pickled, rank 0 raises and nothing has been sent.
+        """
         if self.size == 1:
             return value
         path = self.files.message(self._messages, 0)
@@ -132,7 +138,7 @@ class OuterRanks:
                 return
 
     def leave(self, why: str) -> None:
-        """Out of step with the others, so the watchdog has to end the job."""
+        """This rank is out of step with the others, so the watchdog has to end the job."""
         if self.rank == 0:
             self.stop_watchdog()
         else:

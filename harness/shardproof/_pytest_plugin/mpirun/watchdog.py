@@ -1,4 +1,4 @@
-"""A process that rank 0 starts. If a rank crashes, hangs or is left waiting, it says why.
+"""Rank 0 starts this process. If a rank crashes, hangs or is left waiting, it says why.
 
 It then has rank 0 exit with an error, upon which the launcher ends the job.
 """
@@ -33,7 +33,10 @@ class Watchdog:
         self._failed_at: float | None = None
 
     def trouble(self) -> list[str]:
-        """In lines, of which the first sums it up. There are none while all is well."""
+        """Returns lines, of which the first sums the trouble up.
+
+        There are none while all is well.
+        """
         now = time.monotonic()
         if (stage := read_json(self._files.stage) or self.stage) != self.stage:
             self.stage, self._started, self._failed_at = stage, now, None
@@ -101,7 +104,7 @@ def main(folder: str, size: str, junit: str, pipe: str) -> int:
 
 
 def _named(ranks: list[int]) -> str:
-    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}"
+    return f"{'ranks' if len(ranks) > 1 else 'rank'} {', '.join(map(str, ranks))}"
 
 
 def _write_junit(path: Path, test: str, summary: str, text: str) -> None:

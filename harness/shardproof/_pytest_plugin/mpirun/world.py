@@ -1,4 +1,4 @@
-"""What the `world` fixture gives a test."""
+"""Defines what the `world` fixture gives a test."""
 
 import pickle
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Abandoned(BaseException):
 
 @dataclass
 class Example:
-    """One call of a test's body."""
+    """Stands for one call of a test's body."""
 
     folder: Path
     gathered_in: Path
@@ -30,7 +30,10 @@ class Example:
 
 
 class World:
-    """The ranks of the `mpirun` job that runs this test. Without `mpirun` there is one."""
+    """Stands for the ranks of the `mpirun` job that runs this test.
+
+    Without `mpirun` there is one.
+    """
 
     def __init__(self, ranks: OuterRanks) -> None:
         self._ranks = ranks
@@ -38,17 +41,17 @@ class World:
 
     @property
     def rank(self) -> int:
-        """This process's rank, from 0."""
+        """This is the rank of this process, counted from 0."""
         return self._ranks.rank
 
     @property
     def size(self) -> int:
-        """The number of ranks."""
+        """This is the number of ranks."""
         return self._ranks.size
 
     @property
     def folder(self) -> Path:
-        """A folder that all ranks share. It is new for each example.
+        """All ranks share this folder. It is new for each example.
 
         In the restore phase, it is the folder that the same example had in the save phase.
         """
@@ -56,17 +59,17 @@ class World:
 
     @property
     def saves(self) -> bool:
-        """Whether the test should save. It is false in the restore phase."""
+        """Says whether the test should save. It is false in the restore phase."""
         return self._current.phase != "restore"
 
     @property
     def restores(self) -> bool:
-        """Whether the test should restore. It is false in the save phase."""
+        """Says whether the test should restore. It is false in the save phase."""
         return self._current.phase != "save"
 
     @property
     def expected(self) -> Any:
-        """What the restore must give: set it after saving, and read it after restoring.
+        """This is what the restore must give. Set it after saving, and read it after restoring.
 
         Rank 0's value is what passes from the save phase to the restore phase. It may consist of
         snapshots, NumPy arrays, numbers, strings, bytes, lists, tuples, sets and dictionaries.

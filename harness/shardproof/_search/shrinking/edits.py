@@ -1,4 +1,4 @@
-"""Small changes to a case, for shrinking."""
+"""Makes the small changes to a case that shrinking tries."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

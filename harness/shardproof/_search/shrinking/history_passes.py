@@ -1,4 +1,4 @@
-"""The ways of shrinking a history: its events, its paths and its fault."""
+"""These passes shrink a history: its events, its paths and its fault."""
 
 import re
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ def to_the_step(case: Case, difference: Difference, _: Capabilities) -> Iterator
 
 
 def one_damage(case: Case, *_: object) -> Iterator[Edit]:
-    """For a failure that needs the restore of another damage's job, such as its rank count."""
+    """Serves a failure that needs the restore of another damage's job, such as its rank count."""
     places = [at for at, step in enumerate(case.steps) if isinstance(step, Damage)]
     for start, end in pairwise([*places, len(case.steps)] if len(places) > 1 else []):
         yield edits.together(
@@ -111,7 +111,7 @@ def retold(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit
 def as_round_trip(
     case: Case, difference: Difference, suite: str, capabilities: Capabilities
 ) -> Case | None:
-    """A history's training and rank counts, with one plain save and restore."""
+    """Makes a case with a history's training and rank counts, with one plain save and restore."""
     setting = difference.setting
     if not setting.past or setting.is_damaged:
         return None
@@ -135,7 +135,7 @@ class _Event(NamedTuple):
 
 
 def _saves_at_rest(case: Case) -> list[_Event]:
-    """Each save, as if it had gone straight to the folder in which it ends up."""
+    """Returns each save, as if it had gone straight to the folder in which it ends up."""
     events: list[_Event] = []
     work: list[Step] = []
     for step in case.steps:

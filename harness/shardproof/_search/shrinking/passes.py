@@ -1,4 +1,4 @@
-"""The ways of shrinking any case. Each pass proposes edits, the boldest first."""
+"""These passes shrink any case. Each proposes edits, the boldest first."""
 
 from collections.abc import Iterator
 from itertools import chain, count

@@ -1,7 +1,23 @@
 """Shrinks a failing case by editing it directly.
 
-Each try costs seconds, so the edits that are likeliest to work come first: those that keep only
-the table and the key that differed. Hypothesis's own shrinker needs hundreds of tries.
+Hypothesis's own shrinker needs hundreds of tries, and here each try starts real jobs and costs
+seconds. This one knows what a case is made of, and which step, table and key differed, so it can
+begin with the cuts that are likeliest to work.
+
+The work is divided into passes. A pass looks at the current case and its difference, and proposes
+edits of one kind, the boldest first. An edit need not be valid, because one that breaks the rules
+of cases or asks for what the system lacks is dropped without being played. When a candidate still
+fails, it becomes the current case, and the same pass starts again on it. When a pass has nothing
+more to offer, the next one has its turn. One pass can clear the way for another, so the whole list
+is repeated until a round changes nothing. The passes that make later tries cheaper come first.
+
+Two records save tries. No case is played twice. A change that has once made the failure go away is
+not made again on a smaller case, since the bug probably needs what it removed. The passes that cut
+ranks, keys and rows are exempt from that, because how many a bug needs depends on much else.
+
+The result is only a case that none of these edits improves, and a smaller one may exist. The
+shrinker plays nothing itself. Its caller, in `reruns.py`, keeps to the time limit, and decides
+whether a candidate fails in the same way or has slipped to another bug.
 """
 
 from collections.abc import Callable, Iterator
@@ -40,7 +56,6 @@ _PASSES: tuple[Pass, ...] = (
     history_passes.plainer_faults,
     passes.plainer_keys,
 )
-# What these need depends on much else, so an edit of theirs that failed may work later.
 _WORTH_REPEATING = (passes.fewer_ranks, passes.fewer_keys, passes.fewer_rows)
 
 
@@ -88,7 +103,7 @@ class Shrinker:
 
 
 def oddities(case: Case, capabilities: Capabilities) -> int:
-    """Roughly, how many things shrinking would have to take out of the case."""
+    """Estimates how many things shrinking would have to take out of the case."""
     options = case.model.options.items()
     unusual = sum(value != capabilities.options[name].simplest for name, value in options)
     return unusual + 2 * len(case.model.tables) + len(case.rank_counts)
