@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from shardproof._cli import main
 from shardproof._files.files import Workspace
-from shardproof._files.reading import Reader
+from shardproof._files.reading import CheckpointReader
 
 # SHARDPROOF_FORMAT_EXAMPLES asks for a longer search, on a fresh seed.
 _MORE = int(os.environ.get("SHARDPROOF_FORMAT_EXAMPLES", 0))
@@ -70,7 +70,7 @@ def described(array):
 
 def read(path):
     with Workspace() as workspace:
-        checkpoint = Reader(workspace).read(path)
+        checkpoint = CheckpointReader(workspace).read(path)
         return {
             name: (x.dtype, x.shape, b"".join(x.read(box).tobytes() for box in x.boxes()))
             for name, x in checkpoint.weights.items()

@@ -12,6 +12,7 @@ from shardproof._files.contents import Assumptions
 from shardproof._files.diff import diff
 from shardproof._files.formats.tfra import read_tables
 from shardproof._files.inspection import inspect
+from shardproof._files.stores import StorePath
 from shardproof._state import buckets
 from shardproof._state.digest import row_digests
 
@@ -39,7 +40,7 @@ def write(folder, table, ranks, key_dtype, given):
         np.array(keys, key_dtype).tofile(folder / f"t_mht_1of1_rank{rank}_size{ranks}-keys")
         rows = b"".join(table[key] for key in keys)
         (folder / f"t_mht_1of1_rank{rank}_size{ranks}-values").write_bytes(rows)
-    return read_tables(folder, given)
+    return read_tables(StorePath.of(folder), given)
 
 
 @SEEDED

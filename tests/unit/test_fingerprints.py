@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardproof._files.files import Workspace
-from shardproof._files.reading import Reader
+from shardproof._files.reading import CheckpointReader
 from shardproof._live.job import whole_array
 from shardproof._live.python_values import PythonValues
 from shardproof._state.arrays import DenseArray, Piece
@@ -56,7 +56,7 @@ def test_a_digest_ignores_how_an_array_is_cut_and_sees_any_other_change(dtype, s
 def parts_in(tmp_path, state, protocol=2):
     (tmp_path / "state.pkl").write_bytes(pickle.dumps(state, protocol))
     with Workspace() as workspace:
-        return Reader(workspace).read(tmp_path / "state.pkl").state.parts
+        return CheckpointReader(workspace).read(tmp_path / "state.pkl").state.parts
 
 
 def test_roles_come_from_a_frameworks_structures_and_not_from_names(tmp_path):

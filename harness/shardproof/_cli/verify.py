@@ -11,7 +11,7 @@ from shardproof._core.budget import Budget
 from shardproof._core.errors import Undecided, UsageError
 from shardproof._core.progress import reporting_activity, say
 from shardproof._files.files import Workspace
-from shardproof._files.reading import Reader
+from shardproof._files.reading import CheckpointReader
 from shardproof._files.verification import compare_with_job
 from shardproof._processes.job import RankFailure
 from shardproof._search.launchers import limits_of, open_launcher, temporary_folder
@@ -25,7 +25,7 @@ def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
         raise UsageError(f"a job of this system has at most {most} rank(s)")
     with Workspace() as cleanup:
         # A bad path, or too little room, is refused before the wait for the framework.
-        state_bytes = Reader(cleanup).read(path).size
+        state_bytes = CheckpointReader(cleanup).read(path).size
         scratch = Path(
             cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
         ).resolve()
@@ -53,7 +53,9 @@ def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
         except Undecided as reason:
             raise UsageError(f"undecided: {reason}") from None
         waiting.close()  # The comparison shows its own progress.
-        return compare_with_job(lambda x: Reader(cleanup, x).read(path), state, ranks, faults)
+        return compare_with_job(
+            lambda x: CheckpointReader(cleanup, x).read(path), state, ranks, faults
+        )
 
 
 def _faults(by_rank: list[list[dict[str, Any]]]) -> list[str]:

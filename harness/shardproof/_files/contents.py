@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from shardproof._files.checksums import Checksum
 from shardproof._files.roles import roles_of
+from shardproof._files.stores import StorePath
 from shardproof._files.tables import StoredTable
 from shardproof._state.arrays import Damaged, DenseArray
 from shardproof._state.state import Contents, Part, State, Variable
@@ -24,7 +24,9 @@ class Assumptions:
     key_dtypes: dict[str | None, str] = field(default_factory=dict)
     dtypes: dict[str | None, str] = field(default_factory=dict)
     dims: dict[str | None, int] = field(default_factory=dict)
-    folder: Path | None = None  # Of the key and value files, if they are not in the usual place.
+    folder: StorePath | None = (
+        None  # Of the key and value files, if they are not in the usual place.
+    )
 
 
 @dataclass
@@ -39,8 +41,8 @@ class Checkpoint:
     assumed: list[str] = field(default_factory=list)
     not_read: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # State that cannot be read, and why.
-    files: set[Path] = field(default_factory=set)  # Those that its reader has accounted for.
-    sources: dict[str, set[Path]] = field(default_factory=dict)  # By the start of the names.
+    files: set[StorePath] = field(default_factory=set)  # Those that its reader has accounted for.
+    sources: dict[str, set[StorePath]] = field(default_factory=dict)  # By the start of the names.
     ties: dict[str, str] = field(default_factory=dict)  # From a name to the weight it loads as.
     object_graph: bytes = b""  # Of TensorFlow: which Python object held which variable.
     _uses: Counter[str] = field(default_factory=Counter)

@@ -1,4 +1,4 @@
-"""What every reader needs from the file system: parts of files, indexes, and temporary copies."""
+"""What every reader needs from a store: parts of files, indexes, and temporary copies."""
 
 import io
 import json
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from shardproof._core.errors import UsageError
+from shardproof._files.stores import StorePath
 from shardproof._state.arrays import CHUNK_BYTES, Box, Damaged, DenseArray, Piece, Shape
 from shardproof._state.dtypes import Array, cell_type
 
@@ -25,7 +26,7 @@ _ANY_EXPANSION = 1 << 30  # Up to this size, an array may come from a file of an
 
 
 @contextmanager
-def parsing(path: Path) -> Iterator[None]:
+def parsing(path: StorePath) -> Iterator[None]:
     """Whatever does not have the structure of its format is malformed, with status 2."""
     try:
         yield
@@ -41,7 +42,7 @@ def parsing(path: Path) -> Iterator[None]:
 class Region:
     """A run of bytes in a file."""
 
-    path: Path
+    path: StorePath
     offset: int
     size: int
 
@@ -53,18 +54,16 @@ class Region:
         return Region(self.path, self.offset + offset, size)
 
     def read(self) -> bytes:
-        with self.path.open("rb") as file:
-            file.seek(self.offset)
-            return file.read(self.size)
+        return self.path.store.read(self.path.key, self.offset, self.size)
 
     def head(self, size: int) -> bytes:
         return self.part(0, min(size, self.size)).read()
 
     def mapped(self) -> Array:
-        """Read-only and loaded on demand. The pages leave this process when it is dropped."""
+        """Returns read-only bytes, which are loaded on demand."""
         if not self.size:
             return np.zeros(0, "u1")
-        return np.asarray(np.memmap(self.path, "u1", "r", self.offset, (self.size,)))
+        return self.path.store.view(self.path.key, self.offset, self.size)
 
     def chunks(self) -> Iterator[Array]:
         for start in range(0, self.size, CHUNK_BYTES):
@@ -122,11 +121,11 @@ def as_bytes(name: str, region: Region) -> DenseArray:
     return DenseArray.whole(name, "bytes", StoredPiece.at(region, (region.size,), 1))
 
 
-def whole(path: Path, may_be_empty: bool = False) -> Region:
-    """All of a file that the checkpoint needs."""
+def whole(path: StorePath, may_be_empty: bool = False) -> Region:
+    """Returns all of a file that the checkpoint needs."""
     if not path.is_file():
         raise Damaged(f"{path.name} is missing")
-    region = Region(path, 0, path.stat().st_size)
+    region = Region(path, 0, path.status().size)
     if not region.size and not may_be_empty:
         raise Damaged(f"{path.name} is truncated: it is empty")
     if region.head(len(_LFS_POINTER)) == _LFS_POINTER:
@@ -135,19 +134,19 @@ def whole(path: Path, may_be_empty: bool = False) -> Region:
 
 
 def index_bytes(region: Region) -> bytes:
-    """Of a file that is read into memory, since it describes the others."""
+    """Returns a file that is read into memory, since it describes the others."""
     if region.size > LARGEST_INDEX:
         raise ValueError(f"it is larger than {LARGEST_INDEX >> 20} MiB")
     return region.read()
 
 
-def read_json(path: Path, **options: Any) -> Any:
+def read_json(path: StorePath, **options: Any) -> Any:
     with parsing(path):
         return json.loads(index_bytes(whole(path)), **options)
 
 
-def named_by(index: Path, name: str) -> Path:
-    """The file that an index names, which must lie in the index's folder or below it."""
+def named_by(index: StorePath, name: str) -> StorePath:
+    """Returns the file that an index names, which must lie in the index's folder or below it."""
     relative = PurePosixPath(name)
     if relative.is_absolute() or ".." in relative.parts or "\0" in name:
         raise UsageError(f"{index} points outside its folder, to {name!r}")
@@ -161,7 +160,7 @@ def refuse_expansion(size: int, stored: int) -> None:
 
 
 def in_number_order(name: str) -> list[str | int]:
-    """A sort key by which ckpt-9 comes before ckpt-10."""
+    """Returns a sort key by which ckpt-9 comes before ckpt-10."""
     parts = re.split(r"([0-9]{1,100})", name)
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
@@ -170,12 +169,12 @@ class Workspace(ExitStack):
     """Holds the open files and the temporary copies of the checkpoints that are being read."""
 
     def store(self, chunks: Iterable[Any]) -> Region:
-        """For what is compressed or scattered on disk, and must be read by position."""
+        """Keeps what is compressed or scattered on disk, and must be read by position."""
         with self._copies.open("ab") as file:
             start = file.tell()
             for chunk in chunks:
                 file.write(chunk)
-            return Region(self._copies, start, file.tell() - start)
+            return Region(StorePath.of(self._copies), start, file.tell() - start)
 
     def region_of(self, array: DenseArray) -> Region:
         """Returns where the array's cells lie in order, copying them there if they do not yet."""

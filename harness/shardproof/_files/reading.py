@@ -1,33 +1,22 @@
-"""Opens a checkpoint of any known format."""
+"""Chooses what to read in a folder, and joins what the formats' readers find."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from glob import escape
 from pathlib import Path
 
 from shardproof._core.errors import UsageError
 from shardproof._files.contents import Assumptions, Checkpoint
-from shardproof._files.files import Workspace, as_bytes, in_number_order, parsing, read_json, whole
-from shardproof._files.formats import dcp, keras, orbax, transformers
-from shardproof._files.formats.hdf5 import read_hdf5
-from shardproof._files.formats.numpy_files import read_numpy
-from shardproof._files.formats.safetensors import read_safetensors
-from shardproof._files.formats.tensorflow import read_tensorflow
-from shardproof._files.formats.tensorflow_folders import index_of, is_tensorflow
-from shardproof._files.formats.tfra import read_tables
-from shardproof._files.formats.tfra_folders import holds_tables
-from shardproof._files.formats.torch_save import is_torch_file, read_torch_file
-from shardproof._files.formats.weight_index import read_shards
+from shardproof._files.files import Workspace, as_bytes, in_number_order, whole
+from shardproof._files.format_table import ANY_FILES, FILES, FOLDERS, PARTS_OF_FOLDERS, Reading
+from shardproof._files.formats import orbax
+from shardproof._files.formats.tensorflow_folders import index_of
 from shardproof._files.series import latest_of_each
-from shardproof._state.trees import Tree
+from shardproof._files.stores import StorePath
 
 _DEEPEST_FOLDER = 6
 _MOST_LISTED = 10
-_INDEX = re.compile(r".*\.(safetensors|bin|h5)\.index(\.[^.]+)?\.json")
 _SHARD = re.compile(r".*-\d+-of-\d+\.(safetensors|bin|h5)")
-# Other tools write .bin files too. Under any other name, PyTorch's are known by their first bytes.
-_TORCH_BIN = re.compile(r"(.*pytorch_model.*|adapter_model|optimizer.*|scheduler.*)\.bin")
 _UNREADABLE_STATE = (".msgpack", ".gguf", ".pdparams", ".joblib")
 # These tell how a job was set up or how it went. Even with `everything`, they are not its state.
 NO_STATE = re.compile(
@@ -41,10 +30,10 @@ def read_checkpoints(
     paths: list[Path], given: Assumptions, workspace: Workspace, folders: list[Path]
 ) -> list[Checkpoint]:
     """`folders` hold the key and value files: there is one for each path, or none."""
-    places: list[Path | None] = [*folders] or [None] * len(paths)
+    places: list[StorePath | None] = [*map(StorePath.of, folders)] or [None] * len(paths)
 
     def read_all(given: Assumptions) -> list[Checkpoint]:
-        readers = (Reader(workspace, replace(given, folder=folder)) for folder in places)
+        readers = (CheckpointReader(workspace, replace(given, folder=folder)) for folder in places)
         return [reader.read(path) for path, reader in zip(paths, readers, strict=False)]
 
     checkpoints = read_all(given)
@@ -61,7 +50,7 @@ def read_checkpoints(
     return checkpoints
 
 
-class Reader:
+class CheckpointReader:
     def __init__(
         self, workspace: Workspace, given: Assumptions | None = None, everything: bool = False
     ) -> None:
@@ -69,14 +58,14 @@ class Reader:
 
         A name then starts with that of its file, even if the folder has no other.
         """
-        self._workspace = workspace
-        self._given = given or Assumptions()
+        self._reading = Reading(workspace, given or Assumptions())
+        self._files = ANY_FILES if everything else FILES
         self._everything = everything
-        self._visited: set[Path] = set()
+        self._visited: set[StorePath] = set()
 
-    def read(self, path: Path) -> Checkpoint:
+    def read(self, path: Path | StorePath) -> Checkpoint:
         checkpoint = self.find(path)
-        if checkpoint is None and not path.exists():
+        if checkpoint is None and not StorePath.of(path).exists():
             raise UsageError(f"{path} does not exist, and is no checkpoint's prefix")
         if checkpoint is None:
             raise UsageError(
@@ -87,8 +76,8 @@ class Reader:
             checkpoint.problems.append("it holds no weights")
         return checkpoint
 
-    def find(self, path: Path) -> Checkpoint | None:
-        self._visited = set()
+    def find(self, path: Path | StorePath) -> Checkpoint | None:
+        path, self._visited = StorePath.of(path), set()
         if path.is_dir() and not index_of(path).is_file():
             return self._folder(path, 0)
         if checkpoint := self._file_or_prefix(path):
@@ -97,68 +86,15 @@ class Reader:
             }
         return checkpoint
 
-    def _file_or_prefix(self, path: Path) -> Checkpoint | None:
-        if is_tensorflow(path):
-            return read_tensorflow(path, self._given, self._workspace)
-        if path.name == ".metadata" and path.is_file():
-            return dcp.read_dcp(path.parent, self._workspace)
-        read = self._reader_of(path) if path.is_file() else None
-        return read(path) if read else None
+    def _file_or_prefix(self, path: StorePath) -> Checkpoint | None:
+        return self._reading.read(path, PARTS_OF_FOLDERS + (self._files if path.is_file() else []))
 
-    def _reader_of(self, path: Path) -> Callable[[Path], Checkpoint] | None:
-        name, suffix, workspace = path.name.lower(), path.suffix.lower(), self._workspace
-        if _INDEX.fullmatch(name):
-            return lambda index: read_shards(index, self._weight_file)
-        if name.endswith(".weights.json"):
-            return lambda index: keras.read_keras_shards(index, workspace)
-        if suffix == ".keras":
-            return lambda archive: keras.read_keras_model(archive, workspace)
-        if suffix in (".npy", ".npz"):
-            return lambda file: read_numpy(file, workspace)
-        if suffix in (".safetensors", ".h5", ".hdf5", ".pt", ".pth", ".ckpt", ".pkl", ".pickle"):
-            return self._weight_file
-        if name.endswith(".pth.tar") or _TORCH_BIN.fullmatch(name):
-            return self._weight_file
-        if suffix == ".json" and ("state" in name or self._everything):
-            return _read_json_state
-        return self._weight_file if is_torch_file(path) else None
-
-    def _weight_file(self, path: Path) -> Checkpoint:
-        if path.suffix.lower() == ".safetensors":
-            return read_safetensors(path)
-        if path.suffix.lower() in (".h5", ".hdf5"):
-            return read_hdf5(path, self._workspace)
-        return read_torch_file(path, self._workspace)
-
-    def _file(self, path: Path) -> Checkpoint:
-        """One that a configuration names, which may be missing."""
-        read = self._reader_of(path) if path.is_file() else None
-        return (read or self._weight_file)(path)
-
-    def _main_checkpoint(self, folder: Path) -> Checkpoint | None:
-        """The one that a framework loads when it is given this folder."""
-        if dcp.is_dcp(folder):
-            return dcp.read_dcp(folder, self._workspace)
-        if orbax.is_orbax(folder):
-            return orbax.read_orbax(folder)
-        if holds_tables(folder) and not is_tensorflow(folder):
-            return read_tables(folder, self._given)
-        if transformers.is_transformers_folder(folder):
-            return transformers.read_pretrained(folder, self._file)
-        if is_tensorflow(folder):
-            return read_tensorflow(folder, self._given, self._workspace)
-        return (
-            keras.read_keras_model(folder, self._workspace)
-            if keras.is_keras_folder(folder)
-            else None
-        )
-
-    def _folder(self, folder: Path, depth: int) -> Checkpoint | None:
-        """The main checkpoint, and whatever other state lies beside it, such as an optimizer's."""
+    def _folder(self, folder: StorePath, depth: int) -> Checkpoint | None:
+        """Reads the main checkpoint, and any other state beside it, such as an optimizer's."""
         if folder.resolve() in self._visited:
             return None
         self._visited.add(folder.resolve())
-        main = self._main_checkpoint(folder)
+        main = self._reading.read(folder, FOLDERS)
         checkpoint = main or Checkpoint(str(folder))
         checkpoint.sources = {"": checkpoint.files - {folder}}
         entries = [x for x in folder.iterdir() if x not in checkpoint.files and x.name[0] != "."]
@@ -192,7 +128,7 @@ class Reader:
             checkpoint.not_read.append(_some(unread))
         return checkpoint
 
-    def _entry(self, entry: Path, depth: int, earlier: list[Path]) -> Checkpoint | None:
+    def _entry(self, entry: StorePath, depth: int, earlier: list[StorePath]) -> Checkpoint | None:
         if entry.is_dir() and depth >= _DEEPEST_FOLDER:
             raise UsageError(f"{entry} lies more than {_DEEPEST_FOLDER} folders deep")
         if entry.is_dir():
@@ -206,13 +142,13 @@ class Reader:
             part.chosen += f", the last among {len(earlier) + 1} by its number"
         return part
 
-    def _loose_file(self, path: Path) -> Checkpoint | None:
+    def _loose_file(self, path: StorePath) -> Checkpoint | None:
         if _SHARD.fullmatch(path.name) and not any(path.parent.glob("*.index*.json")):
             raise UsageError(f"{path.parent} has no index for {path.name}; give the file to read")
         if _SHARD.fullmatch(path.name):
             return None
-        if read := self._reader_of(path):
-            return read(path)
+        if checkpoint := self._reading.read(path, self._files):
+            return checkpoint
         if self._everything:
             checkpoint = Checkpoint(str(path))
             checkpoint.add(as_bytes("bytes", whole(path, may_be_empty=True)))
@@ -220,13 +156,6 @@ class Reader:
         if path.suffix.lower() in _UNREADABLE_STATE:
             return Checkpoint(str(path), skipped={path.name: "shardproof does not read its format"})
         return None
-
-
-def _read_json_state(path: Path) -> Checkpoint:
-    checkpoint = Checkpoint(str(path))
-    with checkpoint.noting_damage(), parsing(path):
-        checkpoint.add_tree("", read_json(path), Tree(path.stat().st_size))
-    return checkpoint
 
 
 def _some(names: list[str]) -> str:

@@ -3,9 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
 
 from shardproof._files.files import in_number_order
+from shardproof._files.stores import StorePath
 
 # Any other number, as in rank0.pt or model_1.pt, may be that of a part, so all of those are read.
 _STEP = re.compile(
@@ -16,7 +16,9 @@ _STEP = re.compile(
 _SCORE = re.compile(r"(?<=[-_=])\d+\.\d+")
 
 
-def latest_of_each(entries: Iterable[Path]) -> tuple[dict[Path, str], dict[Path, list[Path]]]:
+def latest_of_each(
+    entries: Iterable[StorePath],
+) -> tuple[dict[StorePath, str], dict[StorePath, list[StorePath]]]:
     """The entries to read, each with a label that has no step in it, and with its earlier ones."""
     labels, earlier = {}, {}
     for label, members in all_series(entries).items():
@@ -24,9 +26,9 @@ def latest_of_each(entries: Iterable[Path]) -> tuple[dict[Path, str], dict[Path,
     return labels, earlier
 
 
-def all_series(entries: Iterable[Path]) -> dict[str, list[Path]]:
+def all_series(entries: Iterable[StorePath]) -> dict[str, list[StorePath]]:
     """By label, in the order of their numbers. An entry with no step is a series of one."""
-    series: defaultdict[str, list[Path]] = defaultdict(list)
+    series: defaultdict[str, list[StorePath]] = defaultdict(list)
     for entry in sorted(entries, key=lambda x: (steps_in(x.name), in_number_order(x.name))):
         series[entry.name if _is_part(entry) else without_steps(entry.name)].append(entry)
     return series
@@ -40,7 +42,7 @@ def steps_in(name: str) -> list[int]:
     return [int(number) for _, number in _STEP.findall(name)]
 
 
-def _is_part(entry: Path) -> bool:
+def _is_part(entry: StorePath) -> bool:
     """Files that are named 0.pt, 1.pt and so on are more likely those of ranks than of steps."""
     number, dot, rest = entry.name.partition(".")
     return (

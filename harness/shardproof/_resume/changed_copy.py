@@ -25,11 +25,12 @@ def change_weights(checkpoint: Checkpoint, folder: Path) -> bool:
     is_changed = False
     for region, dtype in regions.items():
         # A link may lead to a file of the user's own.
-        is_ours = folder.resolve() in region.path.resolve().parents
-        if dtype in _BITS and region.size and is_ours and not _VERIFIED.fullmatch(region.path.name):
+        path = Path(region.path.key)
+        is_ours = folder.resolve() in path.resolve().parents
+        if dtype in _BITS and region.size and is_ours and not _VERIFIED.fullmatch(path.name):
             cells = np.frombuffer(region.head(_MOST_BYTES), cell_type(cell_size(dtype)))
-            region.path.chmod(0o600)
-            with region.path.open("r+b") as file:
+            path.chmod(0o600)
+            with path.open("r+b") as file:
                 file.seek(region.offset)
                 file.write((cells ^ cells.dtype.type(_BITS[dtype])).tobytes())
             is_changed |= bool(cells.any())

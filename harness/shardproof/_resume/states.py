@@ -13,7 +13,7 @@ from shardproof._files.checksums import failures
 from shardproof._files.contents import Checkpoint
 from shardproof._files.diff import compare_checkpoints
 from shardproof._files.files import Workspace
-from shardproof._files.reading import Reader
+from shardproof._files.reading import CheckpointReader
 from shardproof._files.selection import Selection
 from shardproof._resume.command import CommandRun
 from shardproof._state.comparison import Comparison
@@ -46,7 +46,9 @@ class States:
         """It is empty if the folder holds nothing. Whatever is wrong with it is in `problems`."""
         with activity("reading a checkpoint"):
             try:
-                found = Reader(self._workspace, everything=True).find(folder / self._inside)
+                found = CheckpointReader(self._workspace, everything=True).find(
+                    folder / self._inside
+                )
             except MissingPackage:
                 raise
             except UsageError as error:
@@ -102,8 +104,8 @@ def rewritten(checkpoint: Checkpoint, run: CommandRun) -> Selection:
     """Selects the parts of the checkpoint that the run saved anew."""
     is_new = {}
     for prefix, sources in checkpoint.sources.items():
-        files = [x for each in sources for x in ([each] if each.is_file() else each.rglob("*"))]
-        sizes = {path: path.stat().st_size for path in files if path.is_file()}
+        files = [x for each in sources for x in ([each] if each.is_file() else each.files_below())]
+        sizes = {Path(path.key): path.status().size for path in files}
         new = sum(size for path, size in sizes.items() if path in run.written)
         # To write a small file of settings again is no save.
         is_new[prefix] = 2 * new > max(sizes.values(), default=0)

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from shardproof._files.formats.bundle_index import (
     varint,
 )
 from shardproof._files.formats.tensorflow_messages import decode
+from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Damaged, DenseArray, Piece, Shape, checked_shape
 from shardproof._state.dtypes import cell_size, string_cells
 
@@ -56,12 +56,12 @@ _DTYPES = {
 class Bundle:
     """Reading it adds its problems and checksums to the checkpoint, and leaves the weights here."""
 
-    def __init__(self, prefix: Path, checkpoint: Checkpoint) -> None:
+    def __init__(self, prefix: StorePath, checkpoint: Checkpoint) -> None:
         self.weights: dict[str, DenseArray] = {}
         self.names: list[str] = []  # Of all entries, also those whose data is lost.
         self._checkpoint = checkpoint
         self._data: list[Region | None] = []
-        index = Path(f"{prefix}.index")
+        index = prefix.extended(".index")
         with checkpoint.noting_damage(), parsing(index):
             self._entries = read_index(index)
             self._open_data_files(prefix)
@@ -70,14 +70,14 @@ class Bundle:
                 with checkpoint.noting_damage():
                     self._read(key, name)
 
-    def _open_data_files(self, prefix: Path) -> None:
+    def _open_data_files(self, prefix: StorePath) -> None:
         header = decode("BundleHeader", self._entries[b""])
         if header.endianness:
             raise ValueError("it is big-endian, which shardproof does not read")
         if header.shards not in range(1, _MOST_DATA_FILES + 1):
             raise ValueError(f"it claims {header.shards} data files")
         for number in range(header.shards):
-            path = Path(f"{prefix}.data-{number:05}-of-{header.shards:05}")
+            path = prefix.extended(f".data-{number:05}-of-{header.shards:05}")
             self._data.append(None)
             with self._checkpoint.noting_damage():
                 self._data[-1] = whole(path, may_be_empty=True)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 
 import google_crc32c
 
 from shardproof._files.files import index_bytes, whole
+from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Damaged
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
@@ -17,7 +17,7 @@ _MASK = 0xA282EAD8
 _MOST_KEY_GROWTH = 64
 
 
-def read_index(path: Path) -> dict[bytes, bytes]:
+def read_index(path: StorePath) -> dict[bytes, bytes]:
     content = index_bytes(whole(path))
     if len(content) < _FOOTER_BYTES or not content.endswith(MAGIC):
         raise Damaged(f"{path.name} is truncated")
@@ -68,7 +68,7 @@ def _signed(value: int) -> bytes:
     return (value % (1 << 8 * size) ^ ((1 << size) - 1) << 7 * size).to_bytes(size, "big")
 
 
-def _block(content: bytes, offset: int, size: int, path: Path) -> bytes:
+def _block(content: bytes, offset: int, size: int, path: StorePath) -> bytes:
     """After a block come a byte that says how it is compressed, and the checksum of both."""
     block, trailer = (
         content[offset : offset + size + 1],

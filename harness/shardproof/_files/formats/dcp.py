@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,7 @@ from shardproof._files.files import (
 )
 from shardproof._files.formats import safetensors
 from shardproof._files.formats.torch_save import add_saved, dtype_of
+from shardproof._files.stores import StorePath
 from shardproof._state.arrays import CHUNK_BYTES, Damaged, DenseArray, Shape, checked_shape
 from shardproof._state.pickles import Object, unpickle
 
@@ -43,11 +43,11 @@ _PROPERTIES = (
 _Locations = dict[tuple[str, Shape | None], dict[str, Any]]  # By a name and a chunk's start.
 
 
-def is_dcp(folder: Path) -> bool:
+def is_dcp(folder: StorePath) -> bool:
     return any(_OWN_FILE.fullmatch(each.name) and each.is_file() for each in folder.iterdir())
 
 
-def read_dcp(folder: Path, workspace: Workspace) -> Checkpoint:
+def read_dcp(folder: StorePath, workspace: Workspace) -> Checkpoint:
     checkpoint = Checkpoint(f"the DCP checkpoint {folder}")
     checkpoint.files = {each for each in folder.iterdir() if _OWN_FILE.fullmatch(each.name)}
     reader = _Reader(checkpoint, workspace)
@@ -64,7 +64,7 @@ def read_dcp(folder: Path, workspace: Workspace) -> Checkpoint:
     return checkpoint
 
 
-def _metadata_files(folder: Path) -> list[Path]:
+def _metadata_files(folder: StorePath) -> list[StorePath]:
     """As `dcp.load` does, it takes each rank's own only if there is none for all."""
     of_ranks = [x.name for x in folder.glob("__*.metadata") if _OWN_FILE.fullmatch(x.name)]
     if (folder / ".metadata").exists() or not of_ranks:
@@ -85,13 +85,13 @@ class _Tensor:
 
 class _Reader:
     def __init__(self, checkpoint: Checkpoint, workspace: Workspace) -> None:
-        self.data_files: dict[Path, Region] = {}
+        self.data_files: dict[StorePath, Region] = {}
         self._checkpoint = checkpoint
         self._workspace = workspace
         self._tensors: dict[str, _Tensor] = {}
-        self._safetensors: dict[Path, dict[str, DenseArray]] = {}
+        self._safetensors: dict[StorePath, dict[str, DenseArray]] = {}
 
-    def read(self, metadata: Path) -> None:
+    def read(self, metadata: StorePath) -> None:
         fields = _fields(unpickle(BytesIO(index_bytes(whole(metadata)))), "metadata.Metadata")
         _check_the_rest(fields)
         locations: _Locations = {}
@@ -123,7 +123,7 @@ class _Reader:
         self._checkpoint.include(loaded)
 
     def _add_chunks(
-        self, name: str, fields: dict[str, Any], locations: _Locations, metadata: Path
+        self, name: str, fields: dict[str, Any], locations: _Locations, metadata: StorePath
     ) -> None:
         dtype, shape = _dtype(fields["properties"]), _size(fields["size"])
         tensor = self._tensors.setdefault(name, _Tensor(dtype, shape, []))
@@ -146,7 +146,7 @@ class _Reader:
                 self._checkpoint.add(replace(weight, name=f"{name} in {metadata.name}"))
 
     def _load_chunk(
-        self, key: tuple[str, Shape], locations: _Locations, metadata: Path
+        self, key: tuple[str, Shape], locations: _Locations, metadata: StorePath
     ) -> DenseArray:
         loaded = self._load(key, locations, metadata)
         weight = loaded.weights.pop(key[0] or "value", None)
@@ -156,7 +156,7 @@ class _Reader:
         return weight
 
     def _load(
-        self, key: tuple[str, Shape | None], locations: _Locations, metadata: Path
+        self, key: tuple[str, Shape | None], locations: _Locations, metadata: StorePath
     ) -> Checkpoint:
         name, start = key
         if key not in locations:

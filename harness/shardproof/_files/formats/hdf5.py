@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import h5py
@@ -10,22 +9,24 @@ import numpy as np
 
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
 from shardproof._files.files import Region, Workspace, parsing, refuse_expansion, whole
+from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Box, Damaged, DenseArray, Piece
 from shardproof._state.dtypes import Array, cell_size, cell_type, string_cells
 
 
-def read_hdf5(path: Path, workspace: Workspace) -> Checkpoint:
+def read_hdf5(path: StorePath, workspace: Workspace) -> Checkpoint:
     checkpoint = Checkpoint(str(path), not_read=[NO_CHECKSUM.format("HDF5 files")])
     with checkpoint.noting_damage():
         add_hdf5(whole(path), path, checkpoint, workspace)
     return checkpoint
 
 
-def add_hdf5(region: Region, path: Path, checkpoint: Checkpoint, workspace: Workspace) -> None:
+def add_hdf5(region: Region, path: StorePath, checkpoint: Checkpoint, workspace: Workspace) -> None:
     """The region is all of `path`, or a member of that archive."""
     with parsing(path), _library_errors(path):
-        is_whole = region == Region(path, 0, path.stat().st_size)
-        source = path if is_whole else workspace.enter_context(region.open())
+        is_whole = region == Region(path, 0, path.status().size)
+        local = path.store.local_path(path.key) if is_whole else None
+        source = local or workspace.enter_context(region.open())
         file = workspace.enter_context(h5py.File(source, "r", locking=False))
         objects = _objects(file)
         arrays = {name: each for name, each in objects.items() if isinstance(each, h5py.Dataset)}
@@ -44,7 +45,7 @@ def add_hdf5(region: Region, path: Path, checkpoint: Checkpoint, workspace: Work
 
 
 @contextmanager
-def _library_errors(path: Path) -> Iterator[None]:
+def _library_errors(path: StorePath) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError) as error:

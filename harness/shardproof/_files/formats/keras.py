@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
@@ -18,26 +17,29 @@ from shardproof._files.files import (
 )
 from shardproof._files.formats.archives import members_of
 from shardproof._files.formats.hdf5 import add_hdf5, read_hdf5
+from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Damaged
 
 _WEIGHTS = "model.weights.h5"
 _CONFIG = "config.json"
 
 
-def is_keras_folder(folder: Path) -> bool:
+def is_keras_folder(folder: StorePath) -> bool:
     metadata = folder / "metadata.json"
     is_keras = metadata.is_file() and b"keras_version" in Region(metadata, 0, 4096).read()
     return is_keras and not any(folder.glob("*.weights.json"))
 
 
-def read_keras_model(path: Path, workspace: Workspace) -> Checkpoint:
+def read_keras_model(path: StorePath, workspace: Workspace) -> Checkpoint:
     checkpoint = Checkpoint(f"the Keras model {path}")
     with checkpoint.noting_damage(), parsing(path):
         if path.is_dir():
             checkpoint.files = {path / x for x in (_WEIGHTS, _CONFIG, "metadata.json", "assets")}
             checkpoint.not_read.append(NO_CHECKSUM.format("HDF5 files"))
-            assets = sorted(each for each in (path / "assets").rglob("[!.]*") if each.is_file())
-            members = {str(x.relative_to(path)): whole(x, may_be_empty=True) for x in assets}
+            assets = sorted(x for x in (path / "assets").files_below() if x.name[0] != ".")
+            members = {
+                str(x.key.relative_to(path.key)): whole(x, may_be_empty=True) for x in assets
+            }
             members |= {name: whole(path / name) for name in (_WEIGHTS, _CONFIG)}
         else:
             members = members_of(whole(path), path.name, checkpoint, workspace)
@@ -54,7 +56,7 @@ def read_keras_model(path: Path, workspace: Workspace) -> Checkpoint:
     return checkpoint
 
 
-def read_keras_shards(index: Path, workspace: Workspace) -> Checkpoint:
+def read_keras_shards(index: StorePath, workspace: Workspace) -> Checkpoint:
     """The index maps each layer's group to the file or files that hold its weights."""
     checkpoint = Checkpoint(str(index))
     with checkpoint.noting_damage(), parsing(index):

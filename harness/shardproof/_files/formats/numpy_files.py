@@ -1,7 +1,6 @@
 """Reads NumPy's .npy and .npz files, and the arrays that a pickle holds."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
 from shardproof._files.files import Region, StoredPiece, Workspace, as_bytes, parsing, whole
 from shardproof._files.formats.archives import members_of
+from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Box, DenseArray, Piece, checked_shape
 from shardproof._state.dtypes import Array, cell_size, cell_type
 from shardproof._state.pickles import Object
@@ -16,7 +16,7 @@ from shardproof._state.pickles import Object
 _CODES = ("b1", "c8", "c16", "f2", "f4", "f8", *(x + y for x in "iu" for y in "1248"))
 
 
-def read_numpy(path: Path, workspace: Workspace) -> Checkpoint:
+def read_numpy(path: StorePath, workspace: Workspace) -> Checkpoint:
     checkpoint = Checkpoint(str(path))
     with checkpoint.noting_damage(), parsing(path):
         if path.suffix.lower() == ".npy":

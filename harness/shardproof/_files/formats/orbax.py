@@ -4,7 +4,6 @@ import importlib
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from shardproof._files.formats.orbax_metadata import (
     check_shardings,
     read_tree_metadata,
 )
+from shardproof._files.stores import StorePath
 from shardproof._state.arrays import CHUNK_BYTES, Box, Damaged, DenseArray, Piece, checked_shape
 from shardproof._state.dtypes import Array, cell_size, cell_type
 from shardproof._state.trees import Tree
@@ -39,12 +39,12 @@ _LARGEST_ARRAY = 1 << 42
 _LARGEST_SLAB = 64 << 30
 
 
-def is_orbax(folder: Path) -> bool:
+def is_orbax(folder: StorePath) -> bool:
     marks = TREE, _SAVE, "manifest.ocdbt", "array_metadatas"
     return any((folder / name).exists() for name in marks)
 
 
-def read_orbax(folder: Path) -> Checkpoint:
+def read_orbax(folder: StorePath) -> Checkpoint:
     """If the save has several items, each is a folder below, and is left to the caller."""
     checkpoint = Checkpoint(f"the Orbax checkpoint {folder}")
     checkpoint.files = {*(folder / name for name in _OWN), *folder.glob("ocdbt.process_*")}
@@ -54,14 +54,14 @@ def read_orbax(folder: Path) -> Checkpoint:
     if (folder / _SAVE).exists():
         with checkpoint.noting_damage(), parsing(folder / _SAVE):
             items = _check_save(folder, checkpoint)
-    has_items = isinstance(items, dict) or any(folder.glob(f"*/{TREE}"))
+    has_items = isinstance(items, dict) or any((each / TREE).exists() for each in folder.iterdir())
     if (folder / TREE).exists() or not has_items:
         with checkpoint.noting_damage(), parsing(folder / TREE):
             _add_tree(folder, checkpoint)
     return checkpoint
 
 
-def _check_save(folder: Path, checkpoint: Checkpoint) -> Any:
+def _check_save(folder: StorePath, checkpoint: Checkpoint) -> Any:
     save = read_json(folder / _SAVE)
     if not save.get("commit_timestamp_nsecs") and not (folder / _COMMITTED).exists():
         checkpoint.problems.append(f"the save into {folder.name} was never committed")
@@ -77,7 +77,7 @@ def _check_save(folder: Path, checkpoint: Checkpoint) -> Any:
                     if file.name != _COMMITTED:
                         content = read_json(file)
                         checkpoint.add_tree(
-                            f"{name}/{file.name}", content, Tree(file.stat().st_size)
+                            f"{name}/{file.name}", content, Tree(file.status().size)
                         )
         elif not is_orbax(item) and name != "metrics":
             checkpoint.files.add(item)
@@ -88,7 +88,7 @@ def _check_save(folder: Path, checkpoint: Checkpoint) -> Any:
     return items
 
 
-def _add_tree(folder: Path, checkpoint: Checkpoint) -> None:
+def _add_tree(folder: StorePath, checkpoint: Checkpoint) -> None:
     tree = read_tree_metadata(folder)
     with checkpoint.noting_damage():
         check_shardings(folder, tree)
@@ -110,7 +110,7 @@ def _add_tree(folder: Path, checkpoint: Checkpoint) -> None:
 
 
 class _Arrays:
-    def __init__(self, folder: Path, tree: TreeMetadata) -> None:
+    def __init__(self, folder: StorePath, tree: TreeMetadata) -> None:
         try:
             self._tensorstore = importlib.import_module("tensorstore")
         except ImportError:
@@ -129,9 +129,9 @@ class _Arrays:
 
     def weight(self, name: str) -> DenseArray:
         path = named_by(self._folder / TREE, name)
-        store: dict[str, Any] = {"driver": "file", "path": f"{path}/"}
+        store = path.store.for_tensorstore(path.key)
         if self._is_ocdbt:
-            base = {"driver": "file", "path": f"{self._folder}/"}
+            base = path.store.for_tensorstore(self._folder.key)
             store = {"driver": "ocdbt", "base": base, "path": f"{name}/"}
         spec = {
             "driver": self._driver,

@@ -1,12 +1,12 @@
 """The JSON files that describe an Orbax tree, with the fields that a restore requires."""
 
 import base64
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Json, TypeAdapter
 
 from shardproof._files.files import parsing, read_json
+from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Damaged
 
 TREE = "_METADATA"
@@ -58,11 +58,11 @@ class _Array(BaseModel):
 _SHARDINGS: TypeAdapter[Any] = TypeAdapter(dict[str, Json[_NamedSharding | _OtherSharding]])
 
 
-def read_tree_metadata(folder: Path) -> TreeMetadata:
+def read_tree_metadata(folder: StorePath) -> TreeMetadata:
     return TreeMetadata.model_validate(read_json(folder / TREE))
 
 
-def check_shardings(folder: Path, tree: TreeMetadata) -> None:
+def check_shardings(folder: StorePath, tree: TreeMetadata) -> None:
     """A restore needs them for JAX's arrays, unless it is given its own."""
     for path in folder.glob("array_metadatas/process_*"):
         with parsing(path):

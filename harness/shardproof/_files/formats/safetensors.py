@@ -2,13 +2,13 @@
 
 import json
 import math
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt, StrictStr, TypeAdapter
 
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
 from shardproof._files.files import Region, StoredPiece, parsing, whole
+from shardproof._files.stores import StorePath
 from shardproof._state.arrays import DenseArray, checked_shape
 from shardproof._state.dtypes import cell_size
 
@@ -38,7 +38,7 @@ class _Entry(BaseModel, strict=True):
     data_offsets: list[NonNegativeInt]
 
 
-def read_safetensors(path: Path) -> Checkpoint:
+def read_safetensors(path: StorePath) -> Checkpoint:
     checkpoint = Checkpoint(str(path), not_read=[NO_CHECKSUM.format("safetensors files")])
     with checkpoint.noting_damage(), parsing(path):
         for weight in weights_in(whole(path)):

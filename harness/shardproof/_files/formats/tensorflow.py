@@ -4,7 +4,6 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
 from shardproof._files.contents import Assumptions, Checkpoint
 from shardproof._files.files import Workspace, as_bytes, whole
@@ -14,6 +13,7 @@ from shardproof._files.formats.tensorflow_messages import decode
 from shardproof._files.formats.tfra import add_tables
 from shardproof._files.formats.tfra_folders import find_tables
 from shardproof._files.formats.tfra_names import TableName, parts_of, table_of_entry
+from shardproof._files.stores import StorePath
 from shardproof._files.tables import KEY_BYTES, ShardPlace, StoredShard, StoredTable
 from shardproof._state.arrays import Damaged, DenseArray
 from shardproof._state.dtypes import cell_size
@@ -24,7 +24,7 @@ _BOOKKEEPING = re.compile(rf".*({_IN_FILES}|-prev_global_shard_num|/py_state_de_
 _LARGEST_GRAPH = 2 << 30  # The limit of a protocol buffer.
 
 
-def read_tensorflow(path: Path, given: Assumptions, workspace: Workspace) -> Checkpoint:
+def read_tensorflow(path: StorePath, given: Assumptions, workspace: Workspace) -> Checkpoint:
     checkpoint, prefix = locate(path)
     bundle = Bundle(prefix, checkpoint)
     entries = [x.removesuffix(_IN_FILES) for x in bundle.names if x.endswith(_IN_FILES)]
@@ -86,7 +86,7 @@ def _take_tables(
             )
 
 
-def _add_saved_model(folder: Path, checkpoint: Checkpoint) -> None:
+def _add_saved_model(folder: StorePath, checkpoint: Checkpoint) -> None:
     checkpoint.not_read.append("what the SavedModel's graph computes")
     for asset in sorted(each for each in (folder / "assets").glob("[!.]*") if each.is_file()):
         with checkpoint.noting_damage():

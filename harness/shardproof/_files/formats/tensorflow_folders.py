@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from google.protobuf import text_format
 
@@ -11,6 +11,7 @@ from shardproof._files.contents import Checkpoint
 from shardproof._files.files import Region, in_number_order, index_bytes, parsing, whole
 from shardproof._files.formats.bundle_index import MAGIC
 from shardproof._files.formats.tensorflow_messages import MESSAGES
+from shardproof._files.stores import StorePath
 
 TABLES = "TFRADynamicEmbedding"
 _DATA_FILE = re.compile(r"(.+)\.data-\d{5}-of-\d{5}", re.S)
@@ -21,7 +22,7 @@ _OWN_FILE = re.compile(
 )
 
 
-def is_tensorflow(path: Path) -> bool:
+def is_tensorflow(path: StorePath) -> bool:
     """Whether it is a checkpoint's prefix or index, or a folder that TensorFlow saved into."""
     if index_of(path).is_file() or not path.is_dir():
         return index_of(path).is_file() or (path.suffix == ".index" and path.is_file())
@@ -32,14 +33,14 @@ def is_tensorflow(path: Path) -> bool:
     return has_own or bool(prefixes_in(path)) or _has_state_file(path)
 
 
-def is_saved_model(path: Path) -> bool:
+def is_saved_model(path: StorePath) -> bool:
     return any(path.glob("saved_model.pb*")) or (path / "variables" / TABLES).is_dir()
 
 
-def locate(path: Path) -> tuple[Checkpoint, Path]:
+def locate(path: StorePath) -> tuple[Checkpoint, StorePath]:
     """A checkpoint that says which one was chosen and why, and that one's prefix."""
     if index_of(path).is_file() or not path.is_dir():
-        prefix = path if index_of(path).is_file() else path.with_suffix("")
+        prefix = path if index_of(path).is_file() else path.with_name(path.stem)
         return Checkpoint(str(prefix)), prefix
     if is_saved_model(path):
         checkpoint, prefix = Checkpoint(f"the SavedModel {path}"), path / "variables" / "variables"
@@ -51,35 +52,37 @@ def locate(path: Path) -> tuple[Checkpoint, Path]:
     return checkpoint, prefix
 
 
-def prefixes_in(folder: Path) -> list[Path]:
+def prefixes_in(folder: StorePath) -> list[StorePath]:
     """Other tools write .index files too. TensorFlow's has a data file, or ends with its mark."""
     if not folder.is_dir():
         return []
     entries = [each for each in folder.iterdir() if not each.name.startswith("._")]
     with_data = {match[1] for each in entries if (match := _DATA_FILE.fullmatch(each.name))}
     indexes = [each for each in entries if each.suffix == ".index" and each.is_file()]
-    own = [each.with_suffix("") for each in indexes if each.stem in with_data or _has_mark(each)]
+    own = [
+        each.with_name(each.stem) for each in indexes if each.stem in with_data or _has_mark(each)
+    ]
     return sorted(own, key=lambda prefix: in_number_order(prefix.name))
 
 
-def index_of(prefix: Path) -> Path:
-    return Path(f"{prefix}.index")
+def index_of(prefix: StorePath) -> StorePath:
+    return prefix.extended(".index")
 
 
-def written(prefix: Path) -> int:
-    return index_of(prefix).stat().st_mtime_ns
+def written(prefix: StorePath) -> int:
+    return index_of(prefix).status().modified
 
 
-def _has_mark(index: Path) -> bool:
-    return Region(index, max(0, index.stat().st_size - len(MAGIC)), len(MAGIC)).read() == MAGIC
+def _has_mark(index: StorePath) -> bool:
+    return Region(index, max(0, index.status().size - len(MAGIC)), len(MAGIC)).read() == MAGIC
 
 
-def _has_state_file(folder: Path) -> bool:
+def _has_state_file(folder: StorePath) -> bool:
     state = folder / "checkpoint"
     return state.is_file() and b"model_checkpoint_path" in Region(state, 0, 4096).read()
 
 
-def _choose(folder: Path) -> tuple[Checkpoint, Path]:
+def _choose(folder: StorePath) -> tuple[Checkpoint, StorePath]:
     prefixes = prefixes_in(folder)
     among = f" among {len(prefixes)}" * (len(prefixes) > 1)
     checkpoint = Checkpoint("")
@@ -101,7 +104,7 @@ def _choose(folder: Path) -> tuple[Checkpoint, Path]:
     return checkpoint, prefix
 
 
-def _recorded_latest(state: Path, checkpoint: Checkpoint) -> Path:
+def _recorded_latest(state: StorePath, checkpoint: Checkpoint) -> StorePath:
     with parsing(state):
         content = index_bytes(whole(state))
         try:

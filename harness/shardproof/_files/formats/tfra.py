@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from shardproof._files.contents import NO_CHECKSUM, Assumptions, Checkpoint
 from shardproof._files.formats.tfra_files import TableFiles, list_files
 from shardproof._files.formats.tfra_names import POLICY_SLOTS, TableName
+from shardproof._files.stores import StorePath
 from shardproof._files.tables import (
     KEY_BYTES,
     RULES,
@@ -31,7 +31,9 @@ _SAMPLE_BYTES = 24 * 100
 _AMPLE_BYTES = 8 * 20
 
 
-def read_tables(folder: Path, given: Assumptions, expected: Sequence[TableName] = ()) -> Checkpoint:
+def read_tables(
+    folder: StorePath, given: Assumptions, expected: Sequence[TableName] = ()
+) -> Checkpoint:
     checkpoint = Checkpoint(f"the tables in {folder}", files=set(folder.glob("*_mht_*")))
     checkpoint.not_read.append("the checkpoint that they belong to")
     add_tables(folder, given, checkpoint, expected)
@@ -39,7 +41,7 @@ def read_tables(folder: Path, given: Assumptions, expected: Sequence[TableName] 
 
 
 def add_tables(
-    folder: Path, given: Assumptions, checkpoint: Checkpoint, expected: Sequence[TableName]
+    folder: StorePath, given: Assumptions, checkpoint: Checkpoint, expected: Sequence[TableName]
 ) -> None:
     checkpoint.not_read.append(NO_CHECKSUM.format("key and value files"))
     listed = list_files(folder, expected, checkpoint)

@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import islice, product
-from pathlib import Path
 from typing import NamedTuple
 
 from shardproof._files.contents import Checkpoint
 from shardproof._files.files import Region, whole
 from shardproof._files.formats.tfra_names import POLICY_SLOTS, TableName, parts_of
+from shardproof._files.stores import StorePath
 from shardproof._files.tables import ShardPlace
 from shardproof._state.state import Part
 
@@ -29,11 +29,11 @@ class TableFiles(NamedTuple):
     pairs: dict[ShardPlace, Pair]
 
 
-Files = dict[ShardPlace, dict[str, Path]]
+Files = dict[ShardPlace, dict[str, StorePath]]
 
 
 def list_files(
-    folder: Path, expected: Sequence[TableName], checkpoint: Checkpoint
+    folder: StorePath, expected: Sequence[TableName], checkpoint: Checkpoint
 ) -> dict[Part, TableFiles]:
     """Returns the whole pairs of each table and slot. Whatever is wrong goes into `checkpoint`."""
     found = _find_files(folder, checkpoint)
@@ -73,7 +73,7 @@ def list_files(
     return {part: TableFiles(name, listed[part]) for name, part in in_order}
 
 
-def _find_files(folder: Path, checkpoint: Checkpoint) -> dict[str, Files]:
+def _find_files(folder: StorePath, checkpoint: Checkpoint) -> dict[str, Files]:
     found: defaultdict[str, Files] = defaultdict(lambda: defaultdict(dict))
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
         # macOS keeps a file's attributes beside it, under its name with "._" in front.
@@ -92,7 +92,7 @@ def _find_files(folder: Path, checkpoint: Checkpoint) -> dict[str, Files]:
 
 def _values_to_keys(files: Files) -> set[float]:
     """How many bytes of rows each shard has for a byte of keys."""
-    sizes = [{kind: path.stat().st_size for kind, path in own.items()} for own in files.values()]
+    sizes = [{kind: path.status().size for kind, path in own.items()} for own in files.values()]
     return {each.get("values", 0) / each["keys"] for each in sizes if each.get("keys")}
 
 
@@ -101,7 +101,7 @@ def _layout(place: ShardPlace) -> tuple[int, int]:
 
 
 def _whole_pairs(part: Part, files: Files, checkpoint: Checkpoint) -> dict[ShardPlace, Pair]:
-    newest = max(files, key=lambda place: max(x.stat().st_mtime_ns for x in files[place].values()))
+    newest = max(files, key=lambda place: max(x.status().modified for x in files[place].values()))
     ranks, devices = _layout(newest)
     for other in sorted({_layout(place) for place in files} - {(ranks, devices)}):
         checkpoint.problems.append(

@@ -4,23 +4,23 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 
 from shardproof._files.contents import Assumptions, Checkpoint
 from shardproof._files.formats.tensorflow_folders import TABLES, prefixes_in, written
 from shardproof._files.formats.tfra_files import TABLE_FILE
 from shardproof._files.formats.tfra_names import TableName
+from shardproof._files.stores import StorePath
 
 _MOST_NEIGHBOURS = 1000
 
 
-def holds_tables(folder: Path) -> bool:
+def holds_tables(folder: StorePath) -> bool:
     return folder.is_dir() and (folder.name.startswith(TABLES) or bool(_names_in(folder)))
 
 
 def find_tables(
-    prefix: Path, expected: Sequence[TableName], given: Assumptions, checkpoint: Checkpoint
-) -> Path | None:
+    prefix: StorePath, expected: Sequence[TableName], given: Assumptions, checkpoint: Checkpoint
+) -> StorePath | None:
     """`expected` are the tables that the checkpoint says have files. None if it has none."""
     if given.folder:
         return given.folder
@@ -39,11 +39,11 @@ def find_tables(
     return folder
 
 
-def _search(prefix: Path, expected: Sequence[TableName]) -> Path | None:
+def _search(prefix: StorePath, expected: Sequence[TableName]) -> StorePath | None:
     """A saver's own `save_path` is not recorded. One nearby folder may have just these tables."""
     names, home = {each.in_files for each in expected}, prefix.resolve().parent
-    is_export = prefix.parts[-2:] == ("variables", "variables")
-    for parent in [home, *home.parents][: 3 if is_export else 2]:
+    is_export = prefix.key.parts[-2:] == ("variables", "variables")
+    for parent in [home, home.parent, home.parent.parent][: 3 if is_export else 2]:
         with suppress(OSError):
             nearby = [parent, *islice(parent.iterdir(), _MOST_NEIGHBOURS)]
             others = (x for x in nearby if not x.name.startswith(TABLES) and x.is_dir())
@@ -52,12 +52,12 @@ def _search(prefix: Path, expected: Sequence[TableName]) -> Path | None:
     return None
 
 
-def _names_in(folder: Path) -> set[str]:
+def _names_in(folder: StorePath) -> set[str]:
     files = (each.name for each in folder.glob("*_mht_*") if not each.name.startswith("._"))
     return {match[1] for name in files if (match := TABLE_FILE.fullmatch(name))}
 
 
-def _check_neighbours(prefix: Path, checkpoint: Checkpoint) -> None:
+def _check_neighbours(prefix: StorePath, checkpoint: Checkpoint) -> None:
     tables, prefixes = _usual_folder(prefix), prefixes_in(prefix.parent)
     for other in prefixes if prefix in prefixes else ():
         if other != prefix and _usual_folder(other) == tables:
@@ -72,7 +72,7 @@ def _check_neighbours(prefix: Path, checkpoint: Checkpoint) -> None:
         checkpoint.warnings.append(f"{len(orphans)} table folders have no checkpoint: {names}")
 
 
-def _usual_folder(prefix: Path) -> Path:
+def _usual_folder(prefix: StorePath) -> StorePath:
     """DECheckpoint and the Savers number the folder. tf.train.Checkpoint does not."""
     number = re.search(r"-(\d+)$", prefix.name)
     numbered = prefix.with_name(f"{TABLES}{number[0] if number else ''}")

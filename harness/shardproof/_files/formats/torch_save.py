@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from shardproof._files.files import (
 )
 from shardproof._files.formats import archives
 from shardproof._files.formats.numpy_files import from_numpy
+from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Box, Damaged, DenseArray, Piece, checked_shape
 from shardproof._state.dtypes import Array, cell_size, cell_type
 from shardproof._state.pickles import EXTERNAL, Object, unpickle
@@ -47,12 +47,12 @@ _REBUILD = "torch._utils._rebuild_"
 _Storages = Callable[[str], Region]
 
 
-def is_torch_file(path: Path) -> bool:
-    head = Region(path, 0, path.stat().st_size).head(512)
+def is_torch_file(path: StorePath) -> bool:
+    head = Region(path, 0, 512).read() if path.is_file() else b""
     return (head.startswith(archives.MAGIC) and b"/data.pkl" in head) or _OLD_MAGIC in head[:32]
 
 
-def read_torch_file(path: Path, workspace: Workspace) -> Checkpoint:
+def read_torch_file(path: StorePath, workspace: Workspace) -> Checkpoint:
     """It also reads a pickle that has no tensors stored beside it."""
     checkpoint = Checkpoint(str(path))
     with checkpoint.noting_damage(), parsing(path):

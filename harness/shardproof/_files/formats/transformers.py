@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from shardproof._core.errors import UsageError
 from shardproof._files.contents import Checkpoint
 from shardproof._files.files import named_by, read_json
 from shardproof._files.formats.model_config import check_against_config, tied_head
+from shardproof._files.stores import StorePath
 from shardproof._state.arrays import DenseArray
 from shardproof._state.digest import mix
 
@@ -25,16 +25,16 @@ _VARIANTS = [re.compile(r"{}\.[^.]+\.{}".format(*map(re.escape, x.rsplit(".", 1)
 _SHARD = re.compile(r"(model|pytorch_model|tf_model)(\.[^.]+)?-\d+-of-\d+\.(safetensors|bin|h5)")
 _CONVERSIONS = re.compile(r"(flax_model|rust_model|model|\d+)[.-].*(msgpack|ot|onnx|tflite|gguf).*")
 
-ReadFile = Callable[[Path], Checkpoint]
+ReadFile = Callable[[StorePath], Checkpoint]
 
 
-def is_transformers_folder(folder: Path) -> bool:
+def is_transformers_folder(folder: StorePath) -> bool:
     """Without a configuration, a name such as model.best.safetensors is not taken for a variant."""
     has_config = (folder / "config.json").is_file()
     return any((folder / x).is_file() for x in _USUAL) or (has_config and bool(_variants(folder)))
 
 
-def read_pretrained(folder: Path, read_file: ReadFile) -> Checkpoint:
+def read_pretrained(folder: StorePath, read_file: ReadFile) -> Checkpoint:
     checkpoint, config = Checkpoint(""), None
     if (folder / "config.json").is_file():
         checkpoint.files.add(folder / "config.json")
@@ -60,12 +60,12 @@ def read_pretrained(folder: Path, read_file: ReadFile) -> Checkpoint:
     return checkpoint
 
 
-def _variants(folder: Path) -> list[Path]:
+def _variants(folder: StorePath) -> list[StorePath]:
     names = sorted(each.name for each in folder.iterdir() if not _SHARD.fullmatch(each.name))
     return [folder / name for pattern in _VARIANTS for name in names if pattern.fullmatch(name)]
 
 
-def _in_order_of_preference(folder: Path, named: object) -> list[Path]:
+def _in_order_of_preference(folder: StorePath, named: object) -> list[StorePath]:
     if isinstance(named, str):
         return [named_by(folder / "config.json", named)]
     if usual := [folder / name for name in _USUAL if (folder / name).is_file()]:
@@ -77,9 +77,11 @@ def _in_order_of_preference(folder: Path, named: object) -> list[Path]:
     return variants
 
 
-def _judge_rival(rival: Path, chosen: Path, read_file: ReadFile, checkpoint: Checkpoint) -> None:
+def _judge_rival(
+    rival: StorePath, chosen: StorePath, read_file: ReadFile, checkpoint: Checkpoint
+) -> None:
     """A later save in another format is lost silently, since the loader prefers the earlier one."""
-    if rival.stat().st_mtime_ns < chosen.stat().st_mtime_ns:
+    if rival.status().modified < chosen.status().modified:
         checkpoint.warnings.append(f"{rival.name} is older, and would not be loaded")
         return
     try:

@@ -2,18 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 
 from shardproof._core.errors import UsageError
 from shardproof._files.contents import Checkpoint
 from shardproof._files.files import in_number_order, named_by, read_json
+from shardproof._files.stores import StorePath
 
 
-def read_shards(index: Path, read_shard: Callable[[Path], Checkpoint]) -> Checkpoint:
+def read_shards(index: StorePath, read_shard: Callable[[StorePath], Checkpoint]) -> Checkpoint:
     checkpoint = Checkpoint(str(index))
     with checkpoint.noting_damage():
         listed = _listed(index, checkpoint)
-        held: set[tuple[str, Path]] = set()
+        held: set[tuple[str, StorePath]] = set()
         for path in sorted({path for _, path in listed}, key=lambda x: in_number_order(str(x))):
             checkpoint.include(shard := read_shard(path))
             checkpoint.files.add(path)
@@ -25,7 +25,7 @@ def read_shards(index: Path, read_shard: Callable[[Path], Checkpoint]) -> Checkp
     return checkpoint
 
 
-def _listed(index: Path, checkpoint: Checkpoint) -> list[tuple[str, Path]]:
+def _listed(index: StorePath, checkpoint: Checkpoint) -> list[tuple[str, StorePath]]:
     """As pairs, so that a name that is given twice stays so."""
     match read_json(index, object_pairs_hook=tuple):
         case tuple(fields) if isinstance(pairs := dict(fields).get("weight_map"), tuple) and pairs:
@@ -37,7 +37,7 @@ def _listed(index: Path, checkpoint: Checkpoint) -> list[tuple[str, Path]]:
 
 
 def _compare(
-    listed: list[tuple[str, Path]], held: set[tuple[str, Path]], checkpoint: Checkpoint
+    listed: list[tuple[str, StorePath]], held: set[tuple[str, StorePath]], checkpoint: Checkpoint
 ) -> None:
     # An index of TensorFlow weights has the model's name before each, and the shards do not.
     names = [each if each in held else (each[0].split("/", 1)[-1], each[1]) for each in listed]
