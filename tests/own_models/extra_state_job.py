@@ -43,6 +43,7 @@ class Model(torch.nn.Linear):
 
 
 model, unseen = Model(2, 2), []
+model.inner = torch.compile(torch.nn.Linear(1, 1))  # Its wrapper's name is in the checkpoint.
 for number, (kind, (model.extra, changed)) in enumerate(CHANGES.items()):
     Path(f"{number}.line").write_text(line := shardproof.fingerprint(model))
     shardproof.assert_fingerprint(line, model)

@@ -138,7 +138,7 @@ def test_each_part_that_differs_is_missing_or_is_extra_is_named(tmp_path):
 def of_a_job(tmp_path, **arrays):
     np.savez(tmp_path / "job.npz", **arrays)
     fields = json.loads(line_of(tmp_path / "job.npz"))
-    where = {x: {"group": x[7], "endings": [x[7:]]} for x in fields["parts"]}
+    where = {x: {"group": x[7], "endings": [x[7:], f"tied.{x[7:]}"]} for x in fields["parts"]}
     return json.dumps(fields | {"source": "job", "where": where})
 
 
@@ -148,7 +148,10 @@ def of_a_job(tmp_path, **arrays):
         ({"run.m1": 1, "run.m2": 2, "o1": 3, "unlisted": 4}, 0),
         ({"average.m1": 0, "average.m2": 0, "run.m1": 1, "run.m2": 2, "o1": 3}, 0),
         ({"m1": 2, "m2": 1, "o1": 3}, 1),
-        ({"m1": 1, "elsewhere.m2": 2, "o1": 3}, 1),
+        ({"m1": 1, "elsewhere.m2": 2, "o1": 3}, 2),
+        ({"m1": 1, "elsewhere.m2": 5, "o1": 3}, 1),
+        ({"m1": 1, "m2": 2, "tied.m2": 2, "o1": 3}, 0),
+        ({"m1": 1, "m2": 2, "tied.m2": 5, "o1": 3}, 1),
         ({"m1": 1, "m2": 2}, 1),
         ({"m1": 1, "m2": 2, "renamed": 3}, 2),
     ],

@@ -1,6 +1,6 @@
 """Takes the fingerprint of saved files, and checks files against a fingerprint."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -11,17 +11,15 @@ from shardproof._files.checksums import failures
 from shardproof._files.contents import NO_CHECKSUM, Assumptions, Checkpoint
 from shardproof._files.inspection import describe
 from shardproof._files.matching import Matches, match, read_as_held, some_of
-from shardproof._state.arrays import Advance, Damaged, DenseArray
+from shardproof._state.arrays import Advance, Damaged
 from shardproof._state.fingerprints import (
     FORMAT,
     Fingerprint,
     TableSummary,
     label_of,
-    layout_in,
-    layout_of,
     summary_of,
 )
-from shardproof._state.state import Address, Part, Variable
+from shardproof._state.state import Address, Part
 
 _Summarise = Callable[[Part], str]
 
@@ -52,13 +50,14 @@ def check_files(
     with progress_bar(files.size + files.checked_size) as advance:
         files.problems += failures(files.checksums, advance)
         summarise = _summariser(files, advance)
-        found = _matches(files, expected, summarise)
-        compared = [
-            _result(expected, label, part, part and summarise(part))
-            for label, part in found.items()
-        ]
-        used = set(found.values())
+        matches = _matches(files, expected, summarise)
+        used = matches.used
         unused = [part for part in files.state.parts if part not in used]
+        labels = _labels_to_judge(files, expected, matches, lambda: Counter(map(summarise, unused)))
+        compared = [
+            _result(expected, x, part, part and summarise(part))
+            for x, part in matches.pairs(labels)
+        ]
         if expected.source == "files":
             compared += [_result(expected, label_of(x), x, summarise(x)) for x in unused]
         elif unused:
@@ -89,36 +88,41 @@ def _summariser(files: Checkpoint, advance: Advance) -> _Summarise:
     return summarise
 
 
-def _matches(
-    files: Checkpoint, expected: Fingerprint, summarise: _Summarise
-) -> dict[str, Part | None]:
-    """Returns the stored part for each label that can be judged, or None if it is missing."""
+def _matches(files: Checkpoint, expected: Fingerprint, summarise: _Summarise) -> Matches:
     matches = match(files, expected.where, lambda x, part: not expected.accepts(x, summarise(part)))
-    if expected.source == "files":
+    if expected.source == "files":  # Its names are whole. Another format may show other roles.
         stored = {part.name: part for part in files.state.parts if not part.is_sharded}
-        return {x: matches.found.get(x) or stored.get(x.partition(" ")[2]) for x in expected.parts}
+        names = {label: label.partition(" ")[2] for label in expected.parts.keys() - expected.where}
+        matches.found.update({k: [stored[name]] for k, name in names.items() if name in stored})
+    return matches
+
+
+def _labels_to_judge(
+    files: Checkpoint, expected: Fingerprint, matches: Matches, unused: Callable[[], Counter[str]]
+) -> list[str]:
+    """Leaves out, and notes, the parts that cannot be called equal and cannot be called missing.
+
+    Those are the parts that no checkpoint holds, and those that seem to lie under other names.
+    `unused` counts the summaries of what the files hold beyond the matches.
+    """
+    if expected.source == "files":
+        return list(expected.parts)
     if unsaved := [label for label in expected.parts if label not in expected.where]:
         files.not_read.append(f"what the job's framework does not save: {some_of(unsaved)}")
-    elsewhere = _under_other_names(files, expected, matches)
-    labels = (x for x in expected.parts if x in expected.where and x not in elsewhere)
-    return {label: matches.found.get(label) for label in labels}
-
-
-def _under_other_names(files: Checkpoint, expected: Fingerprint, matches: Matches) -> set[str]:
-    """A group of which no name is found is missing, unless the files have room for its arrays.
-
-    Then it may have been saved under names that shardproof cannot work out, so it is undecided.
-    """
-    used, labels = set(matches.found.values()), set[str]()
-    unused = (x for part, x in files.state.parts.items() if part not in used)
-    arrays = (x.value for x in unused if isinstance(x, Variable))
-    room = Counter(layout_of(each) for each in arrays if isinstance(each, DenseArray))
-    for group, own in matches.lost_groups.items():
-        needed = Counter(filter(None, (layout_in(expected.parts.get(x, "")) for x in own)))
-        if files.skipped or (needed and needed <= room):
-            files.skipped[f"the {group}'s dense state"] = "the checkpoint has none of its names"
-            labels.update(own)
-    return labels
+    missing = defaultdict(list)
+    for label, address in expected.where.items():
+        if "group" in address and label not in matches.found:
+            missing[address["group"]].append(label)
+    others, is_partly_read = unused() if missing else Counter(), bool(files.skipped)
+    for group, labels in missing.items():
+        if Counter(expected.parts[label] for label in labels) <= others:
+            files.skipped[some_of(labels)] = "the files have these values only under other names"
+        elif is_partly_read and group in matches.lost_groups:
+            files.skipped[some_of(labels)] = "these may lie in what could not be read"
+        else:
+            labels.clear()
+    left_out = {*unsaved, *(label for labels in missing.values() for label in labels)}
+    return [label for label in expected.parts if label not in left_out]
 
 
 def _result(

@@ -5,7 +5,7 @@ shardproof does not know. So it tries each place for a group, and takes the one 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,12 +18,24 @@ from shardproof._state.state import Address, Part
 _DEEPEST_GROUP = 3
 _MOST_LISTED = 10
 Addresses = Mapping[str, Address]  # By the labels of a job's parts.
-Names = dict[str, str]  # From such a label to a name in the checkpoint.
+# From such a label to its names in the checkpoint. A tied weight may be saved under several.
+Names = dict[str, list[str]]
 
 
 class Matches(NamedTuple):
-    found: dict[str, Part]  # By label.
+    found: dict[str, list[Part]]  # By label.
     lost_groups: dict[str, list[str]]  # The labels of each group of which no name was found.
+
+    @property
+    def used(self) -> set[Part]:
+        return {part for parts in self.found.values() for part in parts}
+
+    def pairs(self, labels: Iterable[str]) -> Iterator[tuple[str, Part | None]]:
+        """Yields each label with each part that was found for it, or else with None."""
+        for label in labels:
+            if label not in self.found:
+                yield label, None
+            yield from ((label, part) for part in self.found.get(label, ()))
 
 
 def read_as_held(
@@ -65,17 +77,20 @@ def match(files: Checkpoint, addresses: Addresses, differs: Callable[[str, Part]
         if "in_files" not in address:
             groups[address.get("group", "")][label] = address
         elif address["in_files"] in tables:
-            matches.found[label] = tables[address["in_files"]]
+            matches.found[label] = [tables[address["in_files"]]]
     nodes = decode("ObjectGraph", files.object_graph).nodes
     for group, own in groups.items():
         ways = _by_prefix(own, list(variables)) + (_by_object_graph(own, nodes) if nodes else [])
-        placed = [{k: variables[v] for k, v in way.items() if v in variables} for way in ways]
+        placed = [
+            {k: [variables[x] for x in v] for k, v in way.items() if v[0] in variables}
+            for way in ways
+        ]
         if not (most := max(map(len, placed), default=0)):
             matches.lost_groups[group] = list(own)
             continue
         best = [way for way in placed if len(way) == most]
         if best[1:]:
-            best.sort(key=lambda way: sum(differs(*pair) for pair in way.items()))
+            best.sort(key=lambda way: sum(differs(k, x) for k, v in way.items() for x in v))
         matches.found.update(best[0])
     return matches
 
@@ -94,7 +109,7 @@ def _by_prefix(addresses: Addresses, names: list[str]) -> list[Names]:
     for name in names:
         for start in [0, *(at + 1 for at, letter in enumerate(name) if letter in "./")]:
             for owner in owners.get(name[start:], ()):
-                ways[name[:start]].setdefault(owner, name)
+                ways[name[:start]].setdefault(owner, []).append(name)
     return list(ways.values())
 
 
@@ -119,6 +134,6 @@ def _by_object_graph(addresses: Addresses, nodes: Any) -> list[Names]:
         return None
 
     return [
-        {label: key for label, address in addresses.items() if (key := key_of(address, root))}
+        {label: [key] for label, address in addresses.items() if (key := key_of(address, root))}
         for root in sorted(roots)
     ]

@@ -59,17 +59,19 @@ def _compare(
         second = State({part or held[label]: job.parts[held[label]]})
         return compare(first, second, advance=advance)[0]
 
-    found, lost_groups = match(files, addresses, lambda *pair: compared(*pair).differs)
-    for group in lost_groups:
+    matches = match(files, addresses, lambda *pair: compared(*pair).differs)
+    for group in matches.lost_groups:
         files.skipped[f"the {group}'s dense state"] = "the checkpoint has none of its names"
-    left_out = {label for labels in lost_groups.values() for label in labels}
-    results = [compared(x, found.get(x), advance) for x in addresses if x not in left_out]
+    left_out = {label for labels in matches.lost_groups.values() for label in labels}
+    results = [
+        compared(*pair, advance) for pair in matches.pairs(addresses) if pair[0] not in left_out
+    ]
     # The job lists only the tables of the system under test, and not a vocabulary, for example.
     due = {table.part for table in files.tables if table.is_tfra}
     if not files.object_graph:  # A PyTorch optimizer that was not restored has no slots to list.
         weights = {part.name for part in job.parts if part.role == "weight"}
         due |= {x for x in stored if x.role == "dense-slot" or is_below_one_of(weights, x.name)}
-    used = set(found.values())
+    used = matches.used
     unused = [part for part in stored if part not in used]
     results += compare(State({part: stored[part] for part in unused if part in due}), State({}))
     if unlisted := [part.full_name for part in unused if part not in due]:

@@ -193,7 +193,10 @@ def _unwrapped(model: Any) -> Any:
 
 
 def _of_model(model: Any, leaves: Leaves) -> Iterator[HeldValue]:
-    saved = {_clean(name): value for name, value in model.state_dict().items()}
+    state = model.state_dict()
+    saved = {_clean(name): value for name, value in state.items()}
+    # A module that was compiled by itself has its wrapper's name in a checkpoint.
+    wrapped = {_clean(name): name for name in state if _clean(name) != name}
     buffers = {_clean(name): value for name, value in model.named_buffers()}
     names: dict[int, list[str]] = {}  # Tied weights have several.
     for name, weight in model.named_parameters(remove_duplicate=False):
@@ -206,7 +209,10 @@ def _of_model(model: Any, leaves: Leaves) -> Iterator[HeldValue]:
         own = aliases.get(name, (name,))
         role = "weight" if is_tensor(leaf.value) else "hyperparameter"
         if name == own[0]:
-            yield HeldValue.of(leaf, role, name, "model", endings=own, is_buffer=name in buffers)
+            endings = (*own, *(wrapped[each] for each in own if each in wrapped))
+            yield HeldValue.of(
+                leaf, role, name, "model", endings=endings, is_buffer=name in buffers
+            )
     # A buffer that is not persistent should follow from the rest, so a restore must not change it.
     for name in (each for each in buffers if each not in saved):
         yield HeldValue("hyperparameter", name, buffers[name], None, "model", is_buffer=True)

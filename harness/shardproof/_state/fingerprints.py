@@ -23,7 +23,6 @@ FORMAT = 3
 _LONGEST_TEXT = 120
 _SHOWN_AS_NUMBERS = ("bool", "int32", "int64", "float32", "float64")
 _OF_TABLE = re.compile(r"(\d+) rows of (\w+) \[(\d+)\] by (\w+) keys, .*")
-_OF_ARRAY = re.compile(r"(\w+ \[[\d, ]*\]), [0-9a-f]{16}")
 
 
 class TableSummary(NamedTuple):
@@ -112,12 +111,6 @@ def summary_of(contents: Contents, row_bytes: int = 0, advance: Advance = lambda
 
 def layout_of(array: DenseArray) -> str:
     return f"{array.dtype} {list(array.shape)}"
-
-
-def layout_in(summary: str) -> str | None:
-    """Returns the dtype and shape in the summary of an array that is more than one number."""
-    match = _OF_ARRAY.match(summary)
-    return match and match[1]
 
 
 def summary_of_number(array: DenseArray) -> str | None:
