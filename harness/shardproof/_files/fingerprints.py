@@ -1,7 +1,6 @@
 """Takes the fingerprint of saved files, and checks files against a fingerprint."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -10,7 +9,7 @@ from shardproof._core.progress import progress_bar
 from shardproof._files.checksums import failures
 from shardproof._files.contents import NO_CHECKSUM, Assumptions, Checkpoint
 from shardproof._files.inspection import describe
-from shardproof._files.matching import Matches, match, read_as_held, some_of
+from shardproof._files.matching import Matches, match, read_as_held, saved_in, some_of
 from shardproof._state.arrays import Advance, Damaged
 from shardproof._state.fingerprints import (
     FORMAT,
@@ -47,13 +46,14 @@ def check_files(
         )
     tables = {k: table for k, v in expected.parts.items() if (table := TableSummary.read(v))}
     files = read_as_held(read, given, expected.where, tables)
+    expected = expected._replace(where=saved_in(files, expected.where))
     with progress_bar(files.size + files.checked_size) as advance:
         files.problems += failures(files.checksums, advance)
         summarise = _summariser(files, advance)
         matches = _matches(files, expected, summarise)
         used = matches.used
         unused = [part for part in files.state.parts if part not in used]
-        labels = _labels_to_judge(files, expected, matches, lambda: Counter(map(summarise, unused)))
+        labels = _labels_to_judge(files, expected, matches, map(summarise, unused))
         compared = [
             _result(expected, x, part, part and summarise(part))
             for x, part in matches.pairs(labels)
@@ -98,30 +98,24 @@ def _matches(files: Checkpoint, expected: Fingerprint, summarise: _Summarise) ->
 
 
 def _labels_to_judge(
-    files: Checkpoint, expected: Fingerprint, matches: Matches, unused: Callable[[], Counter[str]]
+    files: Checkpoint, expected: Fingerprint, matches: Matches, unused: Iterable[str]
 ) -> list[str]:
     """Leaves out, and notes, the parts that cannot be called equal and cannot be called missing.
 
     Those are the parts that no checkpoint holds, and those that seem to lie under other names.
-    `unused` counts the summaries of what the files hold beyond the matches.
+    `unused` yields the summaries of what the files hold beyond the matches.
     """
     if expected.source == "files":
         return list(expected.parts)
     if unsaved := [label for label in expected.parts if label not in expected.where]:
         files.not_read.append(f"what the job's framework does not save: {some_of(unsaved)}")
-    missing = defaultdict(list)
-    for label, address in expected.where.items():
-        if "group" in address and label not in matches.found:
-            missing[address["group"]].append(label)
-    others, is_partly_read = unused() if missing else Counter(), bool(files.skipped)
-    for group, labels in missing.items():
-        if Counter(expected.parts[label] for label in labels) <= others:
-            files.skipped[some_of(labels)] = "the files have these values only under other names"
-        elif is_partly_read and group in matches.lost_groups:
-            files.skipped[some_of(labels)] = "these may lie in what could not be read"
-        else:
-            labels.clear()
-    left_out = {*unsaved, *(label for labels in missing.values() for label in labels)}
+    missing = [x for x in expected.where if "group" in expected.where[x] and x not in matches.found]
+    others = set(unused) if missing else set()
+    renamed = [label for label in missing if expected.parts[label] in others]
+    unread = [x for own in matches.lost_groups.values() for x in own] if files.skipped else []
+    if renamed:
+        files.skipped[some_of(renamed)] = "the files have these values only under other names"
+    left_out = {*unsaved, *renamed, *unread}
     return [label for label in expected.parts if label not in left_out]
 
 

@@ -67,6 +67,11 @@ def read_as_held(
     return files
 
 
+def saved_in(files: Checkpoint, addresses: Addresses) -> dict[str, Address]:
+    """Leaves out the parts that a checkpoint of this kind never holds."""
+    return {k: v for k, v in addresses.items() if files.object_graph or not v.get("only_by_paths")}
+
+
 def match(files: Checkpoint, addresses: Addresses, differs: Callable[[str, Part], bool]) -> Matches:
     """If a group fits in several places, as beside a moving average, it takes the most equal."""
     tables = {table.in_files: table.part for table in reversed(files.tables)}

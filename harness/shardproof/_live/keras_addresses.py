@@ -44,13 +44,15 @@ def addresses_of_variables(
             address = {"group": "optimizer", "paths": of_optimizer.get(id(variable), [])}
         if name in in_keras_files:
             address["endings"] = [in_keras_files[name]]
-        # Keras does not save every variable as it is. It merges those of a LoRA layer, for one.
-        if address["paths"] or name in in_keras_files or not in_keras_files:
-            addresses[Part(role, name)] = address
+        elif in_keras_files and role == "weight":  # Keras merges those of a LoRA layer, for one.
+            address["only_by_paths"] = True
+        addresses[Part(role, name)] = address
     held = _children(optimizer)
     for name in hyperparameters:  # Only those that the optimizer keeps as variables are saved.
         if paths := [[x] for x in (name, f"_{name}") if _is_float32(held.get(x))]:
-            addresses[Part("hyperparameter", name)] = {"group": "optimizer", "paths": paths}
+            addresses[Part("hyperparameter", name)] = Address(
+                group="optimizer", paths=paths, only_by_paths=True
+            )
     return addresses
 
 

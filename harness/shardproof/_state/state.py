@@ -223,6 +223,7 @@ class Address(TypedDict, total=False):
     endings: list[str]  # What its name in a checkpoint may end with.
     paths: list[list[str]]  # In TensorFlow: the attributes that lead to it, or to its weight.
     slot: str  # In TensorFlow: which slot of that weight it is.
+    only_by_paths: bool  # Only TensorFlow's checkpoints hold it, and not Keras's own files.
     in_files: str  # Of TFRA's tables: the name that their files have.
 
 

@@ -59,6 +59,7 @@ class Bundle:
     def __init__(self, prefix: StorePath, checkpoint: Checkpoint) -> None:
         self.weights: dict[str, DenseArray] = {}
         self.names: list[str] = []  # Of all entries, also those whose data is lost.
+        self.strings: dict[str, list[bytes]] = {}  # Whole, since they may be a table's keys.
         self._checkpoint = checkpoint
         self._data: list[Region | None] = []
         index = prefix.extended(".index")
@@ -115,7 +116,9 @@ class Bundle:
     def _piece(self, name: str, entry: Any) -> Piece:
         region, shape = self._region(entry), _shape(entry)
         if _DTYPES[entry.dtype] == "string":
-            cells = string_cells(self._strings(name, entry))
+            strings = self._strings(name, entry)
+            self.strings.setdefault(name, []).extend(strings)
+            cells = string_cells(strings)
             return Piece.of(cells.reshape(shape), region.path.name)
         self._check_later(name, entry)
         return StoredPiece.at(region, shape, cell_size(_DTYPES[entry.dtype]))

@@ -17,6 +17,7 @@ from shardproof._files.stores import StorePath
 from shardproof._files.tables import KEY_BYTES, ShardPlace, StoredShard, StoredTable
 from shardproof._state.arrays import Damaged, DenseArray
 from shardproof._state.dtypes import cell_size
+from shardproof._state.strings import key_cell
 
 _IN_FILES = "-shard_upsert_restore"  # TFRA leaves this entry for a table that has its own files.
 # These say how the job was sharded, which is not part of its state.
@@ -32,7 +33,7 @@ def read_tensorflow(path: StorePath, given: Assumptions, workspace: Workspace) -
     if folder := find_tables(prefix, in_files, given, checkpoint):
         add_tables(folder, given, checkpoint, in_files)
     weights = {k: v for k, v in bundle.weights.items() if not _BOOKKEEPING.fullmatch(k)}
-    _take_tables(weights, checkpoint, workspace)
+    _take_tables(weights, bundle.strings, checkpoint, workspace)
     has_tfra = any(map(table_of_entry, bundle.names))
     for name, weight in weights.items():
         # TFRA trains a batch's rows in a variable of its own, which it saves empty.
@@ -44,7 +45,10 @@ def read_tensorflow(path: StorePath, given: Assumptions, workspace: Workspace) -
 
 
 def _take_tables(
-    weights: dict[str, DenseArray], checkpoint: Checkpoint, workspace: Workspace
+    weights: dict[str, DenseArray],
+    strings: dict[str, list[bytes]],
+    checkpoint: Checkpoint,
+    workspace: Workspace,
 ) -> None:
     """A hash table in the bundle is a pair of tensors, whose rows are in no particular order."""
     shards: defaultdict[TableName, dict[int, tuple[DenseArray, DenseArray]]] = defaultdict(dict)
@@ -79,11 +83,15 @@ def _take_tables(
             if (pair[0].dtype, pair[1].size) != (keys.dtype, pair[0].rows * row_bytes):
                 checkpoint.problems.append(f"the shards of {part} differ in dtype or width")
                 continue
-            regions = [workspace.region_of(each) for each in pair]
-            place = ShardPlace(1, max(pairs) + 1, 0, device)
-            table.shards.append(
-                StoredShard(place, keys.dtype, regions[0], regions[1], pair[0].rows)
+            is_text = keys.dtype == "string"
+            own = (
+                workspace.store(map(key_cell, strings.get(pair[0].name, ())))
+                if is_text
+                else workspace.region_of(pair[0])
             )
+            rows = workspace.region_of(pair[1])
+            place = ShardPlace(1, max(pairs) + 1, 0, device)
+            table.shards.append(StoredShard(place, keys.dtype, own, rows, pair[0].rows))
 
 
 def _add_saved_model(folder: StorePath, checkpoint: Checkpoint) -> None:
