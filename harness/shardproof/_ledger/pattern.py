@@ -1,4 +1,4 @@
-"""The symptoms and the trigger by which a finding is recognised.
+"""A pattern is the symptoms and the trigger by which a finding is recognised.
 
 Beside its conditions, a symptom may have `rule`, which names general rules, and `any`, which lists
 alternatives. One of each must hold. So a symptom stands for several plain sets of conditions, which

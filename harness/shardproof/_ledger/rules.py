@@ -1,4 +1,4 @@
-"""The general rules that a symptom can name, so that each kind of harm is described once.
+"""Declares the general rules that a symptom can name, so that each harm is described once.
 
 Most rules say where the bytes of the wrong rows came from: from no file, from the live job, from
 another save, or from a file that the case damaged. A rule excuses nothing by itself. An entry names

@@ -1,4 +1,4 @@
-"""The reference model: which checkpoints should exist, and what each may restore to."""
+"""The reference model says which checkpoints should exist, and what each may restore to."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
@@ -85,7 +85,7 @@ class ExpectedCheckpoints:
         return []
 
     def find(self, label: str) -> ExpectedCheckpoint | None:
-        """What lies where the labelled save went, which may be a later save. None if pruned."""
+        """Returns the save that lies where the labelled one went, or None if that was pruned."""
         saved = self._labels[label]
         return self._folders[saved.prefix.parent].kept.get(saved.key)
 
@@ -93,14 +93,14 @@ class ExpectedCheckpoints:
         return self.find(label) is self._labels[label]
 
     def is_damaged(self, folder: PurePosixPath) -> bool:
-        """Whether it has been since its last save."""
+        """Tells whether the folder has been damaged since its last save."""
         return any(x.past.damage for x in self._folders.get(folder, Folder()).saves[-1:])
 
     def asks_system(self, stored: ExpectedCheckpoint) -> bool:
         return stored.past.save_path in self._tracks_latest
 
     def latest(self) -> ExpectedCheckpoint:
-        """The last save. After a fault, a system's record of the latest may name an earlier one."""
+        """Returns the last save. After a fault, the system may name an earlier one as latest."""
         last = self.saves[-1]
         if not (last.may_refuse and self.asks_system(last)):
             return last
@@ -113,7 +113,7 @@ class ExpectedCheckpoints:
         return replace(last, or_else=[*last.or_else, *(each.state for each in earlier)])
 
     def has_fallback(self, stored: ExpectedCheckpoint) -> bool:
-        """Whether its folder had a whole checkpoint before it, to be called the latest."""
+        """Tells whether its folder had a whole checkpoint before it, to be called the latest."""
         last = self.saves[-1]
         kept = self._folders[stored.prefix.parent].kept.values()
         others = (x for x in kept if x is not last and self.asks_system(x))
@@ -122,7 +122,7 @@ class ExpectedCheckpoints:
         return any(not each.is_unfinished for each in others)
 
     def before(self, refused: ExpectedCheckpoint) -> ExpectedCheckpoint | None:
-        """What an operator tries next: the save before it in its folder, if that is still kept."""
+        """Returns what an operator tries next: the save before it, if its folder still has that."""
         kept = list(self._folders[refused.prefix.parent].kept.values())
         keys = [each.key for each in kept]
         earlier = kept[: keys.index(refused.key)] if refused.key in keys else []
@@ -135,7 +135,7 @@ class ExpectedCheckpoints:
                 each.may_refuse = each.displaced = False
 
     def beside(self, stored: ExpectedCheckpoint) -> list[ExpectedCheckpoint]:
-        """Every save that was made in its folder."""
+        """Lists every save that was made in its folder."""
         return self._folders[stored.prefix.parent].saves
 
     def move(self, step: Move) -> None:
@@ -161,7 +161,7 @@ def _may_replace(new: ExpectedCheckpoint, old: ExpectedCheckpoint) -> bool:
 
 
 def _current(saves: list[ExpectedCheckpoint]) -> list[ExpectedCheckpoint]:
-    """Without those that a later one has certainly saved over."""
+    """Leaves out the saves that a later one has certainly saved over."""
     return [
         each
         for at, each in enumerate(saves)

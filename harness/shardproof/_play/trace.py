@@ -1,4 +1,4 @@
-"""What was seen while a case was played."""
+"""A trace records what was seen while a case was played."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
