@@ -59,6 +59,7 @@ def _table(system: System, entries: list[LedgerEntry]) -> Iterator[str]:
 def _state(entry: LedgerEntry, system: System, release: str) -> str:
     if release in entry.releases:
         return "**yes**"
+    assert entry.case
     case = entry.case.model_copy(update={"system": system.name})
     return "n/a" if unsupported(case, system.capabilities.in_releases([release])) else "*holds*"
 

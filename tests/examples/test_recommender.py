@@ -133,7 +133,7 @@ def test_verify_passes_a_good_restore_and_leaves_the_checkpoint_alone(project):
     result = project.run("verify", "saved", *MODEL, "--ranks", 2)
     assert (result.status, "slot 'v' of table 'item'" in result.stdout) == (0, True), result
     assert (project.folder / "saved" / "scrap").exists()
-    assert "25 weights and values are equal" in result.stdout
+    assert "29 weights and values are equal" in result.stdout
 
 
 @pytest.mark.extended

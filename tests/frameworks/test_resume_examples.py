@@ -42,7 +42,7 @@ FAULTS = {
         "",
         "the scheduler's state",
     ),
-    "data": ('position = loaded["position"]', "pass", "", "the data position did not come back"),
+    "data": ('position = loaded["position"]', "pass", "", "position' did not come back"),
     "random": (
         'torch.set_rng_state(loaded["rng"])',
         "pass",

@@ -1,6 +1,7 @@
 """`check-resume` on a script that is sound, or has one bad habit."""
 
 import json
+import re
 import sys
 from xml.etree import ElementTree
 
@@ -21,12 +22,12 @@ SCRIPT = [sys.executable, "-S", TOY_FOLDER / "training_script.py", "{dir}", "{st
         ("idle-saves-nothing folders", "", 0, "HOLDS"),
         ("as-it-goes schedule", "", 0, "resumed from save 1 of 4 and save 2 of 4 and save 3"),
         ("as-it-goes schedule folders json", "", 0, "resumed from save 1 of 4"),
-        ("forgets-momentum", "", 1, "the optimizer's state did not come back"),
-        ("forgets-lr as-it-goes", "", 1, "the scheduler's state did not come back"),
-        ("forgets-position", "", 1, "the data position did not come back"),
-        ("forgets-late", "", 1, "the data position did not come back"),
-        ("forgets-rng", "", 1, "the random state did not come back"),
-        ("forgets-weights unseeded", "", 1, "the weights did not come back"),
+        ("forgets-momentum", "", 1, "momentum' did not come back"),
+        ("forgets-lr as-it-goes", "", 1, "/lr' did not come back"),
+        ("forgets-position", "", 1, "/position' did not come back"),
+        ("forgets-late", "", 1, "/position' did not come back"),
+        ("forgets-rng", "", 1, "/rng' did not come back"),
+        ("forgets-weights unseeded", "", 1, "/weights' did not come back"),
         ("unsaved-position", "", 1, "most often the data position or the random state"),
         ("forgets-momentum idle-saves-nothing", "", 1, "since the command saved nothing"),
         ("ignores", "", 1, "ignores its checkpoint"),
@@ -90,3 +91,45 @@ def test_a_missing_tensorstore_is_not_blamed_on_the_job(tmp_path, monkeypatch):
     words = ["env", "STEPS={steps}", "cp", tree, "{dir}"]
     status, said = command("check-resume", "--steps", 8, "--out", tmp_path / "out", "--", *words)
     assert (status, "pip install tensorstore" in said) == (2, True), said
+
+
+@pytest.fixture
+def resume(tmp_path, monkeypatch):
+    """The script takes its habits from a file, so that the command line stays the same."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(habits, *flags):
+        (tmp_path / "habits").write_text(habits)
+        script = ["sh", "-c", 'exec "$@" $(cat habits)', "sh", *SCRIPT]
+        return command("check-resume", "--steps", 8, *flags, "--", *script)
+
+    return run
+
+
+def test_an_accepted_loss_is_known_and_excuses_no_other(resume, tmp_path):
+    assert resume("forgets-lr")[0] == 1
+    assert command("accept", "lost-state")[0] == 0
+    status, said = resume("forgets-lr")
+    assert (status, "NOTHING NEW, but 1 known bug lost data" in said) == (0, True), said
+    assert "since a known finding ended the runs" in said
+    assert json.loads((tmp_path / "shardproof-report/report.json").read_text())["known_losses"] == 1
+    assert resume("forgets-lr", "--strict")[0] == 1
+    assert resume("forgets-lr", "--ledger", "shipped")[0] == 1
+    status, said = resume("forgets-lr", "--kill")
+    assert (status, "before those for --kill" in said) == (2, True), said
+    status, said = resume("forgets-lr forgets-position")
+    assert (status, re.findall(r"changed-bits: value '.*/(\w+)'", said)) == (1, ["position"]), said
+    assert command("check-resume", "--steps", 8, "--", *SCRIPT, "forgets-lr")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("habits", "finding", "other"),
+    [
+        ("cannot-resume", "cannot-resume", "ignores"),
+        ("ignores", "checkpoint-ignored", "forgets-lr"),
+    ],
+)
+def test_a_finding_of_no_part_can_be_accepted_too(resume, habits, finding, other):
+    assert resume(habits)[0] == 1
+    assert command("accept", finding)[0] == 0
+    assert (resume(habits)[0], resume(other)[0]) == (0, 1)

@@ -49,7 +49,7 @@ def _from_report(name: str, report: Report, out: Path) -> LedgerEntry:
     finding = new.get(name)
     if finding is None or (pattern := finding.narrow_pattern) is None:
         raise UsageError(f"{out} has no new finding {name!r}; it has {', '.join(new) or 'none'}")
-    if finding.case_data is None:
+    if finding.case and finding.case_data is None:
         raise UsageError(f"cannot accept {name}, because its case {out / finding.case} is missing")
     return LedgerEntry(
         id=finding.id,

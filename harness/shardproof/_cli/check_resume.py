@@ -4,17 +4,15 @@ import argparse
 import secrets
 import shlex
 import time
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from shardproof._core.errors import UsageError
-from shardproof._core.options import MAX_RANKS, REPORT_FOLDER, number
+from shardproof._core.options import COMMON, MAX_RANKS, REPORT_FOLDER, as_argument, number
 from shardproof._core.progress import conclude, printable, reporting_activity, say
 from shardproof._core.redaction import Secrets
 
 _USUAL_KILLS = 4
-_SYSTEM = "command"
 
 
 def add_command(commands: Any) -> None:
@@ -52,6 +50,8 @@ def add_command(commands: Any) -> None:
         default=[],
         help="a name to leave out, such as 'saved_at'; may repeat",
     )
+    for name in "ledger", "strict":
+        add(f"--{name}", **as_argument(COMMON[name]))
     add("--seed", metavar="N", type=number(int, 0), help="from which the kills are drawn")
     add("--scratch", metavar="DIR", type=Path, help="where the checkpoints go (default: temporary)")
     add("--out", metavar="DIR", type=Path, default=Path(REPORT_FOLDER), help="for the report")
@@ -59,19 +59,21 @@ def add_command(commands: Any) -> None:
 
 
 def _check_resume(flags: argparse.Namespace) -> int:
+    from shardproof._ledger.ledger import COMMAND_SYSTEM
     from shardproof._report.folder import claimed_folder, withdraw_pass
     from shardproof._report.outputs import add_to_step_summary
     from shardproof._report.report import UNFINISHED, empty_report
 
     try:
         _check_flags(flags)
+        ledger = _ledger(flags)
     except UsageError as error:
         withdraw_pass(flags.out, str(error))
         raise
     flags.seed = secrets.randbelow(10**6) if flags.seed is None else flags.seed
-    unfinished = empty_report(_SYSTEM, _program(flags), flags.seed, UNFINISHED)
+    unfinished = empty_report(COMMAND_SYSTEM, _program(flags), flags.seed, UNFINISHED)
     with claimed_folder(flags.out, unfinished) as folder:
-        report = _run(flags)
+        report = _run(flags, ledger)
         try:
             folder.write(report)
         except UsageError:
@@ -85,7 +87,7 @@ def _check_flags(flags: argparse.Namespace) -> None:
     from shardproof._processes.preload import NEEDS_COMPILER, find_compiler
 
     reshards = flags.resume_ranks not in (None, flags.ranks)
-    for name in ["{dir}", "{steps}", *["{ranks}"] * reshards]:
+    for name in ["{dir}", "{steps}", *(["{ranks}"] if reshards else [])]:
         if not any(name in word for word in flags.words):
             raise UsageError(f"the command must have {name} in it")
     inside = PurePosixPath(flags.checkpoint)
@@ -95,19 +97,33 @@ def _check_flags(flags: argparse.Namespace) -> None:
         raise UsageError(f"--kill {NEEDS_COMPILER}")
 
 
-def _run(flags: argparse.Namespace) -> Any:
+def _ledger(flags: argparse.Namespace) -> Any:
+    """It is the one into which `accept` writes. Nothing is shipped for a user's command."""
+    from shardproof._config.project import find_project, project_settings
+    from shardproof._config.settings import ledger_folders
+    from shardproof._ledger.commands import CommandLedger
+    from shardproof._ledger.ledger import load_ledger
+
+    names = flags.ledger or project_settings(find_project(Path.cwd())).get("ledger")
+    _, own = ledger_folders(names)
+    return CommandLedger(load_ledger(own), Secrets(flags.words).command)
+
+
+def _run(flags: argparse.Namespace, ledger: Any) -> Any:
     from shardproof._files.files import Workspace
-    from shardproof._report.report import RankPair, Report, SuiteResult
+    from shardproof._ledger.ledger import COMMAND_SYSTEM
+    from shardproof._report.findings import verdict_of
+    from shardproof._report.report import RankPair, Report, SuiteResult, is_known_loss
     from shardproof._resume.check import check
     from shardproof._resume.command import Command
-    from shardproof._resume.job import Concluded, Job, Plan
-    from shardproof._resume.results import Results
+    from shardproof._resume.findings import SUITE, ResumeFindings
+    from shardproof._resume.job import ResumedJob, ResumePlan
     from shardproof._resume.states import States
     from shardproof._search.launchers import temporary_folder
 
     started, kills = time.monotonic(), flags.kills or _USUAL_KILLS * flags.kill
     resume_ranks = flags.resume_ranks or flags.ranks
-    plan = Plan(
+    plan = ResumePlan(
         flags.steps,
         flags.ranks,
         resume_ranks,
@@ -117,42 +133,47 @@ def _run(flags: argparse.Namespace) -> Any:
         kills,
         flags.seed,
     )
-    results = Results(flags.ranks, _replay(flags, kills), Secrets(flags.words))
+    hidden = Secrets(flags.words)
+    results = ResumeFindings(flags.ranks, _replay(flags, kills), hidden, ledger, bool(flags.strict))
     with Workspace() as workspace, reporting_activity():
         scratch = workspace.enter_context(temporary_folder(flags.scratch, "--scratch"))
         command = Command(flags.words, Path(scratch).resolve(), workspace)
-        with suppress(Concluded):
-            check(Job(plan, command, States(flags.checkpoint, flags.ignore, workspace), results))
-    seconds, failed = round(time.monotonic() - started, 1), len(results.findings)
-    has_compared = failed or any(each.made for each in results.comparisons.values())
-    pair = RankPair(saved=flags.ranks, restored=resume_ranks, cases=1, new=failed, known=0)
+        states = States(flags.checkpoint, flags.ignore, workspace)
+        check(lambda: ResumedJob(plan, command, states, results), plan, results)
+    seconds, findings = round(time.monotonic() - started, 1), results.findings()
+    doubts, is_new = results.collector.doubts, any(each.status == "new" for each in findings)
+    is_decided = findings or (results.comparisons.made.total() and not doubts)
+    known = int(bool(findings) and not is_new)
+    pair = RankPair(saved=flags.ranks, restored=resume_ranks, cases=1, new=int(is_new), known=known)
     return Report(
-        verdict="broken" if failed else "undecided" if results.doubts else "holds",
-        system=_SYSTEM,
+        verdict=verdict_of(findings, doubts),
+        system=COMMAND_SYSTEM,
         environment=_program(flags),
-        releases=[],
-        versions={"command": Secrets(flags.words).command},
+        releases=[hidden.command],
+        versions={"command": hidden.command},
         launch="plain",
         seed=flags.seed,
-        strict=False,
+        strict=bool(flags.strict),
         cases=command.runs,
         seconds=seconds,
-        suites=[SuiteResult(name="resume", cases=command.runs, seconds=seconds)],
+        suites=[SuiteResult(name=SUITE, cases=command.runs, seconds=seconds)],
         coverage={"guarantees": dict.fromkeys(results.guarantees, 1)},
-        comparisons=results.comparisons,
-        rank_pairs=[pair] if has_compared and (failed or not results.doubts) else [],
+        comparisons=results.comparisons.counts(),
+        rank_pairs=[pair] if is_decided else [],
         not_applicable=results.notes,
-        findings=results.findings,
-        undecided=results.doubts,
+        findings=findings,
+        known_losses=sum(map(is_known_loss, findings)),
+        undecided=doubts,
     )
 
 
 def _replay(flags: argparse.Namespace, kills: int) -> str:
     names = ("steps", "ranks", "resume-ranks", "runs", "budget", "hang-limit", "checkpoint")
     given = [(name, vars(flags)[name.replace("-", "_")]) for name in names]
-    given += [("ignore", each) for each in flags.ignore]
+    given += [(name, each) for name in ("ignore", "ledger") for each in vars(flags)[name] or ()]
     words = [f"--{name}={value}" for name, value in given if value]
-    words += [f"--kills={kills}", f"--seed={flags.seed}"] * bool(kills)
+    words += [f"--kills={kills}", f"--seed={flags.seed}"] if kills else []
+    words += ["--strict"] if flags.strict else []
     return f"shardproof check-resume {shlex.join(words)} -- {Secrets(flags.words).command}"
 
 
@@ -161,7 +182,7 @@ def _program(flags: argparse.Namespace) -> str:
 
 
 def _describe(report: Any) -> str:
-    from shardproof._report.text import describe_doubt, describe_finding
+    from shardproof._report.text import describe_doubt, describe_finding, verdict_in_words
 
     lines = [f"Checked: {each}." for each in report.coverage["guarantees"]]
     lines += [f"Not compared: {each}." for each in report.not_applicable]
@@ -169,5 +190,5 @@ def _describe(report: Any) -> str:
         lines += [f"Not compared: {what}, since {why}." for why in count.skipped]
     lines += map(describe_doubt, report.undecided)
     lines += [describe_finding(report, each) for each in report.findings]
-    verdict = f"{report.verdict.upper()}: {report.cases} runs in {report.seconds:.0f} s"
+    verdict = f"{verdict_in_words(report)}: {report.cases} runs in {report.seconds:.0f} s"
     return printable("\n".join([*lines, verdict]))

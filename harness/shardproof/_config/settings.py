@@ -153,12 +153,7 @@ def make_settings(
     may_interrupt = any(x.source for x in suites) and not obstacle_to_interrupting(spans_hosts)
     is_large = any(each.is_large for each in suites)
     out = given.get("out") if case else flags["out"] or REPORT_FOLDER
-    usual_ledgers = ["shipped", OWN_LEDGER] if os.path.isdir(OWN_LEDGER) else ["shipped"]
-    ledgers = [
-        LEDGER_FOLDER if name == "shipped" else _path(name)
-        for name in flags["ledger"] or usual_ledgers
-    ]
-    own_ledgers = [each for each in ledgers if each.resolve() != LEDGER_FOLDER.resolve()]
+    shipped_ledger, own_ledgers = ledger_folders(flags["ledger"])
     return Settings(
         system=system,
         import_paths=[] if system is all_systems().get(system.name) else import_paths,
@@ -169,7 +164,7 @@ def make_settings(
         hang_limit=flags["hang-limit"] or (_HANG_LIMIT_AT_SCALE if is_large else None),
         memory_cap=flags["memory-cap"],
         scratch=_path(flags["scratch"]) if flags["scratch"] else None,
-        shipped_ledger=LEDGER_FOLDER if len(own_ledgers) < len(ledgers) else None,
+        shipped_ledger=shipped_ledger,
         own_ledgers=own_ledgers,
         verbose=bool(flags["verbose"]),
         strict=bool(flags["strict"]),
@@ -272,6 +267,14 @@ def _earlier_findings(folder: str | None, system: System) -> list[Finding]:
     if report.system != system.name:
         raise UsageError(f"--recheck {folder} is a report on {report.system}, not {system.name}")
     return [finding for finding in report.findings if finding.status != "fixed"]
+
+
+def ledger_folders(names: Sequence[str] | None) -> tuple[Path | None, list[Path]]:
+    """Returns the shipped ledger if --ledger leaves it in, and the user's own."""
+    usual = ["shipped", OWN_LEDGER] if os.path.isdir(OWN_LEDGER) else ["shipped"]
+    folders = [LEDGER_FOLDER if name == "shipped" else _path(name) for name in names or usual]
+    own = [each for each in folders if each.resolve() != LEDGER_FOLDER.resolve()]
+    return LEDGER_FOLDER if len(own) < len(folders) else None, own
 
 
 def _path(text: str) -> Path:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from operator import attrgetter
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 from shardproof._cases.case import PLAIN_NAMES, Case, Spelling, Table
 from shardproof._cases.steps import Fault, Harm
@@ -358,3 +358,21 @@ def facts_of(
         read = [each.read(sighting) for each in _DEFINITIONS]
         for values in product(*(x or [None] if isinstance(x, list) else [x] for x in read)):
             yield chosen | dict(zip(FACTS, values, strict=True))
+
+
+def facts_of_command(difference: Difference) -> Facts:
+    """A user's command has no case and no tables, so only these facts can be read."""
+    names = (
+        "kind",
+        "step",
+        "part",
+        "name",
+        "slot",
+        "error",
+        "log",
+        "saved_ranks",
+        "restored_ranks",
+    )
+    nothing: Any = None
+    sighting = Sighting(nothing, difference, nothing, difference.setting.saved_ranks)
+    return {name: cast(Fact, FACTS[name].read(sighting)) for name in names}

@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_serializer
+from pydantic import Field, model_serializer, model_validator
 
 from shardproof._cases.case import Case
 from shardproof._core import json_files
@@ -20,6 +20,7 @@ from shardproof._ledger.pattern import Pattern, require_word
 Severity = Annotated[Literal["silent", "crash", "waste"], Folded]
 Category = Annotated[Literal["bug", "limitation", "intended"], Folded]
 FindingId = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,99}$"), Folded]
+COMMAND_SYSTEM = "command"  # That of `check-resume`, whose findings have no case.
 
 
 class LedgerEntry(Pattern):
@@ -39,7 +40,13 @@ class LedgerEntry(Pattern):
     searched: date | None = None  # When the library's tracker was last searched for a report.
     control: bool = False  # Its case cannot work, so a pass means that shardproof is blind.
     race: bool = False  # Its case fails only now and then, so a pass says nothing.
-    case: Case
+    case: Case | None = None
+
+    @model_validator(mode="after")
+    def _has_a_case(self) -> "LedgerEntry":
+        if self.case is None and self.systems != [COMMAND_SYSTEM]:
+            raise ValueError('it needs a "case"')
+        return self
 
     @model_serializer(mode="wrap")
     def _heading_first(self, serialize: Any) -> Any:
@@ -72,7 +79,8 @@ def load_ledger(folders: Iterable[Path], tested: System | None = None) -> list[L
 
 def _check_words(entry: LedgerEntry, words: Mapping[str, Collection[str]]) -> None:
     # An entry's own suite may be a user's.
-    words = {**words, "suite": dict.fromkeys([*words["suite"], entry.case.suite])}
+    own = [entry.case.suite] if entry.case else []
+    words = {**words, "suite": dict.fromkeys([*words["suite"], *own])}
     options = [fact for fact in words if fact.startswith(OPTION_PREFIX)]
     for conditions in entry.trigger, *entry.forms:
         for fact, condition in conditions.items():

@@ -94,7 +94,7 @@ class FindingsCollector:
         """It is shown with a case that fails the run, or else the entry's own, or the smallest."""
 
         def rank(each: Occurrence, is_excused: bool) -> tuple[bool, bool, int]:
-            if each.case is None:
+            if each.case is None or entry.case is None:
                 return is_excused, True, 0
             return is_excused, each.case.steps != entry.case.steps, each.case.size
 

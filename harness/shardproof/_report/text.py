@@ -194,12 +194,15 @@ def describe_known_harm(report: Report) -> str:
     return f"{subject} {'lost data' if losses else 'caused a crash, a hang or leftover files'}"
 
 
-def describe_verdict(report: Report) -> str:
-    verdict = report.verdict.upper()
+def verdict_in_words(report: Report) -> str:
     if report.shown_verdict == "nothing-new":
-        verdict = f"NOTHING NEW, but {describe_known_harm(report)}"
+        return f"NOTHING NEW, but {describe_known_harm(report)}"
+    return report.verdict.upper()
+
+
+def describe_verdict(report: Report) -> str:
     return (
-        f"{verdict}: {plural(report.cases, 'case')} in {report.seconds:.0f} s; "
+        f"{verdict_in_words(report)}: {plural(report.cases, 'case')} in {report.seconds:.0f} s; "
         f"findings: {count_findings(report)}; undecided: {len(report.undecided)}"
     )
 

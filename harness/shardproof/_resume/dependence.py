@@ -4,11 +4,11 @@ from shardproof._files.contents import Checkpoint
 from shardproof._resume import saves
 from shardproof._resume.changed_copy import change_weights
 from shardproof._resume.command import CommandRun, copy_folder
-from shardproof._resume.job import Concluded, Job, Stop
+from shardproof._resume.job import Concluded, ResumedJob, Stop
 from shardproof._resume.states import shows_training
 
 
-def require_dependence(job: Job, stop: Stop) -> None:
+def require_dependence(job: ResumedJob, stop: Stop) -> None:
     """A run that fails is no evidence: a job may check its files, and then make no use of them."""
     run = _resume_with_changed_weights(job, stop)
     if run and not run.failure:
@@ -21,12 +21,12 @@ def require_dependence(job: Job, stop: Stop) -> None:
         job.results.guarantees.clear()
         remedy = "Load the checkpoint if {dir} holds one, and go on from its step."
         title = f"the job ignores its checkpoint: {evidence}"
-        job.results.fail("checkpoint-ignored", title, remedy, run, "missing-state")
+        job.results.fail("checkpoint-ignored", title, remedy, run, problems=[evidence])
         raise Concluded
     job.results.guarantees.append("the resumed job depends on its checkpoint")
 
 
-def _resume_with_changed_weights(job: Job, stop: Stop) -> CommandRun | None:
+def _resume_with_changed_weights(job: ResumedJob, stop: Stop) -> CommandRun | None:
     """There is no run if the checkpoint has no weights that can be changed."""
     changed = copy_folder(stop.folder, stop.folder.with_name("changed"))
     if not change_weights(job.states.read(changed), changed):
@@ -39,7 +39,7 @@ def _resume_with_changed_weights(job: Job, stop: Stop) -> CommandRun | None:
     return run
 
 
-def _resume_from_the_end(job: Job, stop: Stop) -> CommandRun:
+def _resume_from_the_end(job: ResumedJob, stop: Stop) -> CommandRun:
     purpose = "resuming from the end, from where it must not train again"
     steps = stop.steps or job.plan.steps
     run = job.command.run(purpose, steps, job.plan.ranks, job.straight.folder)
@@ -53,7 +53,7 @@ def _resume_from_the_end(job: Job, stop: Stop) -> CommandRun:
     return run
 
 
-def _trained_again(job: Job, run: CommandRun, stop: Stop) -> bool:
+def _trained_again(job: ResumedJob, run: CommandRun, stop: Stop) -> bool:
     """Then it has made all of its saves again, or the one that it made when it stopped."""
     if not stop.steps:
         made, usual = (saves.later_saves(x.operations, job.plan.steps) for x in (run, job.straight))

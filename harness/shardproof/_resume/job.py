@@ -5,7 +5,7 @@ from pathlib import Path
 
 from shardproof._files.contents import Checkpoint
 from shardproof._resume.command import Command, CommandRun, Watcher
-from shardproof._resume.results import Results
+from shardproof._resume.findings import ResumeFindings
 from shardproof._resume.states import States, differences
 from shardproof._state.comparison import Comparison
 
@@ -15,7 +15,7 @@ _REPEATS_OF_A_FAILURE = 2
 
 
 @dataclass(frozen=True)
-class Plan:
+class ResumePlan:
     steps: int
     ranks: int
     resume_ranks: int
@@ -39,8 +39,10 @@ class Concluded(Exception):
     """The results say why nothing more can be learnt."""
 
 
-class Job:
-    def __init__(self, plan: Plan, command: Command, states: States, results: Results) -> None:
+class ResumedJob:
+    def __init__(
+        self, plan: ResumePlan, command: Command, states: States, results: ResumeFindings
+    ) -> None:
         self.plan = plan
         self.command = command
         self.states = states
@@ -54,7 +56,7 @@ class Job:
     def from_nothing(
         self, purpose: str, steps: int, watcher: Watcher = lambda _: False
     ) -> tuple[CommandRun, Checkpoint]:
-        """A run in an empty folder, and the whole checkpoint that it must leave."""
+        """Returns a run in an empty folder, and the whole checkpoint that it must leave."""
         results = self.results
         run = self.command.run(purpose, steps, self.plan.ranks, None, watcher)
         if run.failure:
@@ -64,7 +66,7 @@ class Job:
         if checkpoint.problems:
             title = f"the job's checkpoint is not whole: {'; '.join(checkpoint.problems[:3])}"
             remedy = "Save on every rank, and wait for all of them before the job exits."
-            results.fail("damaged-checkpoint", title, remedy, run, "missing-state")
+            results.fail("damaged-checkpoint", title, remedy, run, problems=checkpoint.problems)
         elif checkpoint.skipped:
             results.doubt(f"{min(checkpoint.skipped)} cannot be read; --ignore leaves it out")
         elif checkpoint.is_empty:
@@ -85,7 +87,7 @@ class Job:
         return run
 
     def run_from(self, folder: Path, purpose: str, steps: int, ranks: int) -> CommandRun:
-        """A run whose failure, if it exits with one, can be blamed on the folder.
+        """Returns a run whose failure, if it exits with one, can be blamed on the folder.
 
         Some jobs crash now and then whatever they start from: Gloo can abort as Python exits. A
         race in the restore looks the same, so a failure that does not repeat is undecided.
@@ -102,6 +104,6 @@ class Job:
         return run
 
     def differences_at_the_end(self, run: CommandRun) -> tuple[list[Comparison], list[str]]:
-        """How its last checkpoint differs from the straight run's, and what is wrong with it."""
+        """Returns how its last checkpoint differs from the straight run's, and its problems."""
         state = self.states.read_new(run, self.straight.folder)
         return differences(self.final, state), state.problems

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 
 from shardproof._files.contents import Checkpoint
-from shardproof._resume.job import Concluded, Job, Stop
-from shardproof._resume.results import kinds_of_state
+from shardproof._resume.findings import kinds_of_state
+from shardproof._resume.job import Concluded, ResumedJob, Stop
 from shardproof._resume.states import differences, rewritten, shows_training
 
 _COMPARISON = "state saved again with no further step"
@@ -14,11 +14,11 @@ _OF_ONE_RANK = re.compile(r"(?i)(rank|shard|worker|process)[-_]?\d")
 _OF_THE_RANK_COUNT = re.compile(r"(?i)(rng|random)_states?_\d|world_size|(^|[./_])ranks$")
 
 
-def save_again(job: Job, ranks: int, volatile: Collection[str] = ()) -> bool:
+def save_again(job: ResumedJob, ranks: int, volatile: Collection[str] = ()) -> bool:
     """Returns whether the state was seen to come back. Raises Concluded if some was lost."""
     plan, results = job.plan, job.results
     reshards = ranks != plan.ranks
-    purpose = "resuming with no step left" + f", on {ranks} ranks" * reshards
+    purpose = "resuming with no step left" + (f", on {ranks} ranks" if reshards else "")
     run = job.command.run(purpose, plan.steps, ranks, job.straight.folder)
     after = job.states.read(run.folder)
     new = rewritten(after, run)
@@ -37,22 +37,24 @@ def save_again(job: Job, ranks: int, volatile: Collection[str] = ()) -> bool:
         title = f"{kinds_of_state(lost)} did not come back" if lost else after.problems[0]
         remedy = "Load it when the job resumes, after whatever would initialise it again."
         sides = "the checkpoint", "the resumed job"
-        results.fail("lost-state", title, remedy, run, "changed-bits", lost, sides, ranks)
+        results.fail(
+            "lost-state", title, remedy, run, "changed-bits", lost, sides, ranks, after.problems
+        )
         raise Concluded
     results.count(_COMPARISON, "each rank has files of its own layout" if is_partial else None)
     if not is_partial:
-        counts = f", from {plan.ranks} ranks to {ranks}" * reshards
+        counts = f", from {plan.ranks} ranks to {ranks}" if reshards else ""
         results.guarantees.append(f"what it saves again with no further step is unchanged{counts}")
     return not is_partial
 
 
-def reshard(job: Job, stop: Stop) -> None:
+def reshard(job: ResumedJob, stop: Stop) -> None:
     """Training rounds differently at another rank count, so only the state is compared."""
     ranks = job.plan.resume_ranks
     job.results.notes.append(f"training on {ranks} ranks, whose sums round differently")
     if not save_again(job, ranks):
         job.resume(stop, job.plan.steps, ranks)
-        (why,) = job.results.comparisons[_COMPARISON].skipped
+        (why,) = job.results.comparisons.counts()[_COMPARISON].skipped
         job.results.doubt(
             f"the job resumes on {ranks} ranks, but its state was not compared, since {why}\n"
             "It must save, in a format that shardproof can join, even if no step is left."

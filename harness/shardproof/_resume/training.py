@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from shardproof._processes.gate import FileOperation
 from shardproof._resume import saves
 from shardproof._resume.command import CommandRun, copy_folder
-from shardproof._resume.job import Concluded, Job, Stop
-from shardproof._resume.results import kinds_of_state, some_names
+from shardproof._resume.findings import kinds_of_state, some_names
+from shardproof._resume.job import Concluded, ResumedJob, Stop
 from shardproof._resume.saving_again import save_again
 from shardproof._resume.states import differences, is_small, schedule_follows_total, shows_training
 from shardproof._state.comparison import Comparison
@@ -14,7 +14,7 @@ from shardproof._state.comparison import Comparison
 _COMPARISON = "resumed training with a run that never stopped"
 
 
-def repeat_and_keep_saves(job: Job, count: int) -> list[Stop]:
+def repeat_and_keep_saves(job: ResumedJob, count: int) -> list[Stop]:
     """Runs straight through again. If the job saves as it goes, some of its saves are kept."""
     operations = job.straight.operations
     starts = saves.later_saves(operations, job.plan.steps)
@@ -36,7 +36,7 @@ def repeat_and_keep_saves(job: Job, count: int) -> list[Stop]:
     return [stop for stop, state in whole if shows_training(state, job.final)]
 
 
-def resume_from_each(job: Job, stops: list[Stop]) -> tuple[Stop, CommandRun]:
+def resume_from_each(job: ResumedJob, stops: list[Stop]) -> tuple[Stop, CommandRun]:
     """Every run is given the full count, from which the job may derive its schedule."""
     runs = []
     for stop in stops:
@@ -46,7 +46,7 @@ def resume_from_each(job: Job, stops: list[Stop]) -> tuple[Stop, CommandRun]:
     return stops[0], runs[0]
 
 
-def stop_and_resume(job: Job, count: int) -> tuple[Stop, CommandRun]:
+def stop_and_resume(job: ResumedJob, count: int) -> tuple[Stop, CommandRun]:
     """The job saves only at its end, so it is given a smaller count, and then larger ones."""
     first, *later = saves.spread(range(1, job.plan.steps), count)
     run, stopped = job.from_nothing(f"stopping after step {first}", first)
@@ -64,7 +64,7 @@ def stop_and_resume(job: Job, count: int) -> tuple[Stop, CommandRun]:
     return stops[-1], run
 
 
-def _not_repeatable(job: Job, differing: list[Comparison]) -> None:
+def _not_repeatable(job: ResumedJob, differing: list[Comparison]) -> None:
     job.results.count(_COMPARISON, "the job is not repeatable")
     job.results.doubt(
         f"the job is not repeatable: two straight runs differ in {some_names(differing)}\n"
@@ -78,7 +78,7 @@ def _not_repeatable(job: Job, differing: list[Comparison]) -> None:
     raise Concluded
 
 
-def _require_same_end(job: Job, run: CommandRun, stops: list[Stop]) -> None:
+def _require_same_end(job: ResumedJob, run: CommandRun, stops: list[Stop]) -> None:
     differing, problems = job.differences_at_the_end(run)
     if not (differing or problems):
         job.results.count(_COMPARISON)
@@ -113,11 +113,13 @@ def _require_same_end(job: Job, run: CommandRun, stops: list[Stop]) -> None:
         )
     if first.steps:
         remedy += " If the schedule derives from the total of steps, let the job save as it goes."
-    job.results.fail("training-differs", title, remedy, run, "diverged", differing)
+    job.results.fail(
+        "training-differs", title, remedy, run, "diverged", differing, problems=problems
+    )
     raise Concluded
 
 
-def _note_same_end(job: Job, stops: list[Stop]) -> None:
+def _note_same_end(job: ResumedJob, stops: list[Stop]) -> None:
     job.results.guarantees.append(f"resumed from {_places(stops)}, it ends as if it never stopped")
 
 

@@ -125,6 +125,8 @@ class Agenda:
         """The controls come first, since they show that shardproof can see a failure."""
         testbed, planned = self._testbed, []
         for entry in {entry.id: entry for entry in testbed.ledger}.values():
+            if entry.case is None:
+                continue
             # An entry may serve several systems. Its case runs on each that has its choices.
             case = entry.case.model_copy(update={"system": self._settings.system.name})
             if case.suite not in self._sources or not self._belongs(case):

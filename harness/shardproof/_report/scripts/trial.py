@@ -1,14 +1,12 @@
 """Runs a standalone script once, to see whether it shows its bug."""
 
 import re
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from shardproof._processes.launcher import Launcher
+from shardproof._processes.process import Process
 from shardproof._state.difference import Difference
 
 _MOST_SECONDS = 600
@@ -20,24 +18,11 @@ def shows_bug(source: str, difference: Difference, launchers: Sequence[Launcher]
     with tempfile.TemporaryDirectory(dir=first.folder) as folder:
         script, log = Path(folder, "script.py"), Path(folder, "log")
         script.write_bytes(source.encode())
-        command = [sys.executable, "-m", "shardproof._processes.process", first.python, script]
-        command += [each.python for each in launchers[1:]]
-        with (
-            log.open("wb") as output,
-            # Leaving the block closes the supervisor's input, which ends all that it started.
-            subprocess.Popen(
-                list(map(str, command)),
-                env=first.script_variables(),
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            ) as process,
-            suppress(subprocess.TimeoutExpired),
-        ):
-            process.wait(_MOST_SECONDS)
+        command = [first.python, script, *(each.python for each in launchers[1:])]
+        with Process(command, first.script_variables(), log, is_supervised=True) as process:
+            status = process.status(_MOST_SECONDS)
         printed = log.read_text(errors="replace")
     error = re.match(r"\w+(?=: )", difference.error or "")
     # The adapter raises this one, where the library only returns a value.
     has_error = not error or error[0] in printed or error[0] == "Refusal"
-    return process.returncode == 1 and "BUG: " in printed and has_error
+    return status == 1 and "BUG: " in printed and has_error
