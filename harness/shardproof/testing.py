@@ -7,8 +7,7 @@ from typing import Any, Protocol, get_args
 import hypothesis
 from hypothesis.strategies import SearchStrategy
 
-from shardproof._cases.case import Case
-from shardproof._check.assertions import (
+from shardproof._assertions.assertions import (
     assert_kept_until_next_save,
     assert_pruned,
     assert_restored,
@@ -16,7 +15,8 @@ from shardproof._check.assertions import (
     assert_trains_alike,
     require,
 )
-from shardproof._check.examination import Result
+from shardproof._assertions.examination import Result
+from shardproof._cases.case import Case
 from shardproof._config.suites import Need, Opening, Suite
 from shardproof._core.options import SUITE_ATTRIBUTE
 from shardproof._play.trace import Restored, Saved

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+from shardproof._assertions.examination import Examination
 from shardproof._cases.strategies.drawing import draw_case
 from shardproof._cases.strategies.space import Space
-from shardproof._check.examination import Examination
 from shardproof._config.suites import shipped_suite
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER

@@ -9,7 +9,7 @@ from shardproof._cases.strategies.space import Space
 from shardproof._check.restores import restore_differences
 from shardproof._cli import main
 from shardproof._config.settings import make_settings
-from shardproof._play.journal import Called
+from shardproof._play.history import Called
 from shardproof._play.player import Player
 from shardproof._search.testbed import open_testbed
 from shardproof.strategies import round_trips

@@ -3,9 +3,9 @@
 import pytest
 
 from hosts import on_two_hosts
+from shardproof._assertions.examination import Examination
 from shardproof._cases.case import Table
 from shardproof._cases.steps import Restore, Save, Train
-from shardproof._check.examination import Examination
 from shardproof._check.restores import restore_differences
 from shardproof._config.settings import make_settings
 from shardproof._core.registry import all_systems

@@ -3,9 +3,9 @@ import pytest
 
 from shardproof._cases.case import Table
 from shardproof._cases.rows import awkward_rows, seeded_rows
+from shardproof._check.difference import Difference, Location
+from shardproof._check.snapshots import compare, compare_lookups
 from shardproof._ledger.new_findings import symptom_of
-from shardproof._state.difference import Difference, Location
-from shardproof._state.differences import compare, compare_lookups
 from shardproof._state.dtypes import float_info
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Copy, Part, contents_of, split_rows

@@ -1,5 +1,6 @@
 """The collector of findings and doubts serves failures that have no case, too."""
 
+from shardproof._check.difference import Difference, Location
 from shardproof._ledger.ledger import LedgerEntry
 from shardproof._report.findings import (
     FindingsCollector,
@@ -8,7 +9,6 @@ from shardproof._report.findings import (
     sort_by_ledger,
     verdict_of,
 )
-from shardproof._state.difference import Difference, Location
 from support import TOY_ENTRY, make_case
 
 ENTRY = LedgerEntry.model_validate(TOY_ENTRY)

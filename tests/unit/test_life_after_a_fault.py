@@ -3,9 +3,9 @@
 import pytest
 
 from shardproof._cases.steps import Damage, Interruption, Restore, Save
+from shardproof._check.difference import CheckpointFacts, Difference, Location
 from shardproof._core.registry import all_systems
 from shardproof._search.shrinking.history_passes import as_round_trip
-from shardproof._state.difference import CheckpointFacts, Difference, Location
 from support import make_history
 
 RESTORES = "restored state with saved state"

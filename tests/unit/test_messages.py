@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from shardproof._check.difference import Difference, Location
+from shardproof._check.error_summary import error_summary
 from shardproof._check.restores import judge_restores
 from shardproof._ledger.new_findings import look_alike
 from shardproof._ledger.pattern import Pattern
@@ -10,8 +12,6 @@ from shardproof._play.trace import Restored, Trace
 from shardproof._report.calls import describe_calls
 from shardproof._report.patterns import describe_pattern
 from shardproof._report.triggers import describe_trigger
-from shardproof._state.difference import Difference, Location
-from shardproof._state.error_summary import error_summary
 from shardproof._state.snapshot import Snapshot
 from shardproof.adapter import table_shard
 from support import make_case

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from shardproof._check.difference import Location
+from shardproof._check.error_summary import error_summary
+from shardproof._check.snapshots import compare
 from shardproof._play.index import check_index
+from shardproof._play.overlapping_save import closest_mixture
 from shardproof._rank.arrays import replica, table_shard
-from shardproof._state.difference import Location
-from shardproof._state.differences import compare
-from shardproof._state.error_summary import error_summary
-from shardproof._state.overlapping_save import closest_mixture
 from shardproof._state.snapshot import Snapshot
 
 SETTING = Location(step="restore", saved_ranks=1)

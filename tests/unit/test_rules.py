@@ -5,7 +5,9 @@ import json
 import numpy as np
 import pytest
 
+from shardproof._check.difference import CheckpointFacts, Location
 from shardproof._check.restores import judge_restores
+from shardproof._check.rows_in_files import DamagedBytes, DamagedSave
 from shardproof._core import json_files
 from shardproof._core.errors import UsageError
 from shardproof._core.registry import all_systems
@@ -15,8 +17,6 @@ from shardproof._ledger.ledger import LedgerEntry, load_ledger, read_entry
 from shardproof._ledger.rules import RULES
 from shardproof._play.trace import Restored, Trace
 from shardproof._rank.arrays import table_shard
-from shardproof._state.difference import CheckpointFacts, Location
-from shardproof._state.rows_in_files import DamagedBytes, DamagedSave
 from shardproof._state.snapshot import Snapshot
 from shardproof.system import FileLayout
 from support import TOY_ENTRY, make_case

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from shardproof._check.examination import Examination, Result
+from shardproof._assertions.examination import Examination, Result
+from shardproof._check.difference import CheckpointFacts, Difference, Location
 from shardproof._check.restores import judge_restores
 from shardproof._check.training import differences_in_training
 from shardproof._core.registry import all_systems
@@ -15,7 +16,6 @@ from shardproof._ledger.ledger import load_ledger
 from shardproof._ledger.pattern import all_hold
 from shardproof._play.trace import Restored, Saved, Trace
 from shardproof._rank.arrays import table_shard
-from shardproof._state.difference import CheckpointFacts, Difference, Location
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Part
 from shardproof.steps import Restore, Save, Start, Train

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from shardproof._cases.restores import with_undamaged_restores
+from shardproof._check.difference import CheckpointFacts, Difference, Location
 from shardproof._search import reruns
 from shardproof._search.shrinking.edits import edited
 from shardproof._search.shrinking.history_passes import fewer_events
 from shardproof._search.shrinking.shrink import Shrinker
-from shardproof._state.difference import CheckpointFacts, Difference, Location
 from shardproof.steps import Damage, Restore, Save
 from simulation.trials import OFFERS, SYSTEM
 from support import make_case, make_history

@@ -4,14 +4,14 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from shardproof._check.difference import Location
 from shardproof._check.restores import judge_restores
+from shardproof._check.rows_in_files import DamagedBytes, note_written
+from shardproof._check.snapshots import compare
+from shardproof._check.wrong_rows import WrongRows, has_own_rows
 from shardproof._play.trace import Restored, Trace
 from shardproof._rank.arrays import replica, table_shard
-from shardproof._state.difference import Location
-from shardproof._state.differences import compare
-from shardproof._state.rows_in_files import DamagedBytes, note_written
 from shardproof._state.snapshot import Snapshot
-from shardproof._state.wrong_rows import WrongRows, has_own_rows
 from shardproof.system import FileLayout
 
 SETTING = Location(step="restore", saved_ranks=1)

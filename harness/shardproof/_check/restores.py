@@ -20,13 +20,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
+from shardproof._check.difference import Difference
+from shardproof._check.rows_in_files import note_written
+from shardproof._check.snapshots import compare, compare_lookups
+from shardproof._check.wrong_rows import WrongRows, has_own_rows, note_blank_slot, note_whole_shards
 from shardproof._play.trace import Restored, Trace
-from shardproof._state.difference import Difference
-from shardproof._state.differences import compare, compare_lookups
-from shardproof._state.rows_in_files import note_written
 from shardproof._state.snapshot import Rows, Snapshot
 from shardproof._state.state import SLOT_ROLES, RowKey
-from shardproof._state.wrong_rows import WrongRows, has_own_rows, note_blank_slot, note_whole_shards
 
 
 def restore_differences(trace: Trace) -> list[Difference]:

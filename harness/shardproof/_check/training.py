@@ -2,17 +2,17 @@
 
 from itertools import dropwhile
 
+from shardproof._assertions.examination import Result
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Restore, Save, Train
 from shardproof._cases.support import trains_alike_at_any_size
-from shardproof._check.examination import Result
+from shardproof._check.difference import Difference, Location
 from shardproof._check.restores import restore_differences, rows_of, with_slots
+from shardproof._check.snapshots import compare
+from shardproof._check.wrong_rows import WrongRows, note_blank_slot
 from shardproof._core.errors import Undecided
-from shardproof._state.difference import Difference, Location
-from shardproof._state.differences import compare
 from shardproof._state.snapshot import Rows, Snapshot
 from shardproof._state.state import Part
-from shardproof._state.wrong_rows import WrongRows, note_blank_slot
 
 _TRAINING = "training with a job that never stopped"
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from shardproof._check.error_summary import error_summary
 from shardproof._cli.checkpoint_copy import guarded_copy
 from shardproof._config.settings import Settings
 from shardproof._core.budget import Budget
@@ -15,7 +16,6 @@ from shardproof._files.reading import CheckpointReader
 from shardproof._files.verification import compare_with_job
 from shardproof._processes.job import RankFailure
 from shardproof._search.launchers import limits_of, open_launcher, temporary_folder
-from shardproof._state.error_summary import error_summary
 from shardproof._state.state import Part
 
 

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, count
 
 from shardproof._cases.case import Case
+from shardproof._check.difference import Difference
 from shardproof._core.capabilities import Capabilities, System
 from shardproof._core.json_files import digest
 from shardproof._ledger.facts import OPTION_PREFIX, Fact, facts_of
 from shardproof._ledger.ledger import LedgerEntry
 from shardproof._ledger.new_findings import NOT_VARIED, Variations, derive_pattern
 from shardproof._ledger.pattern import Bounds, Pattern
-from shardproof._state.difference import Difference
 
 
 class Catalogue:

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
+from shardproof._check.difference import Difference
 from shardproof._ledger.facts import facts_of_command
 from shardproof._ledger.ledger import COMMAND_SYSTEM, LedgerEntry
 from shardproof._ledger.new_findings import symptom_of
 from shardproof._ledger.pattern import Pattern
-from shardproof._state.difference import Difference
 
 
 class CommandLedger:

@@ -14,9 +14,9 @@ from typing import Any, Literal, NamedTuple, cast, get_args
 from shardproof._cases.case import PLAIN_NAMES, Case, Spelling, Table
 from shardproof._cases.steps import Fault, Harm
 from shardproof._cases.support import options_of
+from shardproof._check.difference import HOLDINGS, Difference, Kind
 from shardproof._core.capabilities import Capabilities
 from shardproof._core.shipped import SUITES
-from shardproof._state.difference import HOLDINGS, Difference, Kind
 from shardproof._state.state import ROLES, RowKey
 
 Fact = bool | int | str | None

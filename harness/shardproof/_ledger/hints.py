@@ -8,11 +8,11 @@ remedy for that kind of damage.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from shardproof._check.difference import Difference
 from shardproof._core.capabilities import System
 from shardproof._ledger.facts import OPTION_PREFIX, Fact
 from shardproof._ledger.ledger import LedgerEntry
 from shardproof._ledger.pattern import Condition, all_hold
-from shardproof._state.difference import Difference
 
 Conditions = dict[str, Condition]
 FactsOf = Callable[[Difference], list[dict[str, Fact]]]

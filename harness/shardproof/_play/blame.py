@@ -2,10 +2,10 @@
 
 import textwrap
 
+from shardproof._check.difference import Difference, Location
+from shardproof._check.error_summary import error_summary
 from shardproof._core.errors import Undecided
 from shardproof._processes.job import RankFailure
-from shardproof._state.difference import Difference, Location
-from shardproof._state.error_summary import error_summary
 
 
 def blame(failure: RankFailure, setting: Location | None) -> Difference:

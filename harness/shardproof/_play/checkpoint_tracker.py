@@ -6,14 +6,14 @@ from pathlib import PurePosixPath
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Move, Save
 from shardproof._cases.support import save_path_of
+from shardproof._check.difference import Difference, Evidence, Location
+from shardproof._check.rows_in_files import DamagedBytes, DamagedSave
 from shardproof._core.capabilities import Capabilities, Storage
 from shardproof._play.damage import Written, damage, undo_damage
 from shardproof._play.disk import Disk
 from shardproof._play.expected_checkpoints import ExpectedCheckpoint, ExpectedCheckpoints
+from shardproof._play.history import Harmed, Journal, Listed
 from shardproof._play.interrupt import Strike
-from shardproof._play.journal import Harmed, Journal, Listed
-from shardproof._state.difference import Difference, Evidence, Location
-from shardproof._state.rows_in_files import DamagedBytes, DamagedSave
 
 DEFAULT_KEEP = 2
 

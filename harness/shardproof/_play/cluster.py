@@ -10,7 +10,7 @@ from shardproof._cases.restores import with_undamaged_restores
 from shardproof._cases.support import unsupported
 from shardproof._core.capabilities import Capabilities
 from shardproof._core.errors import Undecided
-from shardproof._play.journal import Journal
+from shardproof._play.history import Journal
 from shardproof._play.player import Player
 from shardproof._play.scale import play_at_scale
 from shardproof._play.trace import Trace

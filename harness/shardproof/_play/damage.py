@@ -9,7 +9,7 @@ from shardproof._cases.steps import Damage
 from shardproof._core.capabilities import Storage
 from shardproof._core.errors import Undecided
 from shardproof._play.disk import Disk
-from shardproof._play.journal import Rewrite
+from shardproof._play.history import Rewrite
 
 Written = Mapping[PurePosixPath, bytes]  # The files of one save, as it left them.
 

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from shardproof._cases.steps import Move
-from shardproof._state.difference import CheckpointFacts
+from shardproof._check.difference import CheckpointFacts
 from shardproof._state.snapshot import Snapshot
 
 

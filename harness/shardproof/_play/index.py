@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from shardproof._check.difference import Difference, Location
 from shardproof._rank.adapter import Index
-from shardproof._state.difference import Difference, Location
 
 
 def check_index(index: Index, setting: Location) -> list[Difference]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from shardproof._cases.steps import Interruption
 from shardproof._core.errors import Undecided
-from shardproof._play.journal import Interrupted
+from shardproof._play.history import Interrupted
 from shardproof._processes.job import Job
 from shardproof._processes.save_stepper import SaveStepper
 

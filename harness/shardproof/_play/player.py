@@ -9,11 +9,12 @@ from typing import NamedTuple
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Move, Plant, Remove, Restore, Save, Step, Train
 from shardproof._cases.support import options_of
+from shardproof._check.difference import Difference
 from shardproof._core.capabilities import Capabilities
 from shardproof._core.errors import Undecided
 from shardproof._play.blame import blame
 from shardproof._play.checkpoint_tracker import CheckpointTracker
-from shardproof._play.journal import Began, Called, Journal, Started
+from shardproof._play.history import Began, Called, Journal, Started
 from shardproof._play.playing import PlayedCase, PlayedJob
 from shardproof._play.restore_step import NoLatest, restore
 from shardproof._play.row_steps import plant, remove, train
@@ -22,7 +23,6 @@ from shardproof._play.servers import CaseServers
 from shardproof._play.trace import Refused, Trace
 from shardproof._processes.job import RankFailure
 from shardproof._processes.launcher import Launcher
-from shardproof._state.difference import Difference
 
 _Steps = list[tuple[int, Step]]  # Each with its number in the case.
 

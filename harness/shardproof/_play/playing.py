@@ -8,14 +8,14 @@ from typing import Any
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Key, Restore
 from shardproof._cases.support import options_of
+from shardproof._check.difference import CheckpointFacts, Location
 from shardproof._core.capabilities import Capabilities, Loader
 from shardproof._play.checkpoint_tracker import CheckpointTracker
 from shardproof._play.expected_checkpoints import ExpectedCheckpoint
-from shardproof._play.journal import Called, Journal
+from shardproof._play.history import Called, Journal
 from shardproof._play.preconditions import require_preconditions
 from shardproof._play.trace import Trace
 from shardproof._processes.job import Job
-from shardproof._state.difference import CheckpointFacts, Location
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import RowKey
 

@@ -3,10 +3,10 @@
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Key, Plant, Remove, Train
 from shardproof._cases.support import options_of
+from shardproof._check.difference import Location
+from shardproof._check.snapshots import compare
 from shardproof._core.capabilities import Capabilities, fits
 from shardproof._core.errors import Undecided
-from shardproof._state.difference import Location
-from shardproof._state.differences import compare
 from shardproof._state.dtypes import is_float
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Part

@@ -4,14 +4,14 @@ from typing import Any
 
 from shardproof._cases.steps import Restore
 from shardproof._cases.support import options_of
+from shardproof._check.difference import Location
 from shardproof._core.capabilities import Loader, fits
 from shardproof._play.expected_checkpoints import ExpectedCheckpoint
-from shardproof._play.journal import Listed
+from shardproof._play.history import Listed
 from shardproof._play.loaded_state import as_loaded, loads_everything, saved_keys
+from shardproof._play.overlapping_save import closest_mixture
 from shardproof._play.playing import PlayedJob
 from shardproof._play.trace import Restored
-from shardproof._state.difference import Location
-from shardproof._state.overlapping_save import closest_mixture
 from shardproof._state.state import KeyedRows
 
 

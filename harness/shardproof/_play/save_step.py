@@ -5,15 +5,15 @@ from typing import Any
 
 from shardproof._cases.steps import Save, Train
 from shardproof._cases.support import save_path_of
+from shardproof._check.difference import CheckpointFacts, Location
+from shardproof._check.saves import check_planted
 from shardproof._play.checkpoint_tracker import DEFAULT_KEEP
 from shardproof._play.expected_checkpoints import ExpectedCheckpoint
+from shardproof._play.history import Interrupted
 from shardproof._play.index import check_index
 from shardproof._play.interrupt import interrupt_save
-from shardproof._play.journal import Interrupted
-from shardproof._play.planted import check_planted
 from shardproof._play.playing import PlayedJob
 from shardproof._play.trace import Saved
-from shardproof._state.difference import CheckpointFacts, Location
 from shardproof._state.snapshot import Snapshot
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Fill, Save
 from shardproof._cases.support import options_of, save_path_of
+from shardproof._check.difference import Location
 from shardproof._core.capabilities import Capabilities
 from shardproof._core.errors import Undecided
 from shardproof._play.blame import blame
@@ -24,7 +25,6 @@ from shardproof._processes.job import Job, RankFailure
 from shardproof._processes.launcher import Launcher
 from shardproof._state.buckets import shared
 from shardproof._state.compare import away_from_their_table, compare
-from shardproof._state.difference import Location
 from shardproof._state.exchange import from_file, joined
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import HeldShard, KeyedRows, Part, State

@@ -6,7 +6,7 @@ from pathlib import Path
 from shardproof._cases.case import Spelling
 from shardproof._core.capabilities import Capabilities, OptionValue, fits
 from shardproof._play.disk import Disk
-from shardproof._play.journal import Journal, Served
+from shardproof._play.history import Journal, Served
 from shardproof._processes.servers import RunningServer
 
 

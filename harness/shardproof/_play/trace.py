@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from shardproof._cases.steps import Step
+from shardproof._check.difference import Difference, Location
+from shardproof._check.rows_in_files import DamagedBytes, DamagedSave
 from shardproof._core.capabilities import FileLayout
 from shardproof._play.interrupt import Strike
-from shardproof._state.difference import Difference, Location
-from shardproof._state.rows_in_files import DamagedBytes, DamagedSave
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Contents, Part, RowKey
 

@@ -10,10 +10,11 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from shardproof._assertions.examination import Examination, Result, StateDiffers
 from shardproof._cases.case import Case
 from shardproof._cases.strategies.provenance import is_drawn
 from shardproof._cases.strategies.space import drawing_from
-from shardproof._check.examination import Examination, Result, StateDiffers
+from shardproof._check.difference import Difference
 from shardproof._config.settings import make_settings
 from shardproof._config.suites import obstacle_to_interrupting
 from shardproof._core.errors import Undecided, UsageError
@@ -24,7 +25,6 @@ from shardproof._report.text import why_not_excused
 from shardproof._search.reporting import show_progress
 from shardproof._search.self_check import check_own_code
 from shardproof._search.testbed import Testbed, open_testbed
-from shardproof._state.difference import Difference
 
 
 class FixtureCluster:

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardproof._cases.case import Case
+from shardproof._check.difference import Difference
 from shardproof._core import json_files
 from shardproof._ledger.ledger import LedgerEntry, Severity
 from shardproof._ledger.new_findings import Reach, narrowed
-from shardproof._play.journal import Journal
+from shardproof._play.history import Journal
 from shardproof._report.patterns import describe_pattern
 from shardproof._report.report import Attachments, Doubt, Finding, Verdict, fails_run, urgency
-from shardproof._state.difference import Difference
 
 _SEVERITY_OF: dict[str, Severity] = {"crash": "crash", "hang": "crash", "leaked-files": "waste"}
 _FROM_ENTRY = {"id", "title", "severity", "cause", "workaround", "upstream", "category", "function"}

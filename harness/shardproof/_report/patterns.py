@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shardproof._state.difference import Difference, Holding
+from shardproof._check.difference import Difference, Holding
 
 _HOLDS: dict[Holding, str] = {
     "previous-value": "is as the job had it before the restore",

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from shardproof._cases.case import Case
+from shardproof._check.difference import Difference
 from shardproof._core import json_files
 from shardproof._core.json_files import DictOf, ListOf, Record
 from shardproof._core.migrations import migrate_report
@@ -14,7 +15,6 @@ from shardproof._ledger.facts import Fact
 from shardproof._ledger.ledger import Category, FindingId, Severity
 from shardproof._ledger.new_findings import Reach, narrowed
 from shardproof._ledger.pattern import Pattern
-from shardproof._state.difference import Difference
 
 MAX_REPORT_BYTES = 256 << 20
 UNFINISHED = "the run has not finished: it is still going on, or it was killed"

@@ -4,6 +4,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
+from shardproof._check.difference import Difference
+from shardproof._check.error_summary import error_summary
 from shardproof._core.progress import plural, printable
 from shardproof._report.calls import describe_calls
 from shardproof._report.report import (
@@ -16,8 +18,6 @@ from shardproof._report.report import (
     is_known_loss,
 )
 from shardproof._report.triggers import describe_trigger
-from shardproof._state.difference import Difference
-from shardproof._state.error_summary import error_summary
 
 _SHOWN_DIFFERENCES = 6
 _SHOWN_CHOICES = 8

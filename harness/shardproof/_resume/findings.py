@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from shardproof._check.comparisons import Comparisons
+from shardproof._check.difference import Difference, Kind, Location
 from shardproof._core.redaction import Secrets
 from shardproof._ledger.commands import CommandLedger, pattern_of
 from shardproof._report.checkpoints import describe_change, with_sides
@@ -12,7 +13,6 @@ from shardproof._report.findings import FindingsCollector, Occurrence, by_entry,
 from shardproof._report.report import Attachments, Finding, RankLog
 from shardproof._resume.command import CommandRun
 from shardproof._state.comparison import Comparison
-from shardproof._state.difference import Difference, Kind, Location
 
 SUITE = "resume"
 _MOST_STORED = 200

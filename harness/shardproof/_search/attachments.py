@@ -8,11 +8,12 @@ from itertools import islice
 
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Move
+from shardproof._check.difference import Difference
 from shardproof._core.capabilities import System
 from shardproof._core.progress import say
 from shardproof._core.recipe import NoRecipe
 from shardproof._core.registry import all_systems
-from shardproof._play.journal import Called, Harmed, Interrupted, Journal, Listed, Served, Started
+from shardproof._play.history import Called, Harmed, Interrupted, Journal, Listed, Served, Started
 from shardproof._processes.launcher import Launcher
 from shardproof._report.findings import Occurrence
 from shardproof._report.report import Attachments, Finding, RankLog
@@ -21,7 +22,6 @@ from shardproof._report.scripts.outline import Outline
 from shardproof._report.scripts.short_script import short_script
 from shardproof._report.scripts.trial import shows_bug
 from shardproof._report.text import headline
-from shardproof._state.difference import Difference
 
 _LONGEST_SCRIPT = 200_000
 _MOST_FILES = 60

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from shardproof._cases.steps import Restore, Save
 from shardproof._cases.support import options_of
 from shardproof._check.comparisons import Comparisons
+from shardproof._check.difference import Difference, Location
 from shardproof._check.restores import judge_restores
 from shardproof._core.capabilities import Capabilities, topic_of_option
 from shardproof._play.trace import Restored, Trace
 from shardproof._report.report import RankPair, Trial
 from shardproof._search.events import CaseExamined, Event
 from shardproof._search.outcome import Outcome
-from shardproof._state.difference import Difference, Location
 from shardproof._state.snapshot import Snapshot
 
 _EVENTS = ("overwrites", "overtaken", "moved", "live", "after_fault")

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from shardproof._cases.case import Case
+from shardproof._check.difference import Difference
 from shardproof._ledger.facts import Fact
 from shardproof._ledger.hints import Advice
 from shardproof._ledger.ledger import LedgerEntry
 from shardproof._ledger.pattern import Pattern
 from shardproof._report.report import Repeats
 from shardproof._search.outcome import Outcome
-from shardproof._state.difference import Difference
 
 
 @dataclass(eq=False)

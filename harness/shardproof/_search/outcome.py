@@ -5,9 +5,10 @@ import traceback
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from shardproof._assertions.examination import Examination
 from shardproof._cases.case import Case
 from shardproof._check.comparisons import Comparisons
-from shardproof._check.examination import Examination
+from shardproof._check.difference import Difference
 from shardproof._config.suites import Suite
 from shardproof._core.budget import OutOfTime
 from shardproof._core.errors import Undecided
@@ -16,7 +17,6 @@ from shardproof._ledger.catalogue import Catalogue
 from shardproof._play.cluster import CaseCluster
 from shardproof._play.trace import Trace
 from shardproof._report.findings import Known, sort_by_ledger
-from shardproof._state.difference import Difference
 
 
 @dataclass

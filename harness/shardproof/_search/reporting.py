@@ -4,6 +4,7 @@ import time
 from collections import Counter, defaultdict
 from functools import partial
 
+from shardproof._check.difference import Difference
 from shardproof._core.budget import Budget
 from shardproof._core.progress import printable, say
 from shardproof._report.findings import FindingsCollector, Occurrence, by_entry, verdict_of
@@ -25,7 +26,6 @@ from shardproof._search.events import (
 from shardproof._search.outcome import Outcome
 from shardproof._search.pairs import Pairs
 from shardproof._search.testbed import Testbed
-from shardproof._state.difference import Difference
 
 _SAVE_SECONDS = 10
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from shardproof._cases.case import Case
 from shardproof._cases.support import unsupported
+from shardproof._check.difference import Difference
 from shardproof._config.suites import Suite
 from shardproof._ledger.new_findings import NOT_VARIED, Variations, symptom_of
 from shardproof._search.events import Emit, News
@@ -15,7 +16,6 @@ from shardproof._search.shrinking import edits
 from shardproof._search.shrinking.history_passes import as_round_trip
 from shardproof._search.shrinking.shrink import Shrinker
 from shardproof._search.testbed import Testbed
-from shardproof._state.difference import Difference
 
 
 @dataclass

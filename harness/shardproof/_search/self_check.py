@@ -1,6 +1,7 @@
 """Refuses an adapter or model with which a failed restore would go unseen."""
 
 from shardproof._cases.strategies.fixed_cases import simplest_round_trip
+from shardproof._check.snapshots import compare
 from shardproof._config.suites import plainest_suite
 from shardproof._core.capabilities import System
 from shardproof._core.errors import UsageError
@@ -8,7 +9,6 @@ from shardproof._play.trace import Trace
 from shardproof._search.events import Emit, News, Outstanding
 from shardproof._search.outcome import Outcome, examine
 from shardproof._search.testbed import Testbed
-from shardproof._state.differences import compare
 
 _MUST_DIFFER = ("table", "slot", "weight", "counter")
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from shardproof._cases.case import Case
 from shardproof._cases.strategies.space import UNNAMED_SUITE, Space
 from shardproof._cases.support import unsupported
+from shardproof._check.difference import Difference
 from shardproof._config.settings import Settings
 from shardproof._config.suites import Suite, plainest_suite
 from shardproof._core.budget import Budget
@@ -31,7 +32,6 @@ from shardproof._search.launchers import (
     temporary_folder,
     with_own_tables,
 )
-from shardproof._state.difference import Difference
 
 _MEMORY_MARGIN = 1.1  # A later case may take a little more than the first.
 # The largest built-in cases fill a buffer of 2 GiB on each of two ranks.

@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from shardproof._cases.case import Case
+from shardproof._check.difference import Difference
 from shardproof._ledger.new_findings import look_alike, symptom_of
 from shardproof._report.report import Repeats
 from shardproof._search.events import (
@@ -23,7 +24,6 @@ from shardproof._search.outcome import Outcome
 from shardproof._search.reruns import Shrunk, failing_round_trip, plain_repeat, smallest_failure
 from shardproof._search.shrinking.shrink import oddities
 from shardproof._search.testbed import Testbed
-from shardproof._state.difference import Difference
 
 _PLAIN_TRIES = 3
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shardproof._cases.steps import Move
-from shardproof._play.journal import Began, Harmed, Listed, Rewrite
+from shardproof._play.history import Began, Harmed, Listed, Rewrite
 from shardproof._report.scripts.outline import Outline
 
 _OLDER_COPY = "older.bin"

@@ -6,7 +6,7 @@ also watches the files that the same save creates under the same name, apart fro
 
 from collections.abc import Iterator
 
-from shardproof._play.journal import Began, Listed
+from shardproof._play.history import Began, Listed
 from shardproof._report.scripts.file_steps import FileSteps
 from shardproof._report.scripts.outline import Outline
 from shardproof._report.scripts.script_driver import without_numbers

@@ -9,7 +9,7 @@ from shardproof._cases.case import Case
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import System
 from shardproof._core.registry import all_systems
-from shardproof._play.journal import Interrupted
+from shardproof._play.history import Interrupted
 from shardproof._processes.mpi import STANDALONE_VARIABLES
 from shardproof._report.scripts.modules import modules_of
 from shardproof._report.scripts.outline import Outline

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from shardproof._play.journal import Called, Harmed, Interrupted, Journal, Started
-from shardproof._state.difference import Difference
+from shardproof._check.difference import Difference
+from shardproof._play.history import Called, Harmed, Interrupted, Journal, Started
 
 READS = ("export", "lookup", "read_index", "next_checkpoint", "leave")
 

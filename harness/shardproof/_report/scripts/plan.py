@@ -5,11 +5,11 @@ from itertools import groupby
 from textwrap import indent
 from typing import Any
 
-from shardproof._play.journal import Began, Called, Harmed, Interrupted, Served, Started
+from shardproof._check.difference import Difference
+from shardproof._play.history import Began, Called, Harmed, Interrupted, Served, Started
 from shardproof._report.scripts.file_steps import FileSteps
 from shardproof._report.scripts.leak_steps import LeakSteps
 from shardproof._report.scripts.outline import READS, Outline
-from shardproof._state.difference import Difference
 from shardproof._state.state import Part
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from shardproof._cases.steps import Plant
 from shardproof._core.recipe import Compared, NoRecipe, Recipe
-from shardproof._play.journal import Called, Harmed, Listed, Started
+from shardproof._play.history import Called, Harmed, Listed, Started
 from shardproof._report.scripts.file_steps import FileSteps
 from shardproof._report.scripts.outline import READS, Outline
 

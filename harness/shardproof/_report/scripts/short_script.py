@@ -9,7 +9,7 @@ from shardproof._cases.case import Case
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import System
 from shardproof._core.recipe import Brief, NoRecipe, Recipe
-from shardproof._play.journal import Began, Called, Interrupted, Served, Started
+from shardproof._play.history import Began, Called, Interrupted, Served, Started
 from shardproof._report.scripts.file_steps import FileSteps
 from shardproof._report.scripts.outline import Outline
 from shardproof._report.scripts.short_jobs import (

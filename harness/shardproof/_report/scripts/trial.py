@@ -5,9 +5,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from shardproof._check.difference import Difference
 from shardproof._processes.launcher import Launcher
 from shardproof._processes.process import Process
-from shardproof._state.difference import Difference
 
 _MOST_SECONDS = 600
 

@@ -10,10 +10,10 @@ from shardproof._cases.case import Case
 from shardproof._cases.restores import with_undamaged_restores
 from shardproof._cases.steps import Damage, Move, Restore, Save, Start, Step, fault_of
 from shardproof._cases.support import applicable_options
+from shardproof._check.difference import Difference
 from shardproof._core.capabilities import Capabilities
 from shardproof._search.shrinking import edits
 from shardproof._search.shrinking.edits import Edit
-from shardproof._state.difference import Difference
 
 
 def to_the_step(case: Case, difference: Difference, _: Capabilities) -> Iterator[Edit]:

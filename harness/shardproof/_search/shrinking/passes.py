@@ -5,10 +5,10 @@ from itertools import chain, count
 
 from shardproof._cases.case import PLAIN_NAMES, Case
 from shardproof._cases.steps import Key
+from shardproof._check.difference import Difference
 from shardproof._core.capabilities import Capabilities
 from shardproof._search.shrinking import edits
 from shardproof._search.shrinking.edits import Edit
-from shardproof._state.difference import Difference
 
 _SMALL_AGES = (0, 8, 98, 2**16, 2**24, 2**31)  # From each, a counter soon passes a boundary.
 

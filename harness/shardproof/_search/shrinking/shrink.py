@@ -25,10 +25,10 @@ from typing import Any
 
 from shardproof._cases.case import Case
 from shardproof._cases.support import unsupported
+from shardproof._check.difference import Difference
 from shardproof._core.capabilities import Capabilities
 from shardproof._search.shrinking import edits, history_passes, passes
 from shardproof._search.shrinking.edits import Edit
-from shardproof._state.difference import Difference
 
 Pass = Callable[[Case, Difference, Capabilities], Iterator[Edit]]
 

@@ -15,8 +15,8 @@ compresses or encodes its rows gives no evidence here.
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from shardproof._check.difference import Difference, OldDamage
 from shardproof._core.capabilities import FileLayout
-from shardproof._state.difference import Difference, OldDamage
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Contents, Part, RowKey
 

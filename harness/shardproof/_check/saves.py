@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from shardproof._check.difference import Difference, Location
+from shardproof._check.snapshots import compare
 from shardproof._rank.arrays import widened
-from shardproof._state.difference import Difference, Location
-from shardproof._state.differences import compare
 from shardproof._state.dtypes import is_float, numpy_dtype
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Copy, KeyedRows, Part, RowKey

@@ -7,10 +7,11 @@ an AssertionError, or notes a known finding and lets the body go on.
 from collections.abc import Set
 from itertools import pairwise
 
+from shardproof._assertions.examination import Result, StateDiffers
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Plant, Restore, Save, Train, fault_of
 from shardproof._check import training
-from shardproof._check.examination import Result, StateDiffers
+from shardproof._check.difference import Difference, Location
 from shardproof._check.restores import (
     judge_restores,
     lost_too_early,
@@ -18,13 +19,12 @@ from shardproof._check.restores import (
     restore_differences,
     rows_of,
 )
+from shardproof._check.snapshots import compare, compare_strays
+from shardproof._check.wrong_rows import WrongRows
 from shardproof._core.errors import Undecided
 from shardproof._play.trace import Restored, Saved
-from shardproof._state.difference import Difference, Location
-from shardproof._state.differences import compare, compare_strays
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Part
-from shardproof._state.wrong_rows import WrongRows
 
 _RESTORES = "restored state with saved state"
 _INDEXES = "an index with its files"

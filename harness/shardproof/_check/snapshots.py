@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from shardproof._check.difference import Difference, Evidence, Kind, Location, RowExample
+from shardproof._check.picture import Picture
 from shardproof._state import compare as states
 from shardproof._state.comparison import Comparison, Tally
-from shardproof._state.difference import Difference, Evidence, Kind, Location, RowExample
 from shardproof._state.dtypes import float_info, is_float, numpy_dtype
-from shardproof._state.picture import Picture
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Contents, KeyedRows, Part, RowKey, State
 

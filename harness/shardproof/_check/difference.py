@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import Field
 
+from shardproof._check.picture import Picture
 from shardproof._core.json_files import ListOf, Record
 from shardproof._state.dtypes import cell_size, show_cells
-from shardproof._state.picture import Picture
 from shardproof._state.state import Copy, Part, RowKey
 
 Kind = Literal[

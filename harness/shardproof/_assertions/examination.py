@@ -8,11 +8,11 @@ from hypothesis.errors import UnsatisfiedAssumption
 
 from shardproof._cases.case import Case
 from shardproof._check.comparisons import Comparisons
+from shardproof._check.difference import Difference, Location
 from shardproof._core.budget import OutOfTime
 from shardproof._core.errors import Undecided
 from shardproof._play.cluster import CaseCluster
 from shardproof._play.trace import Restored, Saved, Trace
-from shardproof._state.difference import Difference, Location
 
 _OWN_ASSERTIONS = "what the suite's own code asserts"
 _SHOWN_DIFFERENCES = 8

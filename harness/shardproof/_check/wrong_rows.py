@@ -23,9 +23,9 @@ from functools import cached_property
 
 import numpy as np
 
-from shardproof._state.difference import HOLDINGS, Difference, Holding, RowGroup
+from shardproof._check.difference import HOLDINGS, Difference, Holding, RowGroup
+from shardproof._check.rows_in_files import DamagedBytes
 from shardproof._state.dtypes import cell_size, is_float, numpy_dtype
-from shardproof._state.rows_in_files import DamagedBytes
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import SLOT_ROLES, Part, RowKey, split_rows
 

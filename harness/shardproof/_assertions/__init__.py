@@ -1,0 +1,1 @@
+"""What suites are written with: assertions that put the checker's differences to the ledger."""
