@@ -55,7 +55,9 @@ def measure_system(system: str, seeds: range) -> None:
                 else:
                     is_known = partial(testbed.catalogue.known, case)
                     fixed_size = testbed.capabilities.fixed_size
-                    trials += recorded.try_faults(cluster.traces[0], is_known, fixed_size, seed)
+                    trials += recorded.try_faults(
+                        cluster.history.plays[0], is_known, fixed_size, seed
+                    )
             show_unseen(f"{system}, {name}", trials)
 
 

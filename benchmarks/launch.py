@@ -42,8 +42,8 @@ REFERENCE = Case(
 
 def seconds_for_the_case(testbed: Testbed, plain: bool) -> float:
     started = time.perf_counter()
-    trace = testbed.cluster(None, plain).play(REFERENCE)
-    if trace.failures or restore_differences(trace):
+    play = testbed.cluster(None, plain).play(REFERENCE)
+    if play.failures or restore_differences(play):
         raise SystemExit("the reference case does not hold")
     return time.perf_counter() - started
 

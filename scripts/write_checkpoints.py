@@ -7,6 +7,7 @@ from typing import Any
 
 from shardproof._cases.case import Case
 from shardproof._config.settings import make_settings
+from shardproof._play.history import PlayHistory
 from shardproof._play.player import Player
 from shardproof._search.testbed import open_testbed
 
@@ -65,7 +66,7 @@ def main() -> None:
                 for name, fields in cases.items():
                     case = Case.model_validate({"system": system, **fields})
                     workdir = Path(scratch, name)
-                    Player(case, testbed.capabilities, workdir, []).play(
+                    Player(case, testbed.capabilities, workdir, PlayHistory()).play(
                         testbed.launchers, plain=False
                     )
                     saved = workdir / "saved"

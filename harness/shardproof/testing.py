@@ -19,7 +19,7 @@ from shardproof._assertions.examination import Result
 from shardproof._cases.case import Case
 from shardproof._config.suites import Need, Opening, Suite
 from shardproof._core.options import SUITE_ATTRIBUTE
-from shardproof._play.trace import Restored, Saved
+from shardproof._play.history import Restored, Saved
 from shardproof._pytest_plugin.mpirun.world import World
 from shardproof._state.snapshot import Snapshot
 

@@ -8,21 +8,22 @@ import random
 from dataclasses import replace
 
 from shardproof._check.restores import judge_restores
+from shardproof._play.history import Play
 from shardproof._state.state import Copy, contents_of
 from simulation.trials import FAULTS, Trial
 
 
-def try_faults(trace, is_known, has_fixed_size, seed):
-    """Each kind of fault, in each restore of the trace."""
-    chance, judged = random.Random(seed), judge_restores(trace)
-    for number, restore in enumerate(trace.restores):
+def try_faults(play, is_known, has_fixed_size, seed):
+    """Each kind of fault, in each restore of the play."""
+    chance, judged = random.Random(seed), judge_restores(play)
+    for number, restore in enumerate(play.restores):
         harmed = {x.part for at in [number, *restore.undamaged] for x in judged[at][1]}
         for fault in FAULTS:
             actual = copy.deepcopy(restore.actual)
             part = strike(actual, fault, has_fixed_size, chance)
             if actual != restore.actual:
-                restores = [*trace.restores[:number], replace(restore, actual=actual, lookups={})]
-                _, differences = judge_restores(replace(trace, restores=restores))[-1]
+                restores = [*play.restores[:number], replace(restore, actual=actual, lookups={})]
+                _, differences = judge_restores(Play(restores))[-1]
                 yield Trial([], fault, True, not all(map(is_known, differences)), part in harmed)
 
 

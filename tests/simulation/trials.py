@@ -72,7 +72,7 @@ def try_case(suite, seed):
     bugs = {bug for bug in BUGS if chance.random() < 0.6}
     salts = []
     new, known, cluster = judge(case, bugs, lambda _, salt: salts.append(salt))
-    fault, restores = chance.choice(FAULTS), cluster.traces[0].restores
+    fault, restores = chance.choice(FAULTS), cluster.history.plays[0].restores
     if not restores:
         return Trial([each.title for each in new], fault, False, False, False)
     # The fault strikes one restore alone, so no other can give it away.

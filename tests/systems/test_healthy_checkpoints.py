@@ -9,7 +9,7 @@ from shardproof._cases.strategies.space import Space
 from shardproof._check.restores import restore_differences
 from shardproof._cli import main
 from shardproof._config.settings import make_settings
-from shardproof._play.history import Called
+from shardproof._play.history import Called, PlayHistory
 from shardproof._play.player import Player
 from shardproof._search.testbed import open_testbed
 from shardproof.strategies import round_trips
@@ -34,15 +34,16 @@ def test_inspect_raises_no_false_alarm(tmp_path, system, environment):
             case = draw_case(
                 round_trips(), Space(system, testbed.capabilities, "round-trip", 3), seed
             )
-            journal = []
-            trace = Player(case, testbed.capabilities, tmp_path / seed, journal).play(
+            history = PlayHistory()
+            Player(case, testbed.capabilities, tmp_path / seed, history).play(
                 testbed.launchers, False
             )
+            (play,) = history.plays
             has_files = not is_tfra or any((tmp_path / seed).rglob("*-keys"))
             # With its slots built late, a restore can lack them and still be exact.
-            is_judged = trace.restores and trace.restores[0].setting.slots == "before"
-            if has_files and is_judged and not (trace.failures or restore_differences(trace)):
-                (restore,) = [x for x in journal if isinstance(x, Called) and x.method == "restore"]
+            is_judged = play.restores and play.restores[0].setting.slots == "before"
+            if has_files and is_judged and not (play.failures or restore_differences(play)):
+                (restore,) = [x for x in play.of(Called) if x.method == "restore"]
                 path = tmp_path / seed / restore.arguments[0]["checkpoint"]
                 if case.model.options["save_path"] == "files":  # The adapter chose their folder.
                     path = f"{path}.tables"

@@ -31,7 +31,7 @@ def played_and_trained_alike(run, case):
     result = examination.run(case)
     assert_trains_alike(result)
     assert examination.comparisons.made.total() == 1
-    return result.trace
+    return result.play
 
 
 @pytest.mark.parametrize("family", [pytest.param("legacy", marks=pytest.mark.extended), "new"])
@@ -53,10 +53,10 @@ def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family
         slots="after",
         after=[Train(keys={table.name: [key] for table in TABLES}) for key in (36, 2, 100)],
     )
-    trace = played_and_trained_alike(run, case)
-    assert trace.failures == []
-    assert restore_differences(trace) == []
-    for part, contents in trace.final.parts.items():
+    play = played_and_trained_alike(run, case)
+    assert play.failures == []
+    assert restore_differences(play) == []
+    for part, contents in play.final.parts.items():
         assert len({copies[0].value for copies in contents.copies.values()}) == (
             38 if part.is_sharded else 1
         )
@@ -65,10 +65,10 @@ def test_rows_all_differ_and_probes_ignore_the_rank_count(run, optimizer, family
 @pytest.mark.extended
 def test_eight_ranks(run):
     case = make_case(ranks=[8, 5], system="tfra-horovod", keys={"user": list(range(40))})
-    trace = run.cluster(None, plain=False).play(case)
-    assert (trace.failures, restore_differences(trace)) == ([], [])
+    play = run.cluster(None, plain=False).play(case)
+    assert (play.failures, restore_differences(play)) == ([], [])
     assert {
-        copies[0].rank for copies in trace.final.parts["table", "user", None].copies.values()
+        copies[0].rank for copies in play.final.parts["table", "user", None].copies.values()
     } == {0, 1, 2, 3, 4}
 
 
@@ -99,5 +99,5 @@ def test_one_job_can_both_checkpoint_and_export(run):
     steps = [2, [1, 2], Save(label="a"), Save(to="export/model", save_path="save-model", label="b")]
     steps += [[3], Save(), 1, Restore(of="a"), 1, Restore(of="b"), 1, Restore()]
     case = make_history("history", *steps, system="tfra-horovod", save_path="manager")
-    trace = run.cluster(None, plain=False).play(case)
-    assert (trace.failures, len(trace.restores), restore_differences(trace)) == ([], 3, [])
+    play = run.cluster(None, plain=False).play(case)
+    assert (play.failures, len(play.restores), restore_differences(play)) == ([], 3, [])

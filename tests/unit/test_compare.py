@@ -3,9 +3,10 @@ import pytest
 
 from shardproof._cases.case import Table
 from shardproof._cases.rows import awkward_rows, seeded_rows
-from shardproof._check.difference import Difference, Location
-from shardproof._check.snapshots import compare, compare_lookups
+from shardproof._check.difference import Difference
+from shardproof._check.snapshots import compare_lookups, differences_between
 from shardproof._ledger.new_findings import symptom_of
+from shardproof._play.location import Location
 from shardproof._state.dtypes import float_info
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Copy, Part, contents_of, split_rows
@@ -36,14 +37,14 @@ def state(changes=()):
 
 def test_rows_may_move_and_change_order():
     moved = {TABLE: contents((2, 0, NAN), (1, 1, ONE)), SLOT: contents((2, 0, 0), (1, 1, TWO))}
-    assert list(compare(state(), state(moved), SETTING)) == []
+    assert list(differences_between(state(), state(moved), SETTING)) == []
 
 
 @pytest.mark.parametrize(("bits", "kinds"), [(TWO, []), (0, ["changed-bits"])])
 def test_a_key_that_had_two_owners_comes_back_as_one_of_them_had_it(bits, kinds):
     saved = state({TABLE: contents((1, 0, ONE), (1, 1, TWO), (2, 1, NAN))})
     actual = state({TABLE: contents((1, 0, bits), (2, 1, NAN))})
-    assert [each.kind for each in compare(saved, actual, SETTING)] == kinds
+    assert [each.kind for each in differences_between(saved, actual, SETTING)] == kinds
 
 
 @pytest.mark.parametrize(
@@ -66,18 +67,20 @@ def test_a_key_that_had_two_owners_comes_back_as_one_of_them_had_it(bits, kinds)
     ],
 )
 def test_each_fault_is_seen_as_itself(part, actual, kind):
-    found = compare(state(), state({part: actual}), SETTING)
+    found = differences_between(state(), state({part: actual}), SETTING)
     assert [(each.kind, each.part) for each in found] == [(kind, part)]
 
 
 def test_a_lazy_slot_may_be_absent_but_not_wrong():
-    assert not list(compare(state(), state({SLOT: None}), SETTING, ["slot"]))
-    assert list(compare(state(), state({SLOT: contents()}), SETTING, ["slot"]))
+    assert not list(differences_between(state(), state({SLOT: None}), SETTING, ["slot"]))
+    assert list(differences_between(state(), state({SLOT: contents()}), SETTING, ["slot"]))
 
 
 def test_the_message_has_table_slot_key_ranks_numbers_and_bits():
     expected = state({SLOT: contents((1, 0, [ONE, TWO]))})
-    (found,) = compare(expected, state({SLOT: contents((1, 0, [ONE, TWO + 1]))}), SETTING)
+    (found,) = differences_between(
+        expected, state({SLOT: contents((1, 0, [ONE, TWO + 1]))}), SETTING
+    )
     assert found.title == "slot 'm' of table 'user': 1 of 1 rows changed (restore, 2→2 ranks)"
     assert str(found.examples[0]) == (
         "key 1, from column 1, is [2.0000002] (bits 0x40000001) on rank 0, "

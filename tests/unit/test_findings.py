@@ -1,7 +1,8 @@
 """The collector of findings and doubts serves failures that have no case, too."""
 
-from shardproof._check.difference import Difference, Location
+from shardproof._check.difference import Difference
 from shardproof._ledger.ledger import LedgerEntry
+from shardproof._play.location import Location
 from shardproof._report.findings import (
     FindingsCollector,
     Occurrence,

@@ -6,13 +6,14 @@ import pytest
 from reproductions import test_workarounds as workarounds
 from shardproof._cases.steps import Restore, Save
 from shardproof._cases.support import options_of, unsupported
-from shardproof._check.difference import CheckpointFacts, Difference, Location
+from shardproof._check.difference import Difference
 from shardproof._core.errors import UsageError
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER, SUITES
 from shardproof._ledger.facts import FACTS, facts_of
 from shardproof._ledger.ledger import LedgerEntry, load_ledger
 from shardproof._ledger.rules import RULES
+from shardproof._play.location import CheckpointFacts, Location
 from shardproof._state.state import Part
 from support import TOY_ENTRY as ENTRY
 from support import assert_refused, make_case, make_history

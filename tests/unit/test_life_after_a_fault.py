@@ -3,8 +3,9 @@
 import pytest
 
 from shardproof._cases.steps import Damage, Interruption, Restore, Save
-from shardproof._check.difference import CheckpointFacts, Difference, Location
+from shardproof._check.difference import Difference
 from shardproof._core.registry import all_systems
+from shardproof._play.location import CheckpointFacts, Location
 from shardproof._search.shrinking.history_passes import as_round_trip
 from support import make_history
 

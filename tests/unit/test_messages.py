@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
-from shardproof._check.difference import Difference, Location
+from shardproof._check.difference import Difference
 from shardproof._check.error_summary import error_summary
 from shardproof._check.restores import judge_restores
 from shardproof._ledger.new_findings import look_alike
 from shardproof._ledger.pattern import Pattern
-from shardproof._play.trace import Restored, Trace
+from shardproof._play.history import Play, Restored
+from shardproof._play.location import Location
 from shardproof._report.calls import describe_calls
 from shardproof._report.patterns import describe_pattern
 from shardproof._report.triggers import describe_trigger
@@ -35,7 +36,7 @@ def state(change=lambda slot, rank, rows: rows):
 
 def differences(change, others=()):
     restore = Restored(PLACE, state(), state(change), [], [], list(others))
-    return judge_restores(Trace(restores=[restore]))[0][1]
+    return judge_restores(Play([restore]))[0][1]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,7 @@ def test_lost_rows_count_against_the_rank_that_saved_them(kept, words):
 
     place = Location(step="restore", saved_ranks=2, restored_ranks=1)
     restore = Restored(place, holding([0, 2], [1, 3]), holding(kept), [], [], [])
-    ((_, found),) = judge_restores(Trace(restores=[restore]))
+    ((_, found),) = judge_restores(Play([restore]))
     assert describe_pattern(found) == f"{words} is missing (restore, 2→1 ranks)"
 
 

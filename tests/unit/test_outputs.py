@@ -20,6 +20,7 @@ def contents(folder):
 def test_every_output_is_made_again_from_report_json_alone(toy):
     result = toy.replay(make_case(keys={"user": [-1, 2]}), TOY_FAULT="loses-negative")
     (finding,) = result.findings()
+    (result.out / finding["exhibits"]["history"]).unlink()  # It is input, and no output.
     assert contents(rebuild(toy, result.report)) == contents(result.out)
     assert {path.suffix for path in contents(result.out)} == {
         ".html",

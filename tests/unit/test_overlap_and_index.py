@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from shardproof._check.difference import Location
 from shardproof._check.error_summary import error_summary
-from shardproof._check.snapshots import compare
-from shardproof._play.index import check_index
+from shardproof._check.saves import check_index
+from shardproof._check.snapshots import differences_between
+from shardproof._play.location import Location
 from shardproof._play.overlapping_save import closest_mixture
 from shardproof._rank.arrays import replica, table_shard
 from shardproof._state.snapshot import Snapshot
@@ -29,7 +29,7 @@ def state(rows, counter=0):
 def test_a_save_during_a_step_may_hold_each_row_from_before_or_after(rows, counter, wrong):
     before, after = state({1: [1, 1], 2: [3, 3]}, 10), state({1: [2, 2], 2: [4, 4]}, 13)
     actual = state(rows, counter)
-    differences = compare(closest_mixture(before, after, actual), actual, SETTING)
+    differences = differences_between(closest_mixture(before, after, actual), actual, SETTING)
     assert [each.keys for each in differences] == wrong
 
 

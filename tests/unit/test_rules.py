@@ -5,9 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from shardproof._check.difference import CheckpointFacts, Location
 from shardproof._check.restores import judge_restores
-from shardproof._check.rows_in_files import DamagedBytes, DamagedSave
 from shardproof._core import json_files
 from shardproof._core.errors import UsageError
 from shardproof._core.registry import all_systems
@@ -15,7 +13,8 @@ from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._ledger.catalogue import Catalogue
 from shardproof._ledger.ledger import LedgerEntry, load_ledger, read_entry
 from shardproof._ledger.rules import RULES
-from shardproof._play.trace import Restored, Trace
+from shardproof._play.history import DamagedBytes, DamagedSave, Play, Restored
+from shardproof._play.location import CheckpointFacts, Location
 from shardproof._rank.arrays import table_shard
 from shardproof._state.snapshot import Snapshot
 from shardproof.system import FileLayout
@@ -157,7 +156,7 @@ def entry_with(*symptoms):
 
 def is_known(restored, *entries):
     catalogue = Catalogue(entries, SYSTEM, SYSTEM.capabilities, [{"tfra": "0.8.1"}], {})
-    ((_, differences),) = judge_restores(Trace(restores=[restored]))
+    ((_, differences),) = judge_restores(Play([restored]))
     assert differences
     return all(catalogue.known(CASE, each) for each in differences)
 

@@ -7,11 +7,11 @@ from support import assert_refused, wait_until
 SCALE = ["run", "--suite", "scale", "--rows", 10_000, "--shrink-budget", 0]
 
 
-def test_at_scale_every_row_is_digested_and_few_are_fetched(toy):
+def test_at_scale_every_row_is_compared_and_few_are_kept(toy):
     result = toy.run(*SCALE)
     compared = result.report["coverage"]["compared"]
     assert (result.status, result.report["cases"]) == (0, 1), result
-    assert compared["rows and slot rows by digest"] == 30_000
+    assert compared["rows and slot rows in files"] == 30_000
     assert 0 < compared["rows"] < 2500
 
 

@@ -1,12 +1,9 @@
 """A shipped entry excuses its own bug's damage, and no other loss in the same kind of case."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
-from shardproof._assertions.examination import Examination, Result
-from shardproof._check.difference import CheckpointFacts, Difference, Location
+from shardproof._check.difference import Difference
 from shardproof._check.restores import judge_restores
 from shardproof._check.training import differences_in_training
 from shardproof._core.registry import all_systems
@@ -14,7 +11,8 @@ from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._ledger.catalogue import Catalogue
 from shardproof._ledger.ledger import load_ledger
 from shardproof._ledger.pattern import all_hold
-from shardproof._play.trace import Restored, Saved, Trace
+from shardproof._play.history import Began, Ended, Play, Restored, Saved
+from shardproof._play.location import CheckpointFacts, Location
 from shardproof._rank.arrays import table_shard
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Part
@@ -56,7 +54,7 @@ def test_leftover_elasticdl_shards_account_only_for_what_they_hold(restored, is_
     setting = Location(step="restore", saved_ranks=2, restored_ranks=2, leftovers=True)
     earlier_saves = [state([0]), state([0], row_0=5)]
     restore = Restored(setting, state([0, 2, 4], [1, 3]), restored, [], [], earlier_saves)
-    ((_, differences),) = judge_restores(Trace(restores=[restore]))
+    ((_, differences),) = judge_restores(Play([restore]))
     assert [excuses(entry, entry.case, each) for each in differences] == [is_known]
 
 
@@ -83,7 +81,7 @@ def test_a_killed_overwrite_accounts_only_for_a_shard_that_ends_at_a_block(resto
     )
     setting = Location(step="restore", saved_ranks=2, restored_ranks=2, past=past)
     restore = Restored(setting, state(range(1500), [-1, -2]), restored, [], [], [])
-    ((_, differences),) = judge_restores(Trace(restores=[restore]))
+    ((_, differences),) = judge_restores(Play([restore]))
     assert differences
     assert all(excuses(entry, entry.case, each) for each in differences) == is_known
 
@@ -107,7 +105,7 @@ def test_an_unfinished_save_at_another_rank_count_accounts_only_for_whole_shards
     setting = Location(step="restore", saved_ranks=3, restored_ranks=2, leftovers=True, past=past)
     unfinished, saved = (state(*(range(x, 12, ranks) for x in range(ranks))) for ranks in (2, 3))
     restore = Restored(setting, saved, restored, [], [], [unfinished])
-    ((_, differences),) = judge_restores(Trace(restores=[restore]))
+    ((_, differences),) = judge_restores(Play([restore]))
     assert [excuses(entry, entry.case, each) for each in differences] == [is_known]
 
 
@@ -231,9 +229,8 @@ def is_divergence_known(name, saved, resumed, slots="before", options=None, **ta
     )
     setting = Location(step="restore", saved_ranks=2, restored_ranks=2, slots=slots)
     restores = [Restored(setting, saved, saved, [], [], [])]
-    trace = Trace(saves=[Saved(setting, saved, saved)], restores=restores, final=resumed)
-    uninterrupted = SimpleNamespace(play=lambda _: Trace(final=saved))
-    found = differences_in_training(Result(case, trace, Examination(uninterrupted, bool)))
+    play = Play([Began(case), Saved(setting, saved, saved), *restores, Ended(resumed)])
+    found = differences_in_training(play, lambda _: Play([Ended(saved)]))
     assert found
     return all(excuses(entry, case, each) for each in found)
 

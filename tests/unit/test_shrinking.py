@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from shardproof._cases.restores import with_undamaged_restores
-from shardproof._check.difference import CheckpointFacts, Difference, Location
+from shardproof._check.difference import Difference
+from shardproof._play.location import CheckpointFacts, Location
 from shardproof._search import reruns
 from shardproof._search.shrinking.edits import edited
 from shardproof._search.shrinking.history_passes import fewer_events

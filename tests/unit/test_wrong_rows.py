@@ -4,12 +4,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from shardproof._check.difference import Location
 from shardproof._check.restores import judge_restores
-from shardproof._check.rows_in_files import DamagedBytes, note_written
-from shardproof._check.snapshots import compare
+from shardproof._check.rows_in_files import note_damage, note_written
+from shardproof._check.snapshots import differences_between
 from shardproof._check.wrong_rows import WrongRows, has_own_rows
-from shardproof._play.trace import Restored, Trace
+from shardproof._play.history import DamagedBytes, Play, Restored
+from shardproof._play.location import Location
 from shardproof._rank.arrays import replica, table_shard
 from shardproof._state.snapshot import Snapshot
 from shardproof.system import FileLayout
@@ -30,7 +30,7 @@ def state(user):
 
 def described(rows):
     saved, actual = state(SAVED), state(rows)
-    (difference,) = compare(saved, actual, SETTING)
+    (difference,) = differences_between(saved, actual, SETTING)
     others, before = [state({1: [5, 6], 3: [3, 3]})], state({1: [9, 1]})
     damaged = DamagedBytes(raw([0.1, 0.2, 11, 12]), raw([0.1, -0.2, 11, 12]), frozenset())
     return WrongRows(saved, actual, others, before, damaged).describe(difference)
@@ -82,7 +82,7 @@ def test_a_part_in_another_dtype_is_a_cast_only_if_its_values_are(values, holds)
         return Snapshot.gather([{"tables": [], "replicas": [replica("a", "dense-slot", value)]}])
 
     saved, actual = scalar(np.float32(SAVED[1])), scalar(np.float16(values))
-    (difference,) = compare(saved, actual, SETTING)
+    (difference,) = differences_between(saved, actual, SETTING)
     assert WrongRows(saved, actual, [], None, None).describe(difference).holds == holds
 
 
@@ -105,7 +105,7 @@ def test_rows_that_hold_different_things_are_pieces_of_any_kind_that_the_whole_i
     ],
 )
 def test_a_missing_row_was_written_if_one_shard_has_its_key_and_value(shards, was_written):
-    (difference,) = compare(state(SAVED), state({1: SAVED[1]}), SETTING)
+    (difference,) = differences_between(state(SAVED), state({1: SAVED[1]}), SETTING)
     assert note_written(difference, state(SAVED), shards, FileLayout()).was_written == was_written
 
 
@@ -121,8 +121,8 @@ def test_only_a_row_that_no_other_save_had_shows_that_a_saves_files_exist(rows, 
 def test_a_flip_in_a_file_of_keys_accounts_for_that_key_alone(lost, is_flipped):
     damaged = DamagedBytes(raw([1, 2], "int64"), raw([1, 2 + 2**40], "int64"), frozenset())
     saved, actual = state(SAVED), state({k: v for k, v in SAVED.items() if k != lost})
-    (difference,) = compare(saved, actual, SETTING)
-    assert damaged.note(difference, saved, actual).flipped_key == is_flipped
+    (difference,) = differences_between(saved, actual, SETTING)
+    assert note_damage(damaged, difference, saved, actual).flipped_key == is_flipped
 
 
 @pytest.mark.parametrize(("order", "is_found"), [("big", True), ("little", False)])
@@ -131,7 +131,7 @@ def test_keys_are_looked_for_in_the_byte_order_that_the_system_declares(order, i
     damaged = DamagedBytes(raw([1, 2], ">i8"), raw([1, 6], ">i8"), frozenset(), layout)
     restore = Restored(SETTING, state(SAVED), state({1: SAVED[1]}), [], [], [], damaged=damaged)
     restore.written, restore.layout = [raw([2], ">i4") + raw(SAVED[2])], layout
-    ((_, (lost,)),) = judge_restores(Trace(restores=[restore]))
+    ((_, (lost,)),) = judge_restores(Play([restore]))
     assert (lost.flipped_key, lost.was_written) == (is_found, is_found)
 
 
@@ -140,7 +140,7 @@ def test_a_shard_is_cut_at_the_blocks_that_the_system_declares(keys_a_block, is_
     saved, actual = (state({key: [key, 1] for key in range(count)}) for count in (5, 4))
     layout = FileLayout(keys_a_block=keys_a_block)
     restore = Restored(SETTING, saved, actual, [], [], [], layout=layout)
-    ((_, (lost,)),) = judge_restores(Trace(restores=[restore]))
+    ((_, (lost,)),) = judge_restores(Play([restore]))
     assert lost.cut_shard == is_cut
 
 

@@ -11,23 +11,26 @@ from shardproof._assertions.examination import Result, StateDiffers
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Plant, Restore, Save, Train, fault_of
 from shardproof._check import training
-from shardproof._check.difference import Difference, Location
+from shardproof._check.difference import Difference
+from shardproof._check.failures import lost_too_early
 from shardproof._check.restores import (
     judge_restores,
-    lost_too_early,
     misplaced_rows,
     restore_differences,
     rows_of,
 )
-from shardproof._check.snapshots import compare, compare_strays
+from shardproof._check.saves import leaks
+from shardproof._check.snapshots import compare_strays, differences_between
 from shardproof._check.wrong_rows import WrongRows
 from shardproof._core.errors import Undecided
-from shardproof._play.trace import Restored, Saved
+from shardproof._play.history import Indexed, Pruned, Refused, Restored, Saved
+from shardproof._play.location import Location
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Part
 
 _RESTORES = "restored state with saved state"
 _INDEXES = "an index with its files"
+_TRAINING = "training with a job that never stopped"
 _PRUNED = "pruned checkpoints with the files left"
 _INTERRUPTIONS = "what an interrupted save left with the old and the new state"
 
@@ -52,7 +55,7 @@ def assert_restored(result: Result) -> None:
     """
     __tracebackhide__ = True
     _count_restores(result)
-    differences = restore_differences(result.trace) + lost_too_early(result.trace)
+    differences = restore_differences(result.play) + lost_too_early(result.play)
     result.examination.report(differences, result.case)
     if planned := sum(step.do == "save" and bool(fault_of(step)) for step in result.case.steps):
         _count_interruptions(result, planned)
@@ -78,11 +81,11 @@ def assert_same_state(
     place = Location(step="check", saved_ranks=expected.ranks, restored_ranks=actual.ranks)
     place = at.setting if at else place
     result: Result | None = actual.result or expected.result
-    differing = {each.part for each in compare(expected, actual, place)}
+    differing = {each.part for each in differences_between(expected, actual, place)}
     if known := _known_damage(expected, differing) + _known_damage(actual, differing):
         expected, actual = expected.without(rows_of(known)), actual.without(rows_of(known))
     rows = WrongRows(expected, actual, others=[], before=None, damaged=None)
-    differences = [*map(rows.describe, compare(expected, actual, place))]
+    differences = [*map(rows.describe, differences_between(expected, actual, place))]
     differences += compare_strays(actual, place)
     if result:
         result.examination.comparisons.count("one state with another")
@@ -98,33 +101,53 @@ def assert_trains_alike(result: Result) -> None:
     are restored only at the first step. At another rank count, the training must be `probes`.
     """
     __tracebackhide__ = True
-    result.examination.report(training.differences_in_training(result), result.case)
+    case, examination = result.case, result.examination
+    problem = training.why_not_comparable(case, examination.cluster.capabilities)
+    require(not problem, problem or "")
+    try:  # The comparison leaves out what the restore got wrong, so that must be known.
+        examination.report(restore_differences(result.play), case)
+    except StateDiffers:
+        examination.comparisons.skip(_TRAINING, "the restore was wrong")
+        raise
+    try:
+        differences = training.differences_in_training(
+            result.play, lambda variant: examination.run(variant).play
+        )
+    except training.NotCompared as reason:
+        examination.miss(_TRAINING, str(reason))
+    else:
+        examination.comparisons.count(_TRAINING)
+        examination.report(differences, case)
 
 
 def assert_kept_until_next_save(result: Result) -> None:
     """Asserts that a job saves what it restored, if it has not trained since."""
     __tracebackhide__ = True
-    case, trace = result.case, result.trace
+    case, play = result.case, result.play
     later_steps = [step for _, steps in list(case.jobs())[1:] for step in steps]
     is_changed = any(isinstance(step, Plant | Train) for step in later_steps)
     overlaps = any(isinstance(step, Save) and step.while_training for step in later_steps)
     if case.is_history or is_changed or overlaps:
         return
-    earlier = restore_differences(trace)
-    for restored, next_one in pairwise(trace.restores):
+    earlier = restore_differences(play)
+    for restored, next_one in pairwise(play.restores):
         left_out = misplaced_rows(earlier, next_one.saved)
         held, saved = restored.actual.without(left_out), next_one.saved.without(left_out)
         result.examination.comparisons.count("what a job saves with what it restored")
-        result.examination.report(list(compare(held, saved, next_one.setting.at("chain"))), case)
+        result.examination.report(
+            list(differences_between(held, saved, next_one.setting.at("chain"))), case
+        )
 
 
 def assert_pruned(result: Result) -> None:
     """Asserts that no file remains of a checkpoint that the system was to prune."""
     __tracebackhide__ = True
-    comparisons = result.examination.comparisons
-    comparisons.count(_PRUNED, result.trace.pruned)
-    comparisons.skip(_PRUNED, "a fault had struck since", result.trace.pruned_after_fault)
-    result.examination.report(result.trace.leaks, result.case)
+    comparisons, pruned = result.examination.comparisons, result.play.of(Pruned)
+    comparisons.count(_PRUNED, sum(each.count for each in pruned))
+    comparisons.skip(
+        _PRUNED, "a fault had struck since", sum(each.after_a_fault for each in pruned)
+    )
+    result.examination.report(leaks(result.play), result.case)
 
 
 def _known_damage(state: Snapshot, parts: Set[Part | None]) -> list[Difference]:
@@ -133,7 +156,7 @@ def _known_damage(state: Snapshot, parts: Set[Part | None]) -> list[Difference]:
     result: Result | None = state.result
     if result is None:
         return []
-    judged = zip(result.trace.restores, judge_restores(result.trace), strict=True)
+    judged = zip(result.play.restores, judge_restores(result.play), strict=True)
     found = [each for restore, (_, all_) in judged if restore.actual is state for each in all_]
     known = [each for each in found if each.part in parts and result.examination.is_known(each)]
     result.examination.report(known, result.case)
@@ -141,25 +164,26 @@ def _known_damage(state: Snapshot, parts: Set[Part | None]) -> list[Difference]:
 
 
 def _count_restores(result: Result) -> None:
-    trace, comparisons = result.trace, result.examination.comparisons
-    made = len(trace.restores) + len(trace.refusals)
-    planned = sum(isinstance(step, Restore) for step in trace.steps) + trace.fallbacks
+    play, comparisons = result.play, result.examination.comparisons
+    made, superseded = len(play.restores) + len(play.of(Refused)), len(play.detours("superseded"))
+    planned = sum(isinstance(x, Restore) for x in play.case.steps) + len(play.detours("fallback"))
     comparisons.count(_RESTORES, made)
-    comparisons.skip(_RESTORES, "the checkpoint had been pruned or saved over", trace.superseded)
-    why = trace.ended_because or "a rank failed"
-    comparisons.skip(_RESTORES, why, planned - made - trace.superseded)
-    comparisons.count(_INDEXES, sum(map(bool, trace.indexes)))
-    comparisons.skip(_INDEXES, "the checkpoint has no index", trace.indexes.count(0))
+    comparisons.skip(_RESTORES, "the checkpoint had been pruned or saved over", superseded)
+    why = next((each.reason for each in reversed(play.detours("ended"))), "a rank failed")
+    comparisons.skip(_RESTORES, why, planned - made - superseded)
+    are_listed = [bool(each.index["listed"]) for each in play.of(Indexed)]
+    comparisons.count(_INDEXES, are_listed.count(True))
+    comparisons.skip(_INDEXES, "the checkpoint has no index", are_listed.count(False))
 
 
 def _count_interruptions(result: Result, planned: int) -> None:
-    trace, comparisons = result.trace, result.examination.comparisons
-    reasons = ["a rank failed"] * (planned - len(trace.strikes))
-    for strike in trace.strikes.values():
+    play, comparisons = result.play, result.examination.comparisons
+    reasons = ["a rank failed"] * (planned - len(play.strikes))
+    for strike in play.strikes.values():
         if strike.operation is None and strike.is_finished:
             reasons.append("the save ended before the point of its fault")
         # An error is a refusal only if the fault caused it.
-        elif trace.refusals and not trace.restores and _fails_after_a_whole_save(result):
+        elif play.of(Refused) and not play.restores and _fails_after_a_whole_save(result):
             reasons.append("the restore fails after a whole save too")
         else:
             comparisons.count(_INTERRUPTIONS)
@@ -172,13 +196,13 @@ def _fails_after_a_whole_save(result: Result) -> bool:
     at = next(at for at, step in enumerate(steps) if fault_of(step))
     whole = [*steps[:at], steps[at].model_copy(update={"interrupt": None}), *steps[at + 1 :][:2]]
     case: Case = result.case.model_copy(update={"steps": whole})
-    return bool(result.examination.run(case).trace.failures)
+    return bool(result.examination.run(case).play.failures)
 
 
 def _require_a_restore(result: Result) -> None:
     """In a case with damage, only a restore from the damaged files shows anything."""
-    trace = result.trace
-    places = [x.setting for x in trace.restores] + [x.difference.setting for x in trace.refusals]
+    play = result.play
+    places = [x.setting for x in play.restores] + [x.failure.setting for x in play.of(Refused)]
     if result.case.has_damage and not any(each.is_damaged for each in places):
         why = "no restore from damaged files returned or was refused"
         result.examination.miss("damaged files with what they restore to", why)

@@ -8,11 +8,14 @@ from hypothesis.errors import UnsatisfiedAssumption
 
 from shardproof._cases.case import Case
 from shardproof._check.comparisons import Comparisons
-from shardproof._check.difference import Difference, Location
+from shardproof._check.difference import Difference
+from shardproof._check.failures import failures
+from shardproof._check.saves import altered_rows
 from shardproof._core.budget import OutOfTime
 from shardproof._core.errors import Undecided
 from shardproof._play.cluster import CaseCluster
-from shardproof._play.trace import Restored, Saved, Trace
+from shardproof._play.history import Play, Restored, Saved
+from shardproof._play.location import Location
 
 _OWN_ASSERTIONS = "what the suite's own code asserts"
 _SHOWN_DIFFERENCES = 8
@@ -38,26 +41,26 @@ class Result:
 
     case: Case
     """The case that was played."""
-    trace: Trace
+    play: Play
     examination: "Examination"
 
     @property
     def saves(self) -> list[Saved]:
         """The saves that were completed. Each has two snapshots, `before` and `after`."""
         self._mark_snapshots()
-        return self.trace.saves
+        return self.play.saves
 
     @property
     def restores(self) -> list[Restored]:
         """The restores that returned. Each has two snapshots, `saved` and `actual`."""
         self._mark_snapshots()
-        return self.trace.restores
+        return self.play.restores
 
     def _mark_snapshots(self) -> None:
         """So that `assert_same_state` can count its comparison, and can consult the ledger."""
-        for save in self.trace.saves:
+        for save in self.play.saves:
             save.before.result = save.after.result = self
-        for restore in self.trace.restores:
+        for restore in self.play.restores:
             restore.saved.result = restore.actual.result = self
 
     def __repr__(self) -> str:
@@ -79,11 +82,11 @@ class Examination:
     def perform(
         self, body: Callable[[Case, "Examination"], object], case: Case
     ) -> list[Difference]:
-        """Every difference, known or new. Crashes and hangs count whatever the body asserts."""
+        """Returns every difference, known or new. A crash counts whatever the body asserts."""
         self._call(body, case)
-        traces = self.cluster.traces
-        found = [each for trace in traces[:1] for each in trace.altered] + self._found
-        found += [failure for trace in traces for failure in trace.failures]
+        plays = self.cluster.history.plays
+        found = [each for play in plays[:1] for each in altered_rows(play)] + self._found
+        found += [each for play in plays for each in failures(play)]
         if found and self.cluster.full_disk:  # A system need not raise when a write fails.
             raise Undecided(f"the case failed, but the disk of {self.cluster.full_disk} was full")
         return found
@@ -116,7 +119,7 @@ class Examination:
         except BaseException as error:  # What `pytest.fail` raises is no Exception.
             self._note_error(error, case)
         else:
-            if self.cluster.traces and not self.comparisons.is_in_use:
+            if self.cluster.history.plays and not self.comparisons.is_in_use:
                 self._note_own_assertions()
 
     def _note_own_assertions(self) -> None:
@@ -136,7 +139,7 @@ class Examination:
 
     @property
     def _a_rank_failed(self) -> bool:
-        return any(trace.failures for trace in self.cluster.traces)
+        return any(play.failures for play in self.cluster.history.plays)
 
 
 def _failed_assertion(error: BaseException, case: Case) -> Difference:

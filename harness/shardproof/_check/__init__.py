@@ -1,1 +1,1 @@
-"""What must hold of a case that has been played."""
+"""The checker works out from a history what is wrong. It knows nothing of the ledger."""

@@ -3,7 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from shardproof._report.report import ComparisonCount
+from shardproof._core.json_files import DictOf, Record
+
+
+class ComparisonCount(Record):
+    planned: int
+    made: int
+    skipped: DictOf[str, int]  # By reason.
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Judges the restores of a trace. These are pure functions of what was observed.
+"""Judges the restores of a play. These are pure functions of what was observed.
 
 A restore is compared with what its job really held at the save, even if an earlier restore had
 already made that wrong. A loss is therefore reported once, at the restore that caused it. The
@@ -21,32 +21,27 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from shardproof._check.difference import Difference
-from shardproof._check.rows_in_files import note_written
-from shardproof._check.snapshots import compare, compare_lookups
+from shardproof._check.rows_in_files import note_damage, note_old_damage, note_written
+from shardproof._check.saves import index_errors
+from shardproof._check.snapshots import compare_lookups, differences_between
 from shardproof._check.wrong_rows import WrongRows, has_own_rows, note_blank_slot, note_whole_shards
-from shardproof._play.trace import Restored, Trace
+from shardproof._play.history import Play, Restored, Sampled
 from shardproof._state.snapshot import Rows, Snapshot
 from shardproof._state.state import SLOT_ROLES, RowKey
 
 
-def restore_differences(trace: Trace) -> list[Difference]:
+def restore_differences(play: Play) -> list[Difference]:
     """Lists how each restore differs from its save, in what is stored and what is looked up."""
-    found = [each for _, differences in judge_restores(trace) for each in differences]
-    if trace.digested:
-        found = [_of_those_fetched(x) if x.part and x.part.is_sharded else x for x in found]
-    return trace.index_errors + found
+    found = [each for _, differences in judge_restores(play) for each in differences]
+    if play.of(Sampled):
+        found = [_of_those_kept(x) if x.part and x.part.is_sharded else x for x in found]
+    return index_errors(play) + found
 
 
-def lost_too_early(trace: Trace) -> list[Difference]:
-    """A save that was due to be pruned may be gone, but only once its successor is whole."""
-    no_successor = {each.strikes for each in trace.refusals if not each.displaced}
-    return [x.difference for x in trace.refusals if x.displaced and x.strikes in no_successor]
-
-
-def judge_restores(trace: Trace) -> list[tuple[str, list[Difference]]]:
+def judge_restores(play: Play) -> list[tuple[str, list[Difference]]]:
     """Returns each restore's outcome and differences."""
     judged: list[tuple[str, list[Difference]]] = []
-    for restore in trace.restores:
+    for restore in play.restores:
         earlier = [each for number in restore.inherits_from for each in judged[number][1]]
         undamaged = [each for number in restore.undamaged for each in judged[number][1]]
         reported = misplaced_rows(earlier, restore.saved) | rows_of(undamaged)
@@ -72,7 +67,9 @@ def misplaced_rows(earlier: list[Difference], state: Snapshot) -> Rows:
     """Returns the rows that a restore left on the wrong rank, or that have two owners since."""
     if not (misplaced := [each for each in earlier if each.kind == "misplaced-rows"]):
         return set()
-    return with_slots(rows_of([*misplaced, *compare(state, state, misplaced[0].setting)]), state)
+    return with_slots(
+        rows_of([*misplaced, *differences_between(state, state, misplaced[0].setting)]), state
+    )
 
 
 def with_slots(rows: Rows, state: Snapshot) -> Rows:
@@ -83,8 +80,8 @@ def with_slots(rows: Rows, state: Snapshot) -> Rows:
     return {(part, key) for part in state.parts if part.is_sharded for key in keys[part.name]}
 
 
-def _of_those_fetched(difference: Difference) -> Difference:
-    return difference.model_copy(update={"problem": f"{difference.problem}, of those fetched"})
+def _of_those_kept(difference: Difference) -> Difference:
+    return difference.model_copy(update={"problem": f"{difference.problem}, of those kept"})
 
 
 def _without(restore: Restored, rows: Rows) -> Restored:
@@ -104,7 +101,9 @@ def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
     # An optimizer that has not stepped has no slots yet. The resume suite sees them arrive.
     lazy = SLOT_ROLES if restore.setting.slots == "after" else ()
     states = (restore.saved, *restore.or_else)
-    against = [list(compare(state, restore.actual, restore.setting, lazy)) for state in states]
+    against = [
+        list(differences_between(state, restore.actual, restore.setting, lazy)) for state in states
+    ]
     others = [restore.saved, *restore.other_states]
     nearest_state, nearest = min(zip(states, against, strict=True), key=lambda x: _distance(x[1]))
     expected = tuple(state.moments for state in states)
@@ -124,7 +123,7 @@ def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
         found = compare_lookups(part, restore.actual.parts[part], looked_up, restore.setting)
         differences += [rows.describe(each).shown_by(moment=moment) for each in found]
     if restore.untouched:
-        differences += compare(*restore.untouched, restore.setting.at("untouched"))
+        differences += differences_between(*restore.untouched, restore.setting.at("untouched"))
     if not differences:
         return "older" if against[0] else "exact", []
     return "wrong", _traced_to_files(differences, restore, nearest_state)
@@ -139,9 +138,9 @@ def _traced_to_files(
     if written := restore.written:
         differences = [note_written(x, expected, written, restore.layout) for x in differences]
     if damaged := restore.damaged:
-        differences = [damaged.note(each, expected, restore.actual) for each in differences]
+        differences = [note_damage(damaged, each, expected, restore.actual) for each in differences]
     if old := restore.old_damage:
-        differences = list(old.note_as_old(differences, restore.actual))
+        differences = list(note_old_damage(old, differences, restore.actual))
     return differences
 
 

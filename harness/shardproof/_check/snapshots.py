@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-import numpy as np
-
-from shardproof._check.difference import Difference, Evidence, Kind, Location, RowExample
+from shardproof._check.difference import Difference, Evidence, Kind, RowExample
 from shardproof._check.picture import Picture
-from shardproof._state import compare as states
+from shardproof._play.location import Location
+from shardproof._state.compare import away_from_their_table, compare
 from shardproof._state.comparison import Comparison, Tally
-from shardproof._state.dtypes import float_info, is_float, numpy_dtype
+from shardproof._state.dtypes import reads_as
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Contents, KeyedRows, Part, RowKey, State
 
@@ -16,7 +15,7 @@ _EXAMPLES = 3
 _WRONG_RANKS = ("misplaced-rows", "missing-state")
 
 
-def compare(
+def differences_between(
     expected: Snapshot, actual: Snapshot, setting: Location, may_be_absent: Collection[str] = ()
 ) -> Iterator[Difference]:
     """Yields each way in which `actual` differs. It may lack parts in the roles `may_be_absent`."""
@@ -26,7 +25,7 @@ def compare(
         for part, found in actual.parts.items()
         if part.is_sharded and part not in expected.parts
     }
-    results = {x.part: x for x in states.compare(State(wanted), actual, most_keys=None)}
+    results = {x.part: x for x in compare(State(wanted), actual, most_keys=None)}
     for part in (x for x in {**expected.parts, **actual.parts} if x.role in expected.roles):
         if part in actual.parts or part.role not in may_be_absent:
             for each in _of_part(results[part], wanted.get(part), actual, setting):
@@ -115,7 +114,7 @@ def _of_part(
     elif result.mismatch and not result.has_paired_keys:
         yield Difference(kind="changed-bits", setting=setting, part=part, problem=result.mismatch)
     else:
-        yield from _of_rows(result, pair, states.away_from_their_table(actual, part))
+        yield from _of_rows(result, pair, away_from_their_table(actual, part))
 
 
 def _of_rows(result: Comparison, pair: _Pair, away: Tally) -> Iterator[Difference]:
@@ -130,19 +129,3 @@ def _of_rows(result: Comparison, pair: _Pair, away: Tally) -> Iterator[Differenc
     for kind, tally, holder, problem in faults:
         if keys := set(tally.keys):
             yield from pair.report(kind, [key for key in holder.copies if key in keys], problem)
-
-
-def reads_as(stored: bytes, read: bytes, dtype: str) -> bool:
-    """Tells whether `read` is `stored`, or `stored` added to zero.
-
-    Layers assemble rows from several ranks by adding them to zeros, with or without a restore.
-    That turns -0.0 and subnormals into zero and may rewrite a NaN, and changes nothing else.
-    """
-    if stored == read or len(stored) != len(read) or not is_float(dtype):
-        return stored == read
-    before, after = (np.frombuffer(each, numpy_dtype(dtype)) for each in (stored, read))
-    bits = f"<u{before.itemsize}"
-    with np.errstate(invalid="ignore"):
-        flushed = (np.abs(before) < float_info(dtype).smallest_normal) & (after == 0)
-        still_nan = np.isnan(before) & np.isnan(after)
-    return bool(np.all((before.view(bits) == after.view(bits)) | flushed | still_nan))

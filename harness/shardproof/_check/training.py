@@ -1,52 +1,54 @@
-"""Compares the end of a case with the same training in a job that never saved or restored."""
+"""Compares the end of a case with the same training in a job that never saved or restored.
 
+It finds state that no snapshot lists. Whatever a restore is already seen to have got wrong is left
+out, with all that the next step computes from it, so that one loss is not reported twice.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import dropwhile
 
-from shardproof._assertions.examination import Result
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Restore, Save, Train
 from shardproof._cases.support import trains_alike_at_any_size
-from shardproof._check.difference import Difference, Location
+from shardproof._check.difference import Difference
 from shardproof._check.restores import restore_differences, rows_of, with_slots
-from shardproof._check.snapshots import compare
+from shardproof._check.snapshots import differences_between
 from shardproof._check.wrong_rows import WrongRows, note_blank_slot
+from shardproof._core.capabilities import Capabilities
 from shardproof._core.errors import Undecided
+from shardproof._play.history import Play
+from shardproof._play.location import Location
 from shardproof._state.snapshot import Rows, Snapshot
 from shardproof._state.state import Part
 
-_TRAINING = "training with a job that never stopped"
+PlayOf = Callable[[Case], Play]  # It adds the play of a variant of the case to the history.
 
 
-def differences_in_training(result: Result) -> list[Difference]:
-    trace, examination = result.trace, result.examination
-    if problem := _why_not_comparable(result):
-        raise Undecided(f"the case does not fit its suite: {problem}")
-    if trace.final is None or not trace.saves:
-        examination.miss(_TRAINING, "a rank failed")
-        return []
-    if not trace.restores:
-        return _divergence(result, trace.saves[0].setting.at("train"))
-    place, wrong = trace.restores[0].setting.at("resume"), restore_differences(trace)
-    if not wrong:
-        diverged = _divergence(result, place)
-        # Later steps spread a wrong slot to every row. The first shows which were lost.
-        first_step = diverged and _up_to_the_first_step(result)
-        return (
-            first_step and first_step is not result and _divergence(first_step, place)
-        ) or diverged
-    if new := [each for each in wrong if not examination.is_known(each)]:
-        examination.comparisons.skip(_TRAINING, "the restore was wrong")
-        return new
-    examination.report(wrong, result.case)  # What they changed is left out below.
-    if len(trace.restores) > 1 or not all(map(_is_of_slots, wrong)):
-        examination.miss(_TRAINING, "a known finding changed what every step depends on")
-        return []
-    # A wrong slot changes no gradient of the next step, so all that it does not update must agree.
-    return _divergence(_up_to_the_first_step(result), place, rows_of(wrong))
+class NotCompared(Exception):
+    """Its message says why the training shows nothing."""
 
 
-def _why_not_comparable(result: Result) -> str | None:
-    case = result.case
+def differences_in_training(play: Play, play_of: PlayOf) -> list[Difference]:
+    if play.final is None or not play.saves:
+        raise NotCompared("a rank failed")
+    if not play.restores:
+        return _divergence(play, play_of, play.saves[0].setting.at("train"))
+    place, wrong = play.restores[0].setting.at("resume"), restore_differences(play)
+    if wrong:
+        if len(play.restores) > 1 or not all(map(_is_of_slots, wrong)):
+            raise NotCompared("a known finding changed what every step depends on")
+        # A wrong slot changes no gradient of the next step, so all else must still agree.
+        return _divergence(_up_to_the_first_step(play, play_of), play_of, place, rows_of(wrong))
+    diverged = _divergence(play, play_of, place)
+    # Later steps spread a wrong slot to every row. The first shows which were lost.
+    if diverged and (first_step := _up_to_the_first_step(play, play_of)) is not play:
+        with suppress(NotCompared):
+            return _divergence(first_step, play_of, place) or diverged
+    return diverged
+
+
+def why_not_comparable(case: Case, capabilities: Capabilities) -> str | None:
     (first_ranks, _), *later_jobs = case.jobs()
     resumed = [(n, step) for n, steps in later_jobs for step in steps if isinstance(step, Train)]
     resized = [step for ranks, step in resumed if ranks != first_ranks]
@@ -54,9 +56,7 @@ def _why_not_comparable(result: Result) -> str | None:
         return "each job must go on from the last save, and no step may overlap a save"
     if later_jobs and not resumed:
         return "the second job must train"
-    if resized and not trains_alike_at_any_size(
-        case.model, result.examination.cluster.capabilities
-    ):
+    if resized and not trains_alike_at_any_size(case.model, capabilities):
         return "the training of this model depends on the rank count"
     if not all(step.is_probe for step in resized):
         return 'at another rank count, each step needs the feed "first" and at most one key a table'
@@ -68,37 +68,41 @@ def _is_of_slots(difference: Difference) -> bool:
     return role == "dense-slot" or (role == "slot" and bool(difference.keys))
 
 
-def _up_to_the_first_step(result: Result) -> Result:
+def _up_to_the_first_step(play: Play, play_of: PlayOf) -> Play:
     """Plays the case as far as the first step after its restore."""
-    steps = result.case.steps
+    steps = play.case.steps
     restore = next(at for at, step in enumerate(steps) if isinstance(step, Restore))
     end = next(at for at, step in enumerate(steps) if at > restore and isinstance(step, Train))
-    shorter = result.case.model_copy(update={"steps": steps[: end + 1]})
-    return result if shorter == result.case else result.examination.run(shorter)
+    if end + 1 == len(steps):
+        return play
+    return play_of(play.case.model_copy(update={"steps": steps[: end + 1]}))
 
 
 def _divergence(
-    result: Result, place: Location, wrong_slots: Rows = frozenset()
+    play: Play, play_of: PlayOf, place: Location, wrong_slots: Rows = frozenset()
 ) -> list[Difference]:
-    final, examination = result.trace.final, result.examination
-    if final is None:
-        examination.miss(_TRAINING, "a rank failed")
-        return []
+    def uninterrupted() -> Snapshot:
+        final = play_of(play.case.uninterrupted()).final
+        assert final is not None  # A failure with no checkpoint involved is undecided.
+        return final
+
+    if (final := play.final) is None:
+        raise NotCompared("a rank failed")
     left_out = _updated_by(wrong_slots, final)
-    if wrong_slots and not _trains_another_row(result, left_out):
-        examination.miss(_TRAINING, "a known finding changed the slots of every trained row")
-        return []
-    reference = _uninterrupted(result)
-    examination.comparisons.count(_TRAINING)
+    if wrong_slots and not _trains_another_row(play.case, left_out):
+        raise NotCompared("a known finding changed the slots of every trained row")
+    reference = uninterrupted()
     left_out = left_out | _updated_by(wrong_slots, reference)
     expected, actual = reference.without(left_out), final.without(left_out)
     rows = WrongRows(expected, actual, others=[], before=None, damaged=None)
-    differences = list(map(rows.describe, compare(expected, actual, place)))
-    if differences and (noise := next(compare(reference, _uninterrupted(result), place), None)):
+    differences = list(map(rows.describe, differences_between(expected, actual, place)))
+    if differences and (
+        noise := next(differences_between(reference, uninterrupted(), place), None)
+    ):
         raise Undecided(f"two uninterrupted runs disagree: {noise.title}")
-    saved, wrong = result.trace.saves[-1].before, rows_of(differences)
+    saved, wrong = play.saves[-1].before, rows_of(differences)
     return [
-        note_blank_slot(_as_divergence(each, result.case, wrong), saved)
+        note_blank_slot(_as_divergence(each, play.case, wrong), saved)
         if each.kind == "changed-bits"
         else each
         for each in differences
@@ -120,12 +124,6 @@ def _as_divergence(difference: Difference, case: Case, all_wrong: Rows) -> Diffe
     return difference.model_copy(update=facts)
 
 
-def _uninterrupted(result: Result) -> Snapshot:
-    final = result.examination.cluster.play(result.case.uninterrupted()).final
-    assert final is not None  # A failure with no checkpoint involved is undecided.
-    return final
-
-
 def _updated_by(slots: Rows, state: Snapshot) -> Rows:
     """Returns what a step computes from these slots: their keys' rows, or all dense weights."""
     has_dense = any(part.role == "dense-slot" for part, _ in slots)
@@ -133,7 +131,7 @@ def _updated_by(slots: Rows, state: Snapshot) -> Rows:
     return with_slots(slots, state) | {(part, None) for part in dense}
 
 
-def _trains_another_row(result: Result, left_out: Rows) -> bool:
-    last = [step for step in result.case.steps if isinstance(step, Train)][-1]
+def _trains_another_row(case: Case, left_out: Rows) -> bool:
+    last = [step for step in case.steps if isinstance(step, Train)][-1]
     rows = ((Part("table", name), key) for name, keys in last.keys.items() for key in keys)
     return any(row not in left_out for row in rows)

@@ -24,7 +24,8 @@ from functools import cached_property
 import numpy as np
 
 from shardproof._check.difference import HOLDINGS, Difference, Holding, RowGroup
-from shardproof._check.rows_in_files import DamagedBytes
+from shardproof._check.rows_in_files import has_flipped
+from shardproof._play.history import DamagedBytes
 from shardproof._state.dtypes import cell_size, is_float, numpy_dtype
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import SLOT_ROLES, Part, RowKey, split_rows
@@ -120,7 +121,7 @@ class WrongRows:
             "another-save": value in elsewhere,
             "first-column": is_repeated and (part, value[:size]) in self._saved_first_cells,
             "float16": any(_is_cast(each, dtype, value, dtype, ["float16"]) for each in saved),
-            "flipped-bit": any(damaged.has_flipped(each, value, size) for each in neighbours),
+            "flipped-bit": any(has_flipped(damaged, each, value, size) for each in neighbours),
             "one-bit-off": not saved.isdisjoint(neighbours),
             "another-key": part in owners,
             "another-part": any(owner != part for owner in owners),

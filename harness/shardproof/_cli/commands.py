@@ -95,6 +95,12 @@ def _parser() -> argparse.ArgumentParser:
         for name, details in options.items():
             command.add_argument(f"--{name}", dest=name, **as_argument(details))
 
+    judge = commands.add_parser("judge", help="judge a stored history again", allow_abbrev=False)
+    judge.set_defaults(command=_judge)
+    judge.add_argument("history", metavar="HISTORY", type=Path, help="a finding's .history file")
+    for name in "suite", "system", "model", "ledger", "strict", "verbose":
+        judge.add_argument(f"--{name}", dest=name, **as_argument((REPLAY | COMMON)[name]))
+
     accept = commands.add_parser("accept", help="make a finding known", allow_abbrev=False)
     accept.set_defaults(command=_accept)
     accept.add_argument("finding", metavar="FINDING", help="its id, or its case file")
@@ -165,6 +171,16 @@ def _run(flags: argparse.Namespace) -> int:
             f"Page: {settings.out / 'report.html'}",
         ]
     return conclude("\n".join(lines), report.exit_status)
+
+
+def _judge(flags: argparse.Namespace) -> int:
+    from shardproof._report.text import describe_doubt, describe_finding, verdict_in_words
+    from shardproof._search.judging_again import judge_again
+
+    report = judge_again(flags.history, vars(flags))
+    blocks = [describe_finding(report, x, bool(flags.verbose)) for x in reversed(report.findings)]
+    blocks += [*map(describe_doubt, report.undecided), verdict_in_words(report)]
+    return conclude("\n\n".join(blocks), report.exit_status)
 
 
 def _accept(flags: argparse.Namespace) -> int:

@@ -109,12 +109,13 @@ def make_settings(
     defaults: Mapping[str, Any] | None = None,
     folders: Sequence[Path] = (),
     collected: Sequence[Suite] | None = None,
+    stored_case: Case | None = None,
 ) -> Settings:
     """`given` maps flags, without their leading dashes, to parsed values.
 
     They overrule those `in_test`, which overrule pyproject.toml, which overrules `defaults`.
     The user's modules are in `folders`, the working folder or the project's. Under pytest, only
-    suites that were `collected` can run.
+    suites that were `collected` can run. `stored_case` is the case, if `case_path` is a history.
     """
     project = find_project(folders[0] if folders else Path.cwd())
     stored = [defaults or {}, project_settings(project), in_test or {}]
@@ -124,7 +125,7 @@ def make_settings(
     import_paths = list(
         dict.fromkeys([*folders, Path.cwd(), *([project.parent] if project else [])])
     )
-    case = json_files.read(case_path, Case, "case") if case_path else None
+    case = stored_case or (json_files.read(case_path, Case, "case") if case_path else None)
     system = _system(flags, case, import_paths)
     if case and (problem := unsupported(case, system.capabilities)):
         raise UsageError(f"cannot replay {case_path}: {problem}")

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 from shardproof._cases.case import Case
 from shardproof._cases.restores import planned_restores
 from shardproof._cases.support import save_path_of
-from shardproof._check.difference import CheckpointFacts, Difference, Location
+from shardproof._check.difference import Difference
 from shardproof._core.capabilities import Capabilities
 from shardproof._ledger.facts import definition_of, facts_of
 from shardproof._ledger.ledger import LedgerEntry
 from shardproof._ledger.pattern import Condition, all_hold
+from shardproof._play.location import CheckpointFacts, Location
 
 
 class Forecast:

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 from shardproof._cases.case import PLAIN_NAMES, Case
 from shardproof._cases.support import options_of
-from shardproof._check.difference import CheckpointFacts, Difference
+from shardproof._check.difference import Difference
 from shardproof._check.error_summary import plain_words
 from shardproof._core.capabilities import Capabilities
 from shardproof._ledger.facts import FACTS, OPTION_PREFIX, facts_of
 from shardproof._ledger.pattern import Pattern, all_hold
 from shardproof._ledger.rules import WRONG_ROWS
+from shardproof._play.location import CheckpointFacts
 
 _LIKE_ERRORS = 0.7  # The share of their words that two errors have in common.
 

@@ -54,7 +54,7 @@ class PythonValues:
 
     def _through_a_pickle(self, node: Any) -> Any:
         """Only an object's own way of being pickled knows what its state is."""
-        pickler = _Pickler(content := BytesIO(), self._number_of)
+        pickler = _ReferringPickler(content := BytesIO(), self._number_of)
         try:
             pickler.dump(node)
         except Exception as error:  # An object may refuse in any way.
@@ -74,7 +74,7 @@ class PythonValues:
         return len(self._kept) - 1
 
 
-class _Pickler(pickle.Pickler):
+class _ReferringPickler(pickle.Pickler):
     def __init__(self, file: BytesIO, number_of: Callable[[Any], int | None]) -> None:
         super().__init__(file, _PROTOCOL)
         self._number_of = number_of

@@ -6,23 +6,29 @@ from pathlib import PurePosixPath
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Move, Save
 from shardproof._cases.support import save_path_of
-from shardproof._check.difference import Difference, Evidence, Location
-from shardproof._check.rows_in_files import DamagedBytes, DamagedSave
 from shardproof._core.capabilities import Capabilities, Storage
 from shardproof._play.damage import Written, damage, undo_damage
 from shardproof._play.disk import Disk
 from shardproof._play.expected_checkpoints import ExpectedCheckpoint, ExpectedCheckpoints
-from shardproof._play.history import Harmed, Journal, Listed
-from shardproof._play.interrupt import Strike
+from shardproof._play.history import (
+    DamagedBytes,
+    DamagedSave,
+    Harmed,
+    LeftOver,
+    Listed,
+    PlayHistory,
+    Strike,
+)
+from shardproof._play.location import Location
 
 DEFAULT_KEEP = 2
 
 
 class CheckpointTracker:
     def __init__(
-        self, case: Case, capabilities: Capabilities, disk: Disk, journal: Journal
+        self, case: Case, capabilities: Capabilities, disk: Disk, history: PlayHistory
     ) -> None:
-        self._journal = journal
+        self._history = history
         self._case = case
         self._capabilities = capabilities
         self._storage = capabilities.storage or Storage({})
@@ -59,7 +65,7 @@ class CheckpointTracker:
                 self._written.append(
                     {path: self.disk.inside(path).read_bytes() for path in written}
                 )
-        self._journal.append(
+        self._history.add(
             Listed(self.disk.sizes(), list(self._written[-1]) if self._written else ())
         )
         return pruned
@@ -79,9 +85,9 @@ class CheckpointTracker:
         self._unlisted = None
         self.disk.note_save(PurePosixPath())
 
-    def leaks(
+    def left_over(
         self, pruned: list[ExpectedCheckpoint], setting: Location, saves_of_job: int
-    ) -> list[Difference]:
+    ) -> list[LeftOver]:
         """Lists what is left, after the last save, of the checkpoints pruned in its folder.
 
         To delete late and never to delete are two faults, so the files get a second look.
@@ -95,12 +101,11 @@ class CheckpointTracker:
         setting = setting.model_copy(update={"leftovers": leftovers})
         own = self.expected_checkpoints.saves[-saves_of_job:]
         return [
-            Difference(
-                kind="leaked-files",
-                setting=setting.at(step).noting(earlier_job=each not in own),
-                problem=f"the pruned {str(each.name)!r} left {len(files)} of its files",
-                log="\n".join(map(str, files)),
-                evidence=Evidence(len(self._journal) - 1),
+            LeftOver(
+                setting.at(step).noting(earlier_job=each not in own),
+                self._history.moment,
+                each.name,
+                files,
             )
             for step, saves in [("next-save", overdue), ("prune", pruned)]
             for each in saves
@@ -108,7 +113,7 @@ class CheckpointTracker:
         ]
 
     def move(self, step: Move) -> None:
-        self._journal.append(step)
+        self._history.add(step)
         self.disk.move(step)
         self.expected_checkpoints.move(step)
         self._written = [
@@ -121,7 +126,7 @@ class CheckpointTracker:
         undo_damage(self.disk, self._written[-1])
         path, rewrites = damage(step, self.disk, self._storage, self._written)
         self.disk.publish()
-        self._journal.append(Harmed(rewrites))
+        self._history.add(Harmed(rewrites))
         written = self._written[-1]
         self._harmed_files = {each.path: self._read(each.path) for each in rewrites}
         before = b"".join(written.get(each, b"") for each in self._harmed_files)

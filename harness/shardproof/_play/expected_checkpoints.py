@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from shardproof._cases.steps import Move
-from shardproof._check.difference import CheckpointFacts
+from shardproof._play.location import CheckpointFacts
 from shardproof._state.snapshot import Snapshot
 
 
@@ -17,7 +17,9 @@ class ExpectedCheckpoint:
     prefix: PurePosixPath
     state: Snapshot
     past: CheckpointFacts
-    after_restores: list[int]  # The restores that its job had made, by their place in the trace.
+    after_restores: list[
+        int
+    ]  # The restores that its job had made, by their place among the play's.
     # The numbered saves that its job had gone on from, and how many steps it had taken since the
     # first job began. These come from the case, so they say which names it must not take.
     ancestors: list["ExpectedCheckpoint"] = field(default_factory=list)

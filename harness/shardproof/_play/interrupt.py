@@ -1,20 +1,10 @@
 """Makes a fault strike inside a save."""
 
-from dataclasses import dataclass
-
 from shardproof._cases.steps import Interruption
 from shardproof._core.errors import Undecided
-from shardproof._play.history import Interrupted
+from shardproof._play.history import Interrupted, Strike
 from shardproof._processes.job import Job
 from shardproof._processes.save_stepper import SaveStepper
-
-
-@dataclass(frozen=True)
-class Strike:
-    plan: Interruption
-    operation: str | None  # What the rank was about to do. None if it never came to the point.
-    acknowledged: bool  # Whether the chief's save returned without an error.
-    is_finished: bool  # Whether every rank's did. If not, ending the job cut it short after all.
 
 
 def interrupt_save(job: Job, event: Interrupted, plan: Interruption) -> Strike:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from shardproof._cases.steps import Restore
-from shardproof._check.snapshots import reads_as
 from shardproof._core.capabilities import Loader
+from shardproof._play.history import Restored
 from shardproof._play.playing import PlayedJob
-from shardproof._play.trace import Restored
+from shardproof._state.dtypes import reads_as
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Contents, Copy, KeyedRows, Part, RowKey
 

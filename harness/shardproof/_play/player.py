@@ -9,18 +9,24 @@ from typing import NamedTuple
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Move, Plant, Remove, Restore, Save, Step, Train
 from shardproof._cases.support import options_of
-from shardproof._check.difference import Difference
 from shardproof._core.capabilities import Capabilities
 from shardproof._core.errors import Undecided
-from shardproof._play.blame import blame
 from shardproof._play.checkpoint_tracker import CheckpointTracker
-from shardproof._play.history import Began, Called, Journal, Started
-from shardproof._play.playing import PlayedCase, PlayedJob
+from shardproof._play.history import (
+    Began,
+    Called,
+    Detour,
+    Ended,
+    Failed,
+    PlayHistory,
+    Refused,
+    Started,
+)
+from shardproof._play.playing import PlayedCase, PlayedJob, failure_at
 from shardproof._play.restore_step import NoLatest, restore
 from shardproof._play.row_steps import plant, remove, train
 from shardproof._play.save_step import save
 from shardproof._play.servers import CaseServers
-from shardproof._play.trace import Refused, Trace
 from shardproof._processes.job import RankFailure
 from shardproof._processes.launcher import Launcher
 
@@ -39,48 +45,45 @@ class Player:
         case: Case,
         capabilities: Capabilities,
         workdir: Path,
-        journal: Journal,
+        history: PlayHistory,
         lists_first: bool = False,
     ) -> None:
         """With `lists_first`, a job's state is also recorded just before it restores."""
-        journal.append(Began(case.spelling))
+        history.add(Began(case))
         self._options = options_of(case, capabilities)
         self._workdir = workdir
         self._salts = count()
-        self._servers = CaseServers(capabilities, self._options, workdir.parent, journal)
+        self._servers = CaseServers(capabilities, self._options, workdir.parent, history)
         disk = self._servers.disk(workdir, case.spelling)
-        self._tracker = CheckpointTracker(case, capabilities, disk, journal)
-        self._played = PlayedCase(case, capabilities, self._tracker, journal, lists_first)
+        self._tracker = CheckpointTracker(case, capabilities, disk, history)
+        self._played = PlayedCase(case, capabilities, self._tracker, history, lists_first)
 
-    def play(self, launchers: Sequence[Launcher], plain: bool) -> Trace:
+    def play(self, launchers: Sequence[Launcher], plain: bool) -> None:
         with closing(self._servers):
-            return self._play_jobs(launchers, plain)
+            self._play_jobs(launchers, plain)
 
-    def _play_jobs(self, launchers: Sequence[Launcher], plain: bool) -> Trace:
-        played, trace, start = self._played, self._played.trace, 1
+    def _play_jobs(self, launchers: Sequence[Launcher], plain: bool) -> None:
+        played, start = self._played, 1
         for number, (ranks, steps) in enumerate(played.case.jobs()):
             numbered = list(enumerate(steps, start + 1))
             start += 1 + len(steps)
             between = steps[-1] if steps and isinstance(steps[-1], Move | Damage) else None
             launch = _Launch(launchers[-1 if number else 0], bool(number and launchers[1:]), plain)
             if self._restores_a_removed_save(steps):
-                trace.superseded += 1
+                played.history.add(Detour("superseded"))
                 next(self._salts)  # So that a later job's salt does not depend on what was pruned.
             elif not self._play_or_fall_back(ranks, numbered, launch):
                 break  # Later jobs need what this one was to leave.
             if isinstance(between, Move):
                 self._tracker.move(between)
             elif between:
-                if played.whole_restores is None and trace.failures:
+                if played.whole_restores is None and played.play.failures:
                     break  # What fails on whole files has nothing to say about damaged ones.
-                played.whole_restores = played.whole_restores or range(len(trace.restores))
+                played.whole_restores = played.whole_restores or range(len(played.play.restores))
                 self._tracker.damage(between)
-        if trace.failures:
-            trace.final = None
-        return trace
 
     def _restores_a_removed_save(self, steps: list[Step]) -> bool:
-        """Whether the job would only restore a save that has been pruned, or saved over whole."""
+        """Tells whether the job would only restore a save that is pruned, or saved over whole."""
         steps = [step for step in steps if not isinstance(step, Move | Damage)]
         if len(steps) != 1 or not isinstance(steps[0], Restore) or not steps[0].of:
             return False
@@ -105,13 +108,14 @@ class Player:
             if not (is_refusal and job.restoring) or job.restores or job.saves:
                 return False
             job = PlayedJob(played, ranks, fallback=expected.before(job.restoring))
-            played.trace.fallbacks += job.fallback is not None
+            if job.fallback:
+                played.history.add(Detour("fallback"))
             steps = steps if job.fallback else steps[1:]
 
     def _start_and_play(self, job: PlayedJob, steps: _Steps, launch: _Launch) -> None:
         processes = self._played.capabilities.processes(job.ranks, self._options)
         variables = self._servers.before_a_job()
-        self._played.journal.append(started := Started(processes, launch.is_upgrade))
+        self._played.history.add(started := Started(processes, launch.is_upgrade))
         starting = launch.launcher.job(processes, self._workdir, launch.plain, variables=variables)
         with starting as job.job:
             try:
@@ -135,7 +139,7 @@ class Player:
             job.due = []
             _take(step, job)
         if played.step_number == len(played.case.steps):
-            played.trace.final = played.trace.restores[-1].actual if loader else job.snapshot()
+            played.history.add(Ended(played.play.restores[-1].actual if loader else job.snapshot()))
         job.begin("exit")
         if not job.job.is_killed:
             job.note("leave", [{}])  # The launcher makes this call.
@@ -157,17 +161,17 @@ def _take(step: Step, job: PlayedJob) -> None:
 
 def _record(failure: RankFailure | NoLatest, job: PlayedJob) -> bool:
     """Returns whether it is a refusal: an error from a call that was allowed to raise."""
-    played = job.played
+    played, history = job.played, job.played.history
     if isinstance(failure, RankFailure):
-        difference, is_error = blame(failure, job.location), failure.raised
+        failed, is_error = failure_at(job.location, failure), failure.raised
     else:
         assert job.location
-        problem = "the system finds no latest checkpoint"
-        difference = Difference(kind="missing-state", setting=job.location, problem=problem)
-        is_error = True
-    due = () if is_error else tuple(state.moments for state in job.due)
-    difference = difference.shown_by(moment=played.moment, expected=due, is_failure=True)
-    call = played.journal[-1]
+        failed, is_error = Failed("no-latest", job.location), True
+    failed.moment, failed.due = (
+        history.moment,
+        () if is_error else tuple(x.moments for x in job.due),
+    )
+    call = history.events[-1]
     if is_error and isinstance(call, Called) and call.may_refuse:
         if isinstance(failure, RankFailure) and not failure.could_be_a_refusal:
             raise Undecided(
@@ -175,16 +179,15 @@ def _record(failure: RankFailure | NoLatest, job: PlayedJob) -> bool:
                 f"If it is meant as one, raise shardproof.adapter.Refusal.\n{failure.log}"
             )
         if job.restoring is None:
-            played.trace.ended_because = "a save refused a damaged folder"
+            history.add(Detour("ended", "a save refused a damaged folder"))
             return True
         call.refused = True
-        strikes = len(played.trace.strikes)
-        played.trace.refusals.append(Refused(difference, job.restoring.displaced, strikes))
+        history.add(Refused(failed, job.restoring.displaced, len(played.play.strikes)))
         return True
     if is_error and _lacks_state_after_a_fault(job):
-        played.trace.ended_because = "a restore after a fault left too little to go on with"
+        history.add(Detour("ended", "a restore after a fault left too little to go on with"))
     else:
-        played.trace.failures.append(difference)
+        history.add(failed)
     return False
 
 
@@ -192,7 +195,7 @@ def _lacks_state_after_a_fault(job: PlayedJob) -> bool:
     """That restore is a finding already, and an error in training is only its consequence."""
     if not (job.restores and job.location and job.location.step == "train"):
         return False
-    last = job.played.trace.restores[job.restores[-1]]
+    last = job.played.play.restores[job.restores[-1]]
     past = last.setting.past
     needed = {part for part in last.saved.parts if part.role in ("table", "weight")}
     return bool(past and (past.damage or past.interrupted) and needed - last.actual.parts.keys())

@@ -8,14 +8,14 @@ from typing import Any
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Key, Restore
 from shardproof._cases.support import options_of
-from shardproof._check.difference import CheckpointFacts, Location
 from shardproof._core.capabilities import Capabilities, Loader
+from shardproof._core.errors import Undecided
 from shardproof._play.checkpoint_tracker import CheckpointTracker
 from shardproof._play.expected_checkpoints import ExpectedCheckpoint
-from shardproof._play.history import Called, Journal
+from shardproof._play.history import Called, Failed, Play, PlayHistory
+from shardproof._play.location import CheckpointFacts, Location
 from shardproof._play.preconditions import require_preconditions
-from shardproof._play.trace import Trace
-from shardproof._processes.job import Job
+from shardproof._processes.job import Job, RankFailure
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import RowKey
 
@@ -25,9 +25,8 @@ class PlayedCase:
     case: Case
     capabilities: Capabilities
     tracker: CheckpointTracker
-    journal: Journal
+    history: PlayHistory
     lists_first: bool  # Whether a job's state is also recorded just before it restores.
-    trace: Trace = field(default_factory=Trace)
     step_number: int = 0
     trained_keys: defaultdict[str, set[Key]] = field(default_factory=lambda: defaultdict(set))
     whole_restores: range | None = None  # Those that came before any damage.
@@ -35,7 +34,12 @@ class PlayedCase:
 
     @property
     def moment(self) -> int:
-        return len(self.journal) - 1
+        return self.history.moment
+
+    @property
+    def play(self) -> Play:
+        """The events of this case so far."""
+        return self.history.plays[-1]
 
     @property
     def model(self) -> dict[str, Any]:
@@ -51,13 +55,13 @@ class PlayedCase:
 
 @dataclass
 class PlayedJob:
-    """Each call that is made through it goes into the journal."""
+    """Each call that is made through it goes into the history."""
 
     played: PlayedCase
     ranks: int
     job: Job = field(init=False)  # From when its processes have started.
     saves: int = 0
-    restores: list[int] = field(default_factory=list)  # By their place in the trace.
+    restores: list[int] = field(default_factory=list)  # By their place among the play's.
     fallback: ExpectedCheckpoint | None = None  # It restores this first, after a refusal.
     restoring: ExpectedCheckpoint | None = None
     ancestors: list[ExpectedCheckpoint] = field(default_factory=list)
@@ -77,7 +81,7 @@ class PlayedJob:
     def note(self, method: str, arguments: Sequence[Mapping[str, Any]]) -> Called:
         number = self.played.step_number
         call = Called(method, arguments, self.played.case.steps[number - 1], number)
-        self.played.journal.append(call)
+        self.played.history.add(call)
         return call
 
     def snapshot(self) -> Snapshot:
@@ -96,3 +100,13 @@ class PlayedJob:
     def begin(self, step: str) -> None:
         if self.location:
             self.location = self.location.at(step)
+
+
+def failure_at(location: Location | None, failure: RankFailure) -> Failed:
+    """`location` is None until the job saves or restores."""
+    if location is None:
+        raise Undecided(
+            f"rank {failure.rank} failed before it saved or restored anything: "
+            f"{failure.error}\n{failure.log}"
+        )
+    return Failed(failure.kind, location, rank=failure.rank, error=failure.error, log=failure.log)

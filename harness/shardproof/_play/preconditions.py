@@ -3,10 +3,10 @@
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Key, Plant, Remove, Train
 from shardproof._cases.support import options_of
-from shardproof._check.difference import Location
-from shardproof._check.snapshots import compare
 from shardproof._core.capabilities import Capabilities, fits
 from shardproof._core.errors import Undecided
+from shardproof._state.compare import away_from_their_table, compare
+from shardproof._state.comparison import EXAMPLES
 from shardproof._state.dtypes import is_float
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Part
@@ -49,9 +49,25 @@ def _first_gap(snapshot: Snapshot, played: Case, capabilities: Capabilities) -> 
     for role in capabilities.dense_roles:
         if role not in roles and (slots_needed or role != "dense-slot"):
             return f"it has no {role}"
-    # A snapshot differs from itself when a key has two owners or the ranks' variables disagree.
-    setting = Location(step="train", saved_ranks=snapshot.ranks)
-    return next((difference.title for difference in compare(snapshot, snapshot, setting)), None)
+    return _disagreement(snapshot)
+
+
+def _disagreement(snapshot: Snapshot) -> str | None:
+    """A snapshot differs from itself if a key has two owners, or the ranks' variables disagree."""
+    for each in compare(snapshot, snapshot):
+        part = each.part
+        if each.twice_in_second:
+            return f"{part}: {each.twice_in_second.describe('rows held more than once')}"
+        if each.differs:
+            return f"{part} is not the same on all ranks"
+        if part.is_sharded and (away := away_from_their_table(snapshot, part, EXAMPLES)):
+            return f"{part}: {away.describe('rows on another rank than the row of their table')}"
+        if (
+            not part.is_sharded
+            and len({x.rank for x in snapshot.parts[part].copies[None]}) < snapshot.ranks
+        ):
+            return f"{part} does not exist on all ranks"
+    return None
 
 
 def _keys_held(played: Case, table: str) -> set[Key]:

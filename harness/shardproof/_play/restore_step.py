@@ -4,14 +4,13 @@ from typing import Any
 
 from shardproof._cases.steps import Restore
 from shardproof._cases.support import options_of
-from shardproof._check.difference import Location
 from shardproof._core.capabilities import Loader, fits
 from shardproof._play.expected_checkpoints import ExpectedCheckpoint
-from shardproof._play.history import Listed
+from shardproof._play.history import Listed, Restored, Unrestored
 from shardproof._play.loaded_state import as_loaded, loads_everything, saved_keys
+from shardproof._play.location import Location
 from shardproof._play.overlapping_save import closest_mixture
 from shardproof._play.playing import PlayedJob
-from shardproof._play.trace import Restored
 from shardproof._state.state import KeyedRows
 
 
@@ -36,7 +35,7 @@ def restore(step: Restore, job: PlayedJob) -> None:
     before = job.snapshot() if live or _lists_first(loader, job) else None
     others += [before] if before and live else []
     if before and played.lists_first:
-        played.trace.unrestored = Restored(location, saved, before, [], [], [])
+        played.history.add(Unrestored(location, saved, before))
     _call_restore(step, stored, job, asks)
     inherits_from = [*stored.after_restores, *job.restores]
     actual = job.snapshot()
@@ -45,7 +44,7 @@ def restore(step: Restore, job: PlayedJob) -> None:
     restored = Restored(location, saved, actual, stored.or_else, inherits_from, others, before)
     restored.written, restored.layout = stored.written, tracker.layout
     if stored.past.damage and tracker.damaged:
-        whole = {at: played.trace.restores[at].saved for at in played.whole_restores or ()}
+        whole = {at: played.play.restores[at].saved for at in played.whole_restores or ()}
         restored.undamaged = [at for at, x in whole.items() if x.moments == saved.moments]
         restored.damaged = tracker.damaged.contents
     else:
@@ -55,10 +54,10 @@ def restore(step: Restore, job: PlayedJob) -> None:
     knows_count = tracker.is_numbered(stored) and saved.counters() == actual.counters()
     job.ancestors = [*stored.ancestors, stored] if knows_count else []
     job.steps = stored.steps
-    job.restores = sorted({*inherits_from, len(played.trace.restores)})
+    job.restores = sorted({*inherits_from, len(played.play.restores)})
     if loader:
         restored = as_loaded(restored, loader, step, job)
-    played.trace.restores.append(restored)
+    played.history.add(restored)
     if not (loader and loader.is_standalone):  # Its rows were listed by lookups already.
         _look_up(restored, job)
 
@@ -92,7 +91,7 @@ def _call_restore(
     options = options_of(played.case, played.capabilities)
     job.restoring = stored
     job.due = [] if step.loader else [stored.state, *stored.or_else]
-    played.journal.append(Listed(disk.sizes()))
+    played.history.add(Listed(disk.sizes()))
     arguments: dict[str, Any] = {
         "checkpoint": disk.spell(stored.name),
         "save_path": stored.past.save_path,

@@ -14,13 +14,13 @@ import numpy as np
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Fill, Save
 from shardproof._cases.support import options_of, save_path_of
-from shardproof._check.difference import Location
 from shardproof._core.capabilities import Capabilities
 from shardproof._core.errors import Undecided
-from shardproof._play.blame import blame
 from shardproof._play.checkpoint_tracker import DEFAULT_KEEP
+from shardproof._play.history import Began, Ended, PlayHistory, Restored, Sampled
+from shardproof._play.location import Location
+from shardproof._play.playing import failure_at
 from shardproof._play.servers import CaseServers
-from shardproof._play.trace import Restored, Trace
 from shardproof._processes.job import Job, RankFailure
 from shardproof._processes.launcher import Launcher
 from shardproof._state.buckets import shared
@@ -35,8 +35,13 @@ _ROWS_LOOKED_UP = 2000
 
 
 def play_at_scale(
-    case: Case, capabilities: Capabilities, launcher: Launcher, workdir: Path, plain: bool
-) -> Trace:
+    case: Case,
+    capabilities: Capabilities,
+    launcher: Launcher,
+    workdir: Path,
+    plain: bool,
+    history: PlayHistory,
+) -> None:
     _, fill, save, *_ = case.steps
     assert isinstance(fill, Fill)
     assert isinstance(save, Save)
@@ -44,8 +49,9 @@ def play_at_scale(
     options, save_path = options_of(case, capabilities), save_path_of(save, case, capabilities)
     model = case.model.model_dump() | {"options": options}
     table = case.model.tables[0].model_dump()
-    trace, setting = Trace(), None
-    servers = CaseServers(capabilities, options, workdir.parent, [])
+    setting = None
+    history.add(Began(case))
+    servers = CaseServers(capabilities, options, workdir.parent, history)
     prefix = servers.disk(workdir, None).spell(save.to)
 
     def start_job(ranks: int) -> AbstractContextManager[Job]:
@@ -79,23 +85,22 @@ def play_at_scale(
             )
             job.call("restore", checkpoint=name, save_path=save_path)
             actual = snapshot(job)
-            trace.digested = sum(table.rows for table in _tables(actual).values())
+            history.add(Sampled(sum(table.rows for table in _tables(actual).values())))
             sample = _keys_worth_keeping(saved, actual)
             kept = _with_only(sample, saved), _with_only(sample, actual)
-            trace.restores.append(Restored(setting, *kept, [], [], []))
-            trace.final = trace.restores[0].actual
+            history.add(restored := Restored(setting, *kept, [], [], []))
+            history.add(Ended(restored.actual))
             setting = setting.at("lookup")
-            for part, keys in trace.restores[0].keys_to_look_up():
+            for part, keys in restored.keys_to_look_up():
                 answers = job.call("lookup", table=part.name, keys=keys)
-                trace.restores[0].lookups[part] = (
+                restored.lookups[part] = (
                     0,
                     KeyedRows.of_ranks(table["dtype"], keys, answers),
                 )
     except RankFailure as failure:
-        trace.failures.append(blame(failure, setting))
+        history.add(failure_at(setting, failure))
     finally:
         servers.close()
-    return trace
 
 
 def _tables(state: State) -> dict[Part, KeyedRows]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from shardproof._cases.case import Spelling
 from shardproof._core.capabilities import Capabilities, OptionValue, fits
 from shardproof._play.disk import Disk
-from shardproof._play.history import Journal, Served
+from shardproof._play.history import PlayHistory, Served
 from shardproof._processes.servers import RunningServer
 
 
@@ -16,12 +16,12 @@ class CaseServers:
         capabilities: Capabilities,
         options: Mapping[str, OptionValue],
         folder: Path,
-        journal: Journal,
+        history: PlayHistory,
     ) -> None:
         needed = (each for each in capabilities.servers if fits(each.when, options))
         self._running = [RunningServer(each, folder) for each in needed]
         self._options = options
-        self._journal = journal
+        self._history = history
 
     def before_a_job(self) -> dict[str, str]:
         """Returns the variables that the job's ranks need."""
@@ -29,7 +29,7 @@ class CaseServers:
             state = self._options.get(each.server.state_option or "", "kept")
             if not each.port or state != "kept":
                 empty = not each.port or state == "emptied"
-                self._journal.append(Served(each.server, empty))
+                self._history.add(Served(each.server, empty))
                 each.start(empty)
         return {name: value for x in self._running for name, value in x.variables.items()}
 

@@ -15,6 +15,8 @@ from shardproof._cases.case import Case
 from shardproof._cases.strategies.provenance import is_drawn
 from shardproof._cases.strategies.space import drawing_from
 from shardproof._check.difference import Difference
+from shardproof._check.failures import failures
+from shardproof._check.saves import altered_rows
 from shardproof._config.settings import make_settings
 from shardproof._config.suites import obstacle_to_interrupting
 from shardproof._core.errors import Undecided, UsageError
@@ -44,7 +46,7 @@ class FixtureCluster:
 
         examination = _TestExamination(self._testbed, case, on_excused)
         result = examination.run(case)
-        if result.trace.failures:
+        if result.play.failures:
             if not hypothesis.currently_in_test_context():
                 self._end_as_expected_failure()
             examination.miss("the case", "a rank failed in a way that the ledger knows")
@@ -91,7 +93,7 @@ class _TestExamination(Examination):
     def run(self, case: Case) -> Result:
         __tracebackhide__ = True
         result = super().run(case)
-        found = result.trace.altered + result.trace.failures
+        found = altered_rows(result.play) + failures(result.play)
         if found and self.cluster.full_disk:
             raise Undecided(f"the case failed, but the disk of {self.cluster.full_disk} was full")
         self.report(found, case)

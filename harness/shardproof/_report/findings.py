@@ -6,7 +6,7 @@ case, and the ledger comes as a function from a difference to the entries that e
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from shardproof._cases.case import Case
@@ -14,7 +14,7 @@ from shardproof._check.difference import Difference
 from shardproof._core import json_files
 from shardproof._ledger.ledger import LedgerEntry, Severity
 from shardproof._ledger.new_findings import Reach, narrowed
-from shardproof._play.history import Journal
+from shardproof._play.cluster import CaseCluster
 from shardproof._report.patterns import describe_pattern
 from shardproof._report.report import Attachments, Doubt, Finding, Verdict, fails_run, urgency
 
@@ -32,7 +32,7 @@ class Occurrence:
     suite: str
     differences: list[Difference]
     case: Case | None = None
-    journal: Journal = field(default_factory=list)
+    cluster: CaseCluster | None = None  # It has the history.
     is_drawn: bool = True
 
 

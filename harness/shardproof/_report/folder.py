@@ -74,7 +74,7 @@ class ReportFolder:
         files = overviews(report) | {
             name: content
             for name, content in files_of_findings(report).items()
-            if not (name.startswith("cases/") and os.path.lexists(self.path / name))
+            if content and not (name.startswith("cases/") and os.path.lexists(self.path / name))
         }
         files = self._without_unsealed(files)
         self._require_ours(files, f"copy {_REPORT} into another folder, and give that one")

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from shardproof._core import json_files
 from shardproof._core.progress import say
+from shardproof._play.stored_history import is_history
 from shardproof._report.junit import junit_xml
 from shardproof._report.markdown import SIGNATURE, SUMMARY_BYTES, bug_report, summary
 from shardproof._report.page import page
@@ -44,6 +45,8 @@ def is_unedited(name: str, content: bytes, expected: Collection[bytes | None]) -
     """Says whether a file is as shardproof wrote it. `expected` is what it is known to write."""
     if name in OVERVIEWS:
         return _is_sealed(content) or bool(re.fullmatch(_UNSEALED[name], content, re.S))
+    if name.endswith(".history"):  # It is compressed, so no one edits it.
+        return is_history(content)
     if name.endswith(".md"):
         return _is_sealed(content) or _sealed(content) in expected
     return content in expected
@@ -64,7 +67,10 @@ def _is_sealed(content: bytes) -> bool:
 
 
 def files_of_findings(report: Report) -> dict[str, bytes]:
-    """Returns the bug reports, scripts and cases, by their paths in the report's folder."""
+    """Returns the bug reports, scripts, histories and cases, by their paths in the folder.
+
+    report.json does not hold the histories, so those of a report that was read are empty.
+    """
     files = {}
     for finding in report.findings:
         if finding.status != "fixed":
@@ -72,6 +78,8 @@ def files_of_findings(report: Report) -> dict[str, bytes]:
             files[f"findings/{finding.id}.md"] = _sealed(body)
         if finding.exhibits.script:
             files[f"findings/{finding.id}.py"] = json_files.encoded(finding.exhibits.script)
+        if finding.exhibits.history:
+            files[f"findings/{finding.id}.history"] = finding.exhibits.history_file
     with_cases: list[Finding | Doubt] = [*report.findings, *report.undecided]
     for each in with_cases:
         # A path in a report may lead anywhere.

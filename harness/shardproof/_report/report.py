@@ -4,9 +4,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from shardproof._cases.case import Case
+from shardproof._check.comparisons import ComparisonCount
 from shardproof._check.difference import Difference
 from shardproof._core import json_files
 from shardproof._core.json_files import DictOf, ListOf, Record
@@ -46,6 +47,8 @@ class Attachments(Record):
     set_up: ListOf[str] = []  # What the script needs beside the system's packages.
     script_shows_bug: bool | None = None  # None if the script was not run.
     why_no_script: str | None = None
+    history: str | None = None  # Its path in the report's folder. A very large one is not stored.
+    history_file: bytes = Field(default=b"", exclude=True, repr=False)
 
 
 class Finding(Record):
@@ -104,12 +107,6 @@ class SuiteResult(Record):
     name: str
     cases: int
     seconds: float
-
-
-class ComparisonCount(Record):
-    planned: int
-    made: int
-    skipped: DictOf[str, int]  # By reason.
 
 
 class PairCoverage(Record):

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from shardproof._check.comparisons import Comparisons
-from shardproof._check.difference import Difference, Kind, Location
+from shardproof._check.difference import Difference, Kind
 from shardproof._core.redaction import Secrets
 from shardproof._ledger.commands import CommandLedger, pattern_of
+from shardproof._play.location import Location
 from shardproof._report.checkpoints import describe_change, with_sides
 from shardproof._report.findings import FindingsCollector, Occurrence, by_entry, sort_by_ledger
 from shardproof._report.report import Attachments, Finding, RankLog

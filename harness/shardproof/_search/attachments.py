@@ -1,4 +1,4 @@
-"""Makes a finding's attachments from the journal of its case: files, logs and a tried script."""
+"""Makes a finding's attachments from its history: files, logs, a tried script, and that history."""
 
 import shlex
 from collections.abc import Sequence
@@ -13,7 +13,8 @@ from shardproof._core.capabilities import System
 from shardproof._core.progress import say
 from shardproof._core.recipe import NoRecipe
 from shardproof._core.registry import all_systems
-from shardproof._play.history import Called, Harmed, Interrupted, Journal, Listed, Served, Started
+from shardproof._play.history import Called, Event, Harmed, Interrupted, Listed, Served, Started
+from shardproof._play.stored_history import HistoryHeading, file_of
 from shardproof._processes.launcher import Launcher
 from shardproof._report.findings import Occurrence
 from shardproof._report.report import Attachments, Finding, RankLog
@@ -46,14 +47,14 @@ class ScriptWriter:
         self._statuses_to_run = statuses_to_run
 
     def write(
-        self, finding: Finding, case: Case, journal: Journal, differences: list[Difference]
+        self, finding: Finding, case: Case, events: list[Event], differences: list[Difference]
     ) -> Script:
         """A recipe can drift from its adapter, so a short script that fails gives way to a long."""
-        if obstacle := _obstacle(case, journal, differences[0]):
+        if obstacle := _obstacle(case, events, differences[0]):
             return Script(why_none=obstacle)
         for make in self._short, self._long:
             try:
-                outline = Outline(journal, differences)
+                outline = Outline(events, differences)
                 script = make(headline(finding), case, outline)
             except NoRecipe:
                 continue
@@ -75,11 +76,11 @@ class ScriptWriter:
         return Script(short_script(self._system, title, case, outline), needs)
 
     def _long(self, title: str, case: Case, outline: Outline) -> Script:
-        system, journal = self._system, outline.journal
+        system, events = self._system, outline.events
         needs = self._usual_needs()
-        if system.listens_everywhere or any(isinstance(x, Interrupted) for x in journal):
+        if system.listens_everywhere or any(isinstance(x, Interrupted) for x in events):
             needs.append("a C compiler named cc")
-        needs += {f"{x.server.program} on PATH": None for x in journal if isinstance(x, Served)}
+        needs += {f"{x.server.program} on PATH": None for x in events if isinstance(x, Served)}
         if system is not all_systems().get(system.name):
             needs.append("your modules in the folder where you run it")
         adapter = self._launchers[0].adapter_file
@@ -99,21 +100,29 @@ class ScriptWriter:
         return None
 
 
-def _obstacle(case: Case, journal: Journal, first: Difference) -> str | None:
+def _obstacle(case: Case, events: list[Event], first: Difference) -> str | None:
     if case.is_filled_by_ranks:
         return "the scale suite makes its rows with shardproof's own code"
     if first.setting.step == "check":
         return "the suite's own code made the comparison"
-    handles_files = any(isinstance(each, Harmed | Move) for each in journal)
-    has_bucket = any(isinstance(each, Served) and each.server.bucket for each in journal)
+    handles_files = any(isinstance(each, Harmed | Move) for each in events)
+    has_bucket = any(isinstance(each, Served) and each.server.bucket for each in events)
     if has_bucket and (handles_files or first.kind == "leaked-files"):
         return "the case moves, damages or lists objects with shardproof's own S3 client"
     return None
 
 
-def attachments_of(finding: Finding, occurrence: Occurrence, scripts: ScriptWriter) -> Attachments:
-    assert occurrence.case, "a search finds nothing without a case"
-    so_far = occurrence.journal[: occurrence.differences[0].evidence.moment + 1]
+def attachments_of(
+    finding: Finding, occurrence: Occurrence, scripts: ScriptWriter, versions: list[dict[str, str]]
+) -> Attachments:
+    case, cluster = occurrence.case, occurrence.cluster
+    assert case, "a search finds nothing without a case"
+    assert cluster
+    heading, events = (
+        HistoryHeading(case=case, versions=versions, drawn=occurrence.is_drawn),
+        cluster.packed_history,
+    )
+    so_far = cluster.history.events[: occurrence.differences[0].evidence.moment + 1]
     sizes = next((event.sizes for event in reversed(so_far) if isinstance(event, Listed)), {})
     jobs = [event for event in so_far if isinstance(event, Started)]
     logs = [
@@ -122,9 +131,9 @@ def attachments_of(finding: Finding, occurrence: Occurrence, scripts: ScriptWrit
         for rank, text in enumerate(job.logs)
         if text
     ]
-    script = scripts.write(finding, occurrence.case, occurrence.journal, occurrence.differences)
+    script = scripts.write(finding, case, cluster.history.events, occurrence.differences)
     return Attachments(
-        step=_last_step(occurrence.case, so_far),
+        step=_last_step(case, so_far),
         files={str(path): size for path, size in islice(sizes.items(), _MOST_FILES)},
         more_files=max(0, len(sizes) - _MOST_FILES),
         logs=logs[-_MOST_LOGS:],
@@ -132,10 +141,12 @@ def attachments_of(finding: Finding, occurrence: Occurrence, scripts: ScriptWrit
         set_up=script.set_up,
         script_shows_bug=script.shows_bug,
         why_no_script=script.why_none,
+        history=f"findings/{finding.id}.history" if events else None,
+        history_file=file_of(heading, events) if events else b"",
     )
 
 
-def _last_step(case: Case, so_far: Journal) -> int | None:
+def _last_step(case: Case, so_far: list[Event]) -> int | None:
     """A check may have played the case with steps added or left out."""
     call = next((event for event in reversed(so_far) if isinstance(event, Called)), None)
     if call is None:

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from shardproof._cases.steps import Restore, Save
 from shardproof._cases.support import options_of
 from shardproof._check.comparisons import Comparisons
-from shardproof._check.difference import Difference, Location
+from shardproof._check.difference import Difference
 from shardproof._check.restores import judge_restores
 from shardproof._core.capabilities import Capabilities, topic_of_option
-from shardproof._play.trace import Restored, Trace
+from shardproof._play.history import Indexed, Play, Pruned, Refused, Restored, Sampled
+from shardproof._play.location import Location
 from shardproof._report.report import RankPair, Trial
 from shardproof._search.events import CaseExamined, Event
 from shardproof._search.outcome import Outcome
@@ -33,14 +34,14 @@ class Coverage:
                 self.comparisons.add(outcome.comparisons)
                 if outcome.holds:
                     self.held[outcome.case.digest()] = None
-                if outcome.trace:  # A user's suite may turn a case away before it is played.
-                    self._count_case(outcome, outcome.trace)
+                if outcome.play:  # A user's suite may turn a case away before it is played.
+                    self._count_case(outcome, outcome.play)
 
-    def _count_case(self, outcome: Outcome, trace: Trace) -> None:
+    def _count_case(self, outcome: Outcome, play: Play) -> None:
         case, cluster = outcome.case, outcome.cluster
-        self._count_pairs(trace, outcome.new, [difference for _, difference in outcome.known])
+        self._count_pairs(play, outcome.new, [difference for _, difference in outcome.known])
         options = options_of(case, self._capabilities)
-        for restore in trace.restores:
+        for restore in play.restores:
             pair = f"{restore.saved.ranks}→{restore.actual.ranks}"
             self._counts["rank_pairs"][pair] += 1
             self._counts["slots_built"][f"{restore.setting.slots} the restore"] += 1
@@ -52,16 +53,16 @@ class Coverage:
             )
             if buffer := options.get(self._capabilities.buffer_option or ""):
                 self._count_buffer(restore, int(buffer))
-        if trace.digested:
-            self._counts["compared"]["rows and slot rows by digest"] += trace.digested
-        if any(trace.indexes):
-            self._counts["compared"]["index entries"] += sum(trace.indexes)
+        for sampled in play.of(Sampled):
+            self._counts["compared"]["rows and slot rows in files"] += sampled.rows
+        if entries := sum(len(each.index["listed"]) for each in play.of(Indexed)):
+            self._counts["compared"]["index entries"] += entries
         if case.is_history:
-            self._count_history(trace)
-        elif trace.final is None:
+            self._count_history(play)
+        elif play.final is None:
             return
-        elif len(cluster.traces) > 1:  # The others are the case's uninterrupted twins.
-            self._count_compared(trace.final)
+        elif len(cluster.history.plays) > 1:  # The others are the case's uninterrupted twins.
+            self._count_compared(play.final)
         self._counts["launches"]["plain" if cluster.plain else "fork"] += 1
         self._counts["optimizers"][case.model.optimizer] += 1
         for name, value in options.items():
@@ -113,34 +114,34 @@ class Coverage:
         }
         return {topic: values for topic, values in missed.items() if values}
 
-    def _count_pairs(self, trace: Trace, new: list[Difference], known: list[Difference]) -> None:
+    def _count_pairs(self, play: Play, new: list[Difference], known: list[Difference]) -> None:
         def pairs(found: Iterable[Difference | Restored]) -> set[tuple[int, int]]:
             settings = (each.setting for each in found)
             return {(x.saved_ranks, x.restored_ranks) for x in settings if x.restored_ranks}
 
-        for pair in pairs([*trace.restores, *new, *known]):
+        for pair in pairs([*play.restores, *new, *known]):
             self._pairs[pair]["cases"] += 1
             self._pairs[pair]["new"] += pair in pairs(new)
             self._pairs[pair]["known"] += pair in pairs(known) - pairs(new)
 
-    def _count_history(self, trace: Trace) -> None:
-        events = Counter(pruned=trace.pruned)
-        for past in filter(None, (restore.setting.past for restore in trace.restores)):
+    def _count_history(self, play: Play) -> None:
+        events = Counter(pruned=sum(each.count for each in play.of(Pruned)))
+        for past in filter(None, (restore.setting.past for restore in play.restores)):
             events.update(name for name in _EVENTS if getattr(past, name))
         self._counts["histories"] += events
-        for refusal in (each.difference for each in trace.refusals):
+        for refusal in (each.failure for each in play.of(Refused)):
             if (harmed := refusal.setting.past) and harmed.damage and refusal.error:
                 error = refusal.error.partition(":")[0]
                 self._counts["refusals"][f"{harmed.damage} {harmed.file}: {error}"] += 1
-        outcomes = _restore_outcomes(trace)
+        outcomes = _restore_outcomes(play)
         for setting, outcome in outcomes:
             assert setting.past
             if setting.is_damaged:
                 self._counts["damage"][f"{setting.past.damage} {setting.past.file}: {outcome}"] += 1
             elif setting.past.interrupted:
                 self._counts["interrupted_saves"][f"{setting.past.fault}: {outcome}"] += 1
-        steps = dict(enumerate(trace.steps, 1))
-        for number, strike in trace.strikes.items():
+        steps = dict(enumerate(play.case.steps, 1))
+        for number, strike in play.strikes.items():
             saves = (at for at, step in steps.items() if at > number and isinstance(step, Save))
             until_a_save = range(number, next(saves, len(steps) + 1))
             restores = {
@@ -171,14 +172,14 @@ class Coverage:
                 self._counts["restored_shards"][f"{side} the buffer size"] += 1
 
 
-def _restore_outcomes(trace: Trace) -> list[tuple[Location, str]]:
+def _restore_outcomes(play: Play) -> list[tuple[Location, str]]:
     """Says in a word what came of each restore after a fault, whether or not it is a finding."""
-    judged = zip(trace.restores, judge_restores(trace), strict=True)
+    judged = zip(play.restores, judge_restores(play), strict=True)
     outcomes = [(restore.setting, outcome) for restore, (outcome, _) in judged]
-    outcomes += [(each.difference.setting, "refused") for each in trace.refusals]
+    outcomes += [(each.failure.setting, "refused") for each in play.of(Refused)]
     # A restore also fails if it silently finds no checkpoint.
     outcomes += [
-        (x.setting, x.kind if x.kind in ("crash", "hang") else "wrong") for x in trace.failures
+        (x.setting, x.kind if x.kind in ("crash", "hang") else "wrong") for x in play.failures
     ]
     by_step = {
         setting.step_number or 0: (setting, outcome)

@@ -63,7 +63,7 @@ class NotApplicable:
 
 @dataclass(frozen=True)
 class CaseExamined:
-    """A case was played and judged. Its traces are dropped once this event has been handled."""
+    """A case was played and judged. Its snapshots are set aside after this event."""
 
     outcome: Outcome
     planned: Planned | None  # It is None for a round trip that stands in for a failing history.

@@ -15,7 +15,7 @@ from shardproof._core.errors import Undecided
 from shardproof._core.progress import activity
 from shardproof._ledger.catalogue import Catalogue
 from shardproof._play.cluster import CaseCluster
-from shardproof._play.trace import Trace
+from shardproof._play.history import Play
 from shardproof._report.findings import Known, sort_by_ledger
 
 
@@ -37,9 +37,9 @@ class Outcome:
         return not (self.undecided or self.cut_short)
 
     @property
-    def trace(self) -> Trace | None:
-        """Returns the trace of the case itself, if it was played and came to a decision."""
-        return self.cluster.traces[0] if self.is_decided and self.cluster.traces else None
+    def play(self) -> Play | None:
+        """The play of the case itself, if it came to a decision."""
+        return next(iter(self.cluster.history.plays), None) if self.is_decided else None
 
     @property
     def holds(self) -> bool:

@@ -89,8 +89,9 @@ class ReportBuilder:
         if self._has_seen_a_failure and not is_told:
             collector.add_doubt("a case failed, and shardproof lost track of its finding")
         to_run = settings.scripts_to_run if runs_scripts else ()
+        versions = [launcher.versions for launcher in self._testbed.launchers]
         scripts = ScriptWriter(settings.system, self._testbed.launchers, to_run)
-        collector.add_attachments(partial(attachments_of, scripts=scripts))
+        collector.add_attachments(partial(attachments_of, scripts=scripts, versions=versions))
 
     def report(self, *more_doubts: Doubt) -> Report:
         testbed, coverage = self._testbed, self._coverage
@@ -198,4 +199,4 @@ class InterimSaver:
 
 def _occurrence(outcome: Outcome, differences: list[Difference]) -> Occurrence:
     case = outcome.case
-    return Occurrence(case.suite, differences, case, outcome.cluster.journal, outcome.is_drawn)
+    return Occurrence(case.suite, differences, case, outcome.cluster, outcome.is_drawn)

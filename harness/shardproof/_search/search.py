@@ -13,13 +13,13 @@ from shardproof._cases.support import applicable_options
 from shardproof._config.suites import Suite
 from shardproof._core.progress import plural
 from shardproof._core.threads import InOrder
-from shardproof._play.interrupt import Strike
+from shardproof._play.history import Strike
 from shardproof._search.agenda import Agenda, fraction_of
 from shardproof._search.events import CaseExamined, DoubtRaised, Emit, News, NotApplicable, Planned
 from shardproof._search.outcome import Outcome, examine
 from shardproof._search.pairs import Explored
 from shardproof._search.self_check import check_own_code
-from shardproof._search.tally import Tally
+from shardproof._search.tally import SearchTally
 from shardproof._search.testbed import Testbed
 from shardproof._search.triage import Triage
 
@@ -38,7 +38,7 @@ class Search:
         self._explored = explored
         self._emit = emit
         self._triage = Triage(testbed, emit)
-        self._tally = Tally(testbed.settings, testbed.budget)
+        self._tally = SearchTally(testbed.settings, testbed.budget)
         self._searched: set[str] = set()  # The suites whose search has ended.
         self._has_given_up = False
         self._undecided_in_a_row = 0
@@ -168,8 +168,8 @@ class Search:
             if self.is_stopped:
                 break
             self._too_long_in_a_row = 0 if outcome else self._too_long_in_a_row + 1
-            if outcome and outcome.trace:
-                strikes += outcome.trace.strikes.values()
+            if outcome and outcome.play:
+                strikes += outcome.play.strikes.values()
             if outcome:
                 # Looking into a new failure stops the budget's clock and changes the hang limit.
                 with examining.paused() if outcome.new else nullcontext():

@@ -18,7 +18,7 @@ from shardproof._search.events import DoubtRaised
 from shardproof._search.outcome import Outcome
 
 
-class Tally:
+class SearchTally:
     def __init__(self, settings: Settings, budget: Budget) -> None:
         self.played: set[str] = set()  # The suites that have had a case.
         self._settings = settings

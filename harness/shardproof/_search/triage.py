@@ -70,7 +70,8 @@ class Triage:
         for entry, _ in outcome.known:
             self.has_findings = True
             self._has_failed |= not self._catalogue.excuses(entry, outcome.is_drawn)
-        outcome.cluster.traces.clear()  # A failure may wait for long, and snapshots are large.
+        if outcome.new or outcome.known:
+            outcome.cluster.set_aside()
         for part in outcome.by_step():
             if not self._count_repeat(part):
                 suspect = _Suspect(part, may_shrink)

@@ -73,6 +73,22 @@ def show_cells(content: bytes, dtype: str) -> tuple[list[str], list[str]]:
     return list(map(str, cells if numbers is None else numbers)), bits
 
 
+def reads_as(stored: bytes, read: bytes, dtype: str) -> bool:
+    """Tells whether `read` is `stored`, or `stored` added to zero.
+
+    Layers assemble rows from several ranks by adding them to zeros, with or without a restore.
+    That turns -0.0 and subnormals into zero and may rewrite a NaN, and changes nothing else.
+    """
+    if stored == read or len(stored) != len(read) or not is_float(dtype):
+        return stored == read
+    before, after = (np.frombuffer(each, numpy_dtype(dtype)) for each in (stored, read))
+    bits = f"<u{before.itemsize}"
+    with np.errstate(invalid="ignore"):
+        flushed = (np.abs(before) < float_info(dtype).smallest_normal) & (after == 0)
+        still_nan = np.isnan(before) & np.isnan(after)
+    return bool(np.all((before.view(bits) == after.view(bits)) | flushed | still_nan))
+
+
 def _home_of(dtype: str) -> ModuleType:
     """ml_dtypes takes half a second to import, which most commands need not pay."""
     return importlib.import_module("ml_dtypes") if dtype.startswith(("bfloat", "float8")) else np

@@ -29,7 +29,7 @@ class Snapshot(State):
 
     ranks: int
     """How many ranks the job had."""
-    moments: tuple[int, ...] = (0,)  # When it was taken, by the journal. A mixture has two.
+    moments: tuple[int, ...] = (0,)  # When it was taken, in the history. A mixture has two.
     strays: Rows = frozenset()  # Of a live job: rows where their table would not look for them.
     roles: Sequence[str] = ROLES  # Those that its reader listed, which were fewer in old releases.
     result: Any = field(default=None, compare=False)  # What a suite's body got it from.

@@ -22,7 +22,7 @@ class LeafMetadata(BaseModel):
     skip_deserialize: bool
 
 
-class Leaf(BaseModel):
+class TreeLeaf(BaseModel):
     key_metadata: list[Key]
     value_metadata: LeafMetadata
 
@@ -32,7 +32,7 @@ class Leaf(BaseModel):
 
 
 class TreeMetadata(BaseModel):
-    tree_metadata: dict[str, Leaf]
+    tree_metadata: dict[str, TreeLeaf]
     use_ocdbt: bool | None = None
     use_zarr3: bool = False
     store_array_data_equal_to_fill_value: bool = False

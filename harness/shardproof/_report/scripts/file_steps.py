@@ -12,14 +12,14 @@ _OLDER_COPY = "older.bin"
 class FileSteps:
     def __init__(self, outline: Outline) -> None:
         self._outline = outline
-        began = outline.journal[0]
+        began = outline.events[0]
         self._is_linked = isinstance(began, Began) and began.spelling == "link"
 
     def path(self, path: object) -> str:
         return f"target/{path}" if self._is_linked else str(path)
 
     def lines(self, at: int) -> Iterator[str]:
-        match event := self._outline.journal[at]:
+        match event := self._outline.events[at]:
             case Began(spelling="link"):
                 yield from ["os.mkdir('target')", "os.symlink('target', 'link')"]
             case Move():
@@ -32,10 +32,10 @@ class FileSteps:
                 yield from self._rewrites(event.rewrites)
 
     def _copy_older_file(self, at: int, event: Listed) -> Iterator[str]:
-        journal, damaged_at = self._outline.journal, self._outline.damage or 0
+        events, damaged_at = self._outline.events, self._outline.damage or 0
         saves = self._outline.moments_of(Listed, range(damaged_at))
-        saves = [each for each in saves if getattr(journal[each], "written", None)]
-        if isinstance(damage := journal[damaged_at], Harmed) and saves[-2:-1] == [at]:
+        saves = [each for each in saves if getattr(events[each], "written", None)]
+        if isinstance(damage := events[damaged_at], Harmed) and saves[-2:-1] == [at]:
             for older in (each.older for each in damage.rewrites if each.older is not None):
                 yield f"shutil.copy({self.path(event.written[older])!r}, {_OLDER_COPY!r})"
 

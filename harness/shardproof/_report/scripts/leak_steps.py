@@ -19,7 +19,7 @@ class LeakSteps:
         self._patterns: dict[int, list[str]] = {}  # By the moment of each save's listing.
         listed: set[str] = set()
         for at in outline.moments if self._leaked else ():
-            match outline.journal[at]:
+            match outline.events[at]:
                 case Began():
                     listed, self._patterns = set(), {}
                 case Listed(sizes=sizes):

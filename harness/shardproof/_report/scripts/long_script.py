@@ -25,7 +25,7 @@ The status is 1 if the bug shows, 0 if it does not, and 2 if something else goes
 
 def long_script(system: System, adapter: Path, title: str, case: Case, outline: Outline) -> str:
     libraries = {
-        "gate": any(isinstance(event, Interrupted) for event in outline.journal),
+        "gate": any(isinstance(event, Interrupted) for event in outline.events),
         "loopback": system.listens_everywhere,
     }
     c_files = [f"{name}.c" for name, is_needed in libraries.items() if is_needed]

@@ -1,16 +1,16 @@
-"""Picks the events of a journal that a script needs in order to show a difference."""
+"""Picks the events of a history that a script needs in order to show a difference."""
 
 from collections.abc import Iterator, Sequence
 
 from shardproof._check.difference import Difference
-from shardproof._play.history import Called, Harmed, Interrupted, Journal, Started
+from shardproof._play.history import Called, Event, Harmed, Interrupted, Started
 
 READS = ("export", "lookup", "read_index", "next_checkpoint", "leave")
 
 
 class Outline:
-    def __init__(self, journal: Journal, differences: list[Difference]) -> None:
-        self.journal = journal
+    def __init__(self, events: list[Event], differences: list[Difference]) -> None:
+        self.events = events
         self.first = differences[0]
         self.evidence = self.first.evidence
         self.moment = self.evidence.moment
@@ -22,13 +22,11 @@ class Outline:
         self.moments = [at for job in self._jobs() for at in self._needed(job)]
 
     def moments_of(self, kind: type, among: Sequence[int]) -> list[int]:
-        return [at for at in among if isinstance(self.journal[at], kind)]
+        return [at for at in among if isinstance(self.events[at], kind)]
 
     def _needed_refusals(self) -> list[int]:
         """A checkpoint that was due to be pruned is missed only if its successor is refused too."""
-        refused = {
-            at: x for at, x in enumerate(self.journal) if isinstance(x, Called) and x.refused
-        }
+        refused = {at: x for at, x in enumerate(self.events) if isinstance(x, Called) and x.refused}
         if self.moment not in refused:
             return []
         successors = [at for at, call in refused.items() if not call.displaced]
@@ -43,7 +41,7 @@ class Outline:
     def _needed(self, job: range) -> Iterator[int]:
         """A job that only restores and is not looked at is left out, as are idle reads."""
         watched = {self.moment, *self.states, *self.refusals}.intersection(job)
-        calls = {at: x for at in job if isinstance(x := self.journal[at], Called)}
+        calls = {at: x for at in job if isinstance(x := self.events[at], Called)}
         matters = watched or self._saves(job)
         last_act = max((at for at, x in calls.items() if x.method not in READS), default=-1)
         for at in job:
@@ -52,12 +50,12 @@ class Outline:
             acts = (
                 method not in READS or method == "leave" or (method == "lookup" and at < last_act)
             )
-            is_of_job = isinstance(self.journal[at], Started | Called)
+            is_of_job = isinstance(self.events[at], Started | Called)
             if at in watched or not is_of_job or (matters and acts):
                 yield at
 
     def _saves(self, job: range) -> bool:
-        events = (self.journal[at] for at in job)
+        events = (self.events[at] for at in job)
         return any(
             isinstance(x, Interrupted) or (isinstance(x, Called) and x.method.startswith("save"))
             for x in events

@@ -27,7 +27,7 @@ class ScriptPlan:
         return lines + list(self._last_check())
 
     def _event(self, at: int) -> Iterator[str]:
-        match event := self._outline.journal[at]:
+        match event := self._outline.events[at]:
             case Began():
                 yield "new_folder()"
             case Served(server=server):
@@ -85,7 +85,7 @@ class ScriptPlan:
         yield "end_jobs()  # With SIGKILL."
 
     def _last_check(self) -> Iterator[str]:
-        first, event = self._outline.first, self._outline.journal[self._moment]
+        first, event = self._outline.first, self._outline.events[self._moment]
         states = (", ".join(map(self._state, each)) for each in self._evidence.expected)
         one_of = ", ".join(f"either({each})" if "," in each else each for each in states)
         if self._refusals:

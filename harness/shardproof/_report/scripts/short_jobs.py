@@ -46,7 +46,7 @@ def short_jobs(outline: Outline, recipe: Recipe) -> list[ShortJob]:
     jobs: list[ShortJob] = []
     files, between = FileSteps(outline), list[str]()
     for at in outline.moments:
-        match event := outline.journal[at]:
+        match event := outline.events[at]:
             case Started():
                 jobs.append(ShortJob(event.processes, before=between))
                 between = []
@@ -98,7 +98,7 @@ def _call(outline: Outline, at: int, call: Called, job: ShortJob, recipe: Recipe
 
 
 def _last_load(outline: Outline) -> int:
-    return max(at for at in outline.moments if getattr(outline.journal[at], "method", "") in _LOADS)
+    return max(at for at in outline.moments if getattr(outline.events[at], "method", "") in _LOADS)
 
 
 def _load(

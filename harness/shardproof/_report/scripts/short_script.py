@@ -57,7 +57,7 @@ def short_script(system: System, title: str, case: Case, outline: Outline) -> st
 
 
 def _recipe(system: System, case: Case, outline: Outline) -> Recipe:
-    events = [outline.journal[at] for at in outline.moments]
+    events = [outline.events[at] for at in outline.moments]
     if not system.recipe or system.resembles or not _is_plain(outline):
         raise NoRecipe
     options = options_of(case, system.capabilities)
@@ -77,10 +77,10 @@ def _recipe(system: System, case: Case, outline: Outline) -> Recipe:
 
 def _is_plain(outline: Outline) -> bool:
     """Whether the jobs run undisturbed, and one comparison or one failed call shows the bug."""
-    events, evidence = [outline.journal[at] for at in outline.moments], outline.evidence
+    events, evidence = [outline.events[at] for at in outline.moments], outline.evidence
     calls = [each for each in events if isinstance(each, Called)]
     later_cases = outline.moments_of(Began, outline.moments[1:])
-    later_calls = [outline.journal[at] for at in outline.moments if later_cases[:1] < [at]]
+    later_calls = [outline.events[at] for at in outline.moments if later_cases[:1] < [at]]
     return not (
         any(isinstance(each, Interrupted | Served) for each in events)
         or any(isinstance(each, Started) and each.upgraded for each in events)
@@ -141,7 +141,7 @@ def _record_function(outline: Outline, recipe: Recipe) -> Iterator[str]:
 
 
 def _run_function(outline: Outline, recipe: Recipe) -> Iterator[str]:
-    events = (outline.journal[at] for at in outline.moments)
+    events = (outline.events[at] for at in outline.moments)
     may_refuse = any(isinstance(each, Called) and each.may_refuse for each in events)
     fails = outline.evidence.is_failure
     may_hang = fails and (outline.first.kind == "hang" or recipe.brief.most_processes > 1)
