@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from shardproof._cases.case import Table
 from shardproof._check.difference import Difference
 from shardproof._check.restores import judge_restores
 from shardproof._check.training import differences_in_training
@@ -107,6 +108,114 @@ def test_an_unfinished_save_at_another_rank_count_accounts_only_for_whole_shards
     restore = Restored(setting, saved, restored, [], [], [unfinished])
     ((_, differences),) = judge_restores(Play([restore]))
     assert [excuses(entry, entry.case, each) for each in differences] == [is_known]
+
+
+@pytest.mark.parametrize(
+    ("restored", "changes", "is_known"),
+    [
+        (state([], []), {}, True),
+        (state([], [-1, -2]), {"save_path": "tfra-saver"}, True),
+        (state(range(1024), [-1, -2]), {}, True),
+        (state(range(1499), [-1, -2]), {}, False),
+        (state(range(1500), [], row_0=7), {}, False),
+        (state([], []), {"latest": True}, False),
+        (state([], []), {"acknowledged": True}, False),
+        (state([], []), {"interrupted": False}, False),
+        (state([], []), {"save_path": "checkpoint"}, False),
+    ],
+    ids=[
+        *("no shard", "no shard of rank 0", "whole blocks", "one row lost", "a wrong value"),
+        *("the latest", "a save that returned", "an earlier save", "another save path"),
+    ],
+)
+def test_an_unfinished_saver_accounts_only_for_what_it_had_yet_to_write(
+    restored, changes, is_known
+):
+    entry = LEDGER["tfra-unfinished-save-loses-tables"]
+    events = {"save_path": "hvd-saver", "interrupted": True, "fault": "kill"} | changes
+    past = CheckpointFacts(path="a", earlier_saves=0, **events)
+    setting = Location(step="restore", saved_ranks=2, restored_ranks=2, past=past)
+    restore = Restored(setting, state(range(1500), [-1, -2]), restored, [], [], [])
+    ((_, differences),) = judge_restores(Play([restore]))
+    assert differences
+    assert all(excuses(entry, entry.case, each) for each in differences) == is_known
+
+
+@pytest.mark.parametrize(
+    ("file", "after_fault", "leftovers", "is_known"),
+    [
+        ("a_mht_1of3_rank0_size1-keys", True, True, True),
+        ("a_mht_1of3_rank0_size1-keys", False, True, False),
+        ("a_mht_1of3_rank0_size1-keys", True, False, False),
+        ("a-keys", True, True, False),
+    ],
+    ids=["half an old shard", "no fault before", "no old shards", "no shard's name"],
+)
+def test_one_rank_may_miss_a_file_of_keys_only_among_damaged_leftovers(
+    file, after_fault, leftovers, is_known
+):
+    entry = LEDGER["tfra-stale-shards"]
+    past = CheckpointFacts(path="a", save_path="write", earlier_saves=0, after_fault=after_fault)
+    setting = Location(
+        step="restore", saved_ranks=2, restored_ranks=1, leftovers=leftovers, past=past
+    )
+    error = f"NotFoundError: {file} not found"
+    crash = Difference(kind="crash", setting=setting, problem="", error=error)
+    assert excuses(entry, entry.case, crash) == is_known
+
+
+def slot_state(slot, rows):
+    """`table_shard` takes only integers as keys, and these may be strings."""
+    shard = table_shard("a", slot, [], np.float32(list(rows.values()))) | {"keys": list(rows)}
+    return Snapshot.gather([{"tables": [shard], "replicas": []}])
+
+
+@pytest.mark.parametrize(
+    ("name", "slot", "rows", "is_known"),
+    [
+        ("tfra-restrict-policy-not-saved", "restrict-policy", {0: 1, 1: 2, 2: 3}, True),
+        ("tfra-restrict-policy-not-saved", "restrict-policy", {0: 1, 1: 2}, False),
+        ("tfra-restrict-policy-not-saved", "restrict-policy", {0: 1, 1: 2, 2: 7}, False),
+        ("tfra-restrict-policy-not-saved", "momentum", {0: 1, 1: 2, 2: 3}, False),
+        ("tfra-bare-variable-loses-slots", "momentum", {0: 1, 1: 2, 2: 3}, True),
+        ("tfra-bare-variable-loses-slots", None, {0: 1, 1: 2, 2: 3}, False),
+    ],
+    ids=["a policy", "one newer row", "a wrong value", "another slot", "a slot", "the table"],
+)
+def test_a_slot_that_is_not_saved_keeps_just_the_rows_of_the_live_job(name, slot, rows, is_known):
+    entry = LEDGER[name]
+    past = CheckpointFacts(path="a", save_path="checkpoint", earlier_saves=0, live=True)
+    setting = Location(step="restore", saved_ranks=1, restored_ranks=1, past=past)
+    saved, live = slot_state(slot, {0: 1}), slot_state(slot, {0: 1, 1: 2, 2: 3})
+    restore = Restored(setting, saved, slot_state(slot, rows), [], [], [live], live)
+    ((_, differences),) = judge_restores(Play([restore]))
+    assert [excuses(entry, entry.case, each) for each in differences] == [is_known]
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_known"),
+    [
+        ({"short": 1, "z" * 23: 2}, True),
+        ({"short": 1, "z" * 22: 2}, False),
+        ({"short": 7}, False),
+        ({}, False),
+    ],
+    ids=["other garbage", "a short stray key", "a wrong value", "a short key lost"],
+)
+def test_a_long_key_may_come_back_as_other_garbage_after_damage(rows, is_known):
+    entry = LEDGER["tfra-long-string-keys"]
+    tables = [Table(name="a", key_dtype="string", dim=1)]
+    case = make_case(system="tfra", keys={"a": ["short", "x" * 23]}, tables=tables)
+    saved = slot_state(None, {"short": 1, "x" * 23: 2})
+    past = CheckpointFacts(path="a", save_path="checkpoint", earlier_saves=0)
+    whole = Location(step="restore", saved_ranks=1, restored_ranks=1, past=past)
+    damaged = whole.noting(damage="duplicate", file="index")
+    restores = [
+        Restored(whole, saved, slot_state(None, {"short": 1, "y" * 23: 2}), [], [], []),
+        Restored(damaged, saved, slot_state(None, rows), [], [], [], undamaged=[0]),
+    ]
+    _, (_, differences) = judge_restores(Play(restores))
+    assert [(x.kind, excuses(entry, case, x)) for x in differences] == [("silent-damage", is_known)]
 
 
 @pytest.mark.parametrize(
