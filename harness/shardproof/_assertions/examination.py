@@ -151,7 +151,7 @@ def _failed_assertion(error: BaseException, case: Case) -> Difference:
     return Difference(
         kind="assertion",
         setting=Location(step="check", saved_ranks=first, restored_ranks=next(iter(later), None)),
-        problem=f"`{line}` failed" + f": {message[:200]}" * bool(message),
+        problem=f"`{line}` failed" + (f": {message[:200]}" if message else ""),
         error=line,
         log="".join([*traceback.format_list(frames), *traceback.format_exception_only(error)]),
     )

@@ -20,12 +20,12 @@ _LONGEST_WORD = 60
 
 
 def plain_words(error: str) -> list[str]:
-    """Without the names, paths and numbers, which vary from case to case."""
+    """Leaves out the names, paths and numbers, which vary from case to case."""
     return re.findall(r"(?<!\S)[A-Za-z]{2,}(?=[:,.]?(?:\s|$))", error_summary(error))
 
 
 def error_summary(error: str) -> str:
-    """Its words in their order, on one line, with the middles of long paths left out."""
+    """Puts its words on one line, with the middles of long paths left out."""
     words = _WRAPPING.sub(" ", error).split()
     half = _LONGEST_WORD // 2
     return " ".join(x if len(x) <= _LONGEST_WORD else f"{x[:half]}…{x[-half:]}" for x in words)

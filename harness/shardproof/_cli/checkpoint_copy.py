@@ -157,7 +157,7 @@ class _Copy:
 
 
 def _clone(source: Path, target: Path) -> bool:
-    """Whether the file system made a copy that takes no room until one of the two is written."""
+    """Tells whether the file system made a copy that takes no room until either is written."""
     with source.open("rb") as original, target.open("wb") as copy:
         try:
             fcntl.ioctl(copy, _FICLONE, original.fileno())

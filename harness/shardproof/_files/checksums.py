@@ -39,6 +39,6 @@ def failures(checksums: Sequence[Checksum], advance: Advance) -> list[str]:
     finally:
         pool.shutdown(cancel_futures=True)
     listed = [f"{each.what} fails its checksum" for each in failed[:_MOST_LISTED]]
-    return listed + [f"{len(failed) - len(listed):,} more checksums fail"] * (
-        len(failed) > len(listed)
+    return listed + (
+        [f"{len(failed) - len(listed):,} more checksums fail"] if len(failed) > len(listed) else []
     )

@@ -159,4 +159,4 @@ class CheckpointReader:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_LISTED]) + " and more" * (len(names) > _MOST_LISTED)
+    return ", ".join(names[:_MOST_LISTED]) + (" and more" if len(names) > _MOST_LISTED else "")

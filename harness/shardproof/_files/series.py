@@ -27,7 +27,7 @@ def latest_of_each(
 
 
 def all_series(entries: Iterable[StorePath]) -> dict[str, list[StorePath]]:
-    """By label, in the order of their numbers. An entry with no step is a series of one."""
+    """Returns them by label, in the order of their numbers. An entry with no step stands alone."""
     series: defaultdict[str, list[StorePath]] = defaultdict(list)
     for entry in sorted(entries, key=lambda x: (steps_in(x.name), in_number_order(x.name))):
         series[entry.name if _is_part(entry) else without_steps(entry.name)].append(entry)

@@ -58,11 +58,11 @@ class Disk:
         return {path: size for path, (_, size, _) in sorted(self._list().items())}
 
     def unlisted_files(self) -> list[PurePosixPath]:
-        """Those that have appeared since the last save."""
+        """Lists those that have appeared since the last save."""
         return [path for path in self._list() if path not in self._stamps]
 
     def changed_files(self) -> list[PurePosixPath]:
-        """Those that are new or changed since the last whole save."""
+        """Lists those that are new or changed since the last whole save."""
         return sorted(x for x, stamp in self._list().items() if self._stamps.get(x) != stamp)
 
     def move(self, step: Move) -> None:

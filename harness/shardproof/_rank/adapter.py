@@ -87,10 +87,10 @@ class Adapter(Protocol):
     def read_index(self, checkpoint: str, save_path: str) -> Index: ...
 
     def next_checkpoint(self, prefix: str, save_path: str, keep: int) -> str:
-        """What `save` would return, for a save that will not get so far."""
+        """Return what `save` would, for a save that will not get so far."""
 
     def latest(self, folder: str) -> str | None:
-        """What the system takes for the latest checkpoint in the folder."""
+        """Return what the system takes for the latest checkpoint in the folder."""
 
     def restore(self, checkpoint: str, save_path: str) -> None: ...
 
@@ -105,7 +105,7 @@ class Adapter(Protocol):
         model: dict[str, Any],
         keys: dict[str, list[Any]],
     ) -> None:
-        """For a standalone loader, in place of `build`. `export` then looks up the `keys`."""
+        """Use a standalone loader, in place of `build`. `export` then looks up the `keys`."""
 
     def export(self) -> list[Shard]:
         """List the state of each rank in this process, from the live objects, changing nothing."""

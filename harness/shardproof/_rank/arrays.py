@@ -17,7 +17,7 @@ def head_weights(index: int, dim: int, salt: int) -> tuple[Any, Any]:
 
 
 def initial_rows(table: dict[str, Any], index: int, salt: int) -> Any:
-    """Of a table of fixed size."""
+    """Returns the first rows of a table of fixed size."""
     source = np.random.default_rng([salt, index, 1])
     return source.uniform(-1, 1, (table["rows"], table["dim"])).astype(table["dtype"])
 
@@ -48,7 +48,7 @@ def replica(name: str, role: str, value: Any) -> Replica:
 
 
 def widened(rows: Any) -> Any:
-    """As float64, with one pattern for every NaN, so that floats of two dtypes can be compared."""
+    """Casts to float64, with one pattern for every NaN, so that two dtypes can be compared."""
     with np.errstate(invalid="ignore"):
         return np.where(np.isnan(rows), np.nan, rows.astype("float64"))
 

@@ -40,7 +40,7 @@ class Peers:
         self.gather(None)
 
     def merge(self, batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
-        """The keys of all ranks' batches."""
+        """Returns the keys of all ranks' batches."""
         batches = self.gather(batch)
         return {name: [key for each in batches for key in each[name]] for name in batch}
 

@@ -24,7 +24,7 @@ _RESULTS: dict[str, tuple[Any, str]] = {
 
 
 def parameters_of(adapter: type) -> dict[str, list[str] | None]:
-    """Of each public method. None stands for any."""
+    """Lists the parameters of each public method. None stands for any."""
     methods: dict[str, list[str] | None] = {}
     for name, method in inspect.getmembers(adapter, inspect.isfunction):
         parameters = list(inspect.signature(method).parameters.values())
@@ -35,7 +35,7 @@ def parameters_of(adapter: type) -> dict[str, list[str] | None]:
 
 
 def checked(method: str, result: Any) -> Any:
-    """What the driver needs of the result."""
+    """Returns what the driver needs of the result."""
     if method not in _RESULTS:
         return None
     kind, words = _RESULTS[method]

@@ -18,7 +18,7 @@ def inspection_lines(result: Result) -> Iterator[str]:
     for table in result["tables"]:
         part = Part.of_table(table["table"], table["slot"])
         sizes = [f"{shard['rows']:,}" for shard in table["shards"]]
-        shown = " + ".join(sizes[:_SHOWN_SHARDS] + ["..."] * (len(sizes) > _SHOWN_SHARDS))
+        shown = " + ".join(sizes[:_SHOWN_SHARDS] + (["..."] if len(sizes) > _SHOWN_SHARDS else []))
         yield (
             f"  {part}: {table['rows']:,} rows in {len(sizes)} shards ({shown}), "
             f"dim {table['dim'] or 'unknown'}"

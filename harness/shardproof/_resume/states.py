@@ -61,7 +61,7 @@ class States:
         return checkpoint
 
     def read_new(self, run: CommandRun, reference: Path | None) -> Checkpoint:
-        """Without what earlier runs left, unless the reference has it too."""
+        """Reads the run's folder without what earlier runs left, unless the reference has it too."""
         for parent, _, names in os.walk(run.folder, topdown=False):
             for path in (Path(parent, name) for name in names):
                 has_twin = reference and os.path.lexists(reference / path.relative_to(run.folder))
@@ -78,7 +78,7 @@ def differences(first: Checkpoint, second: Checkpoint) -> list[Comparison]:
 
 
 def is_small(comparison: Comparison, checkpoint: Checkpoint) -> bool:
-    """Whether it is of a single number or a line of text, such as a count or a time."""
+    """Tells whether it is of a single number or a line of text, such as a count or a time."""
     weight = checkpoint.weights.get(comparison.part.name)
     if weight:
         return weight.size < 100 if weight.dtype == "bytes" else math.prod(weight.shape) == 1
@@ -88,7 +88,7 @@ def is_small(comparison: Comparison, checkpoint: Checkpoint) -> bool:
 
 
 def shows_training(earlier: Checkpoint, later: Checkpoint) -> bool:
-    """Whether more than a count of steps has changed. Otherwise a comparison shows nothing."""
+    """Tells whether more than a count of steps has changed, or else a comparison shows nothing."""
 
     def is_trained(each: Comparison) -> bool:
         if weight := later.weights.get(each.part.name):
@@ -119,7 +119,7 @@ def rewritten(checkpoint: Checkpoint, run: CommandRun) -> Selection:
 def schedule_follows_total(
     short: Checkpoint, full: Checkpoint, totals: tuple[int, int]
 ) -> str | None:
-    """The name of a value by which the learning rate seems to depend on the total of steps."""
+    """Names a value by which the learning rate seems to depend on the total of steps."""
     for name, text in full.values.items():
         if _TOTAL.fullmatch(name) and (short.values.get(name), text) == tuple(map(str, totals)):
             return name

@@ -139,7 +139,7 @@ class Bundle:
         return list(map(source.read, lengths))
 
     def _opaque(self, name: str, entry: Any) -> Region:
-        """Such as the state of a tf.data iterator. Each element has a length and a checksum."""
+        """Reads, say, the state of a tf.data iterator. Each element has a length and a checksum."""
         if entry.dtype != _VARIANT:
             self._check_later(name, entry)
             return self._region(entry)

@@ -56,7 +56,7 @@ def unmasked(stored: int) -> int:
 
 
 def slice_key(name: bytes, extents: Sequence[tuple[int, int]]) -> bytes:
-    """The key of one slice of a partitioned variable, in TensorFlow's OrderedCode."""
+    """Returns the key of one slice of a partitioned variable, in TensorFlow's OrderedCode."""
     escaped = b"".join({0: b"\0\xff", 255: b"\xff\0"}.get(byte, bytes([byte])) for byte in name)
     rank = bytes([1, len(extents)]) if extents else b"\0"
     return b"\0" + escaped + b"\0\1" + rank + b"".join(_signed(x) for each in extents for x in each)

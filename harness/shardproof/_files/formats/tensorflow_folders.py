@@ -23,7 +23,7 @@ _OWN_FILE = re.compile(
 
 
 def is_tensorflow(path: StorePath) -> bool:
-    """Whether it is a checkpoint's prefix or index, or a folder that TensorFlow saved into."""
+    """Tells whether it is a checkpoint's prefix or index, or a folder that TensorFlow saved into."""
     if index_of(path).is_file() or not path.is_dir():
         return index_of(path).is_file() or (path.suffix == ".index" and path.is_file())
     names = [each.name for each in path.iterdir() if not each.name.startswith("._")]
@@ -84,7 +84,7 @@ def _has_state_file(folder: StorePath) -> bool:
 
 def _choose(folder: StorePath) -> tuple[Checkpoint, StorePath]:
     prefixes = prefixes_in(folder)
-    among = f" among {len(prefixes)}" * (len(prefixes) > 1)
+    among = f" among {len(prefixes)}" if len(prefixes) > 1 else ""
     checkpoint = Checkpoint("")
     if (folder / "checkpoint").is_file():
         with checkpoint.noting_damage():
@@ -93,12 +93,12 @@ def _choose(folder: StorePath) -> tuple[Checkpoint, StorePath]:
             return checkpoint, prefix
     if not prefixes:
         tables = min(folder.glob(f"{TABLES}*"), default=None)
-        advice = f"; to read its tables alone, give {tables}" * bool(tables)
+        advice = f"; to read its tables alone, give {tables}" if tables else ""
         raise UsageError(f"{folder} holds no .index file{advice}")
     # Copying a folder changes the times of its files, and leaves their numbers.
     stem = max(prefixes, key=written).name.rstrip("0123456789")
     prefix = [each for each in prefixes if each.name.rstrip("0123456789") == stem][-1]
-    checkpoint.chosen = f"{prefix}" + f", the last{among}" * bool(among)
+    checkpoint.chosen = f"{prefix}" + (f", the last{among}" if among else "")
     if not checkpoint.problems:
         checkpoint.assumed.append("the job names its checkpoint, since no file records the latest")
     return checkpoint, prefix

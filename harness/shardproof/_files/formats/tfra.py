@@ -70,8 +70,8 @@ def _read_family(name: str, family: Family, given: Assumptions, checkpoint: Chec
             "brackets do not stand for themselves"
         )
     assumed = [
-        f"{tables[0].key_dtype} keys (--key-dtype)" * (not key_dtype),
-        f"{tables[0].dtype} rows (--dtype)" * (not dtype),
+        (f"{tables[0].key_dtype} keys (--key-dtype)" if not key_dtype else ""),
+        (f"{tables[0].dtype} rows (--dtype)" if not dtype else ""),
     ]
     if any(assumed):
         checkpoint.assumed.append(f"table {name!r} has {' and '.join(filter(None, assumed))}")
@@ -140,8 +140,7 @@ def _measure(
                 problems.append(
                     f"{part} has a truncated shard on {place}: {keys:,} bytes of {key_dtype} keys "
                     f"do not go with {values:,} bytes of rows"
-                    + f", at {own_width} a row"
-                    * bool(own_width)
+                    + (f", at {own_width} a row" if own_width else "")
                 )
             elif own_width % cell_size(own_dtype):
                 problems.append(

@@ -39,7 +39,7 @@ def list_files(
     found = _find_files(folder, checkpoint)
     known = {name.in_files: name for name in expected}
     if not found:
-        advice = "; if they were saved elsewhere, give --tables" * (not folder.is_dir())
+        advice = "; if they were saved elsewhere, give --tables" if not folder.is_dir() else ""
         checkpoint.problems.append(f"there are no table files in {folder}{advice}")
     for name in dict.fromkeys(expected) if found else ():
         if name.in_files not in found:
@@ -91,7 +91,7 @@ def _find_files(folder: StorePath, checkpoint: Checkpoint) -> dict[str, Files]:
 
 
 def _values_to_keys(files: Files) -> set[float]:
-    """How many bytes of rows each shard has for a byte of keys."""
+    """Returns how many bytes of rows each shard has for a byte of keys."""
     sizes = [{kind: path.status().size for kind, path in own.items()} for own in files.values()]
     return {each.get("values", 0) / each["keys"] for each in sizes if each.get("keys")}
 
@@ -122,6 +122,8 @@ def _whole_pairs(part: Part, files: Files, checkpoint: Checkpoint) -> dict[Shard
                 pairs[place] = Pair(*(whole(own[x], may_be_empty=True) for x in Pair._fields))
     everyone = (ShardPlace(ranks, devices, *each) for each in product(range(ranks), range(devices)))
     if missing := list(islice((place for place in everyone if place not in files), _SHOWN + 1)):
-        places = "; ".join(map(str, missing[:_SHOWN])) + " and more" * (len(missing) > _SHOWN)
+        places = "; ".join(map(str, missing[:_SHOWN])) + (
+            " and more" if len(missing) > _SHOWN else ""
+        )
         checkpoint.problems.append(f"{part} is missing the shard of {places}")
     return dict(sorted(pairs.items()))

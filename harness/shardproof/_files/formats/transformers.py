@@ -42,7 +42,7 @@ def read_pretrained(folder: StorePath, read_file: ReadFile) -> Checkpoint:
             config = read_json(folder / "config.json")
     config = config if isinstance(config, dict) else {}
     chosen, *rivals = _in_order_of_preference(folder, config.get("transformers_weights"))
-    checkpoint.chosen = str(chosen) + ", which transformers looks for first" * bool(rivals)
+    checkpoint.chosen = str(chosen) + (", which transformers looks for first" if rivals else "")
     checkpoint.include(read_file(chosen))
     checkpoint.files.add(chosen)
     checkpoint.ties = tied_head(config, checkpoint)
@@ -105,7 +105,7 @@ def _hold_other_values(one: Checkpoint, other: Checkpoint) -> bool:
 
 
 def _summary(weight: DenseArray) -> tuple[int, int]:
-    """Its number of values, and a digest of them that does not depend on their order."""
+    """Returns its number of values, and a digest of them that does not depend on their order."""
     digest = 0
     for box in weight.boxes():
         cells = weight.read(box)

@@ -26,7 +26,7 @@ def read_shards(index: StorePath, read_shard: Callable[[StorePath], Checkpoint])
 
 
 def _listed(index: StorePath, checkpoint: Checkpoint) -> list[tuple[str, StorePath]]:
-    """As pairs, so that a name that is given twice stays so."""
+    """Returns pairs, so that a name that is given twice stays so."""
     match read_json(index, object_pairs_hook=tuple):
         case tuple(fields) if isinstance(pairs := dict(fields).get("weight_map"), tuple) and pairs:
             if all(isinstance(file, str) for _, file in pairs):

@@ -8,7 +8,7 @@ _PACKAGE = Path(__file__).parents[2]
 
 
 def modules_of(adapter_name: str, adapter: Path) -> dict[str, str]:
-    """By their paths below a folder of modules. A user's other modules are not followed."""
+    """Returns their sources by their paths. A user's other modules are not followed."""
     is_ours = adapter_name.startswith("shardproof.")
     path = f"{adapter_name.replace('.', '/')}.py" if is_ours else "adapter_under_test.py"
     sources: dict[str, str] = {}

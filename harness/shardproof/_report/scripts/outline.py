@@ -33,7 +33,7 @@ class Outline:
         return [self.moment, min(successors, key=lambda at: abs(at - self.moment))]
 
     def _jobs(self) -> Iterator[range]:
-        """Each with what followed it on disk, up to the last moment that matters."""
+        """Yields each with what followed it on disk, up to the last moment that matters."""
         end = max([self.moment, *self.states, *self.refusals]) + 1
         starts = [0, *self.moments_of(Started, range(end)), end]
         return map(range, starts, starts[1:])

@@ -22,7 +22,7 @@ class ScriptPlan:
         self._failed = outline.evidence.is_failure
 
     def lines(self) -> list[str]:
-        lines = ["refusals = []"] * bool(self._refusals)
+        lines = ["refusals = []"] if self._refusals else []
         lines += [line for at in self._outline.moments for line in self._event(at)]
         return lines + list(self._last_check())
 

@@ -76,7 +76,7 @@ def _recipe(system: System, case: Case, outline: Outline) -> Recipe:
 
 
 def _is_plain(outline: Outline) -> bool:
-    """Whether the jobs run undisturbed, and one comparison or one failed call shows the bug."""
+    """Tells whether the jobs run undisturbed, and one comparison or failed call shows the bug."""
     events, evidence = [outline.events[at] for at in outline.moments], outline.evidence
     calls = [each for each in events if isinstance(each, Called)]
     later_cases = outline.moments_of(Began, outline.moments[1:])
@@ -115,7 +115,9 @@ def _job_function(recipe: Recipe, jobs: list[ShortJob]) -> Iterator[str]:
         for number, job in enumerate(jobs, 1):
             if (job.seed is not None) == builds and job.lines:
                 yield f"if number == {number}:"
-                yield from (f"    {line}" for line in job.lines + ["return"] * (not builds))
+                yield from (
+                    f"    {line}" for line in job.lines + (["return"] if not builds else [])
+                )
 
     lines = [*branches(False), *recipe.build().splitlines(), "", *branches(True)]
     lines += recipe.leave().splitlines()
@@ -136,7 +138,7 @@ def _record_function(outline: Outline, recipe: Recipe) -> Iterator[str]:
         shown += " with the bytes {row.__array__().tobytes().hex()}"
     yield f"def record(name, rows{', label' * bool(parts[1:])}):"
     yield "    with open(name, 'a', buffering=1) as file:"
-    shown = "{label} " * bool(parts[1:]) + shown
+    shown = ("{label} " if parts[1:] else "") + shown
     yield f"        file.writelines(f'{shown}\\n' for key, row in rows)"
 
 

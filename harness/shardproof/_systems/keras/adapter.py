@@ -124,7 +124,7 @@ class Adapter:
         return next((layer for layer in self._model.layers if layer.name == name), None)
 
     def _keys(self, table: str) -> list[int]:
-        """The id that reads each row."""
+        """Returns the id that reads each row."""
         vocabulary, rows = self._vocabulary(table), self._layer(table).input_dim
         return list(map(int, vocabulary.get_vocabulary() if vocabulary else range(rows)))
 

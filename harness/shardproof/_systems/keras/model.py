@@ -41,7 +41,7 @@ def make_model(model: dict[str, Any], salt: int) -> Any:
 
 
 def layers_of(model: Any) -> list[Any]:
-    """Those with state of their own, each once."""
+    """Lists those with state of their own, each once."""
     found = []
     for layer in model.layers:
         found += layers_of(layer) if isinstance(layer, keras.Model) else [layer]
@@ -53,7 +53,7 @@ def inner_optimizer(optimizer: Any) -> Any:
 
 
 def _vocabulary(index: int, rows: int, salt: int) -> Any:
-    """As if `adapt` had made it, from data that differs from job to job."""
+    """Makes it as `adapt` would, from data that differs from job to job."""
     layer = keras.layers.IntegerLookup(num_oov_indices=0, name=f"vocabulary>{index}")
     layer.set_vocabulary(np.roll(np.arange(rows), salt + 1))
     return layer

@@ -48,6 +48,6 @@ def seed_of(batch: dict[str, list[Any]], rank: int) -> int:
 
 
 def is_within_limits(shape: Sequence[int], dtype: str) -> bool:
-    """Whether a case can hold this weight as a table. Any other is compared as a dense weight."""
+    """Tells whether a case can hold this weight as a table. Any other counts as a dense weight."""
     is_float = dtype in ("float32", "float16", "bfloat16", "float64")
     return is_float and len(shape) == 2 and 1 < shape[0] <= 1_000_000 and 0 < shape[1] <= 4096

@@ -16,7 +16,7 @@ from shardproof._systems.tf_common.training import session_config
 class ServerCluster:
     def __init__(self, peers: Peers, trainer: str) -> None:
         """`trainer` is the kind of task that computes the steps."""
-        tasks = [("ps", peers.rank), *[(trainer, 0)] * (peers.rank == 0)]
+        tasks = [("ps", peers.rank), *([(trainer, 0)] if peers.rank == 0 else [])]
         self._reserved = [_reserve_port() for _ in tasks]
         ports = peers.gather([each.getsockname()[1] for each in self._reserved])
         addresses = {"ps": [each[0] for each in ports], trainer: ports[0][1:]}

@@ -53,7 +53,10 @@ class ParameterServerJob:
                 kernel, bias = arrays.head_weights(index, table["dim"], salt)
                 weights = {f"kernel{index}": kernel.T, f"bias{index}": bias}
                 self._heads.append([tf.Variable(x, name=name) for name, x in weights.items()])
-            names = ["optimizer", *["dense_optimizer"] * (self._options["optimizers"] == "two")]
+            names = [
+                "optimizer",
+                *(["dense_optimizer"] if self._options["optimizers"] == "two" else []),
+            ]
             self._optimizers = {name: self._make_optimizer(model["optimizer"]) for name in names}
         self._untrained = [
             UntrainedState(index, kernel.numpy(), salt)
@@ -171,7 +174,7 @@ class ParameterServerJob:
         return held
 
     def _dense(self) -> Iterator[tuple[str, str, Any]]:
-        """Each with its name and role, apart from the slots."""
+        """Yields each variable but the slots, with its name and role."""
         for name, optimizer in self._optimizers.items():
             owner = name.removesuffix("optimizer")
             yield f"{owner}iterations", "counter", optimizer.iterations
@@ -199,7 +202,7 @@ class ParameterServerJob:
         self._optimizers["optimizer"].apply_gradients(pairs)
 
     def _shards(self, table: str) -> list[tuple[Any, range]]:
-        """Each with the keys that it holds."""
+        """Yields each shard with the keys that it holds."""
         shards, start = [], 0
         for shard in _shards_of(self._tables[table]):
             shards.append((shard, range(start, start + shard.shape[0])))
@@ -232,7 +235,7 @@ class ParameterServerJob:
 
 
 def _name(variable: Any) -> str:
-    """Of a weight or shard, also if the variable is one of its slots."""
+    """Names the weight or shard, also if the variable is one of its slots."""
     return str(re.findall(_WEIGHT_NAME, variable.name)[0])
 
 

@@ -41,7 +41,7 @@ class _SaverTable:
         return v1.nn.embedding_lookup(self._variable, self.keys, self._strategy)
 
     def keys_of(self, number: int) -> range:
-        """The keys that a lookup finds in this part."""
+        """Returns the keys that a lookup finds in this part."""
         if self._strategy == "mod":
             return range(number, self._variable.shape[0], len(self.parts))
         start = sum(part.shape[0] for part in self.parts[:number])

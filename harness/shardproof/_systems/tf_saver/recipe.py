@@ -15,7 +15,7 @@ class PartitionedRecipe(SaverRecipe):
         if self.options["save_path"] == "pruning" or self.brief.compares_training:
             raise NoRecipe
         is_whole = self.options["one_rank"] == "unpartitioned"
-        parts = "tf.fixed_size_partitioner(ranks)" + " if ranks > 1 else None" * is_whole
+        parts = "tf.fixed_size_partitioner(ranks)" + (" if ranks > 1 else None" if is_whole else "")
         lines, losses = ["tf.disable_eager_execution()", f"partitioner = {parts}"], []
         for table in self.tables:
             own, shape = self.variable(table["name"]), [table["rows"], table["dim"]]

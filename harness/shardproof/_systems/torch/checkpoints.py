@@ -83,7 +83,7 @@ class TorchCheckpoints:
             self._state.load_state_dict(handed)
 
     def load_model(self, path: str, save_path: str, loader: str, prefixes: tuple[str, ...]) -> None:
-        """Without `prefixes`, all of the model."""
+        """Without `prefixes`, it loads all of the model."""
         model, strict = self._state.model, not prefixes
 
         def chosen(state: dict[str, Any]) -> dict[str, Any]:

@@ -65,7 +65,7 @@ class Recommender(nn.Module):  # type: ignore[misc]
             self.register_buffer("average", torch.full([3], 1.0 + salt))
 
     def forward(self, batch: dict[str, list[int]]) -> Any:
-        """The rows of the tables in the batch, and the heads."""
+        """Returns the rows of the tables in the batch, and the heads."""
         rows = {k: self.towers[k](torch.tensor(v, dtype=torch.int64)) for k, v in batch.items()}
         return rows, [_whole(head) + 0 for head in self.heads]
 
@@ -113,7 +113,7 @@ def local_block(tensor: Any) -> tuple[int, int, Any]:
 
 
 def bits(tensor: Any) -> Any:
-    """As a NumPy array that shares its memory. NumPy has no bfloat16."""
+    """Returns a NumPy array that shares its memory. NumPy has no bfloat16."""
     return np.asarray(tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor)
 
 

@@ -42,7 +42,7 @@ class FsdpRecipe(Recipe):
         lines, modules = ["dist.init_process_group('gloo')"], []
         for table in self.tables:
             own, shape = self.variable(table["name"]), f"{table['rows']}, {table['dim']}"
-            dtype = f", dtype=torch.{table['dtype']}" * (table["dtype"] != "float32")
+            dtype = f", dtype=torch.{table['dtype']}" if table["dtype"] != "float32" else ""
             lines.append(f"{own} = fully_shard(torch.nn.Embedding({shape}{dtype}))")
             modules.append(own)
         if has_two:
@@ -136,7 +136,7 @@ class FsdpRecipe(Recipe):
 
     def _loss(self, batch: dict[str, str]) -> str:
         rows = [f"{self.variable(name)}(torch.LongTensor({keys}))" for name, keys in batch.items()]
-        rows += ["head(torch.ones(1))"] * (self.options["optimizers"] == "two")
+        rows += ["head(torch.ones(1))"] if self.options["optimizers"] == "two" else []
         if not rows:
             raise NoRecipe
         return " + ".join(f"{each}.sum()" for each in rows)

@@ -54,7 +54,7 @@ class Collisions:
         return make(collection, mc_modules.ManagedCollisionCollection(modules, configs))
 
     def places(self, table: str, rank: int, ids: Any) -> tuple[list[int], Any]:
-        """The keys that are sent to a rank, and where each is in its `ids`, or -1."""
+        """Returns the keys that are sent to a rank, and where each is in its `ids`, or -1."""
         raw = self.raw_ids(table, range(self._keys[table]))
         keys = [key for key, each in enumerate(raw) if each // self._block(table) == rank]
         place = {each: at for at, each in enumerate(ids.tolist())}

@@ -101,13 +101,13 @@ def word_embedding(model: Any) -> tf.Variable:
 
 
 def weights_by_name(model: Any) -> list[tuple[str, tf.Variable]]:
-    """Without the model's own name, which differs from head to head and from load to load."""
+    """Leaves out the model's own name, which differs from head to head and from load to load."""
     own = re.compile(f"^({PARENT}/|{model.name}/)+")
     return [(own.sub("", each.name), each) for each in model.weights]
 
 
 def hidden_states(model: Any, keys: list[int]) -> tf.Tensor:
-    """What the part that all heads share makes of the keys, each as a text of one word."""
+    """Returns what the part that all heads share makes of the keys, each as a one-word text."""
     ids = tf.constant(keys, tf.int32)[:, None]
     core = getattr(model, model.base_model_prefix, model)
     return (core.encoder if model.config.model_type in ("t5", "bart") else core)(ids)[0]
