@@ -81,7 +81,7 @@ def test_a_reused_folder_loses_only_what_shardproof_wrote(toy):
     out = toy.replay(CASE, TOY_FAULT="loses-negative").out
     found = files_in(out)
     assert_refused(toy.run("run", "--suite", "nope"), "nope")
-    assert (files_in(out), len(found)) == (found, 3), "a mistyped flag must lose no finding"
+    assert (files_in(out), len(found)) == (found, 4), "a mistyped flag must lose no finding"
     (edited,) = out.glob("findings/*.py")
     edited.write_text("# Mine now.")
     (out / "cases" / "mine.json").write_text(CASE.model_dump_json())

@@ -9,6 +9,7 @@ import pytest
 
 from shardproof._cases.steps import Move
 from shardproof._core.registry import all_systems
+from shardproof._play.history import PlayHistory
 from shardproof._play.servers import CaseServers
 from shardproof._processes.servers import obstacle_to_serving
 
@@ -31,7 +32,7 @@ def ask_redis(variables, command, password=True):
 )
 def test_what_a_later_job_finds_in_redis(tmp_path, state, is_same_process, answer):
     options = {"store": "redis", "server_state": state}
-    with closing(CaseServers(TFRA, options, tmp_path / "new", [])) as servers:
+    with closing(CaseServers(TFRA, options, tmp_path / "new", PlayHistory())) as servers:
         ask_redis(servers.before_a_job(), "SET row 1")
         first = servers_running()
         later = servers.before_a_job()
@@ -43,7 +44,7 @@ def test_what_a_later_job_finds_in_redis(tmp_path, state, is_same_process, answe
 @pytest.mark.parametrize("options", [{"store": "redis"}, {"files": "s3"}])
 def test_a_server_listens_on_loopback_only(tmp_path, monkeypatch, options):
     monkeypatch.setenv("MINIO_CONSOLE_ADDRESS", ":0")
-    with closing(CaseServers(TFRA, options, tmp_path, [])) as servers:
+    with closing(CaseServers(TFRA, options, tmp_path, PlayHistory())) as servers:
         servers.before_a_job()
         (process,) = servers_running()
         assert {each.laddr.ip for each in process.net_connections()} <= {"127.0.0.1", "::1"}
@@ -51,7 +52,7 @@ def test_a_server_listens_on_loopback_only(tmp_path, monkeypatch, options):
 
 
 def test_what_is_done_to_the_mirror_is_done_to_the_objects(tmp_path):
-    with closing(CaseServers(TFRA, {"files": "s3"}, tmp_path, [])) as servers:
+    with closing(CaseServers(TFRA, {"files": "s3"}, tmp_path, PlayHistory())) as servers:
         servers.before_a_job()
         one, other = (servers.disk(tmp_path / name, None) for name in "ab")
         one.inside("run/模型").mkdir(parents=True)

@@ -30,7 +30,7 @@ def inspection_lines(result: Result) -> Iterator[str]:
     yield from notes_of(result)
     count = len(result["problems"])
     yield {
-        "problems": f"{count} PROBLEM{'S' * (count > 1)}",
+        "problems": f"{count} {'PROBLEMS' if count > 1 else 'PROBLEM'}",
         "no-problems": "NO PROBLEM in what was read",
         "incomplete": "UNDECIDED: none of it could be read",
     }[result["verdict"]]
@@ -122,7 +122,8 @@ def _comparison_lines(compared: list[Result], first: str, second: str) -> Iterat
         if each["mismatch"]:
             yield f"  {part}: DIFFERS: {with_sides(each['mismatch'], first, second)}"
             continue
-        yield f"  {part}: {'DIFFERS: ' * each['differs']}{plural(each['equal'], 'row')} equal"
+        alarm = "DIFFERS: " if each["differs"] else ""
+        yield f"  {part}: {alarm}{plural(each['equal'], 'row')} equal"
         for name, words in kinds.items():
             if count := each[name]["count"]:
                 yield f"    {count:,} {words}, such as {', '.join(map(repr, each[name]['keys']))}"
@@ -142,8 +143,8 @@ def _is_dense(compared: Result) -> bool:
 
 def describe_change(compared: Result) -> str:
     count, largest = compared["changed_values"], compared["largest_change"]
-    amount = f"{count:,} value{'s' * (count > 1)} changed"
-    amount += "" if largest is None else f", by {'up to ' * (count > 1)}{largest:.3g}"
+    amount = f"{count:,} {'values' if count > 1 else 'value'} changed"
+    amount += "" if largest is None else f", by {'up to ' if count > 1 else ''}{largest:.3g}"
     patterns = [each for each in compared["patterns"] if each != "one value differs"]
     return "; ".join([amount, *patterns])
 

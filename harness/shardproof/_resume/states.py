@@ -61,7 +61,7 @@ class States:
         return checkpoint
 
     def read_new(self, run: CommandRun, reference: Path | None) -> Checkpoint:
-        """Reads the run's folder without what earlier runs left, unless the reference has it too."""
+        """Reads the run's folder without what earlier runs left and the reference lacks."""
         for parent, _, names in os.walk(run.folder, topdown=False):
             for path in (Path(parent, name) for name in names):
                 has_twin = reference and os.path.lexists(reference / path.relative_to(run.folder))

@@ -23,7 +23,7 @@ _OWN_FILE = re.compile(
 
 
 def is_tensorflow(path: StorePath) -> bool:
-    """Tells whether it is a checkpoint's prefix or index, or a folder that TensorFlow saved into."""
+    """Tells whether it is a checkpoint's prefix or index, or a folder of TensorFlow's saves."""
     if index_of(path).is_file() or not path.is_dir():
         return index_of(path).is_file() or (path.suffix == ".index" and path.is_file())
     names = [each.name for each in path.iterdir() if not each.name.startswith("._")]

@@ -36,7 +36,8 @@ class ScriptPlan:
                 yield f"start_server({command}, {dict(server.variables)}, new_data={folder!r})"
             case Started():
                 yield ""
-                yield f"job = ScriptJob({event.processes}{', sys.argv[1]' * event.upgraded})"
+                interpreter = ", sys.argv[1]" if event.upgraded else ""
+                yield f"job = ScriptJob({event.processes}{interpreter})"
             case Called():
                 yield from self._call(at, event)
             case Interrupted():

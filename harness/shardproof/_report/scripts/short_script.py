@@ -136,7 +136,7 @@ def _record_function(outline: Outline, recipe: Recipe) -> Iterator[str]:
     shown = "{key}: {row.tolist()}"
     if any("nan" in str(example) for example in outline.first.examples):
         shown += " with the bytes {row.__array__().tobytes().hex()}"
-    yield f"def record(name, rows{', label' * bool(parts[1:])}):"
+    yield f"def record(name, rows{', label' if parts[1:] else ''}):"
     yield "    with open(name, 'a', buffering=1) as file:"
     shown = ("{label} " if parts[1:] else "") + shown
     yield f"        file.writelines(f'{shown}\\n' for key, row in rows)"
@@ -147,12 +147,12 @@ def _run_function(outline: Outline, recipe: Recipe) -> Iterator[str]:
     may_refuse = any(isinstance(each, Called) and each.may_refuse for each in events)
     fails = outline.evidence.is_failure
     may_hang = fails and (outline.first.kind == "hang" or recipe.brief.most_processes > 1)
-    launcher = f"'timeout', '--foreground', '{_HANG_SECONDS}', " * may_hang
+    launcher = f"'timeout', '--foreground', '{_HANG_SECONDS}', " if may_hang else ""
     launcher += _LAUNCHERS[recipe.launcher]
     yield "def run(number, ranks):"
     yield f"    command = [{launcher}, script, number, ranks]"
     call = "subprocess.call(list(map(str, command)), stdout=sys.stderr)"
-    yield f"    if {'status := ' * recipe.may_crash}{call}:"
+    yield f"    if {'status := ' if recipe.may_crash else ''}{call}:"
     if recipe.may_crash:
         yield f"        if -status in {_MEMORY_SIGNALS} and os.path.exists({LOADING!r}):"
         yield "            print(f'BUG: the job that restores dies of signal {-status}')"

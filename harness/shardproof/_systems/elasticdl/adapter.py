@@ -63,7 +63,7 @@ class Adapter:
             worker.train(merged)
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
-        """Does what the servicer does after a step. A worker's push returns once all have done it."""
+        """Does what the servicer does after a step. A worker's push waits for all to do it."""
         saver = self._saver(prefix, keep)
         # They prune the same folders, so at the same moment the outcome would be a race.
         with self._peers.in_turn():

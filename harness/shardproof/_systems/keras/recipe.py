@@ -66,7 +66,8 @@ class KerasRecipe(Recipe):
         elif save_path == "weights":
             lines.append(f"model.save_weights({path!r})")
         else:
-            lines.append(f"model.save({path!r}{', zipped=False' * (save_path == 'folder')})")
+            zipped = ", zipped=False" if save_path == "folder" else ""
+            lines.append(f"model.save({path!r}{zipped})")
         return "\n".join(lines)
 
     def restore(self, checkpoint: str, save_path: str) -> str:

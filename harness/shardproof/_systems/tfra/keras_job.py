@@ -147,13 +147,13 @@ class KerasJob:
             yield _plain_name(variable), "dense-slot", variable
 
     def untrained(self) -> dict[str, Any]:
-        """The objects that hold state which no gradient updates."""
+        """Returns the objects that hold state which no gradient updates."""
         return {
             k: v for x in self._heads if x.untrained for k, v in x.untrained.trackables().items()
         }
 
     def signatures(self) -> dict[str, Any]:
-        """What a server can ask an exported model for: each table's rows, and the weights."""
+        """A server can ask an exported model for each table's rows, and for the weights."""
 
         def look_up(layer: Any) -> Any:
             return lambda keys: {"rows": layer(keys)}
@@ -233,7 +233,7 @@ class KerasJob:
 
 
 def _plain_name(variable: tf.Variable) -> str:
-    """Without its scopes, which depend on whether a step or a restore made the variable."""
+    """Leaves out its scopes, which depend on whether a step or a restore made the variable."""
     words = variable.name.removesuffix(":0").split("/")
     weight = [word for word in words if word.startswith(("kernel", "bias"))]
     return "/".join(weight + [word for word in words if word in training.SLOT_NAMES])

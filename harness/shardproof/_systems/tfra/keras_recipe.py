@@ -37,11 +37,11 @@ class TfraKerasRecipe(TensorFlowRecipe):
         self._manager: tuple[str, int] | None = None
 
     def imports(self) -> str:
-        horovod = ", horovod.tensorflow as hvd" * self.uses_horovod
+        horovod = ", horovod.tensorflow as hvd" if self.uses_horovod else ""
         return f"{KERAS_2}\nimport tensorflow as tf{horovod}\n{table_recipe.IMPORT_TFRA}"
 
     def build(self) -> str:
-        lines = ["hvd.init()"] * self.uses_horovod
+        lines = ["hvd.init()"] if self.uses_horovod else []
         lines += table_recipe.creator(self.options, self.uses_horovod)
         lines += [*map(self._make_table, self.tables), self._make_model(), self._make_optimizer()]
         if any(part.role == "counter" for part in self.brief.compared):
@@ -54,7 +54,7 @@ class TfraKerasRecipe(TensorFlowRecipe):
         return "\n".join(lines)
 
     def age(self, steps: int, saves: int) -> str:
-        counts_saves = f"checkpoint.save_counter.assign({saves})" * (not self._exports)
+        counts_saves = f"checkpoint.save_counter.assign({saves})" if not self._exports else ""
         return f"optimizer.iterations.assign({steps})\n{counts_saves}"
 
     def build_slots(self) -> str:
@@ -84,7 +84,7 @@ class TfraKerasRecipe(TensorFlowRecipe):
         if save_path == "manager":
             return self._save_with_manager(prefix, keep)
         folder = f"{prefix!r}, {_SAVE_OPTIONS}"
-        on_chief = "if hvd.rank() == 0:\n    " * self.uses_horovod
+        on_chief = "if hvd.rank() == 0:\n    " if self.uses_horovod else ""
         callback = "callback = de.keras.callbacks.DEHvdModelCheckpoint"
         ends_epoch = "callback.set_model(model)\ncallback.on_epoch_end(0, {})"
         written = {
@@ -122,7 +122,7 @@ class TfraKerasRecipe(TensorFlowRecipe):
             params = f"{own}.params.restrict_policy.status"
         elif compared.slot and self.options["keras_optimizer"] == "legacy":
             params = (
-                f"optimizer.get_slot({own}{'.shadow' * (not self._is_bare)}, {compared.slot!r})"
+                f"optimizer.get_slot({own}{'' if self._is_bare else '.shadow'}, {compared.slot!r})"
             )
             params += ".params"
         elif compared.slot:
@@ -162,7 +162,7 @@ class TfraKerasRecipe(TensorFlowRecipe):
         name, settings = KERAS[self.brief.model["optimizer"]]
         is_legacy = self.options["keras_optimizer"] == "legacy"
         inner = self.call(f"{'legacy' if is_legacy else 'tf.keras.optimizers'}.{name}", **settings)
-        synchronous = "synchronous=True" * self.uses_horovod
+        synchronous = "synchronous=True" if self.uses_horovod else ""
         made = self.call("de.DynamicEmbeddingOptimizer", inner, synchronous)
         return f"{_LEGACY * is_legacy}optimizer = {made}"
 

@@ -20,5 +20,5 @@ def with_own_model(base: System, spec: str) -> System:
     )
     system = of_model(base, spec, "shardproof._systems.tfra.own_adapter", capabilities)
     return replace(
-        system, variables={**system.variables, "SHARDPROOF_HOROVOD": "1" * base.uses_mpi}
+        system, variables={**system.variables, "SHARDPROOF_HOROVOD": "1" if base.uses_mpi else ""}
     )

@@ -81,7 +81,7 @@ FILE_LAYOUT = FileLayout(
 def model_options(
     keras_paths: tuple[str, ...], checkpoint_paths: tuple[str, ...]
 ) -> dict[str, Option]:
-    """How the model is written. Tracing a step takes seconds, so eager steps come most often."""
+    """These say how the model is written. Tracing takes seconds, so eager steps come most often."""
     keras = {"save_path": keras_paths}
     return {
         "keras_optimizer": Option({"legacy": 1, "new": 1}, keras, is_everyday=True),

@@ -60,7 +60,7 @@ class SavePath:
         raise NotImplementedError
 
     def load_model(self, checkpoint: str) -> None:
-        """Without the optimizer."""
+        """Loads the model without its optimizer."""
         raise NotImplementedError
 
     def load_tables(self, checkpoint: str, names: list[str]) -> None:
@@ -177,7 +177,7 @@ class Callback(SaveModel):
         self.end_epoch(de.keras.callbacks.DEHvdModelCheckpoint(folder, options=self.options))
 
     def end_epoch(self, callback: Any) -> None:
-        """What `fit` does with its callbacks, without the training that would change the state."""
+        """Calls the callbacks as `fit` does, without the training that would change the state."""
         callbacks = tf.keras.callbacks.CallbackList([callback], model=self.job.model)
         callbacks.on_train_begin()
         callbacks.on_epoch_begin(0)

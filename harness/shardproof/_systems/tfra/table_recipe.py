@@ -11,20 +11,20 @@ IMPORT_TFRA = "from tensorflow_recommenders_addons import dynamic_embedding as d
 
 
 def creator(options: dict[str, Any], uses_horovod: bool) -> list[str]:
-    """The line that says how tables are saved, if any does."""
+    """Returns the line that says how tables are saved, if any does."""
     if options.get("saver") == "none":
         return []
-    place = "hvd.size(), hvd.rank(), " * uses_horovod
+    place = "hvd.size(), hvd.rank(), " if uses_horovod else ""
     saver = f"de.FileSystemSaver({place}buffer_size={options['buffer_size']})"
     return [f"creator = de.CuckooHashTableCreator(saver={saver})"]
 
 
 def table_arguments(recipe: Recipe, table: dict[str, Any], uses_horovod: bool) -> list[str]:
-    """What `de.get_variable` and the Keras layers both take."""
+    """Returns the arguments that `de.get_variable` and the Keras layers both take."""
     options, dtype = recipe.options, table["dtype"]
     arguments = [f"name={table['name']!r}"]
-    arguments += [f"key_dtype=tf.{table['key_dtype']}"] * (table["key_dtype"] != "int64")
-    arguments += [f"value_dtype=tf.{dtype}"] * (dtype != "float32")
+    arguments += [f"key_dtype=tf.{table['key_dtype']}"] if table["key_dtype"] != "int64" else []
+    arguments += [f"value_dtype=tf.{dtype}"] if dtype != "float32" else []
     if "float" not in dtype:
         initial = [{"string": "", "bool": False}.get(dtype, 0)] * table["dim"]
         arguments += [f"initializer=tf.constant({initial}, tf.{dtype})", "trainable=False"]
@@ -32,8 +32,8 @@ def table_arguments(recipe: Recipe, table: dict[str, Any], uses_horovod: bool) -
         arguments.append("initializer=tf.keras.initializers.Ones()")
     else:
         arguments.append("initializer=tf.random_uniform_initializer(1, 2)")
-    arguments.append("devices=['/CPU:0']" + " * ranks" * (not uses_horovod))
-    arguments += ["kv_creator=creator"] * (options.get("saver") != "none")
+    arguments.append("devices=['/CPU:0']" + (" * ranks" if not uses_horovod else ""))
+    arguments += ["kv_creator=creator"] if options.get("saver") != "none" else []
     if policy := _POLICIES.get(options["restrict_policy"]):
         arguments.append(f"restrict_policy=de.{policy}")
     return arguments

@@ -28,7 +28,7 @@ class JobLayout:
 def table_arguments(
     table: dict[str, Any], options: dict[str, Any], place: JobLayout, salt: int
 ) -> dict[str, Any]:
-    """What `de.get_variable` and the Keras layers both take."""
+    """Returns the arguments that `de.get_variable` and the Keras layers both take."""
     saver = None
     if options.get("saver", "file-system") == "file-system" and options["save_path"] != "files":
         saver = de.FileSystemSaver(place.size, place.rank, buffer_size=options["buffer_size"])

@@ -47,7 +47,8 @@ class FsdpRecipe(Recipe):
             modules.append(own)
         if has_two:
             lines.append("head = fully_shard(torch.nn.Linear(1, 1))")
-        lines.append(f"model = torch.nn.ModuleList([{', '.join(modules + ['head'] * has_two)}])")
+        members = [*modules, "head"] if has_two else modules
+        lines.append(f"model = torch.nn.ModuleList([{', '.join(members)}])")
         if self.brief.compared or "insert" in self.brief.methods:
             lines.append("weights = list(model.parameters())  # A forward pass replaces them.")
         if has_two:
@@ -162,7 +163,9 @@ class FsdpRecipe(Recipe):
     def _restore_whole(self, checkpoint: str) -> str:
         written = {"each-rank": False, "from-rank-0-at-once": True}
         broadcasts = self.choose(written, self.options["full_loading"])
-        read = f"torch.load({checkpoint})" + " if dist.get_rank() == 0 else ({}, {})" * broadcasts
+        read = f"torch.load({checkpoint})"
+        if broadcasts:
+            read += " if dist.get_rank() == 0 else ({}, {})"
         options = _FULL.format(f"broadcast_from_rank0={broadcasts}")
         parts = "model_state_dict=state[0], optim_state_dict=state[1]"
         return f"state = {read}\nstates.set_state_dict(model, optimizer, {parts}, {options})"
