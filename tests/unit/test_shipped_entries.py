@@ -12,7 +12,7 @@ from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._ledger.catalogue import Catalogue
 from shardproof._ledger.ledger import load_ledger
 from shardproof._ledger.pattern import all_hold
-from shardproof._play.history import Began, Ended, Play, Restored, Saved
+from shardproof._play.history import Began, DamagedBytes, Ended, Play, Restored, Saved
 from shardproof._play.location import CheckpointFacts, Location
 from shardproof._rank.arrays import table_shard
 from shardproof._state.snapshot import Snapshot
@@ -216,6 +216,52 @@ def test_a_long_key_may_come_back_as_other_garbage_after_damage(rows, is_known):
     ]
     _, (_, differences) = judge_restores(Play(restores))
     assert [(x.kind, excuses(entry, case, x)) for x in differences] == [("silent-damage", is_known)]
+
+
+@pytest.mark.parametrize(("row", "is_known"), [([1, 1], True), ([7, 7], False)])
+def test_a_flipped_key_may_hold_the_first_column_of_a_row_that_was_set_aside(row, is_known):
+    def table(key, values):
+        shard = table_shard("a", None, [key], np.float32([values]))
+        return Snapshot.gather([{"tables": [shard], "replicas": []}])
+
+    entry, saved = LEDGER["tfra-tables-have-no-checksum"], table(4, [1, 2])
+    past = CheckpointFacts(path="a", save_path="write", earlier_saves=0)
+    whole = Location(step="restore", saved_ranks=1, restored_ranks=1, past=past)
+    flipped = whole.noting(damage="flip", file="keys")
+    files = DamagedBytes(np.int64(4).tobytes(), np.int64(5).tobytes(), frozenset())
+    restores = [
+        Restored(whole, saved, table(4, [1, 1]), [], [], []),
+        Restored(flipped, saved, table(5, row), [], [], [], undamaged=[0], damaged=files),
+    ]
+    _, (_, differences) = judge_restores(Play(restores))
+    case = make_case(system="tfra", keys={"a": [4]})
+    assert [excuses(entry, case, each) for each in differences] == [is_known]
+
+
+@pytest.mark.parametrize(
+    ("first_ranks", "held_twice", "is_known"), [(2, 3, True), (3, 3, False), (2, 6, False)]
+)
+def test_a_resharding_is_blamed_for_the_slots_of_removed_keys(first_ranks, held_twice, is_known):
+    def job(table, slot):
+        def shard(name, keys):
+            return table_shard("a", name, keys, np.ones((len(keys), 1), "float32"))
+
+        ranks = zip(table, slot, strict=True)
+        tables = ([shard(None, own), shard("m", slots)] for own, slots in ranks)
+        return Snapshot.gather([{"tables": each, "replicas": []} for each in tables])
+
+    def setting(ranks):
+        return Location(step="restore", saved_ranks=ranks, restored_ranks=3)
+
+    first = job([[]] * first_ranks, [[], [3], []][:first_ranks])
+    trained = job([[held_twice], [], []], [[held_twice], [held_twice], []])
+    restores = [
+        Restored(setting(first_ranks), first, job([[], [], []], [[], [3], []]), [], [], []),
+        Restored(setting(3), trained, trained, [], [0], []),
+    ]
+    entry = LEDGER["tfra-no-saver-cannot-reshard"]
+    found = [each for _, differences in judge_restores(Play(restores)) for each in differences]
+    assert [excuses(entry, entry.case, each) for each in found] == [is_known]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from shardproof._check.snapshots import compare_lookups, differences_between
 from shardproof._check.wrong_rows import WrongRows, has_own_rows, note_blank_slot, note_whole_shards
 from shardproof._play.history import Play, Restored, Sampled
 from shardproof._state.snapshot import Rows, Snapshot
-from shardproof._state.state import SLOT_ROLES, RowKey
+from shardproof._state.state import SLOT_ROLES, Part, RowKey
 
 
 def restore_differences(play: Play) -> list[Difference]:
@@ -44,18 +44,38 @@ def judge_restores(play: Play) -> list[tuple[str, list[Difference]]]:
     for restore in play.restores:
         earlier = [each for number in restore.inherits_from for each in judged[number][1]]
         undamaged = [each for number in restore.undamaged for each in judged[number][1]]
-        reported = misplaced_rows(earlier, restore.saved) | rows_of(undamaged)
-        outcome, differences = _judge_restore(restore)
+        late = _misplaced_unseen(restore, play, earlier)
+        reported = misplaced_rows(earlier, restore.saved) | rows_of([*undamaged, *late])
+        origins = [restore.saved, *restore.or_else, *restore.other_states]
+        outcome, differences = _judge_restore(restore, origins)
         if reported and differences:
-            outcome, differences = _judge_restore(_without(restore, reported))
+            outcome, differences = _judge_restore(_without(restore, reported), origins)
             outcome = outcome if differences else "no-worse"
         # One row on the wrong rank strands those of its slots, so misplaced rows do not count.
         hit = {each.part for each in differences if each.kind != "misplaced-rows"}
         counted: dict[str, object] = {"parts_hit": len(hit - {each.part for each in undamaged})}
         if restore.setting.is_damaged and not (restore.damaged and restore.damaged.is_unchanged):
             counted["kind"] = "silent-damage"
-        judged.append((outcome, [each.model_copy(update=counted) for each in differences]))
+        judged.append((outcome, [*late, *(x.model_copy(update=counted) for x in differences)]))
     return judged
+
+
+def _misplaced_unseen(restore: Restored, play: Play, earlier: list[Difference]) -> list[Difference]:
+    """Blames an earlier resharding for rows of a slot that were saved on the wrong rank.
+
+    If a key was removed from its table, nothing shows where its slots belong until it is trained.
+    """
+    sources = [play.restores[number] for number in restore.inherits_from]
+    resharded = [each for each in sources if each.saved.ranks != each.actual.ranks]
+    if not resharded or any(each.kind == "misplaced-rows" for each in earlier):
+        return []
+    held = resharded[-1].actual.values
+    return [
+        each.model_copy(update={"holds": ("saved-value",)})
+        for each in differences_between(restore.saved, restore.saved, resharded[-1].setting)
+        if each.kind == "misplaced-rows" and (slot := each.part)
+        if all(held(slot, key) and not held(Part.of_table(slot.name), key) for key in each.keys)
+    ]
 
 
 def rows_of(differences: Iterable[Difference]) -> Rows:
@@ -96,7 +116,7 @@ def _without(restore: Restored, rows: Rows) -> Restored:
     )
 
 
-def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
+def _judge_restore(restore: Restored, origins: list[Snapshot]) -> tuple[str, list[Difference]]:
     """Says whether it is `exact`, wholly an `older` state that would do, or `wrong`, and how."""
     # An optimizer that has not stepped has no slots yet. The resume suite sees them arrive.
     lazy = SLOT_ROLES if restore.setting.slots == "after" else ()
@@ -111,7 +131,7 @@ def _judge_restore(restore: Restored) -> tuple[str, list[Difference]]:
     beside = tuple(part for part in restore.actual.parts if restore.or_else and part not in wrong)
     damaged, old = restore.damaged, restore.old_damage
     harmed_files = old.contents if old else damaged
-    rows = WrongRows(nearest_state, restore.actual, others, restore.before, harmed_files)
+    rows = WrongRows(nearest_state, restore.actual, others, restore.before, harmed_files, origins)
     differences = [rows.describe(x).shown_by(expected=expected, beside=beside) for x in nearest]
     if nearest_state is not restore.saved:
         differences = [each.shown_by(older_ranks=nearest_state.ranks) for each in differences]

@@ -42,6 +42,7 @@ class WrongRows:
     others: Sequence[Snapshot]  # Of every other save, and of a live job before it restored.
     before: Snapshot | None  # The job just before it restored, if it was listed then.
     damaged: DamagedBytes | None
+    origins: Sequence[Snapshot] = ()  # The same states, with the rows that were set aside.
 
     def describe(self, difference: Difference) -> Difference:
         """Adds the facts `stale` and `holds`. Rows that differ in them form groups.
@@ -144,7 +145,7 @@ class WrongRows:
     @cached_property
     def _saved_parts_by_value(self) -> dict[bytes, set[Part]]:
         parts: defaultdict[bytes, set[Part]] = defaultdict(set)
-        for state in self.expected, *self.others:
+        for state in self.origins or (self.expected, *self.others):
             for part, contents in state.parts.items():
                 for copies in contents.copies.values():
                     parts[copies[0].value].add(part)
