@@ -30,6 +30,7 @@ def rows(keys, version):
 
 
 SAVED, OLDER, LIVE = rows(range(1, 9), 100), rows(range(1, 7), 200), rows(range(1, 5), 300)
+NEWER = rows([9, 11], 300)
 ITEM = rows([21, 22], 400)
 EVEN, ODD = ({k: v for k, v in SAVED.items() if k % 2 == rank} for rank in (0, 1))
 OLDER_ODD = {k: v for k, v in OLDER.items() if k % 2}
@@ -70,8 +71,8 @@ def restore(user, item=ITEM, past=None, **fields):
     return Restored(setting, state(SAVED), state(user, item), [], [], others, **fields)
 
 
-def live(user):
-    return restore(user, past={"live": True}, before=state(LIVE))
+def live(user, before=LIVE):
+    return restore(user, past={"live": True}, before=state(before))
 
 
 def cut(user):
@@ -102,6 +103,10 @@ TRIALS = {
     "left-as-it-was": (
         [live(LIVE)],
         [live(without(LIVE, 1)), live(LIVE | {1: STRAY}), live(LIVE | {1: OLDER[1]})],
+    ),
+    "newer-rows-kept": (
+        [live(SAVED | NEWER, NEWER)],
+        [live(SAVED | NEWER | {9: STRAY}, NEWER), live(SAVED | without(NEWER, 9), NEWER)],
     ),
     "rows-of-another-save": (
         [restore(OLDER), restore(SAVED | {1: OLDER[1]}), restore(without(SAVED, 7))],

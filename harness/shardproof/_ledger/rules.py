@@ -30,6 +30,16 @@ RULES: dict[str, dict[str, Any]] = {
         "whole_shards": True,
         "holds": ["nothing", "previous-value"],
     },
+    # The restore should have removed these rows, which the job added after the save.
+    "newer-rows-kept": {
+        "kind": "extra-rows",
+        "step": "restore",
+        "part": _ROWS,
+        "live": True,
+        "stale": True,
+        "whole_shards": True,
+        "holds": "previous-value",
+    },
     # Slots that the first step makes cannot be listed before it, so their loss shows in training.
     "lost-late-slots": {
         "step": "resume",
