@@ -91,6 +91,17 @@ def test_an_empty_shard_does_not_change_how_a_wider_table_trains(tmp_path, envir
     assert result.status == 0, result
 
 
+@pytest.mark.parametrize("environment", ["orbax-0.12"])
+def test_adam_in_float16_trains_alike_on_one_device_and_on_two(tmp_path, environment):
+    """XLA rounds otherwise on two devices only if the model has several tables."""
+    tables = [Table(name=name, dim=8, rows=36, dtype="float16") for name in "abc"]
+    keys = {name: list(range(36)) for name in "abc"}
+    more = [Train(keys={"a": [key]}) for key in range(6)]
+    case = make_case([2, 1], keys, "resume", "orbax", more, tables=tables)
+    result = Shell(tmp_path).replay(case, "--launch", "fork")
+    assert result.status == 0, result
+
+
 @pytest.mark.extended
 @pytest.mark.parametrize("environment", ["transformers-4.54"])
 def test_the_real_distilgpt2_survives_sharding(tmp_path, environment):

@@ -80,7 +80,7 @@ class Adapter:
             tables[name] = gradient.astype(table.dtype)
             heads.append(each[:1].sum(axis=0))
         gradients = models.parameters(tables, heads, self._options["structure"])
-        self._state = self._step(self._state, self._distribute(gradients))
+        self._state = self._step(self._state, gradients)
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
         return self._checkpoints.save(self._saved(), prefix, save_path, keep, lambda: None)
@@ -154,10 +154,7 @@ class Adapter:
 
     @cached_property
     def _step(self) -> Any:
-        shardings = jax.tree.map(lambda array: array.sharding, self._state)
-        step = partial(models.take_step, self._optimizer)
-        # As real jobs do, it writes over the old state, which a save under way must have copied.
-        return jax.jit(step, out_shardings=shardings, donate_argnums=0)
+        return models.compile_step(self._optimizer, self._layout)
 
     def _saved(self) -> dict[str, Any]:
         """With `shared`, the tables are in the tree twice, as a tied output layer's would be."""

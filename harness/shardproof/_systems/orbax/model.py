@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -76,7 +78,26 @@ def distribute(whole: Any, layout: str) -> Any:
     return jax.make_array_from_callback(whole.shape, sharding, lambda place: whole[place].copy())
 
 
-def take_step(optimizer: Any, state: dict[str, Any], gradients: Any) -> dict[str, Any]:
+def compile_step(optimizer: Any, layout: str) -> Callable[[Any, Any], dict[str, Any]]:
+    """Returns a step that gives the same bits in every layout and at every rank count.
+
+    XLA can round otherwise in a program for several devices, as it does for Adam in float16. So
+    each process steps on whole arrays on one device, and keeps its own part of the result.
+    """
+    gather = jax.jit(lambda tree: tree, out_shardings=sharding_for((), "replicated"))
+    update = jax.jit(partial(_take_step, optimizer))
+    # As real jobs do, it writes over the old state, which a save under way must have copied.
+    overwrite = jax.jit(lambda _, new: new, donate_argnums=0, keep_unused=True)
+
+    def step(state: dict[str, Any], gradients: Any) -> dict[str, Any]:
+        whole = jax.tree.map(lambda x: np.array(x.addressable_data(0)), gather(state))
+        new = jax.tree.map(lambda x: distribute(np.asarray(x), layout), update(whole, gradients))
+        return dict(overwrite(state, new))
+
+    return step
+
+
+def _take_step(optimizer: Any, state: dict[str, Any], gradients: Any) -> dict[str, Any]:
     updates, slots = optimizer.update(gradients, state["optimizer"], state["params"])
     new = {"params": optax.apply_updates(state["params"], updates), "optimizer": slots}
     new["step"] = state["step"] + 1
