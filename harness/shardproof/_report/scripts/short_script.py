@@ -121,6 +121,10 @@ def _job_function(recipe: Recipe, jobs: list[ShortJob]) -> Iterator[str]:
 
     lines = [*branches(False), *recipe.build().splitlines(), "", *branches(True)]
     lines += recipe.leave().splitlines()
+    if recipe.launcher == "torchrun":
+        lines.append(
+            "os._exit(0)  # Gloo's threads can abort a normal exit (PyTorch issue 190489)."
+        )
     if re.search(r"\bseed\b", "\n".join(lines)):
         seeds = {number: job.seed or 0 for number, job in enumerate(jobs, 1)}
         is_in_order = list(seeds.values()) == list(range(len(jobs)))
