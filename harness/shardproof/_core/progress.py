@@ -103,7 +103,3 @@ class _ErrorStream(io.StringIO):
                 sys.stderr.write(text)
                 sys.stderr.flush()
         return len(text)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

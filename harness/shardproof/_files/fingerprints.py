@@ -6,10 +6,11 @@ from typing import Any
 
 from shardproof._core.errors import UsageError
 from shardproof._core.progress import progress_bar
+from shardproof._core.words import first_few
 from shardproof._files.checksums import failures
 from shardproof._files.contents import NO_CHECKSUM, Assumptions, Checkpoint
 from shardproof._files.inspection import describe
-from shardproof._files.matching import Matches, match, read_as_held, saved_in, some_of
+from shardproof._files.matching import Matches, match, read_as_held, saved_in
 from shardproof._state.arrays import Advance, Damaged
 from shardproof._state.fingerprints import (
     FORMAT,
@@ -62,7 +63,7 @@ def check_files(
             compared += [_result(expected, label_of(x), x, summarise(x)) for x in unused]
         elif unused:
             names = [part.full_name for part in unused]
-            files.not_read.append(f"what the fingerprint does not list: {some_of(names)}")
+            files.not_read.append(f"what the fingerprint does not list: {first_few(names)}")
     verdicts = {
         "different": any(each["differs"] for each in compared),
         "problems": files.problems,
@@ -108,13 +109,13 @@ def _labels_to_judge(
     if expected.source == "files":
         return list(expected.parts)
     if unsaved := [label for label in expected.parts if label not in expected.where]:
-        files.not_read.append(f"what the job's framework does not save: {some_of(unsaved)}")
+        files.not_read.append(f"what the job's framework does not save: {first_few(unsaved)}")
     missing = [x for x in expected.where if "group" in expected.where[x] and x not in matches.found]
     others = set(unused) if missing else set()
     renamed = [label for label in missing if expected.parts[label] in others]
     unread = [x for own in matches.lost_groups.values() for x in own] if files.skipped else []
     if renamed:
-        files.skipped[some_of(renamed)] = "the files have these values only under other names"
+        files.skipped[first_few(renamed)] = "the files have these values only under other names"
     left_out = {*unsaved, *renamed, *unread}
     return [label for label in expected.parts if label not in left_out]
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from shardproof._core.words import first_few
 from shardproof._files.checksums import failures
 from shardproof._files.contents import Checkpoint
 from shardproof._files.plausibility import Values, check_shapes
@@ -57,8 +58,7 @@ def describe(checkpoint: Checkpoint) -> dict[str, Any]:
 
 def _files_of(array: DenseArray) -> str:
     files = list(dict.fromkeys(piece.place for piece in array.pieces))
-    more = f" and {len(files) - 2} more" if len(files) > 2 else ""
-    return ", ".join(files[:2]) + more or "no file"
+    return first_few(files, 2) or "no file"
 
 
 def _listing(table: StoredTable) -> dict[str, Any]:

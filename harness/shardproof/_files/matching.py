@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from shardproof._files.contents import Assumptions, Checkpoint
 from shardproof._files.formats.bundle import VARIABLE_SUFFIX
 from shardproof._files.formats.tensorflow_messages import decode
+from shardproof._files.roles import level_starts
 from shardproof._state.fingerprints import TableSummary
 from shardproof._state.state import Address, Part
 
 _DEEPEST_GROUP = 3
-_MOST_LISTED = 10
 Addresses = Mapping[str, Address]  # By the labels of a job's parts.
 # From such a label to its names in the checkpoint. A tied weight may be saved under several.
 Names = dict[str, list[str]]
@@ -100,11 +100,6 @@ def match(files: Checkpoint, addresses: Addresses, differs: Callable[[str, Part]
     return matches
 
 
-def some_of(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(names[:_MOST_LISTED]) + more
-
-
 def _by_prefix(addresses: Addresses, names: list[str]) -> list[Names]:
     owners = defaultdict(list)
     for label, address in addresses.items():
@@ -112,7 +107,7 @@ def _by_prefix(addresses: Addresses, names: list[str]) -> list[Names]:
             owners[ending].append(label)
     ways: defaultdict[str, Names] = defaultdict(dict)
     for name in names:
-        for start in [0, *(at + 1 for at, letter in enumerate(name) if letter in "./")]:
+        for start in level_starts(name):
             for owner in owners.get(name[start:], ()):
                 ways[name[:start]].setdefault(owner, []).append(name)
     return list(ways.values())

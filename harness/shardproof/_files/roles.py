@@ -28,7 +28,7 @@ def roles_of(arrays: Mapping[str, DenseArray], values: Mapping[str, str]) -> dic
     names = [name for name in roles if len(name) <= _LONGEST_NAME]
     holders = dict(_holders(names, arrays, values))
     for name in names if holders else ():
-        inner_first = (name[:at] for at in reversed(_starts(name)))
+        inner_first = (name[:at] for at in reversed(level_starts(name)))
         roles[name] = next((holders[x] for x in inner_first if x in holders), roles[name])
     for name, array in arrays.items():
         if _SLOT_OF_TENSORFLOW in name:
@@ -41,7 +41,7 @@ def roles_of(arrays: Mapping[str, DenseArray], values: Mapping[str, str]) -> dic
 def is_below_one_of(weights: Set[str], name: str) -> bool:
     """Tells whether the name is that of something which was saved under a weight's name."""
     owner = name.rpartition(".")[0][-_LONGEST_NAME:]
-    return any(owner[at:] in weights for at in _starts(owner))
+    return any(owner[at:] in weights for at in level_starts(owner))
 
 
 def _holders(
@@ -50,7 +50,7 @@ def _holders(
     """Yields the starts of names below which everything has one role, each with that role."""
     known = set(names)
     for name in names:
-        start = name[: _starts(name)[-1]]
+        start = name[: level_starts(name)[-1]]
         for role, structures in _STRUCTURES.items():
             if any(name == start + one and start + other in known for one, other in structures):
                 yield start, role
@@ -68,7 +68,7 @@ def _of_torch_optimizers(
     matches = list(filter(None, map(_IN_OPTIMIZER.fullmatch, names)))
     if not matches:
         return
-    weights = {name[at:] for name in names if name in arrays for at in _starts(name)}
+    weights = {name[at:] for name in names if name in arrays for at in level_starts(name)}
     optimizers = {x[1] for x in matches if x[2] == "param_groups" or x[3] in weights}
     for match in (each for each in matches if each[1] in optimizers):
         if match[2] == "param_groups":
@@ -77,6 +77,6 @@ def _of_torch_optimizers(
             yield match[0], "counter" if match[4] == "step" else "dense-slot"
 
 
-def _starts(name: str) -> list[int]:
+def level_starts(name: str) -> list[int]:
     """Returns the places at which the levels of a name begin."""
     return [0, *(match.end() for match in re.finditer(r"[./]", name))]

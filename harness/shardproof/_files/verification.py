@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shardproof._core.progress import progress_bar
+from shardproof._core.words import first_few
 from shardproof._files.checksums import failures
 from shardproof._files.contents import Assumptions, Checkpoint
 from shardproof._files.inspection import describe
-from shardproof._files.matching import match, read_as_held, saved_in, some_of
+from shardproof._files.matching import match, read_as_held, saved_in
 from shardproof._files.roles import is_below_one_of
 from shardproof._state.arrays import Advance
 from shardproof._state.compare import compare
@@ -75,7 +76,7 @@ def _compare(
     unused = [part for part in stored if part not in used]
     results += compare(State({part: stored[part] for part in unused if part in due}), State({}))
     if unlisted := [part.full_name for part in unused if part not in due]:
-        files.not_read.append(f"what the job does not list: {some_of(unlisted)}")
+        files.not_read.append(f"what the job does not list: {first_few(unlisted)}")
     if unsaved := [part.name for label, part in held.items() if label not in addresses]:
-        files.not_read.append(f"what the job's framework does not save: {some_of(unsaved)}")
+        files.not_read.append(f"what the job's framework does not save: {first_few(unsaved)}")
     return results

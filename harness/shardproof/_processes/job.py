@@ -15,8 +15,9 @@ from typing import Any, Literal
 
 from shardproof._core.budget import OutOfTime
 from shardproof._core.errors import Undecided
-from shardproof._core.progress import activity, plural
+from shardproof._core.progress import activity
 from shardproof._core.redaction import Secrets
+from shardproof._core.words import plural
 from shardproof._processes.connections import LocalConnections, NetworkConnections
 from shardproof._processes.limits import START_SECONDS, Limits
 from shardproof._processes.process import Process, tail

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shardproof._core.progress import plural
+from shardproof._core.words import plural
 from shardproof._state.state import Part
 
 Result = dict[str, Any]  # What --json prints.
@@ -143,7 +143,7 @@ def _is_dense(compared: Result) -> bool:
 
 def describe_change(compared: Result) -> str:
     count, largest = compared["changed_values"], compared["largest_change"]
-    amount = f"{count:,} {'values' if count > 1 else 'value'} changed"
+    amount = f"{plural(count, 'value')} changed"
     amount += "" if largest is None else f", by {'up to ' if count > 1 else ''}{largest:.3g}"
     patterns = [each for each in compared["patterns"] if each != "one value differs"]
     return "; ".join([amount, *patterns])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from shardproof._check.difference import Difference, Holding
+from shardproof._core.words import joined_with_and, plural
 
 _HOLDS: dict[Holding, str] = {
     "previous-value": "is as the job had it before the restore",
@@ -56,7 +57,7 @@ def _rows(alike: list[Difference]) -> str:
     if len(parts) > _NAMED_PARTS:
         roles = [part.role for part in parts]
         counts = {role: roles.count(role) for role in roles}
-        where = " and ".join(f"{n} {role}{'s' if n > 1 else ''}" for role, n in counts.items())
+        where = " and ".join(plural(n, role) for role, n in counts.items())
         if len({part.name for part in parts}) == 1:
             table, slots = f"table {parts[0].name!r}", counts["slot"]
             where = (
@@ -65,7 +66,7 @@ def _rows(alike: list[Difference]) -> str:
     if all(each.count >= each.total and each.kind != "extra-rows" for each in alike):
         return f"every row of {where}"
     if ranks := _wholly_wrong_ranks(alike):
-        listed = " and ".join(filter(None, [", ".join(map(str, ranks[:-1])), str(ranks[-1])]))
+        listed = joined_with_and(list(map(str, ranks)))
         setting = alike[0].setting
         is_resharded = setting.restored_ranks not in (None, setting.saved_ranks)
         saved = " saved" if is_resharded and alike[0].kind == "missing-rows" else ""

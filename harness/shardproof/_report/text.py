@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from shardproof._check.difference import Difference
 from shardproof._check.error_summary import error_summary
-from shardproof._core.progress import plural, printable
+from shardproof._core.progress import printable
+from shardproof._core.words import first_few, joined_with_and, plural
 from shardproof._report.calls import describe_calls
 from shardproof._report.report import (
     Doubt,
@@ -139,7 +140,7 @@ def describe_pairs(pairs: PairCoverage) -> str:
         words += f" ({pairs.held_ever:,} with earlier runs)"
     words += f", {pairs.unreached:,} never reached"
     if choices := pairs.unreached_choices:
-        words += f", among them all with {_first_few(choices, _SHOWN_CHOICES, '; ')}"
+        words += f", among them all with {first_few(choices, _SHOWN_CHOICES, '; ')}"
     return words
 
 
@@ -190,7 +191,7 @@ def describe_known_harm(report: Report) -> str:
     losses = list(filter(is_known_loss, known))
     categories = Counter(map(category_of, losses or known))
     counts = [plural(categories[x], noun) for x, noun in _CATEGORIES.items() if categories[x]]
-    subject = " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]]))
+    subject = joined_with_and(counts)
     return f"{subject} {'lost data' if losses else 'caused a crash, a hang or leftover files'}"
 
 
@@ -233,7 +234,7 @@ def _the_rest(report: Report, shown: list[Finding]) -> Iterator[str]:
     for status in "known", "fixed":
         ids = [each.id for each in report.findings if each.status == status and each not in shown]
         if ids:
-            yield f"{status.capitalize()}: {_first_few(ids, _SHOWN_IDS, ', ')}"
+            yield f"{status.capitalize()}: {first_few(ids, _SHOWN_IDS)}"
     counts = report.comparisons.values()
     skipped = sum(sum(each.skipped.values()) for each in counts)
     yield (
@@ -262,11 +263,6 @@ def _in_short(differences: list[Difference]) -> list[str]:
 def _count_hidden(differences: list[Difference]) -> list[str]:
     hidden = len(differences[_SHOWN_DIFFERENCES:])
     return [f"... and {hidden} more in report.json"] if hidden else []
-
-
-def _first_few(items: list[str], most: int, separator: str) -> str:
-    shown = separator.join(items[:most])
-    return f"{shown} and {len(items) - most} more" if len(items) > most else shown
 
 
 def _difference_lines(difference: Difference) -> Iterator[str]:

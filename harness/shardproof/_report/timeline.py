@@ -16,7 +16,7 @@ from shardproof._cases.steps import (
     Train,
     fault_of,
 )
-from shardproof._core.progress import plural
+from shardproof._core.words import first_few, plural
 
 _SHOWN_KEYS = 4
 
@@ -85,5 +85,4 @@ def _detail(step: Step) -> str:
 
 
 def _some(keys: list[int | str]) -> str:
-    shown = ", ".join(map(repr, keys[:_SHOWN_KEYS])) or "no keys"
-    return f"{shown} and {len(keys) - _SHOWN_KEYS:,} more" if keys[_SHOWN_KEYS:] else shown
+    return first_few(list(map(repr, keys)), _SHOWN_KEYS) or "no keys"

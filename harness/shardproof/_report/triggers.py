@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from shardproof._core.words import joined_with_and
 from shardproof._ledger.facts import definition_of
 from shardproof._ledger.pattern import Bounds, Condition
 
@@ -10,7 +11,7 @@ def describe_trigger(trigger: Mapping[str, Condition]) -> str:
     clauses = [_clause(fact, test) for fact, test in trigger.items()]
     if trigger == {"saved_ranks": Bounds(min=1)}:
         return "It happens even in the simplest case."
-    return f"It happens when {' and '.join(filter(None, [', '.join(clauses[:-1]), clauses[-1]]))}."
+    return f"It happens when {joined_with_and(clauses)}."
 
 
 def _clause(name: str, test: Condition) -> str:

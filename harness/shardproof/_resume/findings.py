@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from shardproof._check.comparisons import Comparisons
 from shardproof._check.difference import Difference, Kind
 from shardproof._core.redaction import Secrets
+from shardproof._core.words import first_few, joined_with_and
 from shardproof._ledger.commands import CommandLedger, pattern_of
 from shardproof._play.location import Location
 from shardproof._report.checkpoints import describe_change, with_sides
@@ -126,12 +127,11 @@ def kinds_of_state(compared: Sequence[Comparison]) -> str:
     kinds = list(dict.fromkeys(_ROLES_IN_WORDS[x.role] for x in parts if x.role in _ROLES_IN_WORDS))
     others = [repr(part.name) for part in parts if part.role not in _ROLES_IN_WORDS]
     kinds += [others[0], f"{len(others) - 1:,} more parts"] if others[2:] else others
-    return " and ".join(filter(None, [", ".join(kinds[:-1]), kinds[-1]]))
+    return joined_with_and(kinds)
 
 
 def some_names(compared: Sequence[Comparison]) -> str:
-    names = ", ".join(str(each.part) for each in compared[:_MOST_NAMED])
-    return f"{names} and {len(compared) - _MOST_NAMED} more" if compared[_MOST_NAMED:] else names
+    return first_few([str(each.part) for each in compared], _MOST_NAMED)
 
 
 def _failure(run: CommandRun, where: Location) -> Difference:

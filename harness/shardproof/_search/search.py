@@ -11,8 +11,8 @@ from shardproof._cases.strategies.fixed_cases import saving_ranks, sweep_case, u
 from shardproof._cases.strategies.provenance import is_drawn
 from shardproof._cases.support import applicable_options
 from shardproof._config.suites import Suite
-from shardproof._core.progress import plural
 from shardproof._core.threads import InOrder
+from shardproof._core.words import plural
 from shardproof._play.history import Strike
 from shardproof._search.agenda import Agenda, fraction_of
 from shardproof._search.events import CaseExamined, DoubtRaised, Emit, News, NotApplicable, Planned
