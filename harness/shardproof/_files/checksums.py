@@ -39,6 +39,6 @@ def failures(checksums: Sequence[Checksum], advance: Advance) -> list[str]:
     finally:
         pool.shutdown(cancel_futures=True)
     listed = [f"{each.what} fails its checksum" for each in failed[:_MOST_LISTED]]
-    return listed + (
-        [f"{len(failed) - len(listed):,} more checksums fail"] if len(failed) > len(listed) else []
-    )
+    if unlisted := len(failed) - len(listed):
+        listed.append(f"{unlisted:,} more checksums fail")
+    return listed

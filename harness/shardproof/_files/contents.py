@@ -24,9 +24,8 @@ class Assumptions:
     key_dtypes: dict[str | None, str] = field(default_factory=dict)
     dtypes: dict[str | None, str] = field(default_factory=dict)
     dims: dict[str | None, int] = field(default_factory=dict)
-    folder: StorePath | None = (
-        None  # Of the key and value files, if they are not in the usual place.
-    )
+    # Of the key and value files, if they are not in the usual place.
+    folder: StorePath | None = None
 
 
 @dataclass

@@ -17,9 +17,8 @@ class ExpectedCheckpoint:
     prefix: PurePosixPath
     state: Snapshot
     past: CheckpointFacts
-    after_restores: list[
-        int
-    ]  # The restores that its job had made, by their place among the play's.
+    # The restores that its job had made, by their place among the play's.
+    after_restores: list[int]
     # The numbered saves that its job had gone on from, and how many steps it had taken since the
     # first job began. These come from the case, so they say which names it must not take.
     ancestors: list["ExpectedCheckpoint"] = field(default_factory=list)

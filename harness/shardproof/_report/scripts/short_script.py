@@ -115,9 +115,9 @@ def _job_function(recipe: Recipe, jobs: list[ShortJob]) -> Iterator[str]:
         for number, job in enumerate(jobs, 1):
             if (job.seed is not None) == builds and job.lines:
                 yield f"if number == {number}:"
-                yield from (
-                    f"    {line}" for line in job.lines + (["return"] if not builds else [])
-                )
+                yield from (f"    {line}" for line in job.lines)
+                if not builds:
+                    yield "    return"
 
     lines = [*branches(False), *recipe.build().splitlines(), "", *branches(True)]
     lines += recipe.leave().splitlines()

@@ -164,7 +164,7 @@ class TfraKerasRecipe(TensorFlowRecipe):
         inner = self.call(f"{'legacy' if is_legacy else 'tf.keras.optimizers'}.{name}", **settings)
         synchronous = "synchronous=True" if self.uses_horovod else ""
         made = self.call("de.DynamicEmbeddingOptimizer", inner, synchronous)
-        return f"{_LEGACY * is_legacy}optimizer = {made}"
+        return f"{_LEGACY if is_legacy else ''}optimizer = {made}"
 
     def _save_with_manager(self, prefix: str, keep: int) -> str:
         if self._manager == (prefix, keep):
