@@ -5,7 +5,7 @@ import pytest
 
 from shardproof._cases.case import Table
 from shardproof._check.difference import Difference
-from shardproof._check.restores import judge_restores
+from shardproof._check.restores import judge_restores, restore_differences
 from shardproof._check.training import differences_in_training
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
@@ -385,7 +385,7 @@ def is_divergence_known(name, saved, resumed, slots="before", options=None, **ta
     setting = Location(step="restore", saved_ranks=2, restored_ranks=2, slots=slots)
     restores = [Restored(setting, saved, saved, [], [], [])]
     play = Play([Began(case), Saved(setting, saved, saved), *restores, Ended(resumed)])
-    found = differences_in_training(play, lambda _: Play([Ended(saved)]))
+    found = differences_in_training(play, restore_differences(play), lambda _: Play([Ended(saved)]))
     assert found
     return all(excuses(entry, case, each) for each in found)
 

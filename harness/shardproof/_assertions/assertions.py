@@ -104,14 +104,15 @@ def assert_trains_alike(result: Result) -> None:
     case, examination = result.case, result.examination
     problem = training.why_not_comparable(case, examination.cluster.capabilities)
     require(not problem, problem or "")
+    wrong = restore_differences(result.play)
     try:  # The comparison leaves out what the restore got wrong, so that must be known.
-        examination.report(restore_differences(result.play), case)
+        examination.report(wrong, case)
     except StateDiffers:
         examination.comparisons.skip(_TRAINING, "the restore was wrong")
         raise
     try:
         differences = training.differences_in_training(
-            result.play, lambda variant: examination.run(variant).play
+            result.play, wrong, lambda variant: examination.run(variant).play
         )
     except training.NotCompared as reason:
         examination.miss(_TRAINING, str(reason))

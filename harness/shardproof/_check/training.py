@@ -12,7 +12,7 @@ from shardproof._cases.case import Case
 from shardproof._cases.steps import Restore, Save, Train
 from shardproof._cases.support import trains_alike_at_any_size
 from shardproof._check.difference import Difference
-from shardproof._check.restores import restore_differences, rows_of, with_slots
+from shardproof._check.restores import rows_of, with_slots
 from shardproof._check.snapshots import differences_between
 from shardproof._check.wrong_rows import WrongRows, note_blank_slot
 from shardproof._core.capabilities import Capabilities
@@ -29,12 +29,15 @@ class NotCompared(Exception):
     """Its message says why the training shows nothing."""
 
 
-def differences_in_training(play: Play, play_of: PlayOf) -> list[Difference]:
+def differences_in_training(
+    play: Play, wrong: list[Difference], play_of: PlayOf
+) -> list[Difference]:
+    """`wrong` is what the play's restores got wrong."""
     if play.final is None or not play.saves:
         raise NotCompared("a rank failed")
     if not play.restores:
         return _divergence(play, play_of, play.saves[0].setting.at("train"))
-    place, wrong = play.restores[0].setting.at("resume"), restore_differences(play)
+    place = play.restores[0].setting.at("resume")
     if wrong:
         if len(play.restores) > 1 or not all(map(_is_of_slots, wrong)):
             raise NotCompared("a known finding changed what every step depends on")
