@@ -6,11 +6,14 @@ import pytest
 
 from shardproof._cases.strategies.fixed_cases import usual_lives
 from shardproof._cases.strategies.space import Space
+from shardproof._check.difference import Difference
 from shardproof._core.registry import all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._ledger.catalogue import Catalogue
-from shardproof._ledger.hints import Hints
+from shardproof._ledger.hints import Hints, advice_for
 from shardproof._ledger.ledger import load_ledger
+from shardproof._play.location import Location
+from shardproof._state.state import Part
 from simulation.trials import OFFERS, SYSTEM, judge
 from support import make_case
 
@@ -59,3 +62,18 @@ def test_the_fixed_cases_meet_stale_shards_in_a_routine_that_saves_over_one_name
     assert sum(step.do == "save" for step in long.steps) > 10
     new, known, _ = judge(resized, bugs, lambda *_: None)
     assert (new, bool(known)) == ([], is_met)
+
+
+@pytest.mark.parametrize(
+    ("role", "name", "is_of_the_scheduler"),
+    [
+        ("counter", "scheduler.last_epoch", True),
+        ("hyperparameter", "scheduler.gamma", True),
+        ("weight", "noise_scheduler.proj.weight", False),
+        ("counter", "noise_scheduler.proj.weight.step", False),
+    ],
+)
+def test_the_name_of_a_weight_does_not_make_it_the_schedulers(role, name, is_of_the_scheduler):
+    setting = Location(step="restore", saved_ranks=1, restored_ranks=1)
+    lost = Difference(kind="changed-bits", setting=setting, part=Part(role, name), problem="")
+    assert ("scheduler" in advice_for(lost, []).workaround) == is_of_the_scheduler

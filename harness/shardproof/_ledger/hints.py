@@ -121,7 +121,7 @@ def advice_for(difference: Difference, likely: Sequence[LedgerEntry]) -> Advice:
 
 
 def _usual_remedy(difference: Difference) -> str:
-    role = difference.part.role if difference.part else None
+    role, name = difference.part[:2] if difference.part else (None, "")
     past, setting = difference.setting.past, difference.setting
     if past and past.damage:
         return "Store a checksum of each file, and let your restore raise if one does not match."
@@ -131,7 +131,8 @@ def _usual_remedy(difference: Difference) -> str:
         return "Check that every rank makes the same calls, and that restore reads what save wrote."
     if difference.kind == "diverged":
         return "Some state that training uses is in no checkpoint. Save and restore it too."
-    if role == "hyperparameter" or (difference.part and "scheduler" in difference.part.name):
+    # PyTorch's schedulers count their steps in this field.
+    if role == "hyperparameter" or (role == "counter" and name.endswith(".last_epoch")):
         return "Save and restore the scheduler, and the optimizer with its settings."
     if role in ("slot", "dense-slot", "counter"):
         return "Save the optimizer with the model, and make its slots before you load them."
