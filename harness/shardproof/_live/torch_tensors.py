@@ -5,9 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from shardproof._state.arrays import Box, DenseArray, Piece
+from shardproof._state.dtypes import cell_type
 
 
 class Block(NamedTuple):
@@ -36,14 +38,12 @@ def blocks(tensor: Any) -> list[Block]:
 
 def cells(tensor: Any) -> Any:
     """Returns a local tensor's bits in an array of its shape. NumPy lacks some of the dtypes."""
-    flat = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.reshape(-1))
-    width = tensor.element_size()
-    return (
-        flat.view(torch.uint8)
-        .numpy()
-        .view(f"u{width}" if width <= 8 else "V16")
-        .reshape(tensor.shape)
-    )
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu").copy_(tensor.reshape(-1))
+    return _as_cells(flat.view(torch.uint8).numpy(), tensor)
+
+
+def _as_cells(content: Any, tensor: Any) -> Any:
+    return content.view(cell_type(tensor.element_size())).reshape(tensor.shape)
 
 
 def dtype_name(tensor: Any) -> str:
@@ -59,7 +59,12 @@ def array_of(name: str, tensor: Any) -> DenseArray:
 
 
 def _cells_in(tensor: Any, box: Box) -> Any:
-    return cells(tensor[box])
+    """The result may share the tensor's memory, so it must be used before the next step."""
+    wanted = tensor[box]
+    if not (wanted.is_cpu and wanted.ndim and wanted.stride(-1) == 1 and wanted.is_contiguous()):
+        return cells(wanted)
+    # `Tensor.numpy` would forbid resizing the storage from then on, which FSDP does.
+    return _as_cells(np.from_dlpack(wanted.reshape(-1).view(torch.uint8)), wanted)
 
 
 def _blocks_of_dtensor(tensor: Any) -> list[Block]:

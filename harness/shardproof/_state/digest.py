@@ -1,18 +1,20 @@
 """The digest of a part of a state, which does not depend on how the part is sharded.
 
-Each cell is mixed with the key of its row and the number of its column, and the results are added
-up modulo 2**64. So any rank or file can digest whatever rows or columns it holds, in any order, and
-the sums can be added. The rows of an array have their numbers for keys.
+Each cell's bits, plus one, are multiplied by two odd numbers that look random. One follows from the
+key of its row, and the other from the number of its column. The products are added up modulo 2**64.
+So any rank or file can digest whatever rows or columns it holds, in any order, and the sums can be
+added. The rows of an array have their numbers for keys.
 
-Every step is one to one, so a change to one cell of up to 8 bytes always changes the digest. It
-guards against accidents, not against an adversary.
+That is one multiplication for each cell, which is fast enough to digest a job between its steps.
+A cell of more than 32 bits counts as several, since the highest bits of two products would cancel
+too easily. A change to one such cell always changes the digest, and any other change escapes about
+once in 2**32 times or less. It guards against accidents, not against an adversary.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +23,19 @@ from shardproof._state.dtypes import Array, cell_size, cell_type
 from shardproof._state.state import KeyedRows
 from shardproof._state.strings import KEY_BYTES, key_cell
 
-_CELLS_AT_ONCE = 1 << 15  # The work on so many stays in the processor's cache.
+_WORD_BYTES = 4
+_ODD = np.uint64(1)
 _OF_COLUMNS = np.uint64(0xD1B54A32D192ED03)  # Row 1 in column 2 must not be row 2 in column 1.
+
+
+class DigestedRows(NamedTuple):
+    keys: Array
+    cells: Array
+    digests: Array  # One for each row.
+
+    @property
+    def digest(self) -> int:
+        return int(self.digests.sum(dtype="u8"))
 
 
 def mix(words: Any) -> Any:
@@ -36,13 +49,16 @@ def mix(words: Any) -> Any:
 
 
 def digest_of_rows(table: KeyedRows, advance: Advance = lambda _: None) -> int:
-    digests = []
+    return _sum(runs_of_table(table, advance))
+
+
+def runs_of_table(table: KeyedRows, advance: Advance = lambda _: None) -> Iterator[DigestedRows]:
     for shard in table.shards:
         for run in chunks(shard.rows, shard.row_bytes):
+            keys = shard.read_keys(*run)
             cells = shard.read_rows(*run).view(cell_type(cell_size(table.dtype)))
-            digests.append(int(row_digests(shard.read_keys(*run), cells).sum(dtype="u8")))
+            yield DigestedRows(keys, cells, row_digests(keys, cells))
             advance(cells.nbytes)
-    return total(digests)
 
 
 def digest_of_array(array: DenseArray, advance: Advance = lambda _: None) -> int:
@@ -52,17 +68,25 @@ def digest_of_array(array: DenseArray, advance: Advance = lambda _: None) -> int
 def digest_of_piece(
     piece: Piece, grid: Shape, dtype: str, advance: Advance = lambda _: None
 ) -> int:
+    return _sum(runs_of_piece(piece, grid, dtype, advance))
+
+
+def runs_of_piece(
+    piece: Piece, grid: Shape, dtype: str, advance: Advance = lambda _: None
+) -> Iterator[DigestedRows]:
     """`grid` is the shape of the whole array."""
-    digests = []
     for box in boxes_of(piece.shape, cell_size(dtype)):
         places = [start + np.arange(x.start, x.stop) for start, x in zip(piece.start, box)]
         keys, columns = places[0] if places else np.zeros(1, int), np.zeros((), int)
         for own, size in zip(places[1:], grid[1:]):
             columns = columns[..., None] * size + own
         cells = np.ascontiguousarray(piece.read(box)).reshape(len(keys), -1)
-        digests.append(int(row_digests(keys, cells, columns.ravel()).sum(dtype="u8")))
+        yield DigestedRows(keys, cells, row_digests(keys, cells, columns.ravel()))
         advance(cells.nbytes)
-    return total(digests)
+
+
+def _sum(runs: Iterable[DigestedRows]) -> int:
+    return total(each.digest for each in runs)
 
 
 def total(digests: Iterable[int]) -> int:
@@ -72,17 +96,14 @@ def total(digests: Iterable[int]) -> int:
 def row_digests(keys: Array, cells: Array, columns: Array | None = None) -> Array:
     """Returns the sum for each row. `columns` has the number of each, if not all are there."""
     columns = np.arange(cells.shape[1]) if columns is None else columns
-    if cells.dtype.kind == "V":  # A wide cell counts as several columns.
-        words = cells.itemsize // 8
-        cells, columns = cells.view("u8"), (columns[:, None] * words + np.arange(words)).ravel()
-    of_rows, of_columns = _key_words(keys), mix(columns.astype("u8") ^ _OF_COLUMNS)
-    digests = np.zeros(len(keys), "u8")
-    height = math.ceil(_CELLS_AT_ONCE / max(1, len(columns)))
-    for top in range(0, len(keys), height):
-        for left in range(0, len(columns), _CELLS_AT_ONCE):
-            rows, own = slice(top, top + height), slice(left, left + _CELLS_AT_ONCE)
-            mixed = mix((of_rows[rows, None] + of_columns[own]) ^ cells[rows, own])
-            digests[rows] += mixed.sum(axis=1, dtype="u8")
+    if cells.itemsize > _WORD_BYTES:
+        words = cells.itemsize // _WORD_BYTES
+        cells = np.ascontiguousarray(cells).view("<u4")
+        columns = (columns[:, None] * words + np.arange(words)).ravel()
+    of_columns = mix(columns.astype("u8") ^ _OF_COLUMNS) | _ODD
+    # Unlike a matrix product, einsum widens the cells a few at a time, and makes no copy of them.
+    sums = np.einsum("ij,j->i", cells, of_columns) + of_columns.sum(dtype="u8")
+    digests: Array = sums * (_key_words(keys) | _ODD)
     return digests
 
 
