@@ -3,13 +3,14 @@
 # Workers and training jobs load this package too, so each function imports what it needs.
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shardproof._state.snapshot import Snapshot
 
-__all__ = ["assert_fingerprint", "fingerprint", "snapshot", "suites"]
+__all__ = ["assert_fingerprint", "fingerprint", "observe", "snapshot", "suites"]
 
 
 def suites(**settings: Any) -> Callable[..., None]:
@@ -35,6 +36,18 @@ def snapshot(model: Any, optimizer: Any = None, scheduler: Any = None) -> Snapsh
     ranks = job.gather(job.for_a_snapshot())
     strays = (stray for _, own in ranks for stray in own)
     return Snapshot.gather([shard for shard, _ in ranks]).with_strays(strays)
+
+
+def observe(state: Any, batch: Any = None) -> None:
+    """Shows `check-resume` the job's state, at the top of a training loop that it cannot hook.
+
+    `state` is everything that must survive a restart, as a dictionary or any nested structure of
+    arrays and plain values. `batch` is the data of this step. Outside `check-resume` it does nothing.
+    """
+    if "SHARDPROOF_OBSERVED" in os.environ:
+        from shardproof._observer import by_hand
+
+        by_hand.observe(state, batch)
 
 
 def fingerprint(model: Any, optimizer: Any = None, scheduler: Any = None) -> str:

@@ -1,5 +1,19 @@
 """The `shardproof` command."""
 
-from shardproof._cli.commands import main
+import sys
+from collections.abc import Sequence
 
-__all__ = ["main"]
+from shardproof._core.signals import hold_signals, release_signals
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # The imports take a moment. An interrupt within it would leave an earlier check's pass standing.
+    if "check-resume" in arguments[:1]:
+        hold_signals()
+    from shardproof._cli.commands import run_command
+
+    try:
+        return run_command(arguments)
+    finally:
+        release_signals()

@@ -1,6 +1,7 @@
 """The command `check-resume`."""
 
 import argparse
+import os
 import secrets
 import shlex
 import time
@@ -11,6 +12,7 @@ from shardproof._core.errors import UsageError
 from shardproof._core.options import COMMON, MAX_RANKS, REPORT_FOLDER, as_argument, number
 from shardproof._core.progress import conclude, printable, reporting_activity, say
 from shardproof._core.redaction import Secrets
+from shardproof._core.signals import release_signals
 
 _USUAL_KILLS = 4
 
@@ -19,19 +21,26 @@ def add_command(commands: Any) -> None:
     parser = commands.add_parser(
         "check-resume",
         help="test whether your training command resumes exactly",
-        usage="%(prog)s --steps K [OPTIONS] -- COMMAND",
-        description="COMMAND trains until its total step count is {steps}, saves into {dir}, and "
-        "resumes if {dir} holds a checkpoint. It may also take {ranks}. It is run with no shell.",
+        usage="%(prog)s [OPTIONS] -- COMMAND",
+        description="COMMAND trains, and saves into {dir} every few steps. shardproof watches it, "
+        "stops it, and resumes it. It may also take {steps} and {ranks}. It is run with no shell.",
         allow_abbrev=False,
     )
     parser.set_defaults(command=_check_resume)
     ranks, add = number(int, 1, MAX_RANKS), parser.add_argument
-    add("--steps", metavar="K", type=number(int, 2, 10**12), required=True, help="of a whole run")
+    add(
+        "--resume-with", metavar="ARGS", help="what resumed runs add, such as '--from {checkpoint}'"
+    )
+    add("--resume-command", metavar="COMMAND", help="another command for resumed runs")
+    add("--dir", metavar="PATH", type=Path, help="the job's fixed output folder; it must not exist")
+    add("--steps", metavar="K", type=number(int, 2, 10**12), help="watch so many; it is {steps}")
     add("--ranks", metavar="N", type=ranks, default=1, help="the value of {ranks} (default: 1)")
     add("--resume-ranks", metavar="M", type=ranks, help="also resume on so many ranks")
     add("--kill", action="store_true", help="also kill the job inside a save, and run it again")
     add("--kills", metavar="N", type=number(int, 1), help=f"so often (default: {_USUAL_KILLS})")
-    add("--runs", metavar="N", type=number(int, 6, 1000), help="more try more stops (default: 6)")
+    add(
+        "--runs", metavar="N", type=number(int, 4, 1000), help="more resume more often (default: 4)"
+    )
     add(
         "--budget", metavar="SECONDS", type=number(float, 0, 10**7), help="make as many runs as fit"
     )
@@ -55,7 +64,7 @@ def add_command(commands: Any) -> None:
     add("--seed", metavar="N", type=number(int, 0), help="from which the kills are drawn")
     add("--scratch", metavar="DIR", type=Path, help="where the checkpoints go (default: temporary)")
     add("--out", metavar="DIR", type=Path, default=Path(REPORT_FOLDER), help="for the report")
-    add("words", metavar="COMMAND", nargs="+", help="such as: python train.py {dir} {steps}")
+    add("words", metavar="COMMAND", nargs="+", help="such as: python train.py --out {dir}")
 
 
 def _check_resume(flags: argparse.Namespace) -> int:
@@ -73,6 +82,7 @@ def _check_resume(flags: argparse.Namespace) -> int:
     flags.seed = secrets.randbelow(10**6) if flags.seed is None else flags.seed
     unfinished = empty_report(COMMAND_SYSTEM, _program(flags), flags.seed, UNFINISHED)
     with claimed_folder(flags.out, unfinished) as folder:
+        release_signals()
         report = _run(flags, ledger)
         try:
             folder.write(report)
@@ -83,13 +93,36 @@ def _check_resume(flags: argparse.Namespace) -> int:
     return conclude(f"\n{_describe(report)}\nPage: {flags.out / 'report.html'}", report.exit_status)
 
 
+def _resumed_words(flags: argparse.Namespace) -> list[str]:
+    def split(name: str) -> list[str]:
+        try:
+            return shlex.split(vars(flags)[name.replace("-", "_")] or "")
+        except ValueError as error:
+            raise UsageError(f"--{name} cannot be split into words: {error}") from None
+
+    if flags.resume_command is not None and not split("resume-command"):
+        raise UsageError("--resume-command is empty")
+    return [*(split("resume-command") or flags.words), *split("resume-with")]
+
+
 def _check_flags(flags: argparse.Namespace) -> None:
     from shardproof._processes.preload import NEEDS_COMPILER, find_compiler
 
-    reshards = flags.resume_ranks not in (None, flags.ranks)
-    for name in ["{dir}", "{steps}", *(["{ranks}"] if reshards else [])]:
-        if not any(name in word for word in flags.words):
-            raise UsageError(f"the command must have {name} in it")
+    first, resumed = " ".join(flags.words), " ".join(_resumed_words(flags))
+    if not (flags.dir or "{dir}" in first):
+        raise UsageError("the command must have {dir} in it, or --dir must name its output folder")
+    if "{checkpoint}" in first:
+        raise UsageError("the first run has no {checkpoint}; put that into --resume-with")
+    if flags.resume_ranks not in (None, flags.ranks) and "{ranks}" not in resumed:
+        raise UsageError("the command must have {ranks} in it")
+    if flags.dir and os.path.lexists(flags.dir):
+        raise UsageError(
+            f"{flags.dir} exists. shardproof empties the folder of --dir between runs, so it takes "
+            "only one that it has made itself; move that one away"
+        )
+    for name in ("out", "scratch") if flags.dir else ():
+        if (path := vars(flags)[name]) and path.resolve().is_relative_to(flags.dir.resolve()):
+            raise UsageError(f"--{name} must not lie in the folder of --dir")
     inside = PurePosixPath(flags.checkpoint)
     if inside.is_absolute() or ".." in inside.parts:
         raise UsageError("--checkpoint must be a relative path inside {dir}")
@@ -117,9 +150,9 @@ def _run(flags: argparse.Namespace, ledger: Any) -> Any:
     from shardproof._resume.check import check
     from shardproof._resume.command import Command
     from shardproof._resume.findings import SUITE, ResumeFindings
+    from shardproof._resume.folders import own_folders
     from shardproof._resume.job import ResumedJob, ResumePlan
-    from shardproof._resume.states import States
-    from shardproof._search.launchers import temporary_folder
+    from shardproof._resume.kept import KeptCheckpoints
 
     started, kills = time.monotonic(), flags.kills or _USUAL_KILLS * flags.kill
     resume_ranks = flags.resume_ranks or flags.ranks
@@ -132,15 +165,20 @@ def _run(flags: argparse.Namespace, ledger: Any) -> Any:
         flags.hang_limit,
         kills,
         flags.seed,
+        flags.checkpoint,
+        flags.ignore,
     )
     hidden = Secrets(flags.words)
-    results = ResumeFindings(flags.ranks, _replay(flags, kills), hidden, ledger, bool(flags.strict))
-    with Workspace() as workspace, reporting_activity():
-        scratch = workspace.enter_context(temporary_folder(flags.scratch, "--scratch"))
-        command = Command(flags.words, Path(scratch).resolve(), workspace)
-        states = States(flags.checkpoint, flags.ignore, workspace)
-        check(lambda: ResumedJob(plan, command, states, results), plan, results)
-    seconds, findings = round(time.monotonic() - started, 1), results.findings()
+    with own_folders(flags.scratch, flags.dir) as (scratch, folder), Workspace() as workspace:
+        command = Command(flags.words, _resumed_words(flags), scratch, folder)
+        command.open_gate(workspace)
+        kept = KeptCheckpoints(scratch.parent, flags.out, folder)
+        replay = _replay(flags, kills)
+        results = ResumeFindings(flags.ranks, replay, command.secrets, ledger, bool(flags.strict))
+        with reporting_activity():
+            check(ResumedJob(plan, command, results, workspace))
+        findings = results.findings(kept.keep)
+    seconds = round(time.monotonic() - started, 1)
     doubts, is_new = results.collector.doubts, any(each.status == "new" for each in findings)
     is_decided = findings or (results.comparisons.made.total() and not doubts)
     known = int(bool(findings) and not is_new)
@@ -151,7 +189,7 @@ def _run(flags: argparse.Namespace, ledger: Any) -> Any:
         environment=_program(flags),
         releases=[hidden.command],
         versions={"command": hidden.command},
-        launch="plain",
+        launch=results.method,
         seed=flags.seed,
         strict=bool(flags.strict),
         cases=command.runs,
@@ -168,13 +206,22 @@ def _run(flags: argparse.Namespace, ledger: Any) -> Any:
 
 
 def _replay(flags: argparse.Namespace, kills: int) -> str:
-    names = ("steps", "ranks", "resume-ranks", "runs", "budget", "hang-limit", "checkpoint")
+    names = ("steps", "ranks", "resume-ranks", "runs", "budget", "hang-limit", "checkpoint", "dir")
     given = [(name, vars(flags)[name.replace("-", "_")]) for name in names]
     given += [(name, each) for name in ("ignore", "ledger") for each in vars(flags)[name] or ()]
     words = [f"--{name}={value}" for name, value in given if value]
     words += [f"--kills={kills}", f"--seed={flags.seed}"] if kills else []
     words += ["--strict"] if flags.strict else []
-    return f"shardproof check-resume {shlex.join(words)} -- {Secrets(flags.words).command}"
+    resuming = [
+        (name, vars(flags)[name.replace("-", "_")]) for name in ("resume-with", "resume-command")
+    ]
+    hidden = [
+        Secrets([f"--{name}", value]).command.replace(" ", "=", 1)
+        for name, value in resuming
+        if value
+    ]
+    parts = [*map(shlex.quote, words), *hidden, "--", Secrets(flags.words).command]
+    return f"shardproof check-resume {' '.join(parts)}"
 
 
 def _program(flags: argparse.Namespace) -> str:
@@ -183,8 +230,10 @@ def _program(flags: argparse.Namespace) -> str:
 
 def _describe(report: Any) -> str:
     from shardproof._report.text import describe_doubt, describe_finding, verdict_in_words
+    from shardproof._resume.findings import WATCHED
 
-    lines = [f"Checked: {each}." for each in report.coverage["guarantees"]]
+    lines = [] if report.launch == WATCHED else [f"The job was judged {report.launch}."]
+    lines += [f"Checked: {each}." for each in report.coverage["guarantees"]]
     lines += [f"Not compared: {each}." for each in report.not_applicable]
     for what, count in report.comparisons.items():
         lines += [f"Not compared: {what}, since {why}." for why in count.skipped]

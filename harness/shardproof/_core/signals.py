@@ -8,6 +8,16 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 _RETRY_SECONDS = 0.01
+_ENDING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+
+def hold_signals() -> None:
+    """Keeps them waiting, so that a command can first take an old verdict out of its folder."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
+
+
+def release_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _ENDING)
 
 
 @contextmanager
@@ -37,8 +47,7 @@ def deferring_interrupts() -> Iterator[None]:
 
 
 def _interrupting_signals() -> list[signal.Signals]:
-    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
-    return [x for x in numbers if signal.getsignal(x) is signal.default_int_handler]
+    return [x for x in _ENDING if signal.getsignal(x) is signal.default_int_handler]
 
 
 @contextmanager

@@ -91,8 +91,8 @@ FILES = [
     Format("a trainer's state in JSON", _named(r".*state.*\.json"), _read_json),
     Format("torch.save", is_torch_file, lambda path, x: read_torch_file(path, x.workspace)),
 ]
-# These count as state only where every file does.
-ANY_FILES = [*FILES, Format("JSON", _named(r".+\.json"), _read_json)]
+# For a reader that accounts for each file by itself, and so reads an index as the JSON that it is.
+SINGLE_FILES = [Format("JSON", _named(r".+\.json"), _read_json), *FILES]
 # A user may name these in place of their folder.
 PARTS_OF_FOLDERS = [
     _TENSORFLOW,

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from shardproof._core.errors import UsageError
 from shardproof._files.contents import Assumptions, Checkpoint
-from shardproof._files.files import Workspace, as_bytes, in_number_order, whole
-from shardproof._files.format_table import ANY_FILES, FILES, FOLDERS, PARTS_OF_FOLDERS, Reading
+from shardproof._files.files import Workspace, in_number_order
+from shardproof._files.format_table import FILES, FOLDERS, PARTS_OF_FOLDERS, Reading
 from shardproof._files.formats import orbax
 from shardproof._files.formats.tensorflow_folders import index_of
 from shardproof._files.series import latest_of_each
@@ -18,7 +18,7 @@ _DEEPEST_FOLDER = 6
 _MOST_LISTED = 10
 _SHARD = re.compile(r".*-\d+-of-\d+\.(safetensors|bin|h5)")
 _UNREADABLE_STATE = (".msgpack", ".gguf", ".pdparams", ".joblib")
-# These tell how a job was set up or how it went. Even with `everything`, they are not its state.
+# These tell how a job was set up or how it went, and are not its state.
 NO_STATE = re.compile(
     r"training_args\.bin|events\.out\.tfevents.*|metrics|wandb|logs?|__pycache__"
     r"|.*\.(log|md|lock|csv|jsonl|out|err|png)|(.*[-_])?(log|logs|loss|losses|history)\.(txt|json)"
@@ -51,16 +51,8 @@ def read_checkpoints(
 
 
 class CheckpointReader:
-    def __init__(
-        self, workspace: Workspace, given: Assumptions | None = None, everything: bool = False
-    ) -> None:
-        """With `everything`, a file of no known format is state too, and is read as bytes.
-
-        A name then starts with that of its file, even if the folder has no other.
-        """
+    def __init__(self, workspace: Workspace, given: Assumptions | None = None) -> None:
         self._reading = Reading(workspace, given or Assumptions())
-        self._files = ANY_FILES if everything else FILES
-        self._everything = everything
         self._visited: set[StorePath] = set()
 
     def read(self, path: Path | StorePath) -> Checkpoint:
@@ -87,7 +79,7 @@ class CheckpointReader:
         return checkpoint
 
     def _file_or_prefix(self, path: StorePath) -> Checkpoint | None:
-        return self._reading.read(path, PARTS_OF_FOLDERS + (self._files if path.is_file() else []))
+        return self._reading.read(path, PARTS_OF_FOLDERS + (FILES if path.is_file() else []))
 
     def _folder(self, folder: StorePath, depth: int) -> Checkpoint | None:
         """Reads the main checkpoint, and any other state beside it, such as an optimizer's."""
@@ -115,7 +107,7 @@ class CheckpointReader:
                 checkpoint.files |= {entry, *part.files}
         if not (main or found):
             return None
-        is_alone = not self._everything and len(found) == 1 and (not main or main.is_empty)
+        is_alone = len(found) == 1 and (not main or main.is_empty)
         for label, part in found.items():
             checkpoint.include(part, "" if is_alone else f"{label}/")
         if is_alone:
@@ -147,11 +139,7 @@ class CheckpointReader:
             raise UsageError(f"{path.parent} has no index for {path.name}; give the file to read")
         if _SHARD.fullmatch(path.name):
             return None
-        if checkpoint := self._reading.read(path, self._files):
-            return checkpoint
-        if self._everything:
-            checkpoint = Checkpoint(str(path))
-            checkpoint.add(as_bytes("bytes", whole(path, may_be_empty=True)))
+        if checkpoint := self._reading.read(path, FILES):
             return checkpoint
         if path.suffix.lower() in _UNREADABLE_STATE:
             return Checkpoint(str(path), skipped={path.name: "shardproof does not read its format"})

@@ -45,7 +45,7 @@ class KerasModel:
         return list(dense_variables(self._model, self._optimizer))
 
     def parts(self) -> Iterator[LivePart]:
-        yield from map(self._table_part, self.tables())
+        yield from (table_part(each, self.rank, self.size) for each in self.tables())
         for name, number in hyperparameters(self._optimizer).items():
             contents = Variable.of(whole_array(name, np.float32(number)))
             yield LivePart(Part("hyperparameter", name), contents, "same")
@@ -113,22 +113,19 @@ class KerasModel:
         numbers = hyperparameters(self._optimizer)
         return old_fingerprints.of_keras(self, self.tables(), self.variables(), numbers)
 
-    def _table_part(self, table: LiveTable) -> LivePart:
-        params, shards, misplaced = table.params, [], 0
-        row_bytes = params.dim * cell_size(params.value_dtype.name)
-        for device, (keys, rows) in enumerate(tfra_tables.shards_of(table)):
-            misplaced += len(tfra_tables.misplaced(table, device, keys, self.rank, self.size))
-            if keys.dtype == object:
-                keys = np.array(list(map(key_cell, keys)), f"S{KEY_BYTES}")
-            cells = string_cells(rows.ravel()) if rows.dtype == object else rows.ravel()
-            shards.append(
-                HeldShard(self.rank, keys, cells.view("u1").reshape(len(keys), row_bytes))
-            )
-        contents = KeyedRows(params.value_dtype.name, shards, params.key_dtype.name)
-        part = Part.of_table(table.name, table.slot)
-        return LivePart(
-            part, contents, "split" if table.is_sharded else "same", row_bytes, misplaced
-        )
+
+def table_part(table: LiveTable, rank: int, size: int) -> LivePart:
+    params, shards, misplaced = table.params, [], 0
+    row_bytes = params.dim * cell_size(params.value_dtype.name)
+    for device, (keys, rows) in enumerate(tfra_tables.shards_of(table)):
+        misplaced += len(tfra_tables.misplaced(table, device, keys, rank, size))
+        if keys.dtype == object:
+            keys = np.array(list(map(key_cell, keys)), f"S{KEY_BYTES}")
+        cells = string_cells(rows.ravel()) if rows.dtype == object else rows.ravel()
+        shards.append(HeldShard(rank, keys, cells.view("u1").reshape(len(keys), row_bytes)))
+    contents = KeyedRows(params.value_dtype.name, shards, params.key_dtype.name)
+    part = Part.of_table(table.name, table.slot)
+    return LivePart(part, contents, "split" if table.is_sharded else "same", row_bytes, misplaced)
 
 
 def dense_variables(model: Any, optimizer: Any) -> Iterator[tuple[str, str, Any]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,7 +58,11 @@ class TorchModel:
     """It works in the job's default process group, or in this process alone."""
 
     def __init__(self, model: Any, optimizer: Any, scheduler: Any) -> None:
-        self._model = _unwrapped(model)
+        if has_flat_weights(model):
+            raise TypeError(
+                "the first FSDP is not supported, since it flattens weights; use fully_shard"
+            )
+        self._model = unwrapped(model)
         self._optimizers, self._schedulers = listed(optimizer), listed(scheduler)
         is_joined = dist.is_available() and dist.is_initialized()
         self.rank: int = dist.get_rank() if is_joined else 0
@@ -74,12 +78,12 @@ class TorchModel:
         """A rank that holds no part of a TorchRec table may lack the values of its slots."""
         known = {id(x) for x in (*self._model.modules(), *self._optimizers, *self._schedulers)}
         leaves = leaves or PythonValues(is_tensor, lambda x: id(x) in known).leaves
-        found = list(_of_model(self._model, leaves))
+        found = list(of_model(self._model, leaves, self._model.state_dict()))
         for number, each in enumerate(self._optimizers, 1):
             label = f"optimizer {number}: " if number > 1 else ""
-            found += _of_optimizer(self._model, each, label, leaves)
+            found += of_optimizer(self._model.named_parameters(), each, label, leaves)
         for number, each in enumerate(self._schedulers, 1):
-            found += _of_scheduler(
+            found += of_scheduler(
                 each, f"scheduler {number}" if number > 1 else "scheduler", leaves
             )
         if not found:
@@ -104,9 +108,7 @@ class TorchModel:
 
     def embeddings(self) -> list[str]:
         """Returns the names of their weights."""
-        kinds = torch.nn.Embedding, torch.nn.EmbeddingBag
-        modules = self._model.named_modules()
-        own = {_clean(f"{name}.weight".lstrip(".")) for name, x in modules if isinstance(x, kinds)}
+        own = embedding_names(self._model)
         weights = (x for x in self.values() if x.role == "weight" and len(x.value.shape) == 2)
         return [x.name for x in weights if x.name in own or _TABLE_OF_TORCHREC.fullmatch(x.name)]
 
@@ -182,18 +184,25 @@ def _own_rows(
     return {"table": table, "slot": slot, "dtype": own.dtype, "keys": keys, "rows": rows}
 
 
-def _unwrapped(model: Any) -> Any:
-    if any(type(each).__name__ == "FullyShardedDataParallel" for each in model.modules()):
-        raise TypeError(
-            "the first FSDP is not supported, since it flattens weights; use fully_shard"
-        )
+def embedding_names(model: Any) -> set[str]:
+    """Returns the names that the weights of its embedding tables have, if they are there."""
+    kinds = torch.nn.Embedding, torch.nn.EmbeddingBag
+    names = {f"{name}.weight" for name, each in model.named_modules() if isinstance(each, kinds)}
+    names |= {name for name, _ in model.named_parameters() if _TABLE_OF_TORCHREC.fullmatch(name)}
+    return {_clean(name.lstrip(".")) for name in names}
+
+
+def has_flat_weights(model: Any) -> bool:
+    return any(type(each).__name__ == "FullyShardedDataParallel" for each in model.modules())
+
+
+def unwrapped(model: Any) -> Any:
     model = getattr(model, "_orig_mod", model)
     wrappers = torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel
-    return _unwrapped(model.module) if isinstance(model, wrappers) else model
+    return unwrapped(model.module) if isinstance(model, wrappers) else model
 
 
-def _of_model(model: Any, leaves: Leaves) -> Iterator[HeldValue]:
-    state = model.state_dict()
+def of_model(model: Any, leaves: Leaves, state: Mapping[str, Any]) -> Iterator[HeldValue]:
     saved = {_clean(name): value for name, value in state.items()}
     # A module that was compiled by itself has its wrapper's name in a checkpoint.
     wrapped = {_clean(name): name for name in state if _clean(name) != name}
@@ -201,7 +210,7 @@ def _of_model(model: Any, leaves: Leaves) -> Iterator[HeldValue]:
     names: dict[int, list[str]] = {}  # Tied weights have several.
     for name, weight in model.named_parameters(remove_duplicate=False):
         names.setdefault(id(weight), []).append(_clean(name))
-        if weight.numel():
+        if not torch.nn.parameter.is_lazy(weight) and weight.numel():
             saved.setdefault(_clean(name), weight)
     aliases = {name: tuple(each) for each in names.values() for name in each}
     for leaf in (leaf for item in saved.items() for leaf in leaves(*item)):
@@ -218,14 +227,21 @@ def _of_model(model: Any, leaves: Leaves) -> Iterator[HeldValue]:
         yield HeldValue("hyperparameter", name, buffers[name], None, "model", is_buffer=True)
 
 
-def _of_optimizer(model: Any, optimizer: Any, label: str, leaves: Leaves) -> Iterator[HeldValue]:
+def weights_of(optimizer: Any) -> list[Any]:
+    """ZeRO 3 takes its weights out of the groups between steps, and leaves their slots."""
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    return weights or [each for each in optimizer.state if is_tensor(each)]
+
+
+def of_optimizer(
+    named: Iterable[tuple[str, Any]], optimizer: Any, label: str, leaves: Leaves
+) -> Iterator[HeldValue]:
+    """`named` are the model's weights, with their names."""
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise TypeError(f"the optimizer must be PyTorch's, not a {type(optimizer).__name__}")
     # TorchRec's optimizers know their weights by name, and group them as the plan shards them.
     keyed = getattr(optimizer, "params", None)
-    named = keyed.items() if keyed else model.named_parameters()
-    names = {id(weight): _clean(name) for name, weight in named}
-    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    names = {id(weight): _clean(name) for name, weight in (keyed.items() if keyed else named)}
     states: list[tuple[str, tuple[str, ...], Any]]
     if keyed:
         states = [(_clean(k), (), v) for k, v in optimizer.state_dict()["state"].items()]
@@ -236,7 +252,7 @@ def _of_optimizer(model: Any, optimizer: Any, label: str, leaves: Leaves) -> Ite
                 (f"state.{at}",),
                 optimizer.state.get(weight, {}),
             )
-            for at, weight in enumerate(weights)
+            for at, weight in enumerate(weights_of(optimizer))
         ]
     for owner, by_place, state in states:
         for leaf in leaves("", state):
@@ -244,6 +260,14 @@ def _of_optimizer(model: Any, optimizer: Any, label: str, leaves: Leaves) -> Ite
             endings = tuple(f"{each}.{leaf.name}" for each in (owner, *by_place))
             name, holder = f"{label}{owner}.{leaf.name}", f"{label}optimizer"
             yield HeldValue.of(leaf, role, name, holder, endings=endings, owner=owner)
+    yield from of_groups(optimizer, names, label, leaves)
+
+
+def of_groups(
+    optimizer: Any, names: Mapping[int, str], label: str, leaves: Leaves
+) -> Iterator[HeldValue]:
+    """`names` are those of its weights, by their ids."""
+    keyed = getattr(optimizer, "params", None)
     for number, group in enumerate(optimizer.param_groups):
         own = (
             sorted(names[id(x)] for x in group["params"] if id(x) in names and x.shape[0])
@@ -260,7 +284,7 @@ def _of_optimizer(model: Any, optimizer: Any, label: str, leaves: Leaves) -> Ite
                 yield HeldValue.of(leaf, "hyperparameter", name, holder, endings=endings)
 
 
-def _of_scheduler(scheduler: Any, group: str, leaves: Leaves) -> Iterator[HeldValue]:
+def of_scheduler(scheduler: Any, group: str, leaves: Leaves) -> Iterator[HeldValue]:
     if not hasattr(scheduler, "state_dict"):
         raise TypeError(
             f"the scheduler must have a state_dict, which a {type(scheduler).__name__} lacks"

@@ -112,16 +112,23 @@ def _supervise(command: list[str]) -> int:
     """Runs the command, and returns its status as a shell would. Standard input is the lifeline."""
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+        # In a group of its own, a launch script's `kill 0` does not reach this process.
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
     except OSError as error:
         print(f"cannot run {Secrets(command).words[0]}: {error.strerror}", file=sys.stderr)
         return _CANNOT_START
+    signal.signal(signal.SIGTERM, lambda *_: _ask_to_end(child.pid))
     threading.Thread(target=lambda: (os.read(0, 1), _kill_descendants()), daemon=True).start()
     status = child.wait()
     while _kill_descendants():
         with suppress(ChildProcessError):
             os.wait()
     return status if status >= 0 else 128 - status
+
+
+def _ask_to_end(group: int) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(group, signal.SIGTERM)
 
 
 def _kill_descendants() -> bool:

@@ -1,7 +1,8 @@
 /* This library is preloaded into ranks, and into a user's own command. Once it is turned on, it asks
  * the driver before each operation that changes something in the watched folder. The question is
  * "KIND PATH", and the answer is 'g' to go on, or 'f' to find the disk full. The other end, and the
- * reasons for all this, are in _processes/gate.py.
+ * reasons for all this, are in _processes/gate.py. A user's command also tells the driver which files
+ * it opens for reading, how it opens the others, and when the disk is really full.
  *
  * Calls within libc are not seen, so the stdio functions are hooked beside the plain ones.
  */
@@ -39,9 +40,22 @@ void shardproof_gate(int socket, const char *folder) {
 /* A user's command is given an address, to which it connects for each question. */
 static struct sockaddr_un driver = {AF_UNIX};
 
+/* A launch script may set PYTHONPATH, which would hide the observer from the job. */
+static void keep_observer_first(void) {
+    const char *observer = getenv("SHARDPROOF_OBSERVER_PATH"), *others = getenv("PYTHONPATH");
+    char *paths;
+    if (!observer || (others && !strncmp(others, observer, strlen(observer)))) return;
+    if (asprintf(&paths, "%s%s%s", observer, others && *others ? ":" : "", others ?: "") < 0) return;
+    setenv("PYTHONPATH", paths, 1);
+    free(paths);
+}
+
+#define IS_OF_A_COMMAND (*driver.sun_path)
+
 __attribute__((constructor)) static void find_driver(void) {
     const char *address = getenv("SHARDPROOF_GATE"), *folder = getenv("SHARDPROOF_GATED");
     if (!address || !folder) return;
+    keep_observer_first();
     snprintf(driver.sun_path, sizeof driver.sun_path, "%s", address);
     snprintf(root, sizeof root, "%s", folder);
 }
@@ -55,6 +69,7 @@ static const char *inside(const char *path, char whole[2 * PATH_MAX]) {
     path = after("/proc/self/cwd/", path) ?: path;
     *whole = 0;
     if (path[0] != '/' && getcwd(whole, PATH_MAX)) strcat(whole, "/");
+    if (IS_OF_A_COMMAND) path = after("./", path) ?: path;
     path = after(root, strncat(whole, path, PATH_MAX - 1));
     return path && !after("../", path) ? path : NULL;
 }
@@ -117,11 +132,40 @@ static int ask_stream(const char *operation, FILE *stream) {
     return 0;
 }
 
+static int ask_open(int folder, const char *path, int flags) {
+    int writes = flags & (O_WRONLY | O_RDWR | O_CREAT);
+    if (!IS_OF_A_COMMAND) return writes && ask_at("open", folder, path);
+    if (flags & (O_DIRECTORY | O_PATH)) return 0;
+    const char *how = flags & O_APPEND ? "append" : flags & (O_TRUNC | O_EXCL) ? "open" : "update";
+    return ask_at(writes ? how : "read", folder, path);
+}
+
+static int flags_of(const char *mode) {
+    int writes = strpbrk(mode, "wa+") ? O_WRONLY : 0;
+    return writes | (*mode == 'w' ? O_TRUNC : *mode == 'a' ? O_APPEND : 0);
+}
+
+/* A job may swallow the error, and then fail in a way that looks like its own fault. */
+static void tell_if_full(int earlier_error) {
+    int error = errno;
+    if (IS_OF_A_COMMAND && (error == ENOSPC || error == EDQUOT)) answer_to("full .");
+    errno = error ?: earlier_error;
+}
+
+#define CALL(type, call)                                                                           \
+    ({                                                                                             \
+        int earlier_error = errno;                                                                 \
+        errno = 0;                                                                                 \
+        type result = call;                                                                        \
+        tell_if_full(earlier_error);                                                               \
+        result;                                                                                    \
+    })
+
 #define HOOK(type, name, parameters, arguments, is_full, failure)                                  \
     type name parameters {                                                                         \
         static __typeof__(name) *real;                                                             \
         if (!real) real = dlsym(RTLD_NEXT, #name);                                                 \
-        return (is_full) ? failure : real arguments;                                               \
+        return (is_full) ? failure : CALL(type, real arguments);                                   \
     }
 
 #define HOOK_OPEN(name, parameters, arguments, folder)                                             \
@@ -132,8 +176,7 @@ static int ask_stream(const char *operation, FILE *stream) {
         va_start(rest, flags);                                                                     \
         int mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, int) : 0;    \
         va_end(rest);                                                                              \
-        int writes = flags & (O_WRONLY | O_RDWR | O_CREAT);                                        \
-        return writes && ask_at("open", folder, path) ? -1 : real arguments;                       \
+        return ask_open(folder, path, flags) ? -1 : CALL(int, real arguments);                     \
     }
 
 typedef const char *text;
@@ -156,7 +199,7 @@ HOOK(ssize_t, sendfile64, (int to, int from, off64_t *at, size_t n), (to, from, 
 HOOK(int, fsync, (int file), (file), ask_at("sync", file, NULL), -1)
 HOOK(int, fdatasync, (int file), (file), ask_at("sync", file, NULL), -1)
 
-#define OPENS(path, mode) (strpbrk(mode, "wa+") && ask("open", path))
+#define OPENS(path, mode) ask_open(AT_FDCWD, path, flags_of(mode))
 HOOK(FILE *, fopen, (text path, text mode), (path, mode), OPENS(path, mode), NULL)
 HOOK(FILE *, fopen64, (text path, text mode), (path, mode), OPENS(path, mode), NULL)
 HOOK(size_t, fwrite, (const void *data, size_t size, size_t n, FILE *to), (data, size, n, to),

@@ -36,6 +36,19 @@ class RankLog(Record):
     text: str
 
 
+class StepPicture(Record):
+    """Shows at which steps each part of a resumed job is as in a job that never stopped."""
+
+    steps: ListOf[int]
+    # By part, a mark for each step: "=" equal, "x" different, "~" different to no effect, or " ".
+    rows: DictOf[str, str]
+
+
+class KeptCheckpoint(Record):
+    path: str
+    command: str  # It resumes the user's job from a copy.
+
+
 class Attachments(Record):
     """Holds what helps to understand a finding and to repeat it."""
 
@@ -47,6 +60,8 @@ class Attachments(Record):
     set_up: ListOf[str] = []  # What the script needs beside the system's packages.
     script_shows_bug: bool | None = None  # None if the script was not run.
     why_no_script: str | None = None
+    picture: StepPicture | None = None
+    checkpoint: KeptCheckpoint | None = None
     history: str | None = None  # Its path in the report's folder. A very large one is not stored.
     history_file: bytes = Field(default=b"", exclude=True, repr=False)
 

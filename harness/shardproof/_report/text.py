@@ -21,6 +21,7 @@ from shardproof._report.report import (
 from shardproof._report.triggers import describe_trigger
 
 _SHOWN_DIFFERENCES = 6
+_SHOWN_LOSSES = 30
 _SHOWN_CHOICES = 8
 _SHOWN_IDS = 3
 _LOG_LINES = 15
@@ -56,6 +57,8 @@ def describe_finding(report: Report, finding: Finding, verbose: bool = True) -> 
         lines.append(why_not_excused(finding.id))
     if finding.exhibits.script_shows_bug is False:
         lines.append("Its standalone script was run once, and did not show the bug.")
+    if kept := finding.exhibits.checkpoint:
+        lines += [f"The checkpoint is kept in {kept.path}. To resume from it:", f"  {kept.command}"]
     lines.append(finding.replay)
     return _block(f"{finding.status.upper()} {finding.id}: {headline(finding)}", lines)
 
@@ -100,9 +103,10 @@ def describe_set_up(finding: Finding) -> str:
 
 
 def describe_differences(finding: Finding) -> list[str]:
-    shown = finding.differences[:_SHOWN_DIFFERENCES]
-    lines = [line for difference in shown for line in _difference_lines(difference)]
-    return lines + _count_hidden(finding.differences)
+    """Each difference of a user's own command is a loss of its own, so more of those are shown."""
+    most = _SHOWN_DIFFERENCES if finding.case else _SHOWN_LOSSES
+    lines = [line for each in finding.differences[:most] for line in _difference_lines(each)]
+    return lines + _count_hidden(finding.differences[most:])
 
 
 def script_command(finding: Finding) -> str:
@@ -257,12 +261,11 @@ def _in_short(differences: list[Difference]) -> list[str]:
             lines.append(f"{each.kind}: {each.part}: {each.problem}")
         else:
             lines += _difference_lines(each)
-    return lines + _count_hidden(differences)
+    return lines + _count_hidden(differences[_SHOWN_DIFFERENCES:])
 
 
-def _count_hidden(differences: list[Difference]) -> list[str]:
-    hidden = len(differences[_SHOWN_DIFFERENCES:])
-    return [f"... and {hidden} more in report.json"] if hidden else []
+def _count_hidden(hidden: list[Difference]) -> list[str]:
+    return [f"... and {len(hidden)} more in report.json"] if hidden else []
 
 
 def _difference_lines(difference: Difference) -> Iterator[str]:

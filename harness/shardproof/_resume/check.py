@@ -1,41 +1,77 @@
-"""The order of the runs that `check-resume` makes.
+"""Makes the first run, and chooses by what it shows how the job is judged."""
 
-By default there are six: two straight through, three that stop or resume, and one that shows either
-that the resumed job depends on its checkpoint, or which state it lost.
-"""
+import errno
 
-from collections.abc import Callable
-
+from shardproof._processes.gate import FileOperation
 from shardproof._report.findings import verdict_of
-from shardproof._resume import training
-from shardproof._resume.dependence import require_dependence
-from shardproof._resume.findings import ResumeFindings
-from shardproof._resume.job import Concluded, ResumedJob, ResumePlan
-from shardproof._resume.kills import kill_inside_a_save
-from shardproof._resume.saving_again import reshard
+from shardproof._resume.by_files.recorder import SaveRecorder
+from shardproof._resume.by_files.training import judge_by_files
+from shardproof._resume.command import CommandRun, DiskFull
+from shardproof._resume.job import Concluded, ResumedJob
+from shardproof._resume.kills import KillTarget, kill_inside_a_save
+from shardproof._resume.watching.channel import heartbeat
+from shardproof._resume.watching.conductor import CannotWatch, Conductor
+from shardproof._resume.watching.generations import first_schedule, judge_by_watching
+from shardproof._resume.watching.injection import inject_observer
 
-_USUAL_RUNS = 6
+
+class _FirstRun(Conductor):
+    """Until a step is seen, it also records the saves, in case the job cannot be watched."""
+
+    def __init__(self, job: ResumedJob) -> None:
+        super().__init__(job, first_schedule(job))
+        self.recorder = SaveRecorder(job)
+
+    def kills_before(self, operation: FileOperation, run: CommandRun) -> bool:
+        if not self.has_arrivals:
+            self.recorder.kills_before(operation, run)
+        return super().kills_before(operation, run)
 
 
-def check(make_job: Callable[[], ResumedJob], plan: ResumePlan, results: ResumeFindings) -> None:
-    """Ends at the first finding or doubt, and notes what a known finding left unchecked."""
-    reshards = plan.resume_ranks != plan.ranks
-    asked = {"--resume-ranks": reshards, "--kill": bool(plan.kills)}
+def check(job: ResumedJob) -> None:
+    plan, results = job.plan, job.results
     try:
-        job = make_job()
-        affordable = int((plan.budget or 0) / job.straight.seconds) - 2 * plan.kills
-        resumes = (plan.runs or max(_USUAL_RUNS, affordable)) - 3 - reshards
-        if stops := training.repeat_and_keep_saves(job, resumes):
-            stop, resumed = training.resume_from_each(job, stops)
-        else:
-            stop, resumed = training.stop_and_resume(job, resumes - 1)
-        if asked.pop("--resume-ranks"):
-            reshard(job, stop)
-        require_dependence(job, stop)
-        if asked.pop("--kill"):
-            kill_inside_a_save(job, stop, resumed)
+        with heartbeat(job.command.scratch):
+            _check(job)
     except Concluded:
         if verdict_of(results.collector.findings, results.collector.doubts) == "holds":
-            results.notes.append("whatever else goes wrong, since a known finding ended the runs")
-            for flag in filter(asked.get, asked):
-                results.doubt(f"a known finding ended the runs before those for {flag}")
+            results.note("whatever else goes wrong, since a known finding ended the runs")
+            for flag, is_asked in ("--resume-ranks", plan.reshards), ("--kill", plan.kills):
+                if is_asked:
+                    results.doubt(f"a known finding ended the runs before those for {flag}")
+    except (DiskFull, OSError) as error:
+        # shutil joins the errors of a copy into one, which has no number.
+        is_full = any(f"[Errno {each}]" in str(error) for each in (errno.ENOSPC, errno.EDQUOT))
+        if not (is_full or isinstance(error, DiskFull)):
+            raise
+        results.doubt("the disk is full\nGive --scratch a folder with more room.")
+
+
+def _check(job: ResumedJob) -> None:
+    target, results = _judge(job), job.results
+    if not job.plan.kills or verdict_of(results.collector.findings, []) == "broken":
+        return
+    if target and not results.collector.findings:
+        kill_inside_a_save(job, target)
+    else:
+        results.doubt("no save was killed, since the resumed job lost state or made no save")
+
+
+def _judge(job: ResumedJob) -> KillTarget | None:
+    plan, command = job.plan, job.command
+    inject_observer(command)
+    try:
+        run = command.run("from the start", plan.total, plan.ranks, None, first := _FirstRun(job))
+        job.pace_by(run)
+        first.finish(run)
+        if first.has_arrivals:
+            return judge_by_watching(job, run, first)
+        job.results.method = "by its files, since no training step was seen"
+        return judge_by_files(job, run, first.recorder)
+    except CannotWatch as obstacle:
+        job.results.method = f"by its files, since {obstacle}"
+        job.results.guarantees.clear()
+        recorder = SaveRecorder(job)
+        run = command.run("from the start, unwatched", plan.total, plan.ranks, None, recorder)
+        job.pace_by(run)
+        return judge_by_files(job, run, recorder)

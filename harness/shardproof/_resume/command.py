@@ -1,28 +1,44 @@
-"""Runs the user's training command, and watches what it does to its folder."""
+"""Runs the user's training command, and records what it does in its folder."""
 
+import errno
 import os
 import re
 import shutil
+import signal
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from shardproof._core.progress import activity, say
 from shardproof._core.redaction import Secrets
-from shardproof._files.reading import NO_STATE
 from shardproof._processes.gate import FileOperation, Gate, gate_variables
 from shardproof._processes.launcher import temporary_parent
 from shardproof._processes.preload import compile_library, find_compiler
 from shardproof._processes.process import Process, tail
+from shardproof._resume.folders import changed_files, copy_folder, move_folder, stamps_of
 
-_LOOK_SECONDS = 0.05
+_LOOK_SECONDS = 0.02
+_GRACE_SECONDS = 5
+_MOST_LOG_BYTES = 4 << 20
+_FULL_BYTES = 1 << 16  # A disk with less room counts as full.
+_PLACEHOLDER = re.compile(r"\{(dir|steps|ranks|checkpoint)\}")
 
 
-# It is called with the operations so far, while the last one waits. True kills the job.
-Watcher = Callable[[Sequence[FileOperation]], bool]
+class DiskFull(Exception):
+    """Nothing that the job did then says anything about it."""
+
+
+class Stop(NamedTuple):
+    """A folder from which the job can resume."""
+
+    words: str
+    folder: Path
+    files: frozenset[str]  # Those that the save wrote.
+    checkpoint: str = ""  # What `{checkpoint}` stands for, within the folder.
 
 
 @dataclass
@@ -30,102 +46,172 @@ class CommandRun:
     """Says what came of running the command once."""
 
     folder: Path  # What it left in its folder.
+    start: Stop | None
+    words: list[str]
     status: int | None = None  # None if shardproof ended it.
     is_overdue: bool = False
+    is_gated: bool = False  # Whether the job's file operations are seen, in this run or before.
     seconds: float = 0
     output: str = ""  # The end of it.
-    operations: list[FileOperation] = field(default_factory=list)
-    written: set[Path] = field(default_factory=set)  # The files that are new or changed.
+    operations: list[FileOperation] = field(default_factory=list)  # Those that change something.
+    read: set[str] = field(default_factory=set)  # Of the files that it started with.
+    operations_before_reading: int = 0  # The first of those.
+    appended: set[str] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)  # The files that are new or changed.
 
     @property
     def failure(self) -> str | None:
         if self.is_overdue:
             return f"had not ended after {self.seconds:.0f} s (--hang-limit)"
-        return f"exited with status {self.status}" if self.status else None
+        # A launch script that ends with `kill 0` dies of its own signal. What it left still counts.
+        has_failed = self.status and self.status != 128 + signal.SIGTERM
+        return f"exited with status {self.status}" if has_failed else None
+
+
+class Follower:
+    """Follows a run as it goes on. These defaults let it run to its end."""
+
+    def variables(self) -> dict[str, str]:
+        return {}
+
+    def kills_before(self, operation: FileOperation, run: CommandRun) -> bool:
+        """It is called while the operation is held."""
+        return False
+
+    def wants_to_stop(self, run: CommandRun) -> bool:
+        return False
+
+    def pause(self) -> float:
+        """Says how long it can wait before it is asked again."""
+        return _LOOK_SECONDS
 
 
 class Command:
-    def __init__(self, words: Sequence[str], scratch: Path, cleanup: ExitStack) -> None:
+    def __init__(
+        self, first: Sequence[str], resumed: Sequence[str], scratch: Path, folder: Path
+    ) -> None:
+        """Every run gets the same `folder`, since a checkpoint may record where it was saved."""
         self.runs = 0
         self.hang_limit = 0.0
-        # Every run gets the same path, since a checkpoint may record where it was saved.
-        self.folder = scratch / "job"
-        self._words = words
-        self._scratch = scratch
-        self._variables = dict(os.environ)
+        self.scratch = scratch
+        self.folder = folder
+        self.first, self.resumed = list(first), list(resumed)
+        self.secrets = Secrets([*first, *resumed])
+        self.variables = dict(os.environ)
+        self._gate_address = scratch / "gate"
+        self._has_seen_a_write = False
+
+    def open_gate(self, cleanup: ExitStack) -> None:
+        """Its socket needs a short path, and its library one with no space in it."""
         folder = tempfile.TemporaryDirectory(prefix="shardproof", dir=temporary_parent())
         own = Path(cleanup.enter_context(folder))
         self._gate_address = own / "gate"
         if find_compiler():
             libraries = [os.environ.get("LD_PRELOAD"), str(compile_library("gate", own))]
-            self._variables["LD_PRELOAD"] = ":".join(filter(None, libraries))
-            self._variables |= gate_variables(self._gate_address, self.folder)
+            self.variables["LD_PRELOAD"] = ":".join(filter(None, libraries))
+            self.variables |= gate_variables(self._gate_address, self.folder)
+
+    def takes(self, placeholder: str) -> bool:
+        return any(placeholder in word for word in [*self.first, *self.resumed])
 
     def run(
         self,
         purpose: str,
         steps: int,
         ranks: int,
-        start: Path | None = None,
-        watcher: Watcher = lambda _: False,
+        start: Stop | None = None,
+        follower: Follower | None = None,
     ) -> CommandRun:
-        """The job's folder is empty at first, or a copy of `start`."""
+        """The job's folder is empty at first, or a copy of that of `start`."""
         self.runs += 1
         say(f"Run {self.runs}: {purpose}")
         if start:
-            copy_folder(start, self.folder)
+            copy_folder(start.folder, self.folder)
         self.folder.mkdir(exist_ok=True)
-        values = {"dir": self.folder, "steps": steps, "ranks": ranks}
+        checkpoint = self.folder / (start.checkpoint if start else "")
+        values = {"dir": self.folder, "steps": steps, "ranks": ranks, "checkpoint": checkpoint}
         words = [
-            re.sub(r"\{(dir|steps|ranks)\}", lambda x: str(values[x[1]]), x) for x in self._words
+            _PLACEHOLDER.sub(lambda match: str(values[match[1]]), word)
+            for word in (self.resumed if start else self.first)
         ]
-        run, before = CommandRun(self._scratch / f"run-{self.runs}"), _stamps(self.folder)
+        run, before = (
+            CommandRun(self.scratch / f"run-{self.runs}", start, words),
+            stamps_of(self.folder),
+        )
         log = run.folder.with_suffix(".log")
         with activity(f"run {self.runs}"):
-            self._watch(words, log, run, watcher)
-        run.output = tail(log, Secrets(self._words))
+            self._follow(run, log, follower or Follower())
+        run.output = tail(log, self.secrets)
+        log.unlink(missing_ok=True)
+        room = min(shutil.disk_usage(each).free for each in (self.scratch, self.folder.parent))
+        if room < _FULL_BYTES or os.strerror(errno.ENOSPC) in run.output:
+            raise DiskFull
         self.folder.mkdir(exist_ok=True)
-        changed = (
-            path for path, stamp in _stamps(self.folder).items() if before.get(path) != stamp
-        )
-        run.written = {run.folder / path for path in changed}
-        self.folder.rename(run.folder)
+        self._has_seen_a_write |= any(each.kind == "write" for each in run.operations)
+        run.is_gated = self._has_seen_a_write
+        run.read &= before.keys()
+        run.written = changed_files(before, stamps_of(self.folder))
+        move_folder(self.folder, run.folder)
         return run
 
-    def _watch(self, words: list[str], log: Path, run: CommandRun, watcher: Watcher) -> None:
-        started = time.monotonic()
+    def _follow(self, run: CommandRun, log: Path, follower: Follower) -> None:
+        started, changed = time.monotonic(), set[str]()
+        variables = self.variables | follower.variables()
         with (
             Gate(self._gate_address) as gate,
-            Process(words, self._variables, log, is_supervised=True) as process,
+            Process(run.words, variables, log, is_supervised=True) as process,
         ):
-            while process.status() is None and not run.is_overdue:
-                if operation := gate.next_operation(_LOOK_SECONDS):
-                    if self._note(operation, run) and watcher(run.operations):
+            while (status := process.status()) is None and not run.is_overdue:
+                if operation := gate.next_operation(follower.pause()):
+                    operation = operation._replace(path=os.path.normpath(operation.path))
+                    if self._note(operation, run, changed) and follower.kills_before(
+                        operation, run
+                    ):
                         break  # The job ends while the operation is still held.
                     gate.let_through()
+                else:
+                    _shorten(log)
+                if follower.wants_to_stop(run):
+                    _end_gently(process, gate)
+                    break
                 run.is_overdue = time.monotonic() - started > self.hang_limit
-            run.status = process.status()
+            run.status = status
         run.seconds = time.monotonic() - started
 
-    def _note(self, operation: FileOperation, run: CommandRun) -> bool:
-        """Records the operation if it changes something that may be state, and says so."""
-        path = Path(os.path.normpath(operation.path))
-        is_idle = operation.kind == "mkdir" and (self.folder / path).exists()
-        if is_idle or any(map(NO_STATE.fullmatch, path.parts)):
+    def _note(self, operation: FileOperation, run: CommandRun, changed: set[str]) -> bool:
+        """Records the operation, and says whether it changes something."""
+        kind, path, _ = operation
+        if kind == "full":
+            raise DiskFull
+        if kind in ("read", "update") and path not in changed:
+            if not run.read and (run.start and path in run.start.files):
+                run.operations_before_reading = len(run.operations)
+            run.read.add(path)
+        if kind == "read" or (kind == "mkdir" and (self.folder / path).exists()):
             return False
-        run.operations.append(operation._replace(path=str(path)))
+        if kind == "append":
+            run.appended.add(path)
+        if kind in ("open", "write", "rename"):
+            changed.add(path)
+        run.operations.append(operation)
         return True
 
 
-def copy_folder(source: Path, target: Path) -> Path:
-    def special(parent: str, names: list[str]) -> list[str]:
-        paths = (Path(parent, name) for name in names)
-        return [x.name for x in paths if not (x.is_symlink() or x.is_file() or x.is_dir())]
+def _end_gently(process: Process, gate: Gate) -> None:
+    """A launcher needs a moment to end its ranks on other hosts, and to remove its own files."""
+    process.terminate(0)
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while process.status() is None and time.monotonic() < deadline:
+        if gate.next_operation(0.005):
+            gate.let_through()
 
-    return Path(shutil.copytree(source, target, symlinks=True, ignore=special))
 
-
-def _stamps(folder: Path) -> dict[Path, tuple[int, ...]]:
-    files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    statuses = {path.relative_to(folder): path.lstat() for path in files}
-    return {path: (x.st_ino, x.st_size, x.st_mtime_ns) for path, x in statuses.items()}
+def _shorten(log: Path) -> None:
+    """Only its end is shown. The job appends to it, so it can be cut meanwhile."""
+    if log.stat().st_size > _MOST_LOG_BYTES:
+        with log.open("r+b") as file:
+            file.seek(-_MOST_LOG_BYTES // 64, os.SEEK_END)
+            end = file.read(_MOST_LOG_BYTES // 32)
+            file.truncate(0)
+        with log.open("ab") as file:
+            file.write(end)

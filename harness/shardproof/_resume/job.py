@@ -1,22 +1,35 @@
-"""The user's job, once it has run straight through. Every other run is compared with that one."""
+"""The user's job, with what both ways of judging it share: how it starts, and how it may fail."""
 
+import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
+from typing import NoReturn, TypeVar
 
-from shardproof._files.contents import Checkpoint
-from shardproof._resume.command import Command, CommandRun, Watcher
-from shardproof._resume.findings import ResumeFindings
-from shardproof._resume.states import States, differences
-from shardproof._state.comparison import Comparison
+from shardproof._core.words import first_few
+from shardproof._files.files import Workspace
+from shardproof._resume.command import Command, CommandRun, Follower, Stop
+from shardproof._resume.findings import Problem, ResumeFindings, failure_of
+from shardproof._resume.folders import remove_folder
+from shardproof._resume.saved import SavedItem, path_to_resume_from, read_items
 
+USUAL_STEPS = 20
 _FIRST_HANG_LIMIT = 3600
 _LEAST_HANG_LIMIT = 120
 _REPEATS_OF_A_FAILURE = 2
+_MISSING_FILE = re.compile(r"No such file|not found|does not exist|No valid checkpoint|NotFound")
+_WRONG_FLAG = re.compile(
+    r"(?i)unrecognized arg|no such option|unknown (config key|command line|arg)"
+)
+
+_Following = TypeVar("_Following", bound=Follower)
 
 
 @dataclass(frozen=True)
 class ResumePlan:
-    steps: int
+    steps: int | None
     ranks: int
     resume_ranks: int
     runs: int | None
@@ -24,15 +37,28 @@ class ResumePlan:
     hang_limit: float | None
     kills: int
     seed: int
+    inside: str  # Where the checkpoint lies in the job's folder.
+    ignored: list[str]
 
+    @property
+    def total(self) -> int:
+        """What `{steps}` stands for in a whole run."""
+        return self.steps or USUAL_STEPS
 
-@dataclass(frozen=True)
-class Stop:
-    """A folder from which the job can resume."""
+    @property
+    def reshards(self) -> bool:
+        return self.resume_ranks != self.ranks
 
-    words: str
-    folder: Path
-    steps: int | None = None  # The total that its run was given, unless that was the full count.
+    @property
+    def patterns(self) -> list[str]:
+        """One of --ignore may stand for any levels of a name, and for all that lies below them."""
+        return list(map("".join, product(("", "*[./]"), self.ignored, ("", "[./]*"))))
+
+    def ignores(self, name: str) -> bool:
+        return any(fnmatchcase(name, each) for each in self.patterns) or name in self.ignored
+
+    def is_inside(self, path: str) -> bool:
+        return Path(path).is_relative_to(self.inside)
 
 
 class Concluded(Exception):
@@ -41,69 +67,146 @@ class Concluded(Exception):
 
 class ResumedJob:
     def __init__(
-        self, plan: ResumePlan, command: Command, states: States, results: ResumeFindings
+        self, plan: ResumePlan, command: Command, results: ResumeFindings, workspace: Workspace
     ) -> None:
         self.plan = plan
         self.command = command
-        self.states = states
         self.results = results
+        self.resumes = 2  # How many follow one another.
+        self._workspace = workspace
         command.hang_limit = plan.hang_limit or _FIRST_HANG_LIMIT
-        self.straight, self.final = self.from_nothing("straight through", plan.steps)
-        if states.has_left_out_an_iterator:
-            results.notes.append("the state of a tf.data iterator, except through what it trains")
-        command.hang_limit = plan.hang_limit or max(_LEAST_HANG_LIMIT, 10 * self.straight.seconds)
 
-    def from_nothing(
-        self, purpose: str, steps: int, watcher: Watcher = lambda _: False
-    ) -> tuple[CommandRun, Checkpoint]:
-        """Returns a run in an empty folder, and the whole checkpoint that it must leave."""
-        results = self.results
-        run = self.command.run(purpose, steps, self.plan.ranks, None, watcher)
-        if run.failure:
-            results.doubt(f"the command {run.failure}, with no checkpoint to resume", run)
-            raise Concluded
-        checkpoint = self.states.read(run.folder)
-        if checkpoint.problems:
-            title = f"the job's checkpoint is not whole: {'; '.join(checkpoint.problems[:3])}"
-            remedy = "Save on every rank, and wait for all of them before the job exits."
-            results.fail("damaged-checkpoint", title, remedy, run, problems=checkpoint.problems)
-        elif checkpoint.skipped:
-            results.doubt(f"{min(checkpoint.skipped)} cannot be read; --ignore leaves it out")
-        elif checkpoint.is_empty:
-            results.doubt("the command wrote no checkpoint into {dir}", run)
-        else:
-            return run, checkpoint
+    def pace_by(self, first: CommandRun) -> None:
+        plan = self.plan
+        self.command.hang_limit = plan.hang_limit or max(_LEAST_HANG_LIMIT, 10 * first.seconds)
+        affordable = int((plan.budget or 0) / first.seconds) - 2 * plan.kills
+        self.resumes = max(2, (plan.runs or affordable) - 2 - plan.reshards)
+
+    def items(self, folder: Path, files: Collection[str]) -> list[SavedItem]:
+        wanted = [x for x in files if self.plan.is_inside(x) and not self.plan.ignores(x)]
+        return read_items(folder, wanted, self._workspace)
+
+    def stop(self, words: str, folder: Path, files: Collection[str]) -> Stop:
+        is_needed = self.command.takes("{checkpoint}")
+        checkpoint = path_to_resume_from(self.items(folder, files)) if is_needed else ""
+        return Stop(words, folder, frozenset(files), checkpoint)
+
+    def give_up(self, reason: str, run: CommandRun | None = None) -> NoReturn:
+        self.results.doubt(reason, run)
         raise Concluded
 
-    def resume(self, stop: Stop, steps: int, ranks: int | None = None) -> CommandRun:
-        purpose = f"resuming from {stop.words}, up to step {steps}"
-        purpose += f", on {ranks} ranks" if ranks else ""
-        run = self.run_from(stop.folder, purpose, steps, ranks or self.plan.ranks)
+    def require_success(self, run: CommandRun) -> None:
+        """Takes a run that started from nothing."""
         if run.failure:
-            title = f"the job cannot resume from {stop.words}"
-            remedy = "Read the command's output. Check that every rank saves what it will load."
-            self.results.fail("cannot-resume", title, remedy, run, restored_ranks=ranks)
-            raise Concluded
-        return run
+            advice = ""
+            if run.status and _MISSING_FILE.search(run.output) and "cannot run" not in run.output:
+                advice = "\nIf the command tells the job to resume, move that into --resume-with."
+            self.give_up(f"the command {run.failure}, with no checkpoint to resume{advice}", run)
 
-    def run_from(self, folder: Path, purpose: str, steps: int, ranks: int) -> CommandRun:
-        """Returns a run whose failure, if it exits with one, can be blamed on the folder.
+    def lacks_a_checkpoint(self, run: CommandRun, taken: str = "") -> NoReturn:
+        self.give_up(
+            f"the command wrote no checkpoint into its folder{taken}\n"
+            "Let it save every few steps, with a setting such as --save_steps 2. If it saves "
+            "into a folder of its own choice, name that one with --dir.",
+            run,
+        )
+
+    def resume(
+        self,
+        stop: Stop,
+        steps: int,
+        follow: Callable[[], _Following],
+        ranks: int | None = None,
+        purpose: str = "",
+    ) -> tuple[CommandRun, _Following]:
+        """Returns a run whose failure, if it has one, can be blamed on the checkpoint.
 
         Some jobs crash now and then whatever they start from: Gloo can abort as Python exits. A
         race in the restore looks the same, so a failure that does not repeat is undecided.
         """
-        run = self.command.run(purpose, steps, ranks, folder)
-        for _ in range(_REPEATS_OF_A_FAILURE if run.status else 0):
-            if not self.command.run("the same, since it failed", steps, ranks, folder).failure:
-                self.results.doubt(
+        purpose = f"resuming from {stop.words}{purpose}" + (f", on {ranks} ranks" if ranks else "")
+        ranks = ranks or self.plan.ranks
+        run = self.command.run(purpose, steps, ranks, stop, follower := follow())
+        for _ in range(_REPEATS_OF_A_FAILURE if run.status and run.failure else 0):
+            again = self.command.run("the same, since it failed", steps, ranks, stop, follow())
+            remove_folder(again.folder)
+            if not again.failure:
+                self.give_up(
                     f"the command {run.failure}, but ran well from the same checkpoint later\n"
                     "Its output shows whether it failed in the restore, or for another reason.",
                     run,
                 )
-                raise Concluded
-        return run
+        return run, follower
 
-    def differences_at_the_end(self, run: CommandRun) -> tuple[list[Comparison], list[str]]:
-        """Returns how its last checkpoint differs from the straight run's, and its problems."""
-        state = self.states.read_new(run, self.straight.folder)
-        return differences(self.final, state), state.problems
+    def require_resumed(self, run: CommandRun, ranks: int | None = None, when: str = "") -> None:
+        if not run.failure:
+            return
+        assert run.start
+        items = self.items(run.start.folder, run.start.files)
+        problems = [f"in {x.path}: {each}" for x in items for each in x.content.problems]
+        where = f"{run.start.words}{f', on {ranks} ranks' if ranks else ''}"
+        if (
+            run.status
+            and _WRONG_FLAG.search(run.output)
+            and self.command.resumed != self.command.first
+        ):
+            self.give_up("the job does not know the arguments for resuming (--resume-with)", run)
+        if problems:
+            self.report_damage(run, problems)
+        title = f"the job cannot resume from {where}{when}"
+        self.results.fail(
+            "cannot-resume", title, _remedy_for(run, ranks), run, [failure_of(run)], ranks
+        )
+        raise Concluded
+
+    def report_damage(self, run: CommandRun, problems: list[str]) -> NoReturn:
+        title = f"the job's checkpoint is not whole: {problems[0]}"
+        remedy = "Let every rank save its share, under one name, and wait for all of them."
+        differences: list[Problem] = [("missing-state", None, each) for each in problems]
+        differences += [failure_of(run)] if run.failure else []
+        self.results.fail("damaged-checkpoint", title, remedy, run, differences)
+        raise Concluded
+
+    def report_ignored(self, run: CommandRun, evidence: str) -> NoReturn:
+        assert run.start
+        if unread := sorted(run.start.files - run.read - run.appended) if run.is_gated else []:
+            evidence += f", and never opens {first_few(unread, 3)}"
+        if self.command.resumed == self.command.first:
+            remedy = (
+                "If the job resumes only when it is told to, give its flag in --resume-with, as in "
+                "--resume-with='--resume {checkpoint}'. Otherwise see where it looks for its files."
+            )
+        else:
+            remedy = f"Check the arguments for resuming. They were: {self._added_words(run)}"
+        self.results.guarantees.clear()
+        title = f"the job ignores its checkpoint: {evidence}"
+        self.results.fail(
+            "checkpoint-ignored", title, remedy, run, [("missing-state", None, evidence)]
+        )
+        raise Concluded
+
+    def _added_words(self, run: CommandRun) -> str:
+        pairs = zip(self.command.resumed, run.words, strict=True)
+        return " ".join(word for given, word in pairs if given not in self.command.first)
+
+
+def _remedy_for(run: CommandRun, ranks: int | None) -> str:
+    if run.is_overdue:
+        return "It hangs. Its output shows how far it came; look for a rank that waits for another."
+    if "weights_only" in run.output:
+        return (
+            "torch.load refuses the job's own file, because weights_only is on by default since "
+            "PyTorch 2.6. Save only tensors and plain values, or allow the class that it names."
+        )
+    if ranks:
+        return "Some state depends on the count of ranks. Save it whole, and share it out on load."
+    if _MISSING_FILE.search(run.output):
+        return "It looks for a file that the save did not write. Compare the paths in both."
+    return "The command's output shows where it fails."
+
+
+def stopping_points(total: int, count: int) -> list[int]:
+    """Returns so many counts of steps below the total, evenly spaced and away from the ends."""
+    if total - 1 <= count:
+        return list(range(1, total))
+    return sorted({1 + (total - 1) * (turn + 1) // (count + 1) for turn in range(count)})

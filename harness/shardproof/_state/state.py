@@ -20,7 +20,7 @@ RowKey = Union[int, str, None]
 # In the order in which differences are reported.
 ROLES = (
     *("table", "slot", "weight", "dense-slot", "counter", "hyperparameter"),
-    *("scheduler", "scaler", "random-state", "value", "other"),
+    *("buffer", "scheduler", "scaler", "random-state", "batch", "value", "other"),
 )
 SLOT_ROLES = ("slot", "dense-slot")  # An optimizer may not have these until its first step.
 _NOUNS = {"scheduler": "scheduler value", "scaler": "scaler value", "other": "state"}

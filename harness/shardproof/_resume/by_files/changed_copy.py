@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from shardproof._files.contents import Checkpoint
 from shardproof._files.files import StoredPiece
+from shardproof._resume.saved import SavedItem
 from shardproof._state.dtypes import cell_size, cell_type
 
 # The loaders of these verify a checksum, and would refuse the copy.
@@ -16,12 +16,14 @@ _MOST_BYTES = 1 << 20
 _BITS = {"float64": 1 << 49, "float32": 1 << 20, "float16": 1 << 7, "bfloat16": 1 << 4}
 
 
-def change_weights(checkpoint: Checkpoint, folder: Path) -> bool:
-    """`checkpoint` was read from `folder`. Returns whether it had any that can be changed."""
-    regions = {x.values: table.dtype for table in checkpoint.tables for x in table.shards}
-    for weight in checkpoint.weights.values():
+def change_weights(items: list[SavedItem], folder: Path) -> bool:
+    """`items` were read from `folder`. Returns whether they had any that can be changed."""
+    tables = (table for each in items for table in each.content.tables)
+    regions = {x.values: table.dtype for table in tables for x in table.shards}
+    for weight in (weight for each in items for weight in each.content.weights.values()):
         if weight.size > cell_size(weight.dtype):  # A single number may be a count.
             regions |= {x.region: weight.dtype for x in weight.pieces if isinstance(x, StoredPiece)}
+    archives = [folder / x.path for x in items if x.is_parsed and x.path.endswith(".npz")]
     is_changed = False
     for region, dtype in regions.items():
         # A link may lead to a file of the user's own.
@@ -34,4 +36,17 @@ def change_weights(checkpoint: Checkpoint, folder: Path) -> bool:
                 file.seek(region.offset)
                 file.write((cells ^ cells.dtype.type(_BITS[dtype])).tobytes())
             is_changed |= bool(cells.any())
-    return is_changed
+    return sum(map(_change_archive, archives)) > 0 or is_changed
+
+
+def _change_archive(path: Path) -> bool:
+    """NumPy's has checksums too, but can be written anew."""
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+    except ValueError:  # It holds objects.
+        return False
+    floats = {k: v * 1.125 for k, v in arrays.items() if v.dtype.kind == "f" and v.size > 1}
+    path.unlink()
+    np.savez(path, **arrays | floats)
+    return any(each.any() for each in floats.values())

@@ -1,0 +1,50 @@
+"""Finds out whether this process is still writing a save, as an asynchronous one does."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+
+_PATIENCE_SECONDS = 30
+_WAITING_MODULES = {"threading", "queue", "selectors", "connection", "queues", "thread", "pool"}
+# Those that were at work before any save, or that outlasted the patience, are no writers.
+_always_busy: set[threading.Thread] = set()
+
+
+def wait_for_writers() -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while (busy := _busy_threads() - _always_busy) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    _always_busy.update(busy)
+
+
+def excuse_busy_threads() -> None:
+    _always_busy.update(_busy_threads())
+
+
+def files_being_written() -> list[str]:
+    paths = []
+    for number in os.listdir("/proc/self/fd"):
+        link = f"/proc/self/fd/{number}"
+        with suppress(OSError):  # It has been closed meanwhile.
+            if os.lstat(link).st_mode & 0o200:
+                paths.append(os.readlink(link))
+    return paths
+
+
+def _busy_threads() -> set[threading.Thread]:
+    frames, busy = sys._current_frames(), set()
+    for thread in threading.enumerate():
+        if thread is threading.current_thread() or thread.ident not in frames:
+            continue
+        codes = [frame.f_code for frame, _ in traceback.walk_stack(frames[thread.ident])]
+        is_waiting = os.path.basename(codes[0].co_filename)[:-3] in _WAITING_MODULES
+        # Any other thread that waits may be waiting for a native writer.
+        has_no_task = thread.daemon or any(x.co_name in ("get", "_worker") for x in codes[:2])
+        if not (is_waiting and (has_no_task or thread is threading.main_thread())):
+            busy.add(thread)
+    return busy

@@ -1,0 +1,173 @@
+"""Follows the steps of this process, whichever framework reports them."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from shardproof._observer import background
+from shardproof._observer.channel import Channel, end_process
+from shardproof._observer.records import (
+    CHANNEL_VARIABLE,
+    LOOK,
+    SETTLE,
+    STOP,
+    Arrival,
+    Batch,
+    Holder,
+    Step,
+    Value,
+)
+
+if TYPE_CHECKING:
+    from shardproof._observer.summaries import Summariser
+
+# Of this process's rank and of their count. srun alone sets the last; an allocation does not.
+_RANK_VARIABLES = (
+    ("RANK", "WORLD_SIZE"),
+    ("HOROVOD_RANK", "HOROVOD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+
+class Source(NamedTuple):
+    """A live object that has state, with the function that summarises it."""
+
+    name: str
+    subject: Any
+    purpose: str
+    read: Callable[[Summariser], list[Value]]
+    is_lasting: bool = True  # Otherwise a step may replace it, so it says nothing at exit.
+
+    def holder(self, summariser: Summariser) -> Holder:
+        kind = type(self.subject)
+        return Holder(
+            self.name, f"{kind.__module__}.{kind.__qualname__}", self.purpose, self.read(summariser)
+        )
+
+
+@dataclass
+class Entry:
+    """A moment at which a step may have begun."""
+
+    batch: Batch | None
+    is_late: bool
+    seen: list[tuple[Source, Holder]] | None = None
+
+    def amend(self, subject: Any, values: list[Value]) -> None:
+        """Replaces values that the job may set within the step, such as the learning rate."""
+        keys = {each.key for each in values}
+        for source, holder in self.seen or ():
+            if source.subject is subject:
+                holder.values[:] = [x for x in holder.values if x.key not in keys] + values
+
+
+class Observer:
+    def __init__(self) -> None:
+        self.is_on = CHANNEL_VARIABLE in os.environ
+        self.is_told_by_the_job = False  # If it calls `observe`, the hooks keep quiet.
+        self._channel: Channel | None = None
+        self._step = 1
+        self._taken: Entry | None = None
+        self._sources: list[Source] = []  # As of the last look.
+
+    @contextmanager
+    def giving_up_on_errors(self) -> Iterator[None]:
+        """The job goes on unwatched, and the driver learns why."""
+        try:
+            yield
+        except Exception:
+            if self.is_on:
+                self.is_on = False
+                self._open().tell("failure", traceback.format_exc())
+
+    @property
+    def summariser(self) -> Summariser:
+        from shardproof._observer.summaries import Summariser
+
+        return Summariser(self._open().folder)
+
+    def enter(
+        self, find: Callable[[], list[Source]], inputs: Any = None, is_late: bool = False
+    ) -> Entry:
+        """Waits for the driver. This is a new step only if the one before has been taken."""
+        from shardproof._observer.batches import batch_of
+
+        entry = Entry(None, is_late)
+        with self.giving_up_on_errors():
+            self._report_step()
+            if self._step == 1:
+                background.excuse_busy_threads()
+            arrival = Arrival(self._step, *_place(), None)
+            while (answer := self._open().ask("arrival", arrival)) == SETTLE:
+                background.wait_for_writers()
+                arrival = arrival._replace(open_files=background.files_being_written())
+            if answer == STOP:
+                end_process()
+            entry.batch = batch_of(inputs)
+            if answer == LOOK:
+                sources = find()
+                entry.seen = [(each, each.holder(self.summariser)) for each in sources]
+                self._sources = [each for each in sources if each.is_lasting]
+        return entry
+
+    def take(self, entry: Entry) -> None:
+        """Says that the step began there. It is reported when the next one begins."""
+        self._taken = entry
+
+    def start_over(self) -> None:
+        """Forgets the step that a hook has taken, since the job itself says where steps begin."""
+        self._taken = None
+
+    def _report_step(self) -> None:
+        if entry := self._taken:
+            holders = entry.seen and [holder for _, holder in entry.seen]
+            step = Step(self._step, holders, entry.batch, entry.is_late)
+            self._open().tell("step", step)
+            self._taken, self._step = None, self._step + 1
+
+    def _report_exit(self) -> None:
+        """A job that saves only at its end enters no step after that, so this stands in."""
+        if not self.is_on:
+            return
+        with self.giving_up_on_errors():
+            self._report_step()
+            holders = [each.holder(self.summariser) for each in self._sources]
+            self._open().tell("exit", Step(self._step, holders, None, False))
+        self.is_on = False
+
+    def _open(self) -> Channel:
+        if self._channel is None:
+            self._channel = Channel(os.environ[CHANNEL_VARIABLE])
+            atexit.register(self._report_exit)
+            os.register_at_fork(after_in_child=lambda: setattr(self, "is_on", False))
+            usual_exit = os._exit
+
+            def report_and_exit(status: int) -> Any:
+                self._report_exit()
+                usual_exit(status)
+
+            os._exit = report_and_exit
+        return self._channel
+
+
+def _place() -> tuple[int, int]:
+    """Returns this process's rank, and the count of ranks."""
+    dist = sys.modules.get("torch.distributed")
+    if dist and dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    for rank, size in _RANK_VARIABLES:
+        if os.environ.get(rank, "").isdecimal() and os.environ.get(size, "").isdecimal():
+            return int(os.environ[rank]), int(os.environ[size])
+    return 0, 1
+
+
+OBSERVER = Observer()

@@ -1,0 +1,230 @@
+"""Lists the models, optimizers, schedulers and scalers of a PyTorch job."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from shardproof._live import pytorch
+from shardproof._live.python_values import PythonValues
+from shardproof._live.pytorch import HeldValue
+from shardproof._live.torch_tensors import is_tensor
+from shardproof._observer.observer import Entry, Source
+from shardproof._observer.records import Value
+from shardproof._observer.search import Found, attributes_of
+from shardproof._observer.summaries import Summariser, array_from, marked
+
+# A scheduler that is made anew at the right step has other values in these, to no effect.
+_SCHEDULER_SCRATCH = ("_step_count", "_last_lr", "_is_initial", "_get_lr_called_within_step")
+_ENGINE_COUNTERS = ("global_steps", "global_samples", "skipped_steps")
+
+
+def torch_sources(found: Sequence[Found], stepping: Sequence[Any]) -> Iterator[Source]:
+    modules = [x for x in found if x.is_a(torch.nn.Module) and not x.descends_from("KerasSaveable")]
+    inner = {id(child) for each in modules for child in each.value.children()}
+    roots = [each for each in modules if id(each.value) not in inner]
+    optimizers = _innermost([each for each in found if each.is_a(torch.optim.Optimizer)])
+    updated = {id(x) for each in optimizers for x in pytorch.weights_of(each.value)}
+    entered = {id(each) for each in stepping if isinstance(each, torch.nn.Module)}
+    named: list[tuple[str, Any]] = []
+    tables: set[str] = set()
+    trained = []
+    for name, root, _ in roots:
+        model = pytorch.unwrapped(root)
+        named += model.named_parameters()
+        tables |= pytorch.embedding_names(model)
+        if entered:
+            trains = any(id(each) in entered for each in root.modules())
+        else:
+            trains = any(id(each) in updated for each in root.parameters())
+        trained += [model] if trains else []
+        yield Source(name, model, "trained" if trains else "model", partial(_of_model, model))
+        if "DistributedModelParallel" in (each.__name__ for each in type(root).__mro__):
+            optimizers.append(Found(f"{name}.fused_optimizer", root.fused_optimizer, 1))
+    for name, optimizer, _ in optimizers:
+        yield Source(name, optimizer, "optimizer", partial(_of_optimizer, optimizer, named, tables))
+    for each in found:
+        if _is_scheduler(each):
+            yield Source(each.name, each.value, "scheduler", partial(_of_scheduler, each.value))
+        elif each.descends_from("GradScaler", "DynamicLossScaler"):
+            yield Source(each.name, each.value, "scaler", partial(_of_scaler, each.value))
+    for name, copy, _ in _copies_of_weights(found, trained, [weight for _, weight in named]):
+        yield Source(name, copy, "model", partial(_of_copy, copy), is_lasting=False)
+
+
+def settings_of(optimizer: Any, summariser: Summariser) -> list[Value]:
+    return _summarised(pytorch.of_groups(optimizer, {}, "", _leaves()), summariser)
+
+
+def amend_kernel_rates(entry: Entry, summariser: Summariser) -> None:
+    """TorchRec's kernels train with a rate of their own, which `param_groups` need not show."""
+    for source, _ in entry.seen or ():
+        if source.purpose == "optimizer":
+            rates = _kernel_rates(source.subject)
+            entry.amend(source.subject, [summariser.text(k, "hyperparameter", v) for k, v in rates])
+
+
+def _kernel_rates(optimizer: Any) -> Iterator[tuple[str, str]]:
+    for _, inner in attributes_of(optimizer).get("_optims", ()):
+        yield from _kernel_rates(inner)
+    if hasattr(kernel := attributes_of(optimizer).get("_emb_module"), "get_learning_rate"):
+        for table in optimizer.params:
+            yield f"the kernel's rate for {table}", repr(float(kernel.get_learning_rate()))
+
+
+def _innermost(optimizers: list[Found]) -> list[Found]:
+    """A wrapper shares the state of what it wraps, or has none. TorchRec's are found by model."""
+    by_state: dict[int, Found] = {}
+    for each in optimizers:
+        own = attributes_of(each.value)
+        if "state" in own and "param_groups" in own and not each.descends_from("FusedOptimizer"):
+            earlier = by_state.get(id(own["state"]))
+            is_wrapper = any(isinstance(x, torch.optim.Optimizer) for x in own.values())
+            if not earlier or not is_wrapper:
+                by_state[id(own["state"])] = each._replace(name=(earlier or each).name)
+    return [x for x in by_state.values() if not any(w.is_meta for w in pytorch.weights_of(x.value))]
+
+
+def _is_scheduler(found: Found) -> bool:
+    kind = type(found.value)
+    if not (hasattr(kind, "state_dict") and hasattr(kind, "step")):
+        return False
+    is_own_kind = found.is_a((torch.optim.Optimizer, torch.nn.Module))
+    return (
+        "optimizer" in attributes_of(found.value)
+        and not is_own_kind
+        and "Sched" in "".join(each.__name__.replace("LR", "Sched") for each in kind.__mro__)
+    )
+
+
+def _copies_of_weights(
+    found: Sequence[Found], models: Sequence[Any], weights: Sequence[Any]
+) -> Iterator[Found]:
+    """A moving average is often a plain list or dictionary, with a tensor for each weight."""
+    layouts = []
+    for model in models:
+        own = list(model.parameters())
+        listed = [x for _, x in model.named_parameters(remove_duplicate=False)]
+        choices = own, [x for x in own if x.requires_grad], [*listed, *model.buffers()]
+        layouts += [_shapes(each) for each in choices if each]
+    counts = {sum(each.values()) for each in layouts}
+    taken = {_address(x) for each in weights for x in (each, each.grad) if x is not None}
+    for each in found:
+        if type(each.value).__name__ in ("dict", "OrderedDict", "list", "tuple"):
+            items = list(each.value.values() if each.is_a(dict) else each.value)
+            is_alike = len(items) in counts and all(
+                issubclass(type(x), torch.Tensor) for x in items
+            )
+            if is_alike and _shapes(items) in layouts and taken.isdisjoint(map(_address, items)):
+                yield each
+
+
+def _shapes(tensors: Iterable[Any]) -> Counter[tuple[int, ...]]:
+    return Counter(tuple(x.shape) for x in tensors if not torch.nn.parameter.is_lazy(x))
+
+
+def _address(tensor: Any) -> int:
+    local = getattr(tensor, "_local_tensor", tensor)
+    is_plain = type(local) in (torch.Tensor, torch.nn.Parameter) and not local.is_sparse
+    return local.data_ptr() if is_plain else id(tensor)
+
+
+def _of_model(model: Any, summariser: Summariser) -> list[Value]:
+    held = list(pytorch.of_model(model, _leaves(), _local_state(model)))
+    tables = pytorch.embedding_names(model)
+    is_saved = {each.name for each in held if each.endings}
+    held = [x._replace(role="buffer" if x.is_buffer else x.role) for x in held]
+    held = [x._replace(role="table") if x.name in tables else x for x in held]
+    values = _summarised(held, summariser)
+    values = marked(values, lambda each: each.name not in is_saved, is_scratch=True)
+    if not values:
+        return []
+    frozen = [name for name, weight in model.named_parameters() if not weight.requires_grad]
+    settings = {"frozen weights": repr(frozen)}
+    values += [summariser.text(k, "hyperparameter", v) for k, v in settings.items()]
+    counters = {k: v for k, v in attributes_of(model).items() if k in _ENGINE_COUNTERS}
+    if type(model).__name__.endswith("Engine"):
+        values += summariser.tree("", "counter", counters)
+    return values
+
+
+def _local_state(model: Any) -> dict[str, Any]:
+    """For the first FSDP `state_dict` would gather the weights, and for ZeRO 3 it has none."""
+    weights = dict(model.named_parameters())
+    if pytorch.has_flat_weights(model) or any(hasattr(x, "ds_tensor") for x in weights.values()):
+        shards = {name: getattr(each, "ds_tensor", each) for name, each in weights.items()}
+        return {**shards, **dict(model.named_buffers())}
+    return dict(model.state_dict())
+
+
+def _of_optimizer(
+    optimizer: Any, named: list[tuple[str, Any]], tables: set[str], summariser: Summariser
+) -> list[Value]:
+    held = list(pytorch.of_optimizer(named, optimizer, "", _leaves()))
+    held = [
+        x._replace(role="slot") if x.role == "dense-slot" and x.owner in tables else x for x in held
+    ]
+    values = _summarised(held, summariser)
+    if not attributes_of(optimizer).get("params") and "_optims" not in attributes_of(optimizer):
+        # These are plain tensors, or the master copies of weights of lower precision.
+        known = {id(weight) for _, weight in named}
+        values += [
+            summariser.array(f"parameter {at}", "weight", array_from(weight))
+            for at, weight in enumerate(pytorch.weights_of(optimizer))
+            if id(weight) not in known
+        ]
+    return values
+
+
+def _of_scheduler(scheduler: Any, summariser: Summariser) -> list[Value]:
+    held = (
+        each._replace(role="scheduler", name=each.endings[0])
+        for each in pytorch.of_scheduler(scheduler, "", _leaves(scheduler.optimizer))
+    )
+    values = _summarised(held, summariser)
+    return marked(values, lambda each: each.name.endswith(_SCHEDULER_SCRATCH), is_scratch=True)
+
+
+def _of_scaler(scaler: Any, summariser: Summariser) -> list[Value]:
+    if hasattr(scaler, "state_dict"):
+        return summariser.tree("", "scaler", scaler.state_dict())
+    numbers = {k: v for k, v in vars(scaler).items() if isinstance(v, (int, float))}
+    return summariser.tree("", "scaler", numbers)
+
+
+def _of_copy(copy: Any, summariser: Summariser) -> list[Value]:
+    return summariser.tree("", "weight", copy)
+
+
+def _leaves(*listed: Any) -> pytorch.Leaves:
+    def is_listed(value: Any) -> bool:
+        return isinstance(value, (torch.nn.Module, torch.optim.Optimizer)) or any(
+            value is each for each in listed
+        )
+
+    return PythonValues(is_tensor, is_listed).leaves
+
+
+def _summarised(held: Iterable[HeldValue], summariser: Summariser) -> list[Value]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        held = list(held)
+    values = []
+    for each in held:
+        if each.text is not None:
+            value = summariser.text(each.name, each.role, each.text)
+        elif torch.nn.parameter.is_lazy(each.value) or getattr(each.value, "is_meta", False):
+            continue
+        else:
+            array = array_from(each.value)
+            by_rows = each.role in ("table", "slot") and bool(array.shape)
+            value = summariser.array(each.name, each.role, array, by_rows)
+        # A slot goes by its place, since its weight has no name if the model has been replaced.
+        key = each.endings[-1] if each.owner else each.name
+        values.append(value._replace(key=key, is_local=each.is_local))
+    return values

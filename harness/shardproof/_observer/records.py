@@ -1,0 +1,77 @@
+"""What an observer tells the driver, and what the driver answers.
+
+They talk through files, because a folder is all that several hosts are sure to share. Each rank
+appends lines of JSON to NAME.says, and reads one letter for each question from NAME.hears.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+CHANNEL_VARIABLE = "SHARDPROOF_OBSERVED"
+HEARTBEAT = "alive"  # The driver touches this file, beside the folder, every second.
+SAYS, HEARS = ".says", ".hears"
+GO, LOOK, SETTLE, STOP = "g", "l", "w", "s"
+
+
+class Value(NamedTuple):
+    """Summarises what one rank holds of an array, a table or a plain value."""
+
+    key: str  # It pairs the value with that of another run.
+    name: str
+    role: str
+    summary: str  # It is the same just if the bits are.
+    shown: str  # A few of its numbers.
+    size: int = 0  # In bytes. A plain value has none.
+    # Of an array that ranks share: its layout, its count of cells, and for each piece that this
+    # rank holds, the start, the count of cells and the digest.
+    share: tuple[str, int, Sequence[tuple[Sequence[int], int, int]]] | None = None
+    rows: Sequence[str] = ()  # Of a table: the files that have each key and its row's digest.
+    is_split: bool = False  # Whether other ranks hold other keys of the table.
+    is_local: bool = False  # Whether ranks may each keep their own, of which one is saved.
+    is_scratch: bool = False  # Whether it may differ for no reason, as a cache does.
+
+
+class Holder(NamedTuple):
+    """An object of the job that has state, such as a model, an optimizer or a generator."""
+
+    name: str  # As the job's own code would spell it.
+    kind: str  # Its class, with the module.
+    purpose: str  # "trained", "model", "optimizer", "scheduler", "scaler", "random" or "other".
+    values: list[Value]
+
+    @classmethod
+    def read(cls, fields: Sequence[Any]) -> Holder:
+        name, kind, purpose, values = fields
+        return cls(name, kind, purpose, [Value(*each) for each in values])
+
+
+class Batch(NamedTuple):
+    digests: list[int]  # One for each of its arrays.
+    shown: list[str]  # The first numbers of each.
+    samples: list[int]  # The digests of its first samples.
+
+
+class Step(NamedTuple):
+    """What a rank had as it entered a step that it then took, or as it exited."""
+
+    number: int  # Counted from 1 in each run.
+    holders: list[Holder] | None  # None if the rank was not told to look.
+    batch: Batch | None
+    is_late: bool  # Whether the forward pass had already run.
+
+    @classmethod
+    def read(cls, fields: Sequence[Any]) -> Step:
+        number, holders, batch, *others = fields
+        holders = None if holders is None else [Holder.read(each) for each in holders]
+        return cls(number, holders, batch and Batch(*batch), *others)
+
+
+class Arrival(NamedTuple):
+    """A rank is about to enter a step, and waits for an answer."""
+
+    step: int
+    rank: int
+    size: int
+    open_files: list[str] | None  # Those that it is writing. It lists them when told to settle.

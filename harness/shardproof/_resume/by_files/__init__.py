@@ -1,0 +1,1 @@
+"""Judges a job that cannot be watched, by the files that it writes."""

@@ -1,0 +1,2 @@
+def describe_known_bugs(losses):
+    return None

@@ -1,0 +1,214 @@
+"""Compares a resumed run with the run that saved, and sorts out which differences are losses.
+
+Two moments must be equal even on a GPU: the job entering a step after it has saved, and a new job
+entering its first step from that save. A difference there is a loss if the value is state for
+certain, as a slot of the optimizer is. Others are only suspects. A generator that no step draws
+from, or a model that never changes, may differ for innocent reasons. A suspect becomes a loss when
+the batches or the later states show that it matters.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from shardproof._resume.watching.batches import BatchChange, first_other_batch
+from shardproof._resume.watching.joining import UNJOINED, joined_moment
+from shardproof._resume.watching.pairing import Pair, Place, pairs_of
+from shardproof._resume.watching.timeline import Moment, Timeline, is_trained
+
+
+@dataclass(frozen=True)
+class Expectation:
+    step: int  # The one with which the resumed run should begin.
+    entry: Moment
+    saver: Timeline  # Of the run that saved.
+    fresh: Moment  # What the job has as it first starts.
+    batches: Timeline  # Every step of a job that never stopped, as far as that is known.
+    has_later_states: bool = True  # Whether `saver` went on as the resumed run should.
+    is_at_exit: bool = False  # Whether `entry` is what the saver had as it exited.
+    has_own_total: bool = False  # Whether the runs were given other totals of steps.
+
+
+class Resumption:
+    def __init__(
+        self, expected: Expectation, resumed: Timeline, is_ignored: Callable[[str], bool]
+    ) -> None:
+        self.expected = expected
+        self.resumed = resumed
+        self.entry = resumed.moments[expected.step]
+        self._is_ignored = is_ignored
+
+    @cached_property
+    def pairs(self) -> dict[int, list[Pair]]:
+        """Returns them for each step at which both runs were looked at."""
+        expected, looks = self.expected, self.resumed.looks
+        later = expected.saver.looks if expected.has_later_states else {}
+        moments = {expected.step: expected.entry}
+        moments |= {k: v for k, v in later.items() if k > expected.step and k in looks}
+        return {
+            step: [x for x in pairs_of(moment, looks[step]) if not self._is_ignored(x.name)]
+            for step, moment in moments.items()
+        }
+
+    @cached_property
+    def at_entry(self) -> list[Pair]:
+        """Returns all values that differ there, whether or not that is a loss."""
+        differing = [each for each in self.pairs[self.expected.step] if each.differs]
+        differing = [each for each in map(self._once_made, differing) if each.differs]
+        return [each for each in differing if not self._is_only_placed_otherwise(each)]
+
+    @cached_property
+    def batch_change(self) -> BatchChange | None:
+        return first_other_batch(self.expected.batches, self.resumed, self.expected.step)
+
+    @cached_property
+    def divergence(self) -> tuple[int, list[Pair]] | None:
+        """Returns the first later step with a new difference, and the values that have one."""
+        earlier = {x.place for x in self.pairs[self.expected.step] if x.differs and x.partner}
+        for step, pairs in list(self.pairs.items())[1:]:
+            new = [x for x in pairs if x.differs and x.found and x.place not in earlier]
+            if new := [x for x in new if not (self._is_scratch(x) or _is_random(x))]:
+                return step, new
+        return None
+
+    @cached_property
+    def losses(self) -> list[Pair]:
+        return [each for each in self.at_entry if self._is_loss(each)]
+
+    @cached_property
+    def suspects(self) -> list[Pair]:
+        lost = {each.place for each in self.losses}
+        return [x for x in self.at_entry if x.place not in lost and not self._is_scratch(x)]
+
+    @cached_property
+    def has_stalled(self) -> bool:
+        """Tells whether the weights, which should have changed, stay as they were."""
+        steps, looks = list(self.pairs), self.resumed.looks
+        if not steps[1:] or not weights_differ(
+            self.expected.entry, self.expected.saver.looks[steps[-1]]
+        ):
+            return False
+        pairs = pairs_of(self.entry, looks[steps[-1]])
+        own = [
+            x for x in pairs if x.holder.purpose == "trained" and is_trained(x.holder, x.expected)
+        ]
+        return bool(own) and not any(each.differs for each in own)
+
+    @property
+    def shows_training(self) -> bool:
+        """Otherwise a job that starts afresh would have the expected state too."""
+        return any(
+            self._is_learnt(x) and x.differs
+            for x in pairs_of(self.expected.entry, self.expected.fresh)
+        )
+
+    @property
+    def has_no_saved_weight(self) -> bool:
+        changed = self._changed_since_fresh
+        own = [x for x in self.pairs[self.expected.step] if is_trained(x.holder, x.expected)]
+        own = [each for each in own if each.place in changed]
+        return bool(own) and all(each.differs for each in own)
+
+    @property
+    def is_fresh(self) -> bool:
+        pairs = pairs_of(self.entry, self.expected.fresh)
+        return self.shows_training and not any(self._is_learnt(x) and x.differs for x in pairs)
+
+    def moves(self, pair: Pair) -> bool:
+        """Tells whether the value changed at any time in the run that saved."""
+        return any(pair.place in each for each in self._changes)
+
+    def _is_loss(self, pair: Pair) -> bool:
+        value, batches = pair.expected, self.batch_change
+        if pair.partner is None:
+            return False
+        if self.expected.is_at_exit and (_is_random(pair) or value.role == "hyperparameter"):
+            # The next step would have drawn or set it first, so only a fresh value shows a loss.
+            if not (self._is_as_fresh(pair) and self.moves(pair)):
+                return False
+        if _is_random(pair):
+            is_shown_harmless = len(self.pairs) > 1 and not self.divergence
+            is_drawn_from = bool(self._changes) and all(pair.place in x for x in self._changes)
+            return (is_drawn_from and not is_shown_harmless) or (bool(batches) and self.moves(pair))
+        if value.role == "buffer" and self.entry[pair.rank].is_late:
+            # The forward pass has changed it already.
+            if batches or self.expected.is_at_exit:
+                return False
+        if value.is_scratch:
+            is_lasting = any(
+                x.differs and x.place == pair.place for x in list(self.pairs.values())[-1]
+            )
+            return (
+                value.role == "buffer" and self.moves(pair) and is_lasting and len(self.pairs) > 1
+            )
+        if value.role == "hyperparameter" and not pair.found:
+            return False
+        if self.expected.has_own_total and value.role == "scheduler" and not self.moves(pair):
+            return False  # It may be the total.
+        return pair.holder.purpose not in ("model", "other") or self.moves(pair)
+
+    def _is_scratch(self, pair: Pair) -> bool:
+        """Ranks may each keep their own running statistics, and all resume with those of one."""
+        return pair.expected.is_scratch or pair.place in self._taken_from_another_rank
+
+    def _is_only_placed_otherwise(self, pair: Pair) -> bool:
+        if pair.place in self._taken_from_another_rank:
+            return True
+        is_shared = pair.expected.share or (pair.found and pair.found.share)
+        return bool(is_shared) and pair.place[1:] in self._equal_when_joined
+
+    def _once_made(self, pair: Pair) -> Pair:
+        """A second optimizer may get its slots only in its own first step, and lose nothing."""
+        if pair.found:
+            return pair
+        later = (x for pairs in self._by_place[1:] if (x := pairs.get(pair.place)) and x.found)
+        first = next(later, None)
+        return first if first and first.expected.summary == pair.expected.summary else pair
+
+    def _is_as_fresh(self, pair: Pair) -> bool:
+        return (pair.rank, pair.partner and pair.partner.name, pair.expected.key) in self._as_fresh
+
+    @staticmethod
+    def _is_learnt(pair: Pair) -> bool:
+        is_slot = pair.expected.role in ("slot", "dense-slot", "counter")
+        return is_slot or is_trained(pair.holder, pair.expected)
+
+    @cached_property
+    def _by_place(self) -> list[dict[Place, Pair]]:
+        return [{each.place: each for each in pairs} for pairs in self.pairs.values()]
+
+    @cached_property
+    def _changes(self) -> list[set[Place]]:
+        """Returns what changed from each look at the saver to the next."""
+        looks = list(self.expected.saver.looks.values())
+        looks += [self.expected.entry] if self.expected.is_at_exit else []
+        return [{x.place for x in pairs_of(b, a) if x.differs} for a, b in pairwise(looks)]
+
+    @cached_property
+    def _changed_since_fresh(self) -> set[Place]:
+        return {x.place for x in pairs_of(self.expected.entry, self.expected.fresh) if x.differs}
+
+    @cached_property
+    def _as_fresh(self) -> set[Place]:
+        return {x.place for x in pairs_of(self.entry, self.expected.fresh) if not x.differs}
+
+    @cached_property
+    def _taken_from_another_rank(self) -> set[Place]:
+        local = [each for each in self.pairs[self.expected.step] if each.expected.is_local]
+        held = {(*each.place[1:], each.expected.summary) for each in local}
+        found = (each for each in local if each.differs and each.found)
+        return {x.place for x in found if x.found and (*x.place[1:], x.found.summary) in held}
+
+    @cached_property
+    def _equal_when_joined(self) -> set[tuple[str, str]]:
+        pairs = pairs_of(joined_moment(self.expected.entry), joined_moment(self.entry))
+        return {x.place[1:] for x in pairs if not x.differs and x.expected.summary != UNJOINED}
+
+
+def _is_random(pair: Pair) -> bool:
+    return pair.expected.role == "random-state"
+
+
+def weights_differ(one: Moment, other: Moment) -> bool:
+    return any(x.differs and is_trained(x.holder, x.expected) for x in pairs_of(one, other))
