@@ -42,8 +42,10 @@ def arrays_in(value: Any, depth: int = 0) -> Iterator[Any]:
     elif depth < _DEEPEST and not callable(value):  # A model may be an argument too.
         if isinstance(value, Mapping):
             children = [value[key] for key in sorted(value, key=str)]
+        elif isinstance(value, (list, tuple)):
+            children = list(value[:_MOST_ARRAYS])
         else:
-            children = value if isinstance(value, (list, tuple)) else attributes_of(value).values()
+            children = list(attributes_of(value).values())
         for child in children[:_MOST_ARRAYS]:
             yield from arrays_in(child, depth + 1)
 

@@ -10,7 +10,8 @@ from shardproof._observer.observer import OBSERVER, Entry, Source
 
 
 def hook(module: Any) -> None:
-    usual = module.JAXTrainer.make_train_function
+    trainer = getattr(module, "JAXTrainer", None) or module.Trainer
+    usual = trainer.make_train_function
 
     @wraps(usual)
     def make_train_function(model: Any, *arguments: Any, **keywords: Any) -> None:
@@ -19,7 +20,7 @@ def hook(module: Any) -> None:
         if model.train_function is not earlier:
             model.train_function = partial(_step, model, model.train_function)
 
-    module.JAXTrainer.make_train_function = make_train_function
+    trainer.make_train_function = make_train_function
 
 
 def _step(model: Any, train: Any, state: Any, batches: Iterator[Any]) -> Any:

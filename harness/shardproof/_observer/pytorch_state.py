@@ -44,8 +44,12 @@ def torch_sources(found: Sequence[Found], stepping: Sequence[Any]) -> Iterator[S
             trains = any(id(each) in updated for each in root.parameters())
         trained += [model] if trains else []
         yield Source(name, model, "trained" if trains else "model", partial(_of_model, model))
-        if "DistributedModelParallel" in (each.__name__ for each in type(root).__mro__):
-            optimizers.append(Found(f"{name}.fused_optimizer", root.fused_optimizer, 1))
+        for path, each in model.named_modules():
+            if Found(path, each, 1).descends_from("ShardedModule") and hasattr(
+                each, "fused_optimizer"
+            ):
+                own = ".".join(filter(None, [name, path, "fused_optimizer"]))
+                optimizers.append(Found(own, each.fused_optimizer, 1))
     for name, optimizer, _ in optimizers:
         yield Source(name, optimizer, "optimizer", partial(_of_optimizer, optimizer, named, tables))
     for each in found:
@@ -54,7 +58,7 @@ def torch_sources(found: Sequence[Found], stepping: Sequence[Any]) -> Iterator[S
         elif each.descends_from("GradScaler", "DynamicLossScaler"):
             yield Source(each.name, each.value, "scaler", partial(_of_scaler, each.value))
     for name, copy, _ in _copies_of_weights(found, trained, [weight for _, weight in named]):
-        yield Source(name, copy, "model", partial(_of_copy, copy), is_lasting=False)
+        yield Source(name, copy, "other", partial(_of_copy, copy), is_lasting=False)
 
 
 def settings_of(optimizer: Any, summariser: Summariser) -> list[Value]:
@@ -165,12 +169,17 @@ def _local_state(model: Any) -> dict[str, Any]:
 def _of_optimizer(
     optimizer: Any, named: list[tuple[str, Any]], tables: set[str], summariser: Summariser
 ) -> list[Value]:
+    def is_table(weight: str | None) -> bool:
+        """A fused optimizer knows only the end of a table's name."""
+        return weight in tables or any(each.endswith(f".{weight}") for each in tables if is_keyed)
+
+    is_keyed = bool(getattr(optimizer, "params", None))
     held = list(pytorch.of_optimizer(named, optimizer, "", _leaves()))
     held = [
-        x._replace(role="slot") if x.role == "dense-slot" and x.owner in tables else x for x in held
+        x._replace(role="slot") if x.role == "dense-slot" and is_table(x.owner) else x for x in held
     ]
     values = _summarised(held, summariser)
-    if not attributes_of(optimizer).get("params") and "_optims" not in attributes_of(optimizer):
+    if not is_keyed:
         # These are plain tensors, or the master copies of weights of lower precision.
         known = {id(weight) for _, weight in named}
         values += [

@@ -3,7 +3,8 @@
 A step begins at the outermost forward pass whose output later gets a gradient. That is known only
 afterwards, since some jobs evaluate with gradients on. So each such call is a candidate, and the
 backward pass picks the earliest that it reaches. The step ends when an optimizer has stepped, or
-with the backward pass if the job has no optimizer that would say so.
+with the backward pass if the job has no optimizer that would say so. A compiled optimizer calls no
+hook, so a change of the weights ends a step too, and a compiled function counts as a module.
 
 `Module.__call__` is replaced only between those outermost calls. Within one, the job runs its own
 code, so the replacement costs nothing there and `torch.compile` does not meet it.
@@ -13,7 +14,8 @@ from __future__ import annotations
 
 import threading
 import weakref
-from functools import partial
+from functools import partial, wraps
+from inspect import isfunction
 from typing import Any
 
 import torch
@@ -33,6 +35,7 @@ class _Candidate:
 
     def __init__(self, entry: Entry, module: Any, number: int) -> None:
         self.entry, self.module, self.number = entry, module, number
+        self.updates = _steps.count_updates()
 
     def __call__(self, _gradients: Any) -> None:
         _steps.confirm(self)
@@ -49,6 +52,7 @@ class _Steps:
         self._optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._amended: set[int] = set()
         self._late_leader: int | None = None
+        self._weights: list[Any] = []  # A few that the optimizers update.
 
     def candidate(self, module: Any, inputs: Any) -> _Candidate | None:
         if not self._may_begin_a_step(module):
@@ -59,7 +63,7 @@ class _Steps:
             return None
         from shardproof._observer.batches import arrays_in
 
-        if any(getattr(each, "is_meta", False) for each in arrays_in(inputs)):
+        if any(map(_has_no_data, arrays_in(inputs))):
             return None
         self._count, self._taken, self._is_updated = self._count + 1, None, False
         candidate = _Candidate(self._enter([module], inputs), module, self._count)
@@ -73,14 +77,20 @@ class _Steps:
         for node in filter(None, (each.grad_fn for each in tensors)):
             node.register_prehook(candidate)
         is_awaitable = hasattr(type(output), "wait")  # TorchRec's outputs are made on demand.
-        if (is_awaitable or not tensors) and candidate.module.training:
+        if (is_awaitable or not tensors) and getattr(candidate.module, "training", False):
             self.confirm(candidate)
+        elif self._has_updated_in(candidate):
+            self.confirm(candidate)
+            self._is_updated = True
+
+    def count_updates(self) -> int:
+        return sum(each._version for each in self._weights)
 
     def confirm(self, candidate: _Candidate) -> None:
         if self._is_updated or (self._taken and self._taken.number <= candidate.number):
             return
         self._taken, self._first = candidate, None
-        self._trains_in_training_mode |= candidate.module.training
+        self._trains_in_training_mode |= getattr(candidate.module, "training", False)
         self._take(candidate.entry)
 
     def before_update(self, optimizer: Any) -> None:
@@ -102,25 +112,41 @@ class _Steps:
         self._is_updated = self._taken is not None
 
     def _may_begin_a_step(self, module: Any) -> bool:
-        is_within_a_step = self._taken and self._has_optimizer and not self._is_updated
+        is_module = isinstance(module, torch.nn.Module)
+        is_over = self._is_updated or (
+            self._taken and self._taken.updates != self.count_updates() and not self._optimizers
+        )
+        is_within_a_step = self._taken and self._has_optimizer and not is_over
         return (
             _is_watching()
             and torch.is_grad_enabled()
             and not is_within_a_step
             and self._late_leader is None
             and torch._C._current_graph_task_id() < 0  # Checkpointing calls modules in backward.
-            and (getattr(module, "training", False) or not self._trains_in_training_mode)
-            and any(each.requires_grad for each in torch.nn.Module.parameters(module))
+            and (not is_module or self._may_train(module))
         )
+
+    def _may_train(self, module: Any) -> bool:
+        is_in_its_mode = module.training or not self._trains_in_training_mode
+        return is_in_its_mode and any(x.requires_grad for x in torch.nn.Module.parameters(module))
+
+    def _has_updated_in(self, candidate: _Candidate) -> bool:
+        is_function = not isinstance(candidate.module, torch.nn.Module)
+        return is_function and candidate.updates != self.count_updates()
 
     def _enter(self, modules: list[Any], inputs: Any, is_late: bool = False) -> Entry:
         from shardproof._observer.sources import all_sources
 
+        modules = [each for each in modules if isinstance(each, torch.nn.Module)]
         stepping = [*modules, *self._optimizers.values()]
         entry = OBSERVER.enter(partial(all_sources, stepping), inputs, is_late)
         # PyTorch marks the step of each optimizer that calls its hooks.
-        steps = (getattr(type(source.subject), "step", None) for source, _ in entry.seen or ())
-        self._has_optimizer |= any(hasattr(step, "hooked") for step in steps)
+        subjects = (x.subject for x, _ in entry.seen or () if x.purpose == "optimizer")
+        subjects = (each for each in subjects if not getattr(each, "params", None))  # TorchRec's.
+        if own := [x for x in subjects if hasattr(getattr(type(x), "step", None), "hooked")]:
+            groups = (group["params"] for each in own for group in each.param_groups)
+            self._weights = [weight for group in groups for weight in [*group[:2], *group[-2:]]]
+            self._has_optimizer = True
         return entry
 
     def _take(self, entry: Entry) -> None:
@@ -147,19 +173,43 @@ def hook(_torch: Any) -> None:
         usual_update(*arguments, **keywords)
 
     torch.amp.GradScaler.update = update
+    torch.compile = _with_watched_functions(torch.compile)
+
+
+def _with_watched_functions(usual_compile: Any) -> Any:
+    @wraps(usual_compile)
+    def compile_and_watch(*arguments: Any, **keywords: Any) -> Any:
+        compiled = usual_compile(*arguments, **keywords)
+        # A module has its own hook, and a decorator calls this function again.
+        if not hasattr(compiled, "_torchdynamo_orig_callable") or not isfunction(compiled):
+            return compiled
+
+        @wraps(compiled)
+        def watched(*arguments: Any, **keywords: Any) -> Any:
+            if _is_compiling() or torch.nn.Module.__call__ is not _call:
+                return compiled(*arguments, **keywords)
+            return _call_outermost(compiled, compiled, arguments, keywords)
+
+        return watched
+
+    return compile_and_watch
 
 
 def _call(module: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if _is_compiling() or torch.nn.Module.__call__ is not _call:
         return _usual_call(module, *arguments, **keywords)
+    return _call_outermost(module, partial(_usual_call, module), arguments, keywords)
+
+
+def _call_outermost(module: Any, call: Any, arguments: Any, keywords: Any) -> Any:
     candidate = None
     with OBSERVER.giving_up_on_errors():
         candidate = _steps.candidate(module, [arguments, keywords])
     if not candidate and threading.current_thread() is not threading.main_thread():
-        return _usual_call(module, *arguments, **keywords)
+        return call(*arguments, **keywords)
     torch.nn.Module.__call__ = _usual_call
     try:
-        output = _usual_call(module, *arguments, **keywords)
+        output = call(*arguments, **keywords)
     finally:
         torch.nn.Module.__call__ = _call
     if candidate:
@@ -181,6 +231,11 @@ def _after_update(*_: Any) -> None:
 
 def _is_watching() -> bool:
     return OBSERVER.is_on and not OBSERVER.is_told_by_the_job
+
+
+def _has_no_data(tensor: Any) -> bool:
+    """Keras calls a model on such tensors to build it."""
+    return bool(getattr(tensor, "is_meta", False)) or type(tensor).__name__ == "KerasTensor"
 
 
 def _has_gradients(optimizer: Any) -> bool:

@@ -32,6 +32,11 @@ class Value(NamedTuple):
     is_local: bool = False  # Whether ranks may each keep their own, of which one is saved.
     is_scratch: bool = False  # Whether it may differ for no reason, as a cache does.
 
+    @property
+    def is_keyed(self) -> bool:
+        """Tells whether it is a hash table, and no array."""
+        return " rows of " in self.summary
+
 
 class Holder(NamedTuple):
     """An object of the job that has state, such as a model, an optimizer or a generator."""

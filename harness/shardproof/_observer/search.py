@@ -32,6 +32,7 @@ _CLOSED_PACKAGES = (
     *("tensorflow.python.framework", "tensorflow.python.eager", "tensorflow.python.data"),
     *("tensorflow.python.ops", "tensorflow.python.autograph", "jsonargparse"),
 )
+_CLOSED_CLASSES = ("type", "module", "Tensor", "Variable", "ShardedModule")
 # A module's own bookkeeping, and that of its tensors, which its reader lists.
 _CLOSED_ATTRIBUTES = ("_parameters", "_buffers", "_hooks", "_hooks_with_kwargs", "_always_called")
 
@@ -126,7 +127,7 @@ def _ancestors(kind: type) -> frozenset[str]:
 @cache
 def _is_closed(kind: type) -> bool:
     is_library = str(getattr(kind, "__module__", "")).startswith(_CLOSED_PACKAGES)
-    return is_library or not _ancestors(kind).isdisjoint(("type", "Tensor", "Variable", "module"))
+    return is_library or not _ancestors(kind).isdisjoint(_CLOSED_CLASSES)
 
 
 def _is_users(path: Any) -> bool:

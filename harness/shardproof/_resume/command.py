@@ -7,7 +7,7 @@ import shutil
 import signal
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,7 +37,7 @@ class Stop(NamedTuple):
 
     words: str
     folder: Path
-    files: frozenset[str]  # Those that the save wrote.
+    files: Set[str]  # Those that the save wrote.
     checkpoint: str = ""  # What `{checkpoint}` stands for, within the folder.
 
 

@@ -1,6 +1,7 @@
 """The user's job, with what both ways of judging it share: how it starts, and how it may fail."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -12,7 +13,7 @@ from shardproof._core.words import first_few
 from shardproof._files.files import Workspace
 from shardproof._resume.command import Command, CommandRun, Follower, Stop
 from shardproof._resume.findings import Problem, ResumeFindings, failure_of
-from shardproof._resume.folders import remove_folder
+from shardproof._resume.folders import kind_of, remove_folder
 from shardproof._resume.saved import SavedItem, path_to_resume_from, read_items
 
 USUAL_STEPS = 20
@@ -142,8 +143,6 @@ class ResumedJob:
         if not run.failure:
             return
         assert run.start
-        items = self.items(run.start.folder, run.start.files)
-        problems = [f"in {x.path}: {each}" for x in items for each in x.content.problems]
         where = f"{run.start.words}{f', on {ranks} ranks' if ranks else ''}"
         if (
             run.status
@@ -151,25 +150,36 @@ class ResumedJob:
             and self.command.resumed != self.command.first
         ):
             self.give_up("the job does not know the arguments for resuming (--resume-with)", run)
-        if problems:
-            self.report_damage(run, problems)
+        if self.note_damage(run):
+            raise Concluded
         title = f"the job cannot resume from {where}{when}"
         self.results.fail(
             "cannot-resume", title, _remedy_for(run, ranks), run, [failure_of(run)], ranks
         )
         raise Concluded
 
-    def report_damage(self, run: CommandRun, problems: list[str]) -> NoReturn:
+    def note_damage(self, run: CommandRun, saved: Stop | None = None) -> bool:
+        """Reports a checkpoint that lacks some of its files. It is the run's start by default."""
+        saved = saved or run.start
+        assert saved
+        items = self.items(saved.folder, saved.files)
+        if not (problems := [f"in {x.path}: {each}" for x in items for each in x.content.problems]):
+            return False
         title = f"the job's checkpoint is not whole: {problems[0]}"
-        remedy = "Let every rank save its share, under one name, and wait for all of them."
+        remedy = "Let every rank save its share, and wait for all of them before going on."
+        if scattered := _scattered_shards(items):
+            title = f"the ranks save their shards into different folders: {first_few(scattered, 3)}"
+            remedy = "Take out of the checkpoint's name whatever differs by rank, such as a loss."
         differences: list[Problem] = [("missing-state", None, each) for each in problems]
         differences += [failure_of(run)] if run.failure else []
         self.results.fail("damaged-checkpoint", title, remedy, run, differences)
-        raise Concluded
+        return True
 
     def report_ignored(self, run: CommandRun, evidence: str) -> NoReturn:
         assert run.start
-        if unread := sorted(run.start.files - run.read - run.appended) if run.is_gated else []:
+        items = self.items(run.start.folder, run.start.files) if run.is_gated else []
+        items = [each for each in items if each.has_arrays] or items
+        if unread := [each.path for each in items if run.read.isdisjoint(each.files)]:
             evidence += f", and never opens {first_few(unread, 3)}"
         if self.command.resumed == self.command.first:
             remedy = (
@@ -190,6 +200,16 @@ class ResumedJob:
         return " ".join(word for given, word in pairs if given not in self.command.first)
 
 
+def _scattered_shards(items: list[SavedItem]) -> list[str]:
+    """Returns the folders of one kind in which other ranks' shards of one table lie."""
+    places: defaultdict[tuple[str, object], dict[str, frozenset[int]]] = defaultdict(dict)
+    for item in items:
+        for table in item.content.tables:
+            top = item.path.partition("/")[0]
+            places[kind_of(top), table.in_files][top] = frozenset(x.rank for x in table.shards)
+    return next((sorted(own) for own in places.values() if len({*own.values()}) > 1), [])
+
+
 def _remedy_for(run: CommandRun, ranks: int | None) -> str:
     if run.is_overdue:
         return "It hangs. Its output shows how far it came; look for a rank that waits for another."
@@ -199,7 +219,9 @@ def _remedy_for(run: CommandRun, ranks: int | None) -> str:
             "PyTorch 2.6. Save only tensors and plain values, or allow the class that it names."
         )
     if ranks:
-        return "Some state depends on the count of ranks. Save it whole, and share it out on load."
+        return (
+            "It resumes on as many ranks as saved. Look for state that has a piece for each rank."
+        )
     if _MISSING_FILE.search(run.output):
         return "It looks for a file that the save did not write. Compare the paths in both."
     return "The command's output shows where it fails."

@@ -1,6 +1,7 @@
 """Reads the files that a job has written. Each belongs to one item, so that none is passed over."""
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Damaged
 from shardproof._state.fingerprints import summary_of
 
+_OF_A_SAVED_MODEL = re.compile(r"[^/]+\.pb|(variables|assets)/.*")
+
 
 @dataclass
 class SavedItem:
@@ -27,6 +30,11 @@ class SavedItem:
     files: set[str]
     content: Checkpoint  # A file that cannot be parsed is one array of bytes.
     is_parsed: bool
+
+    @property
+    def prefix(self) -> str:
+        """It comes before the name of each of its parts."""
+        return self.path and f"{self.path}/"
 
     @property
     def has_arrays(self) -> bool:
@@ -53,6 +61,7 @@ def read_items(folder: Path, files: Collection[str], workspace: Workspace) -> li
                 content = _read(reading, root / path, formats) or Checkpoint(path)
                 content.problems = [x.replace(str(folder), "{dir}") for x in content.problems]
                 used = {str(x.key.relative_to(root.key)) for x in _tables_files(content, root)}
+                path = "" if path == "." else path
                 items.append(SavedItem(path, own | used, content, is_parsed=True))
                 left -= own | used
     return items + [_single_file(reading, folder, path) for path in sorted(left)]
@@ -88,6 +97,9 @@ def _groups_in(
         yield parent, below, FOLDERS
     elif dcp.is_dcp(folder):
         own = {x for x in below if x.endswith(".distcp") or x == f"{start}.metadata"}
+        yield parent, own, FOLDERS
+    elif (folder / "saved_model.pb").is_file():
+        own = {x for x in below if _OF_A_SAVED_MODEL.fullmatch(x.removeprefix(start))}
         yield parent, own, FOLDERS
     elif prefixes := prefixes_in(folder):
         for prefix in reversed(prefixes):

@@ -3,7 +3,7 @@
 import filecmp
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -34,7 +34,7 @@ _SHORT_TEXT = 100
 
 class Written(NamedTuple):
     folder: Path
-    files: Collection[str]
+    files: Set[str]
 
 
 class Change(NamedTuple):
@@ -118,7 +118,7 @@ def shows_training(changes: Sequence[Change]) -> bool:
 def has_only_changed_arrays(outcome: Outcome) -> bool:
     """Tells whether there are arrays, and each of them differs."""
     names = {
-        f"{item.path}/{name}"
+        item.prefix + name
         for item in outcome.compared
         for name in [
             *item.content.weights,
@@ -184,7 +184,7 @@ def _changes(job: ResumedJob, folder: Path, item: SavedItem, other: SavedItem) -
     selection = Selection(ignored=[*_BOOKKEEPING, f"*{_ITERATOR}", *job.plan.patterns])
     sides = []
     for each in item, other:
-        (named := Checkpoint("")).include(each.content, f"{item.path}/")
+        (named := Checkpoint("")).include(each.content, item.prefix)
         sides.append(selection.apply(named))
         if any(name.endswith(_ITERATOR) for name in named.weights):
             job.results.note("the state of a tf.data iterator, except through what it trains")

@@ -24,6 +24,10 @@ class StraightRun:
         at_launch = made_at_launch(run) | (run.written & {*once})
         self._logs |= set(map(kind_of, logs_of(run) | at_launch))
 
+    def is_read(self, path: str) -> bool:
+        """`path` is that of an item, which may be a folder or a prefix."""
+        return any(each.startswith(kind_of(path)) for each in self.read)
+
     def state_in(self, run: CommandRun) -> Written:
         """Whatever a resumed run reads is state, however it is written."""
         logs = {each for each in run.written if kind_of(each) in self._logs - self.read}
@@ -51,9 +55,7 @@ class StraightRun:
         )
         changes = outcome.changes + left.without(self.volatile)
         is_stale = bool(left.changes or left.unwritten)
-        has_saved = any(
-            each.has_arrays or kind_of(each.path) in self.read for each in outcome.compared
-        )
+        has_saved = any(each.has_arrays or self.is_read(each.path) for each in outcome.compared)
         if not outcome.compared or (is_stale and not has_saved):
             job.give_up(
                 "the resumed run saved nothing, so where it ended is not known\n"

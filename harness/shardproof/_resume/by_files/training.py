@@ -18,7 +18,7 @@ from shardproof._resume.by_files.saving_again import look_for_the_cause, reshard
 from shardproof._resume.by_files.straight import StraightRun
 from shardproof._resume.command import CommandRun, Follower, Stop
 from shardproof._resume.findings import Problem, failure_of
-from shardproof._resume.folders import kind_of, remove_folder
+from shardproof._resume.folders import remove_folder
 from shardproof._resume.job import Concluded, ResumedJob, stopping_points
 from shardproof._resume.kills import KillTarget
 
@@ -33,8 +33,8 @@ def judge_by_files(job: ResumedJob, run: CommandRun, recorder: SaveRecorder) -> 
     items = job.items(*straight.state_in(run))
     if not items:
         job.lacks_a_checkpoint(run)
-    if problems := [f"in {x.path}: {each}" for x in items for each in x.content.problems]:
-        job.report_damage(run, problems)
+    if job.note_damage(run, Stop("its end", *straight.state_in(run))):
+        raise Concluded
     # What recurs may be a record of progress, in a job that saves only at its end.
     saved = job.items(first.stop.folder, first.stop.files) if first else []
     sizes = [max((x.content.size for x in own), default=0) for own in (saved, items)]
@@ -186,7 +186,7 @@ def _report_other_end(
         )
     elif came_back:
         title += f", though {came_back}"
-    unread = sorted({each.path for each in changes if kind_of(each.path) not in straight.read})
+    unread = sorted({each.path for each in changes if not straight.is_read(each.path)})
     if run.is_gated and unread and all(each.path in unread for each in changes):
         title = f"{first_few(unread, 3)} ends differently, and a resumed job never reads it"
         remedy = "Load it on resuming. If it is only a report, leave it out with --ignore."

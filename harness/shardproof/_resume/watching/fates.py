@@ -45,18 +45,21 @@ class SavedState:
         return "partly-saved" if any(are_saved) else "never-saved"
 
     def _has(self, pair: Pair, value: Value, side: int) -> bool:
-        if value.is_split:
+        if value.is_keyed:
             return bool(np.isin(rows_of(value)["digest"], self._row_digests).all())
         if value.share:
             holder = (pair.holder, pair.partner)[side] or pair.holder
             value = self._whole[side].get((holder.name, value.key), value)
         names = self._names.get(value.summary, ())
-        is_telling = value.size or _DIGEST.search(value.summary)
-        return bool(names) if is_telling else _last_level(value.name) in names
+        if _DIGEST.search(value.summary):
+            return bool(names)
+        # Keras's own files number their variables, and TensorFlow's shorten `iterations`.
+        own = _last_level(value.name)
+        return any(x.isdecimal() or x[:4] == own[:4] if value.size else x == own for x in names)
 
     def _has_another(self, pair: Pair) -> bool:
         """Tells whether the files have this very thing, but as it was at another time."""
-        if self._has(pair, pair.expected, 0) or pair.expected.is_split:
+        if self._has(pair, pair.expected, 0) or pair.expected.is_keyed:
             return False
         if pair.expected.role == "random-state" and _DIGEST.search(pair.expected.summary):
             return (
@@ -85,4 +88,4 @@ class SavedState:
 
 
 def _last_level(name: str) -> str:
-    return re.split(r"[./]", name)[-1]
+    return re.split(r"[./]", name)[-1].lstrip("_")

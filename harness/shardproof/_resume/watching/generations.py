@@ -119,6 +119,7 @@ def _first_resume(job: ResumedJob, saver: Conductor) -> _Resumed:
         if again.failure or not saver.save:
             break
     if is_ignored:
+        job.note_damage(run)
         job.report_ignored(run, "it starts afresh")
     return resumed
 
@@ -128,15 +129,13 @@ def _from_ends(job: ResumedJob, run: CommandRun, first: Conductor) -> Iterator[_
     plan, straight = job.plan, first.timeline
     if run.status is None or not _saved_at_exit(job, run, first):
         job.lacks_a_checkpoint(run, f" in {straight.last:,} steps")
-    if not job.command.takes("{steps}"):
-        job.give_up(
-            "the job saves only at its end, where no step is left to resume\n"
-            "Let it save every few steps, or put {steps} where the command has its count of steps."
-        )
-    total, *later = stopping_points(plan.total, job.resumes)
-    saver = Conductor(job, Schedule(last=MOST_STEPS, looks=frozenset([2])))
-    run = job.command.run(f"stopping at a count of {total}", total, plan.ranks, None, saver)
-    job.require_success(run)
+    # With no count to set, it is resumed from its end, in case it then trains on.
+    saver, later = first, [plan.total] * (job.resumes - 1)
+    if job.command.takes("{steps}"):
+        total, *later = stopping_points(plan.total, job.resumes)
+        saver = Conductor(job, Schedule(last=MOST_STEPS, looks=frozenset([2])))
+        run = job.command.run(f"stopping at a count of {total}", total, plan.ranks, None, saver)
+        job.require_success(run)
     for number, total in enumerate([*later, plan.total], 1):
         if not ((files := _saved_at_exit(job, run, saver)) and saver.exit):
             job.give_up("the job saved nothing when it was stopped early", run)
@@ -204,7 +203,8 @@ def _resume(
     conductor.finish(run)
     if expected.step not in conductor.timeline.looks:
         job.require_resumed(run, when=_when_it_failed(conductor))
-        job.give_up(f"the job took no step when it resumed from {stop.words}", run)
+        advice = "Let it save every few steps, or put {steps} where it has its count of steps."
+        job.give_up(f"the job took no step when it resumed from {stop.words}\n{advice}", run)
     resumption = Resumption(expected, conductor.timeline, job.plan.ignores)
     if resumption.losses and not expected.has_own_total:
         resumption = _from_an_earlier_step(job, run, resumption) or resumption

@@ -48,10 +48,12 @@ def _joined(copies: Sequence[Value]) -> Value:
     first = next((each for each in copies if each.size), copies[0])
     rows = [path for each in copies for path in each.rows]
     if first.is_split:
-        return first._replace(rows=rows, **_of_split_table(copies))
+        summary, shown = _of_split_table(copies)
+        return first._replace(summary=summary, shown=shown, rows=rows)
     summaries = {each.summary for each in copies if not each.share}
-    if shares := [each.share for each in copies if each.share]:
-        pieces = {(tuple(start), *others) for *_, own in shares for start, *others in own}
+    # A rank may hold nothing of an array that is too small to be cut.
+    if shares := [x.share for x in copies if x.share and (x.size or not summaries)]:
+        pieces = {(tuple(at), count, digest) for *_, own in shares for at, count, digest in own}
         layout, cells, _ = shares[0]
         is_covered = sum(count for _, count, _ in pieces) == cells
         digest = total(digest for *_, digest in pieces)
@@ -61,10 +63,10 @@ def _joined(copies: Sequence[Value]) -> Value:
     return first._replace(summary=summary if is_one else UNJOINED, share=None, rows=rows)
 
 
-def _of_split_table(shards: Sequence[Value]) -> dict[str, str]:
+def _of_split_table(shards: Sequence[Value]) -> tuple[str, str]:
     summaries = [each.summary.partition(", of which") for each in shards]
     tables = [table for summary, *_ in summaries if (table := TableSummary.read(summary))]
     whole = tables[0]._replace(rows=sum(each.rows for each in tables))
     digest = total(int(summary[-16:], 16) for summary, *_ in summaries)
     astray = ", some on the wrong rank" if any(rest for *_, rest in summaries) else ""
-    return {"summary": whole.with_digest(digest) + astray, "shown": f"{whole.rows:,} rows{astray}"}
+    return whole.with_digest(digest) + astray, f"{whole.rows:,} rows{astray}"

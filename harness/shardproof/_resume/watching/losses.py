@@ -1,5 +1,6 @@
 """Puts the lost values into words, one line for each object and kind of state, with advice."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -13,6 +14,7 @@ from shardproof._resume.findings import ROLES_IN_WORDS, Problem
 from shardproof._resume.watching.fates import Fate, SavedState
 from shardproof._resume.watching.joining import rows_of
 from shardproof._resume.watching.pairing import Pair
+from shardproof._resume.watching.resumption import Resumption
 from shardproof._resume.watching.timeline import WEIGHT_ROLES, Moment, values_of
 from shardproof._state.dtypes import Array
 from shardproof._state.state import Part
@@ -52,7 +54,11 @@ class Loss:
 
     @property
     def part(self) -> Part:
-        return Part(self.role, _subject(self.pairs[0]))
+        subject = _subject(self.pairs[0])
+        if self.role != "slot":
+            return Part(self.role, subject)
+        table, slot = re.split(r"[./](?=[^./]*$)", subject)
+        return Part.of_table(table, slot)
 
     @property
     def lost_on(self) -> list[int]:
@@ -76,7 +82,7 @@ class Loss:
     def problem(self) -> Problem:
         first = min(self.pairs, key=lambda x: (x.rank, len(x.expected.summary) > 40))
         kind: Kind = "changed-bits" if first.found else "missing-state"
-        if first.expected.rows and first.found and (first.found.rows or first.found.is_split):
+        if first.expected.rows and first.found:
             kind, change = _changed_rows(first)
         else:
             names = {each.expected.key for each in self.pairs}
@@ -96,6 +102,8 @@ class Loss:
     @property
     def advice(self) -> str:
         name = self.holder.name if " " in self.holder.name else f"`{self.holder.name}`"
+        if self.role == "random-state" and self.holder.purpose != "random":
+            name = f"the random state of {name}"
         if self.loaded_into:
             return f"Load the weights into the model that trains, since `{self.loaded_into}` is another object."
         if self.fate == "not-loaded" and self.role != "random-state":
@@ -103,25 +111,28 @@ class Loss:
         if self.ranks > 1 and 0 not in self.lost_on:
             return f"Save {name} on every rank, since each has its own and only rank 0's came back."
         if self.fate in ("not-loaded", "other-value") and self.role == "random-state":
-            return (
-                f"Restore {name} just before the first step, after any loader has drawn from it."
-            )
+            return f"Restore {name} just before the first step, after any loader has drawn from it."
         if self.fate == "other-value":
             return f"Save {name} after the step has changed it, and from the object that trains."
         return f"Add {name} to the checkpoint, and load it."
 
 
-def losses_of(lost: Sequence[Pair], saved: SavedState, entry: Moment, when: str = "") -> list[Loss]:
+def losses_of(
+    lost: Sequence[Pair], saved: SavedState, resumption: Resumption, when: str
+) -> list[Loss]:
     def group_of(pair: Pair) -> tuple[str, str]:
         return _subject(pair), pair.expected.role
 
-    losses = []
+    losses, entry = [], resumption.entry
     for (_, role), group in groupby(sorted(lost, key=group_of), key=group_of):
         pairs = list(group)
         count = sum(each.role == role for each in pairs[0].holder.values)
         count = 1 if role in ("table", "slot", "random-state") else count
-        other = _other_holder(pairs, entry)
-        losses.append(Loss(pairs, saved.fate_of(pairs), count, len(entry), other, when))
+        other = _other_holder(pairs, entry) if resumption.has_no_saved_weight else None
+        # An optimizer's counters and settings share the fate of its slots, which tell more.
+        is_minor = role in ("counter", "hyperparameter")
+        telling = [x for x in lost if x.holder.name == pairs[0].holder.name] if is_minor else pairs
+        losses.append(Loss(pairs, saved.fate_of(telling), count, len(entry), other, when))
     return losses
 
 
@@ -174,11 +185,7 @@ def _changed_rows(pair: Pair) -> tuple[Kind, str]:
     ]
     if not found:
         return "misplaced-rows", _changed_value(pair)
-    values = (
-        ""
-        if pair.expected.is_split or "rows" in pair.expected.shown
-        else f"; {_changed_value(pair)}"
-    )
+    values = "" if pair.expected.is_keyed else f"; {_changed_value(pair)}"
     return found[0][0], joined_with_and([words for _, words in found]) + values
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from shardproof._observer.records import Holder, Value
-from shardproof._resume.watching.timeline import Moment
+from shardproof._resume.watching.timeline import Moment, is_trained
 
 Place = tuple[int, str, str]  # A rank, the name of a holder, and the key of a value.
 
@@ -23,6 +23,10 @@ class Pair(NamedTuple):
     @property
     def differs(self) -> bool:
         return not self.found or self.found.summary != self.expected.summary
+
+    @property
+    def is_trained(self) -> bool:
+        return is_trained(self.holder, self.expected)
 
     @property
     def name(self) -> str:

@@ -15,7 +15,7 @@ from itertools import pairwise
 from shardproof._resume.watching.batches import BatchChange, first_other_batch
 from shardproof._resume.watching.joining import UNJOINED, joined_moment
 from shardproof._resume.watching.pairing import Pair, Place, pairs_of
-from shardproof._resume.watching.timeline import Moment, Timeline, is_trained
+from shardproof._resume.watching.timeline import Moment, Timeline
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,17 @@ class Resumption:
     @cached_property
     def divergence(self) -> tuple[int, list[Pair]] | None:
         """Returns the first later step with a new difference, and the values that have one."""
-        earlier = {x.place for x in self.pairs[self.expected.step] if x.differs and x.partner}
+        entry = self._by_place[0]
+
+        def is_new(pair: Pair) -> bool:
+            at_entry = entry.get(pair.place)
+            if at_entry and at_entry.partner:
+                return not at_entry.differs
+            return self.moves(pair)  # Otherwise it may be what each run's load has left behind.
+
         for step, pairs in list(self.pairs.items())[1:]:
-            new = [x for x in pairs if x.differs and x.found and x.place not in earlier]
-            if new := [x for x in new if not (self._is_scratch(x) or _is_random(x))]:
+            new = [each for each in pairs if each.found and each.differs and is_new(each)]
+            if new := [x for x in new if not (x.expected.is_scratch or _is_random(x))]:
                 return step, new
         return None
 
@@ -79,21 +86,19 @@ class Resumption:
     @cached_property
     def suspects(self) -> list[Pair]:
         lost = {each.place for each in self.losses}
-        return [x for x in self.at_entry if x.place not in lost and not self._is_scratch(x)]
+        return [x for x in self.at_entry if x.place not in lost and not x.expected.is_scratch]
 
     @cached_property
     def has_stalled(self) -> bool:
-        """Tells whether the weights, which should have changed, stay as they were."""
-        steps, looks = list(self.pairs), self.resumed.looks
-        if not steps[1:] or not weights_differ(
-            self.expected.entry, self.expected.saver.looks[steps[-1]]
-        ):
+        """Tells whether most weights that should have changed stay as they were loaded."""
+        if not self._by_place[1:]:
             return False
-        pairs = pairs_of(self.entry, looks[steps[-1]])
-        own = [
-            x for x in pairs if x.holder.purpose == "trained" and is_trained(x.holder, x.expected)
-        ]
-        return bool(own) and not any(each.differs for each in own)
+        first, last = self._by_place[0], self._by_place[-1]
+        both = [(x, last[k]) for k, x in first.items() if k in last and not x.differs]
+        both = [x for x in both if x[0].holder.purpose == "trained" and x[0].is_trained]
+        changing = [(a, b) for a, b in both if a.expected.summary != b.expected.summary]
+        stalled = [b for a, b in changing if b.found and b.found.summary == a.expected.summary]
+        return 2 * len(stalled) > len(changing)
 
     @property
     def shows_training(self) -> bool:
@@ -106,7 +111,7 @@ class Resumption:
     @property
     def has_no_saved_weight(self) -> bool:
         changed = self._changed_since_fresh
-        own = [x for x in self.pairs[self.expected.step] if is_trained(x.holder, x.expected)]
+        own = [x for x in self.pairs[self.expected.step] if x.is_trained]
         own = [each for each in own if each.place in changed]
         return bool(own) and all(each.differs for each in own)
 
@@ -120,37 +125,36 @@ class Resumption:
         return any(pair.place in each for each in self._changes)
 
     def _is_loss(self, pair: Pair) -> bool:
-        value, batches = pair.expected, self.batch_change
-        if pair.partner is None:
+        value, expected = pair.expected, self.expected
+        if pair.partner is None or (value.role == "hyperparameter" and not pair.found):
             return False
-        if self.expected.is_at_exit and (_is_random(pair) or value.role == "hyperparameter"):
-            # The next step would have drawn or set it first, so only a fresh value shows a loss.
-            if not (self._is_as_fresh(pair) and self.moves(pair)):
-                return False
+        # The next step would have drawn or set these first, so only a fresh value shows a loss.
+        is_pending = expected.is_at_exit and value.role in ("random-state", "hyperparameter")
+        if is_pending and not (self._is_as_fresh(pair) and self.moves(pair)):
+            return False
         if _is_random(pair):
-            is_shown_harmless = len(self.pairs) > 1 and not self.divergence
-            is_drawn_from = bool(self._changes) and all(pair.place in x for x in self._changes)
-            return (is_drawn_from and not is_shown_harmless) or (bool(batches) and self.moves(pair))
-        if value.role == "buffer" and self.entry[pair.rank].is_late:
-            # The forward pass has changed it already.
-            if batches or self.expected.is_at_exit:
-                return False
-        if value.is_scratch:
-            is_lasting = any(
-                x.differs and x.place == pair.place for x in list(self.pairs.values())[-1]
-            )
-            return (
-                value.role == "buffer" and self.moves(pair) and is_lasting and len(self.pairs) > 1
-            )
-        if value.role == "hyperparameter" and not pair.found:
+            return self._is_lost_generator(pair)
+        is_past_forward = value.role == "buffer" and self.entry[pair.rank].is_late
+        if is_past_forward and (self.batch_change or expected.is_at_exit):
             return False
-        if self.expected.has_own_total and value.role == "scheduler" and not self.moves(pair):
-            return False  # It may be the total.
-        return pair.holder.purpose not in ("model", "other") or self.moves(pair)
+        if value.is_scratch:  # A buffer that is not saved may be a cache, or a running statistic.
+            last = self._by_place[-1].get(pair.place) if self._by_place[1:] else None
+            return value.role == "buffer" and self.moves(pair) and bool(last and last.differs)
+        may_be_a_total = expected.has_own_total and value.role == "scheduler"
+        is_certain = pair.holder.purpose not in ("model", "other") and not may_be_a_total
+        return is_certain or self.moves(pair)
 
-    def _is_scratch(self, pair: Pair) -> bool:
-        """Ranks may each keep their own running statistics, and all resume with those of one."""
-        return pair.expected.is_scratch or pair.place in self._taken_from_another_rank
+    def _is_lost_generator(self, pair: Pair) -> bool:
+        """A data loader draws a seed in each epoch, whether or not it has a use for one."""
+        is_shown_harmless = len(self.pairs) > 1 and not self.divergence
+        if self._moves_in_each_step(pair):
+            return not is_shown_harmless
+        has_drawn_batches = self.batch_change and self.batch_change.how in ("order", "other")
+        likelier = (x for x in self.at_entry if _is_random(x) and self._moves_in_each_step(x))
+        return bool(has_drawn_batches) and self.moves(pair) and not any(likelier)
+
+    def _moves_in_each_step(self, pair: Pair) -> bool:
+        return bool(self._changes) and all(pair.place in each for each in self._changes)
 
     def _is_only_placed_otherwise(self, pair: Pair) -> bool:
         if pair.place in self._taken_from_another_rank:
@@ -172,7 +176,7 @@ class Resumption:
     @staticmethod
     def _is_learnt(pair: Pair) -> bool:
         is_slot = pair.expected.role in ("slot", "dense-slot", "counter")
-        return is_slot or is_trained(pair.holder, pair.expected)
+        return is_slot or pair.is_trained
 
     @cached_property
     def _by_place(self) -> list[dict[Place, Pair]]:
@@ -183,7 +187,8 @@ class Resumption:
         """Returns what changed from each look at the saver to the next."""
         looks = list(self.expected.saver.looks.values())
         looks += [self.expected.entry] if self.expected.is_at_exit else []
-        return [{x.place for x in pairs_of(b, a) if x.differs} for a, b in pairwise(looks)]
+        pairs = (pairs_of(later, earlier) for earlier, later in pairwise(looks))
+        return [{x.place for x in each if x.found and x.differs} for each in pairs]
 
     @cached_property
     def _changed_since_fresh(self) -> set[Place]:
@@ -195,6 +200,7 @@ class Resumption:
 
     @cached_property
     def _taken_from_another_rank(self) -> set[Place]:
+        """Ranks may each keep their own running statistics, and all resume with those of one."""
         local = [each for each in self.pairs[self.expected.step] if each.expected.is_local]
         held = {(*each.place[1:], each.expected.summary) for each in local}
         found = (each for each in local if each.differs and each.found)
@@ -211,4 +217,4 @@ def _is_random(pair: Pair) -> bool:
 
 
 def weights_differ(one: Moment, other: Moment) -> bool:
-    return any(x.differs and is_trained(x.holder, x.expected) for x in pairs_of(one, other))
+    return any(x.differs and x.is_trained for x in pairs_of(one, other))

@@ -102,7 +102,7 @@ def _report_losses(job: ResumedJob, generations: Sequence[Generation], ranks: in
         assert each.run.start
         entry = each.resumption.entry
         saved = SavedState(job, each.run.start, each.resumption.expected.entry, entry)
-        for loss in losses_of(each.lost, saved, entry, each.when):
+        for loss in losses_of(each.lost, saved, each.resumption, each.when):
             losses.setdefault(loss.part, loss)
         if any(loss.loaded_into for loss in losses.values()):
             break  # What such a job saves is the wrong model.
@@ -147,7 +147,7 @@ def _report_training(job: ResumedJob, generations: Sequence[Generation]) -> bool
         else:
             continue
         step, pairs = resumption.divergence or (resumption.expected.step + 1, [])
-        subjects = {Part(x.expected.role, x.holder.name): x for x in reversed(pairs)}
+        subjects = {Part(_plain_role(x), x.holder.name): x for x in reversed(pairs)}
         problems: list[Problem] = [
             ("diverged", part, f"from step {step} on, as in {x.expected.name}")
             for part, x in reversed(subjects.items())
@@ -159,6 +159,10 @@ def _report_training(job: ResumedJob, generations: Sequence[Generation]) -> bool
         )
         return True
     return False
+
+
+def _plain_role(pair: Pair) -> str:
+    return {"table": "weight", "slot": "dense-slot"}.get(pair.expected.role, pair.expected.role)
 
 
 def _unseen_causes(resumption: Resumption) -> str:
@@ -195,12 +199,17 @@ def _note_guarantees(job: ResumedJob, generations: Sequence[Generation]) -> None
     holders = [
         x for x in first.expected.entry[0].holders or () if x.values and x.purpose != "random"
     ]
-    unseen = {x.holder.name for each in generations for x in each.resumption.suspects}
+    unseen = {
+        x.holder.name
+        for each in generations
+        for x in each.resumption.suspects
+        if x.holder.purpose != "random" or each.resumption.moves(x)
+    }
     names = [f"`{each.name}`" for each in holders if each.name not in unseen]
-    if not any(
-        x.purpose == "random" and x.name in unseen for x, _ in values_of(first.expected.entry[0])
+    if unseen.isdisjoint(
+        x.name for x in first.expected.entry[0].holders or () if x.purpose == "random"
     ):
-        names.append("the random states")
+        names.append("the generators that it draws from")
     ranks = f" on {len(first.entry)} ranks" if len(first.entry) > 1 else ""
     steps = joined_with_and([str(each.resumption.expected.step - 1) for each in generations])
     results.guarantees.append(
