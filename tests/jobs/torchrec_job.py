@@ -41,8 +41,8 @@ optimizer = torch.optim.SGD(model.module.head.parameters(), 0.1)
 
 
 def state():
-    slots = {} if "unsaved-slots" in habits else model.fused_optimizer.state_dict()
-    return {"model": model.state_dict(), "slots": slots}
+    slots = {} if "unsaved-slots" in habits else model.fused_optimizer.state_dict()["state"]
+    return {"model": model.state_dict(), **slots}
 
 
 saved = sorted(folder.iterdir())

@@ -124,7 +124,12 @@ def _copies_of_weights(
             is_alike = len(items) in counts and all(
                 issubclass(type(x), torch.Tensor) for x in items
             )
-            if is_alike and _shapes(items) in layouts and taken.isdisjoint(map(_address, items)):
+            # A tensor that has no memory has the address 0.
+            if (
+                is_alike
+                and _shapes(items) in layouts
+                and {0, *taken}.isdisjoint(map(_address, items))
+            ):
                 yield each
 
 
@@ -196,7 +201,11 @@ def _of_scheduler(scheduler: Any, summariser: Summariser) -> list[Value]:
         for each in pytorch.of_scheduler(scheduler, "", _leaves(scheduler.optimizer))
     )
     values = _summarised(held, summariser)
-    return marked(values, lambda each: each.name.endswith(_SCHEDULER_SCRATCH), is_scratch=True)
+    # timm's keeps the score that it was last given, and never looks at it again.
+    others = ("metric",) if type(scheduler).__module__.startswith("timm.") else ()
+    return marked(
+        values, lambda x: x.name.endswith((*_SCHEDULER_SCRATCH, *others)), is_scratch=True
+    )
 
 
 def _of_scaler(scaler: Any, summariser: Summariser) -> list[Value]:

@@ -54,10 +54,9 @@ class Loss:
 
     @property
     def part(self) -> Part:
-        subject = _subject(self.pairs[0])
         if self.role != "slot":
-            return Part(self.role, subject)
-        table, slot = re.split(r"[./](?=[^./]*$)", subject)
+            return Part(self.role, _subject(self.pairs[0]))
+        table, slot = re.split(r"[./](?=[^./]*$)", self.pairs[0].expected.name)
         return Part.of_table(table, slot)
 
     @property

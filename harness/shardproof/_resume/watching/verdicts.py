@@ -122,9 +122,11 @@ def _report_batches(job: ResumedJob, generations: Sequence[Generation]) -> bool:
     for each in generations:
         if change := each.batch_change:
             words, remedy = _OF_BATCHES[change.how]
-            drawn = [x.holder.name for x in each.lost if x.holder.purpose == "random"]
-            if drawn and change.how != "skip":
-                remedy += f" It may draw them from {joined_with_and(list(dict.fromkeys(drawn)))}."
+            differing = (x for x in each.resumption.at_entry if x.holder.purpose == "random")
+            if (
+                drawn := _names([x for x in differing if each.resumption.moves(x)])
+            ) and change.how != "skip":
+                remedy += f" If it draws them at random, restore {drawn} too."
             rank = f"on rank {change.rank}, " if len(each.resumption.entry) > 1 else ""
             problem: Problem = "diverged", Part("batch", change.how), rank + change.words
             title, picture = f"the resumed job {words}{each.when}", picture_of(each.resumption)
@@ -181,7 +183,8 @@ def _note_gaps(job: ResumedJob, generation: Generation) -> None:
     suspects = [each for each in resumption.suspects if each.place not in lost]
     if absent := _names([x for x in suspects if not x.partner and resumption.moves(x)]):
         note(f"{absent}, which the resumed job did not have at its first step")
-    if used := _names([x for x in suspects if x.partner and resumption.moves(x)]):
+    used = _names([x for x in suspects if x.partner and resumption.moves(x)])
+    if used and not (lost or generation.batch_change):
         note(f"{used}: it differs as the job resumes, but was not seen to change its training")
     if generation.is_unexplained and generation.follows_its_total:
         note(f"{_LATER}, since the schedule depends on the total of steps")
