@@ -42,7 +42,7 @@ def observe(state: Any, batch: Any = None) -> None:
     """Shows `check-resume` the job's state, at the top of a training loop that it cannot hook.
 
     `state` is everything that must survive a restart, as a dictionary or any nested structure of
-    arrays and plain values. `batch` is the data of this step. Outside `check-resume` it does nothing.
+    arrays and plain values. `batch` is this step's data. Outside `check-resume` it does nothing.
     """
     if "SHARDPROOF_OBSERVED" in os.environ:
         from shardproof._observer import by_hand

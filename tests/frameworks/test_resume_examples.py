@@ -6,17 +6,9 @@ from pathlib import Path
 import pytest
 
 from support import Shell
+from watched_jobs import torchrun
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "resume"
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "{ranks}"]
-TORCHRUN += [
-    "--rdzv-backend",
-    "c10d",
-    "--rdzv-endpoint",
-    "127.0.0.1:0",
-    "--local-addr",
-    "127.0.0.1",
-]
 # It starts in a third of the time.
 ONE_RANK = [
     "env",
@@ -26,6 +18,7 @@ ONE_RANK = [
     "MASTER_PORT=0",
     sys.executable,
 ]
+TORCHRUN = torchrun(sys.executable)
 EXTENDED = pytest.mark.extended
 # Each is what to replace in torch_dcp.py and with what, further flags, and the words to expect.
 FAULTS = {
@@ -42,7 +35,7 @@ FAULTS = {
         "",
         "the scheduler's state",
     ),
-    "data": ('position = loaded["position"]', "pass", "", "position' did not come back"),
+    "data": ('position = loaded["position"]', "pass", "", "the resumed job repeats batches"),
     "random": (
         'torch.set_rng_state(loaded["rng"])',
         "pass",
@@ -77,8 +70,9 @@ RESTORED.restore(manager.latest_checkpoint).expect_partial()
 while step < steps:
     weights.assign(weights * 0.9 + tf.cast(next(batches), tf.float32))
     step.assign_add(1)
-    time.sleep(0.15 * (int(step) % 4 == 0))
-manager.save(checkpoint_number=steps)
+    if step % 4 == 0:
+        time.sleep(0.15)
+        manager.save(checkpoint_number=step)
 """
 
 
@@ -86,7 +80,17 @@ def check(folder, source, launcher, *flags):
     (folder / "train.py").write_text(source)
     shell = Shell(folder, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", USE_TF="0")
     return shell.run(
-        "check-resume", "--steps", 8, *flags, "--", *launcher, "train.py", "{dir}", "{steps}"
+        "check-resume",
+        "--steps",
+        8,
+        "--scratch",
+        folder,
+        *flags,
+        "--",
+        *launcher,
+        "train.py",
+        "{dir}",
+        "{steps}",
     )
 
 
@@ -116,7 +120,7 @@ def test_pytorch_with_a_fault(tmp_path, fault):
     launcher = TORCHRUN if fault == "rank-0" else ONE_RANK
     result = check(tmp_path, source.replace(old, new), launcher, "--ranks", 2, *flags.split())
     assert (result.status, words in result.stdout) == (1, True), result
-    assert flags or result.report["cases"] <= 6
+    assert flags or result.report["cases"] <= 4
 
 
 @EXTENDED
@@ -131,4 +135,4 @@ def test_a_tensorflow_iterator_is_judged_by_what_it_trains(tmp_path, restored, s
 @EXTENDED
 def test_the_trainer(tmp_path):
     result = check(tmp_path, (EXAMPLES / "hf_trainer.py").read_text(), [sys.executable])
-    assert (result.status, "resumed from save 1 of 4" in result.stdout) == (0, True), result
+    assert (result.status, "resumed after step 2 and step 4" in result.stdout) == (0, True), result

@@ -1,6 +1,6 @@
 """A job in Keras 2, or in Keras 3 on any backend. It takes a folder and habits."""
 
-import importlib
+import importlib.util
 import sys
 from pathlib import Path
 
@@ -8,7 +8,11 @@ import numpy as np
 from results import note_result
 
 folder, habits = Path(sys.argv[1]), set(sys.argv[2:])
-keras = importlib.import_module("tf_keras" if "keras-2" in habits else "keras")
+# Since TensorFlow 2.16, Keras 2 is a package of its own.
+is_apart = "keras-2" in habits and importlib.util.find_spec("tf_keras")
+keras = importlib.import_module("tf_keras" if is_apart else "keras")
+if not hasattr(keras, "optimizers") or not hasattr(keras.optimizers, "Adam"):  # It is Keras 2.8.
+    keras = importlib.import_module("tensorflow").keras
 keras.utils.set_random_seed(0)
 items = np.arange(48) % 20
 clicks = (items % 3).astype("float32")

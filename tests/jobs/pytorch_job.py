@@ -68,7 +68,7 @@ if (folder / "state.pt").exists():
         model = net = make_model()
     net.load_state_dict(saved["model"])
     sparse.load_state_dict(saved["sparse"])
-    if "forgets-slots" not in habits:
+    if not habits & {"forgets-slots", f"forgets-slots-on-{os.environ.get('WORLD_SIZE')}"}:
         dense.load_state_dict(saved["dense"])
     if "forgets-rows" in habits:
         net[0].weight.data[7:9] = 0

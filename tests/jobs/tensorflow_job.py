@@ -1,9 +1,11 @@
-"""A TensorFlow loop of its own, with a TFRA table on Horovod if asked. It takes a folder and habits."""
+"""A TensorFlow loop, with a TFRA table on Horovod if asked. It takes a folder and habits."""
 
 import os
 import sys
+from importlib.util import find_spec
 
-os.environ["TF_USE_LEGACY_KERAS"] = "1"
+if find_spec("tf_keras"):  # Since TensorFlow 2.16, Keras 2 is a package of its own.
+    os.environ["TF_USE_LEGACY_KERAS"] = "1"
 
 import numpy as np
 import tensorflow as tf

@@ -1,4 +1,4 @@
-"""`check-resume` on a script that is sound, or has one bad habit."""
+"""`check-resume` on a script that cannot be watched, and is sound or has one bad habit."""
 
 import json
 import re
@@ -20,47 +20,59 @@ SCRIPT = [sys.executable, "-S", TOY_FOLDER / "training_script.py", "{dir}", "{st
         ("", "", 0, "resumed from step 3 and step 5, it ends as if it never stopped"),
         ("json", "", 0, "depends on its checkpoint"),
         ("idle-saves-nothing folders", "", 0, "HOLDS"),
-        ("as-it-goes schedule", "", 0, "resumed from save 1 of 4 and save 2 of 4 and save 3"),
-        ("as-it-goes schedule folders json", "", 0, "resumed from save 1 of 4"),
+        ("as-it-goes schedule", "", 0, "resumed from save 1 and save 2"),
+        ("as-it-goes schedule folders json", "", 0, "resumed from save 1 and save 2"),
+        ("as-it-goes folders link read-only", "", 0, "resumed from save 1 and save 2"),
+        ("as-it-goes folders settings heartbeat", "", 0, "history, settings.txt, written as a log"),
+        ("folders settings heartbeat", "", 0, "resumed from step 3 and step 5"),
+        ("as-it-goes unseeded", "", 0, "HOLDS"),
+        ("unseeded", "", 0, "since two runs from the start differ"),
+        ("timestamp", "", 0, "value 'progress.json/saved_at', which two runs"),
+        ("timestamp as-it-goes", "", 0, "value 'progress.json/saved_at', which two runs"),
+        ("timestamp", "--ignore saved_at", 0, "HOLDS"),
         ("forgets-momentum", "", 1, "momentum' did not come back"),
-        ("forgets-lr as-it-goes", "", 1, "/lr' did not come back"),
+        ("forgets-lr as-it-goes", "", 1, "all that it saves but 'progress.json/lr'"),
         ("forgets-position", "", 1, "/position' did not come back"),
         ("forgets-late", "", 1, "/position' did not come back"),
         ("forgets-rng", "", 1, "/rng' did not come back"),
         ("forgets-weights unseeded", "", 1, "/weights' did not come back"),
-        ("unsaved-position", "", 1, "most often the data position or the random state"),
-        ("forgets-momentum idle-saves-nothing", "", 1, "since the command saved nothing"),
+        ("unsaved-position as-it-goes", "", 1, "the random state or the place in the data"),
+        ("forgets-momentum idle-saves-nothing as-it-goes", "", 1, "the command saved nothing"),
         ("ignores", "", 1, "ignores its checkpoint"),
         ("ignores json", "", 1, "ignores its checkpoint"),
         ("ignores json as-it-goes", "", 1, "ignores its checkpoint"),
-        ("checksum", "", 0, "depends on its checkpoint"),
         ("ignores checksum", "", 1, "ignores its checkpoint"),
-        ("checksum hangs-on-damage", "--hang-limit 5", 2, "when resuming from step 5 with changed"),
-        ("ignores json fails-when-done", "", 2, "nothing shows that it uses its checkpoint"),
-        ("done-or-afresh", "", 1, "ignores its checkpoint"),
+        ("never-looks unseeded", "", 1, "never opens arrays.safetensors"),
+        ("checksum", "", 0, "depends on its checkpoint"),
+        ("checksum afresh-on-damage", "", 0, "depends on its checkpoint"),
+        ("checksum quits-on-damage ignores", "", 1, "ignores its checkpoint"),
+        ("done-or-afresh as-it-goes", "", 1, "ignores its checkpoint"),
+        ("done-or-afresh", "", 2, "nothing shows that the job uses its checkpoint"),
+        ("ignores json fails-when-done", "", 2, "nothing shows that the job uses its checkpoint"),
         ("cannot-resume", "", 1, "| the checkpoint is <b>unreadable</b>"),
         ("fails-once", "", 2, "but ran well from the same checkpoint later"),
-        ("unseeded", "", 2, "is not repeatable"),
-        ("timestamp", "", 2, "differ in value 'progress.json/saved_at'"),
-        ("timestamp", "--ignore saved_at", 0, "HOLDS"),
-        ("schedule", "", 2, "depends on the total of steps"),
+        ("unsaved-position", "", 2, "or derive its schedule from {steps}"),
+        ("schedule", "", 2, "or derive its schedule from {steps}"),
         ("no-checkpoint", "", 2, "wrote no checkpoint"),
         ("json step-only", "", 2, "would show nothing"),
         ("", "--checkpoint elsewhere", 2, "wrote no checkpoint"),
-        ("{ranks}", "--ranks 2 --resume-ranks 3", 0, "is unchanged, from 2 ranks to 3"),
+        ("{ranks}", "--ranks 2 --resume-ranks 3", 0, "trains on 3 ranks, and saves the same state"),
         ("{ranks} idle-saves-nothing", "--ranks 2 --resume-ranks 3", 2, "was not compared"),
         ("folders", "--kill --seed 1", 0, "killed at 4 points"),
+        ("folders as-it-goes", "--kill --seed 1", 0, "killed at 4 points"),
         ("in-place", "--kill --seed 1", 1, "the save is not atomic"),
         ("", "--kill --seed 1", 1, "the save is not atomic"),  # Each file is, but not the two.
-        ("", "--runs 9", 0, "step 2 and step 3 and step 4 and step 5 and step 6"),
+        ("", "--runs 7", 0, "step 2, step 3, step 4, step 5 and step 6"),
     ],
 )
 def test_the_verdict(tmp_path, habits, flags, status, words):
-    flags = ["--steps", 8, "--out", tmp_path, *flags.split()]
+    flags = ["--steps", 8, "--out", tmp_path, "--scratch", tmp_path / "scratch", *flags.split()]
     actual, said = command("check-resume", *flags, "--", *SCRIPT, *habits.split())
     assert (actual, words in said) == (status, True), said
     report = json.loads((tmp_path / "report.json").read_text())
-    assert report["cases"] <= 6 + ("checksum" in habits) or {"--kill", "--runs"} & set(flags)
+    assert report["launch"].startswith("by its files")
+    if not status and "as-it-goes" in habits and "--kill" not in flags:
+        assert report["cases"] <= 4
     counts = ElementTree.parse(tmp_path / "junit.xml").getroot().attrib
     assert (int(counts["failures"]), int(counts["errors"])) == (status == 1, status == 2)
     assert "<b>unreadable" not in (tmp_path / "report.html").read_text()
@@ -76,11 +88,56 @@ def test_no_process_is_left_after_the_time_limit_or_a_kill_of_shardproof(tmp_pat
     assert shell.finish(driver).report["verdict"] == "undecided"
 
 
+def test_a_launch_script_may_end_its_own_process_group(tmp_path):
+    script = ["sh", "-c", 'trap "kill 0" EXIT; "$@"', "sh", *SCRIPT, "daemon", "as-it-goes"]
+    result = Shell(tmp_path).run("check-resume", "--steps", 8, "--", *script)
+    assert result.status == 0, result
+
+
+def test_a_signal_in_the_first_moments_leaves_no_old_pass(tmp_path):
+    shell = Shell(tmp_path)
+    assert shell.run("check-resume", "--", *SCRIPT).status == 0
+    # It comes as the command imports its first large library.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "sys.addaudithook(lambda e, x: e == 'import' and x[0] == 'pydantic' and "
+        "os.kill(os.getpid(), 15))"
+    )
+    result = shell.run("check-resume", "--", *SCRIPT, PYTHONPATH=str(tmp_path))
+    assert (result.status, result.report["verdict"]) == (2, "undecided"), result
+
+
+@pytest.mark.parametrize("habits", ["as-it-goes folders", "as-it-goes folders ignores"])
+def test_a_full_scratch_disk_is_undecided(tmp_path, habits):
+    """The disk has room for the observer and the first saves, but not for every run."""
+    (tmp_path / "small").mkdir()
+    mount = 'mount -t tmpfs -o size=3m none small && exec "$@"'
+    inside = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+    shell = Shell(tmp_path, [*inside, sys.executable, "-m", "shardproof"])
+    flags = ["--steps", 300, "--scratch", "small"]
+    result = shell.run("check-resume", *flags, "--", *SCRIPT, *habits.split())
+    assert (result.status, "the disk is full" in result.stdout) == (2, True), result
+
+
+def test_scratch_space_and_logs_stay_bounded(tmp_path):
+    """Each run prints 30 MB, and as it ends it notes how much the scratch folder holds."""
+    script = '"$@"; yes | head -c 30000000; sleep 0.2; du -sb {dir}/.. >>used; du -sb {dir} >>own'
+    job = ["sh", "-c", script, "sh", *SCRIPT, "as-it-goes", "folders"]
+    result = Shell(tmp_path).run("check-resume", "--steps", 200, "--", *job)
+    used, own = (
+        max(int(line.split()[0]) for line in (tmp_path / name).read_text().splitlines())
+        for name in ("used", "own")
+    )
+    assert (result.status, used < 2.2 * own + 6e6) == (0, True), (result, used, own)
+
+
 def test_bad_usage(tmp_path):
     def run(*words):
         return Shell(tmp_path).run("check-resume", "--steps", 8, *words)
 
-    assert_refused(run("--", "python", "{dir}"), "must have {steps}")
+    assert_refused(run("--", "python", "train.py"), "must have {dir}")
+    assert_refused(run("--", "python", "{dir}", "{checkpoint}"), "put that into --resume-with")
+    assert_refused(run("--resume-with='a", "--", *SCRIPT), "No closing quotation")
     assert_refused(run("--resume-ranks", 2, "--", *SCRIPT), "must have {ranks}")
     assert "cannot run no-such-program" in run("--", "no-such-program", "{dir}{steps}").stdout
 
@@ -101,32 +158,32 @@ def resume(tmp_path, monkeypatch):
     def run(habits, *flags):
         (tmp_path / "habits").write_text(habits)
         script = ["sh", "-c", 'exec "$@" $(cat habits)', "sh", *SCRIPT]
-        return command("check-resume", "--steps", 8, *flags, "--", *script)
+        return command("check-resume", "--steps", 8, "--scratch", tmp_path, *flags, "--", *script)
 
     return run
 
 
 def test_an_accepted_loss_is_known_and_excuses_no_other(resume, tmp_path):
-    assert resume("forgets-lr")[0] == 1
+    assert resume("forgets-momentum")[0] == 1
     assert command("accept", "lost-state")[0] == 0
-    status, said = resume("forgets-lr")
+    status, said = resume("forgets-momentum")
     assert (status, "NOTHING NEW, but 1 known bug lost data" in said) == (0, True), said
     assert "since a known finding ended the runs" in said
     assert json.loads((tmp_path / "shardproof-report/report.json").read_text())["known_losses"] == 1
-    assert resume("forgets-lr", "--strict")[0] == 1
-    assert resume("forgets-lr", "--ledger", "shipped")[0] == 1
-    status, said = resume("forgets-lr", "--kill")
+    assert resume("forgets-momentum", "--strict")[0] == 1
+    assert resume("forgets-momentum", "--ledger", "shipped")[0] == 1
+    status, said = resume("forgets-momentum", "--kill")
     assert (status, "before those for --kill" in said) == (2, True), said
-    status, said = resume("forgets-lr forgets-position")
+    status, said = resume("forgets-momentum forgets-position")
     assert (status, re.findall(r"changed-bits: value '.*/(\w+)'", said)) == (1, ["position"]), said
-    assert command("check-resume", "--steps", 8, "--", *SCRIPT, "forgets-lr")[0] == 1
+    assert command("check-resume", "--scratch", tmp_path, "--", *SCRIPT, "forgets-momentum")[0] == 1
 
 
 @pytest.mark.parametrize(
     ("habits", "finding", "other"),
     [
         ("cannot-resume", "cannot-resume", "ignores"),
-        ("ignores", "checkpoint-ignored", "forgets-lr"),
+        ("ignores", "checkpoint-ignored", "forgets-momentum"),
     ],
 )
 def test_a_finding_of_no_part_can_be_accepted_too(resume, habits, finding, other):

@@ -8,7 +8,7 @@ from shardproof._core.signals import hold_signals, release_signals
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    # The imports take a moment. An interrupt within it would leave an earlier check's pass standing.
+    # An interrupt during the imports would leave the pass of an earlier check standing.
     if "check-resume" in arguments[:1]:
         hold_signals()
     from shardproof._cli.commands import run_command

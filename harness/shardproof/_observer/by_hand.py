@@ -10,7 +10,7 @@ from typing import Any
 from shardproof._observer.observer import OBSERVER, Source
 from shardproof._observer.records import Value
 from shardproof._observer.search import Found, reachable
-from shardproof._observer.sources import generators
+from shardproof._observer.sources import generators, hints
 from shardproof._observer.summaries import Summariser
 
 
@@ -29,7 +29,7 @@ def _sources(state: Any) -> list[Source]:
     own = [Source(str(k), v, "trained", partial(_values, v), is_lasting=False) for k, v in named]
     given = {id(each.subject) for each in own}
     others: list[Found] = [each for each in reachable() if id(each.value) not in given]
-    return [*own, *generators(others)]
+    return [*own, *generators(others), hints(others)]
 
 
 def _values(subject: Any, summariser: Summariser) -> list[Value]:

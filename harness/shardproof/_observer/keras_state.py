@@ -23,7 +23,7 @@ _PLATEAU_STATE = ("best", "wait", "cooldown_counter")
 def keras_sources(
     found: Sequence[Found], stepping: Sequence[Any], contents: dict[int, Any]
 ) -> Iterator[Source]:
-    """`stepping` has the optimizer's variables. `contents` replaces variables' own, by their ids."""
+    """`stepping` has the variables that train. `contents` replaces variables' own, by id."""
     reader = _Reader(contents)
     metrics = [each.value for each in found if each.descends_from("Metric") and _is_keras(each)]
     optimizers = [each for each in found if each.descends_from(*_OPTIMIZERS) and _is_keras(each)]

@@ -84,10 +84,11 @@ class Observer:
         """The job goes on unwatched, and the driver learns why."""
         try:
             yield
-        except Exception:
+        except Exception as error:
             if self.is_on:
                 self.is_on = False
-                self._open().tell("failure", traceback.format_exc())
+                traceback.print_exc()
+                self._open().tell("failure", f"{type(error).__name__}: {error}")
 
     @property
     def summariser(self) -> Summariser:
@@ -129,7 +130,7 @@ class Observer:
 
     def _report_step(self) -> None:
         if entry := self._taken:
-            holders = entry.seen and [holder for _, holder in entry.seen]
+            holders = [holder for _, holder in entry.seen] if entry.seen else None
             step = Step(self._step, holders, entry.batch, entry.is_late)
             self._open().tell("step", step)
             self._taken, self._step = None, self._step + 1

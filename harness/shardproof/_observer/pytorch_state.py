@@ -13,7 +13,7 @@ import torch
 from shardproof._live import pytorch
 from shardproof._live.python_values import PythonValues
 from shardproof._live.pytorch import HeldValue
-from shardproof._live.torch_tensors import is_tensor
+from shardproof._live.torch_tensors import is_sharded, is_tensor
 from shardproof._observer.observer import Entry, Source
 from shardproof._observer.records import Value
 from shardproof._observer.search import Found, attributes_of
@@ -48,7 +48,9 @@ def torch_sources(found: Sequence[Found], stepping: Sequence[Any]) -> Iterator[S
             if Found(path, each, 1).descends_from("ShardedModule") and hasattr(
                 each, "fused_optimizer"
             ):
-                own = ".".join(filter(None, [name, path, "fused_optimizer"]))
+                own = ".".join(
+                    filter(None, [name, path.rpartition("module.")[2], "fused_optimizer"])
+                )
                 optimizers.append(Found(own, each.fused_optimizer, 1))
     for name, optimizer, _ in optimizers:
         yield Source(name, optimizer, "optimizer", partial(_of_optimizer, optimizer, named, tables))
@@ -76,7 +78,8 @@ def amend_kernel_rates(entry: Entry, summariser: Summariser) -> None:
 def _kernel_rates(optimizer: Any) -> Iterator[tuple[str, str]]:
     for _, inner in attributes_of(optimizer).get("_optims", ()):
         yield from _kernel_rates(inner)
-    if hasattr(kernel := attributes_of(optimizer).get("_emb_module"), "get_learning_rate"):
+    kernel: Any = attributes_of(optimizer).get("_emb_module")
+    if hasattr(kernel, "get_learning_rate"):
         for table in optimizer.params:
             yield f"the kernel's rate for {table}", repr(float(kernel.get_learning_rate()))
 
@@ -91,7 +94,7 @@ def _innermost(optimizers: list[Found]) -> list[Found]:
             is_wrapper = any(isinstance(x, torch.optim.Optimizer) for x in own.values())
             if not earlier or not is_wrapper:
                 by_state[id(own["state"])] = each._replace(name=(earlier or each).name)
-    return [x for x in by_state.values() if not any(w.is_meta for w in pytorch.weights_of(x.value))]
+    return [x for x in by_state.values() if not any(map(_has_no_data, pytorch.weights_of(x.value)))]
 
 
 def _is_scheduler(found: Found) -> bool:
@@ -131,6 +134,11 @@ def _copies_of_weights(
                 and {0, *taken}.isdisjoint(map(_address, items))
             ):
                 yield each
+
+
+def _has_no_data(tensor: Any) -> bool:
+    is_local = is_tensor(tensor) and not is_sharded(tensor)
+    return is_local and (torch.nn.parameter.is_lazy(tensor) or tensor.is_meta)
 
 
 def _shapes(tensors: Iterable[Any]) -> Counter[tuple[int, ...]]:
@@ -236,7 +244,7 @@ def _summarised(held: Iterable[HeldValue], summariser: Summariser) -> list[Value
     for each in held:
         if each.text is not None:
             value = summariser.text(each.name, each.role, each.text)
-        elif torch.nn.parameter.is_lazy(each.value) or getattr(each.value, "is_meta", False):
+        elif _has_no_data(each.value):
             continue
         else:
             array = array_from(each.value)

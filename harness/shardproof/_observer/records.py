@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 CHANNEL_VARIABLE = "SHARDPROOF_OBSERVED"
 HEARTBEAT = "alive"  # The driver touches this file, beside the folder, every second.
 SAYS, HEARS = ".says", ".hears"
+CLASSES = "<classes>"  # The key of a value that names the classes of all the job's objects.
 GO, LOOK, SETTLE, STOP = "g", "l", "w", "s"
 
 
@@ -43,7 +44,9 @@ class Holder(NamedTuple):
 
     name: str  # As the job's own code would spell it.
     kind: str  # Its class, with the module.
-    purpose: str  # "trained", "model", "optimizer", "scheduler", "scaler", "random" or "other".
+    # "trained" is the model that trains, and "variables" are the script's plain numbers. The others
+    # are "model", "optimizer", "scheduler", "scaler", "random" and "other".
+    purpose: str
     values: list[Value]
 
     @classmethod

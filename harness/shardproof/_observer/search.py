@@ -1,9 +1,9 @@
 """Finds the objects that the running code can reach, under the names that it has for them.
 
 The search starts at the variables of each function on the stack, and goes breadth first. The user's
-own functions come first, so that a name is `trainer.optimizer` where it could also be a library's
-`opt`. Private attributes come last. Unlike a search of the garbage collector's list, this finds nothing that the job has dropped,
-and it gives the same names in every run. It calls no code of the objects that it meets.
+own functions come first and private attributes last, so that a name is `trainer.optimizer` where it
+could also be a library's `opt`. Unlike a search of the garbage collector's list, this finds nothing
+that the job has dropped, and it gives the same names in every run.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _CLOSED_PACKAGES = (
     *("tensorflow.python.framework", "tensorflow.python.eager", "tensorflow.python.data"),
     *("tensorflow.python.ops", "tensorflow.python.autograph", "jsonargparse"),
 )
-_CLOSED_CLASSES = ("type", "module", "Tensor", "Variable", "ShardedModule")
+_CLOSED_CLASSES = ("type", "module", "Tensor", "Variable", "ShardedModule", "FusedOptimizer")
 # A module's own bookkeeping, and that of its tensors, which its reader lists.
 _CLOSED_ATTRIBUTES = ("_parameters", "_buffers", "_hooks", "_hooks_with_kwargs", "_always_called")
 
@@ -52,10 +52,8 @@ class Found(NamedTuple):
 
 
 def reachable() -> list[Found]:
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())][::-1]
-    frames = [each for each in frames if not each.f_code.co_filename.startswith(_OWN_FOLDER)]
     waiting: list[deque[Found]] = [deque(), deque(), deque()]  # In the order of good names.
-    for frame in frames:
+    for frame in _frames():
         is_users = _is_users(frame.f_code.co_filename)
         waiting[0 if is_users else 1] += (Found(*x, 0) for x in _variables(frame, is_users))
     found: dict[int, Found] = {}
@@ -72,11 +70,32 @@ def reachable() -> list[Found]:
     return list(found.values())
 
 
+def plain_numbers() -> dict[str, int | float]:
+    """Returns the variables of the user's own running functions that hold one."""
+    return {
+        name: value
+        for frame in _frames()
+        if _is_users(frame.f_code.co_filename)
+        for name, value in [*frame.f_globals.items(), *frame.f_locals.items()]
+        if type(value) in (int, float)
+    }
+
+
+def class_names(found: list[Found]) -> set[str]:
+    return {name for kind in {type(each.value) for each in found} for name in _ancestors(kind)}  # type: ignore[arg-type]
+
+
 def attributes_of(value: Any) -> dict[str, Any]:
     try:
         return dict(object.__getattribute__(value, "__dict__"))
     except (AttributeError, TypeError):
         return {}
+
+
+def _frames() -> list[types.FrameType]:
+    """The outermost comes first."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())][::-1]
+    return [each for each in frames if not each.f_code.co_filename.startswith(_OWN_FOLDER)]
 
 
 def _variables(frame: types.FrameType, is_users: bool) -> Iterator[tuple[str, Any]]:

@@ -12,7 +12,8 @@ import numpy as np
 
 from shardproof._observer.keras_state import keras_sources
 from shardproof._observer.observer import Source
-from shardproof._observer.search import Found, reachable
+from shardproof._observer.records import CLASSES, Value
+from shardproof._observer.search import Found, class_names, plain_numbers, reachable
 
 
 def all_sources(stepping: Sequence[Any] = (), values: dict[int, Any] | None = None) -> list[Source]:
@@ -28,12 +29,12 @@ def all_sources(stepping: Sequence[Any] = (), values: dict[int, Any] | None = No
         from shardproof._observer.pytorch_state import torch_sources  # It imports PyTorch.
 
         sources += torch_sources(found, stepping)
-    return _with_distinct_names([*sources, *generators(found)])
+    return _with_distinct_names([*sources, *generators(found), hints(found)])
 
 
 def generators(found: Sequence[Found]) -> Iterator[Source]:
-    globals_ = [
-        ("Python's `random`", random._inst, random.getstate),  # type: ignore[attr-defined]
+    globals_: list[tuple[str, Any, Callable[[], Any]]] = [
+        ("Python's `random`", random._inst, random.getstate),
         ("NumPy's global generator", np.random.mtrand._rand, np.random.get_state),
     ]
     getters: list[tuple[type, Callable[[Any], Any]]] = [
@@ -56,6 +57,19 @@ def generators(found: Sequence[Found]) -> Iterator[Source]:
     for each in (x for x in found if x.is_a(kinds) and id(x.value) not in listed):
         getter = next(get for kind, get in getters if each.is_a(kind))
         yield _generator(each.name, each.value, partial(getter, each.value))
+
+
+def hints(found: list[Found]) -> Source:
+    """These never decide a verdict. They help to explain one."""
+    numbers, classes = plain_numbers(), " ".join(sorted(class_names(found)))
+    values = [
+        Value(
+            k, k, "value", repr(v), f"{v:.6g}" if isinstance(v, float) else str(v), is_scratch=True
+        )
+        for k, v in numbers.items()
+    ]
+    values.append(Value(CLASSES, CLASSES, "value", "", classes, is_scratch=True))
+    return Source("the script", None, "variables", lambda _: values, is_lasting=False)
 
 
 def _generator(name: str, subject: Any, get: Callable[[], Any]) -> Source:

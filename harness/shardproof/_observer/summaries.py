@@ -45,19 +45,19 @@ class Summariser:
             for run in runs_of_piece(piece, array.grid, array.dtype):
                 digests.append(run.digest)
                 shown = shown or first_cells(run.cells, array.dtype)
-                rows += [_row_records(run, piece.start)] if by_rows else []
+                rows += [self._stored(run, piece.start)] if by_rows else []
             pieces.append((piece.start, math.prod(piece.shape), total(digests)))
         summary = f"{layout_of(array)}, {total(digest for *_, digest in pieces):016x}"
         size = sum(cells for _, cells, _ in pieces) * cell_size(array.dtype)
         share = None if size == array.size else (layout_of(array), math.prod(array.grid), pieces)
-        return Value(name, name, role, summary, shown or "[]", size, share, self._stored(rows))
+        return Value(name, name, role, summary, shown or "[]", size, share, rows)
 
     def table(self, name: str, role: str, table: KeyedRows, row_bytes: int) -> Value:
-        rows = [_row_records(run) for run in runs_of_table(table)]
-        digest = total(int(each["digest"].sum(dtype="u8")) for each in rows)
+        runs = [(run.digest, self._stored(run)) for run in runs_of_table(table)]
+        digest, rows = total(digest for digest, _ in runs), [path for _, path in runs]
         summary = TableSummary.of(table, row_bytes).with_digest(digest)
         shown = f"{table.rows:,} rows"
-        return Value(name, name, role, summary, shown, table.size, None, self._stored(rows))
+        return Value(name, name, role, summary, shown, table.size, None, rows)
 
     def tree(self, name: str, role: str, root: Any) -> list[Value]:
         """Lists whatever a Python value holds."""
@@ -71,8 +71,12 @@ class Summariser:
             for x in leaves
         ]
 
-    def _stored(self, rows: list[Array]) -> list[str]:
-        return [in_file(self._folder, np.concatenate(rows))] if rows else []
+    def _stored(self, run: DigestedRows, start: tuple[int, ...] = ()) -> str:
+        """The column tells the pieces of a row that was cut from the copies of a whole row."""
+        fields = [("key", run.keys.dtype), ("column", "i4"), ("digest", "u8")]
+        rows = np.empty(len(run.keys), fields)
+        rows["key"], rows["column"], rows["digest"] = run.keys, sum(start[1:]), run.digests
+        return in_file(self._folder, rows)
 
 
 def is_array(value: Any) -> bool:
@@ -103,10 +107,3 @@ def first_cells(cells: Array, dtype: str) -> str:
         first, dtype = first.astype("u4") << 16, "float32"
     numbers = show_cells(first.tobytes(), "bytes" if dtype.startswith("float8") else dtype)[0]
     return f"[{', '.join(numbers)}{', ...' if cells.size > _SHOWN_CELLS else ''}]"
-
-
-def _row_records(run: DigestedRows, start: tuple[int, ...] = ()) -> Array:
-    """The column tells the pieces of a row that was cut from the copies of a whole row."""
-    rows = np.empty(len(run.keys), [("key", run.keys.dtype), ("column", "i4"), ("digest", "u8")])
-    rows["key"], rows["column"], rows["digest"] = run.keys, sum(start[1:]), run.digests
-    return rows

@@ -37,7 +37,9 @@ def hook(_tf: Any) -> None:
 def _concrete_function_class() -> Any:
     """It has moved twice since TensorFlow 2.8."""
     names = ("polymorphic_function.concrete_function", "polymorphic_function.monomorphic_function")
-    modules = (sys.modules.get(f"tensorflow.python.eager.{x}") for x in (*names, "function"))
+    modules: list[Any] = [
+        sys.modules.get(f"tensorflow.python.eager.{x}") for x in (*names, "function")
+    ]
     return next(x.ConcreteFunction for x in modules if hasattr(x, "ConcreteFunction"))
 
 

@@ -9,9 +9,9 @@ the job. A process whose driver hangs up without an answer kills itself.
 
 A rank is told when to turn the library on, and asks all its questions over one connection. A user's
 own command finds the gate in two variables, and connects anew for each question, because it may
-fork or close descriptors that it does not know. It says more than a rank does. It names
-each file that it opens for reading ("read"), tells a file that it writes anew ("open") from one that
-it adds to ("append") or changes in place ("update"), and says when a call finds no space ("full").
+fork or close descriptors that it does not know. It also says more than a rank does. It names each
+file that it reads ("read"), tells a file that it writes anew ("open") from one that it adds to
+("append") or changes in place ("update"), and says when a call has found no space ("full").
 
 The gate sees only calls that go through those functions. It misses a write to a mapped file, for
 example, and anything that a statically linked program does.

@@ -64,13 +64,23 @@ static const char *after(const char *prefix, const char *path) {
     return strncmp(path, prefix, strlen(prefix)) ? NULL : path + strlen(prefix);
 }
 
+/* A user's script may come to its folder by way of "." or "..". */
+static void resolve_parent(char whole[2 * PATH_MAX]) {
+    char parent[PATH_MAX], name[NAME_MAX + 2], *slash = strrchr(whole, '/');
+    snprintf(name, sizeof name, "%s", slash);
+    *slash = 0;
+    if (realpath(whole, parent)) strcpy(whole, parent);
+    strcat(whole, name);
+}
+
 /* Returns the path within the watched folder, or NULL. The result lies in `whole`. */
 static const char *inside(const char *path, char whole[2 * PATH_MAX]) {
     path = after("/proc/self/cwd/", path) ?: path;
     *whole = 0;
     if (path[0] != '/' && getcwd(whole, PATH_MAX)) strcat(whole, "/");
-    if (IS_OF_A_COMMAND) path = after("./", path) ?: path;
-    path = after(root, strncat(whole, path, PATH_MAX - 1));
+    strncat(whole, path, PATH_MAX - 1);
+    if (IS_OF_A_COMMAND && strstr(whole, "./")) resolve_parent(whole);
+    path = after(root, whole);
     return path && !after("../", path) ? path : NULL;
 }
 
@@ -135,9 +145,16 @@ static int ask_stream(const char *operation, FILE *stream) {
 static int ask_open(int folder, const char *path, int flags) {
     int writes = flags & (O_WRONLY | O_RDWR | O_CREAT);
     if (!IS_OF_A_COMMAND) return writes && ask_at("open", folder, path);
-    if (flags & (O_DIRECTORY | O_PATH)) return 0;
     const char *how = flags & O_APPEND ? "append" : flags & (O_TRUNC | O_EXCL) ? "open" : "update";
-    return ask_at(writes ? how : "read", folder, path);
+    return writes && ask_at(how, folder, path);
+}
+
+/* It is told afterwards, since the descriptor has the true path of a file behind a link. */
+static int tell_if_read(int file, int flags) {
+    int error = errno, others = O_WRONLY | O_RDWR | O_CREAT | O_DIRECTORY | O_PATH;
+    if (IS_OF_A_COMMAND && file >= 0 && !(flags & others)) ask_at("read", file, NULL);
+    errno = error;
+    return file;
 }
 
 static int flags_of(const char *mode) {
@@ -176,7 +193,8 @@ static void tell_if_full(int earlier_error) {
         va_start(rest, flags);                                                                     \
         int mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, int) : 0;    \
         va_end(rest);                                                                              \
-        return ask_open(folder, path, flags) ? -1 : CALL(int, real arguments);                     \
+        if (ask_open(folder, path, flags)) return -1;                                              \
+        return tell_if_read(CALL(int, real arguments), flags);                                     \
     }
 
 typedef const char *text;
@@ -199,9 +217,18 @@ HOOK(ssize_t, sendfile64, (int to, int from, off64_t *at, size_t n), (to, from, 
 HOOK(int, fsync, (int file), (file), ask_at("sync", file, NULL), -1)
 HOOK(int, fdatasync, (int file), (file), ask_at("sync", file, NULL), -1)
 
-#define OPENS(path, mode) ask_open(AT_FDCWD, path, flags_of(mode))
-HOOK(FILE *, fopen, (text path, text mode), (path, mode), OPENS(path, mode), NULL)
-HOOK(FILE *, fopen64, (text path, text mode), (path, mode), OPENS(path, mode), NULL)
+#define HOOK_FOPEN(name)                                                                           \
+    FILE *name(text path, text mode) {                                                             \
+        static __typeof__(name) *real;                                                             \
+        if (!real) real = dlsym(RTLD_NEXT, #name);                                                 \
+        if (ask_open(AT_FDCWD, path, flags_of(mode))) return NULL;                                 \
+        FILE *stream = CALL(FILE *, real(path, mode));                                             \
+        if (stream) tell_if_read(fileno(stream), flags_of(mode));                                  \
+        return stream;                                                                             \
+    }
+
+HOOK_FOPEN(fopen)
+HOOK_FOPEN(fopen64)
 HOOK(size_t, fwrite, (const void *data, size_t size, size_t n, FILE *to), (data, size, n, to),
      ask_stream("write", to), 0)
 HOOK(int, fflush, (FILE *stream), (stream), ask_stream("flush", stream), EOF)

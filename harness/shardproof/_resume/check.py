@@ -11,7 +11,8 @@ from shardproof._resume.job import Concluded, ResumedJob
 from shardproof._resume.kills import KillTarget, kill_inside_a_save
 from shardproof._resume.watching.channel import heartbeat
 from shardproof._resume.watching.conductor import CannotWatch, Conductor
-from shardproof._resume.watching.generations import first_schedule, judge_by_watching
+from shardproof._resume.watching.from_saves import first_schedule
+from shardproof._resume.watching.generations import judge_by_watching
 from shardproof._resume.watching.injection import inject_observer
 
 
@@ -54,7 +55,9 @@ def _check(job: ResumedJob) -> None:
     if target and not results.collector.findings:
         kill_inside_a_save(job, target)
     else:
-        results.doubt("no save was killed, since the resumed job lost state or made no save")
+        results.doubt(
+            "no save was killed, since the job lost state, made no save or is not repeatable"
+        )
 
 
 def _judge(job: ResumedJob) -> KillTarget | None:

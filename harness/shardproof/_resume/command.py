@@ -19,7 +19,13 @@ from shardproof._processes.gate import FileOperation, Gate, gate_variables
 from shardproof._processes.launcher import temporary_parent
 from shardproof._processes.preload import compile_library, find_compiler
 from shardproof._processes.process import Process, tail
-from shardproof._resume.folders import changed_files, copy_folder, move_folder, stamps_of
+from shardproof._resume.folders import (
+    changed_files,
+    copy_folder,
+    move_folder,
+    remove_folder,
+    stamps_of,
+)
 
 _LOOK_SECONDS = 0.02
 _GRACE_SECONDS = 5
@@ -48,6 +54,7 @@ class CommandRun:
     folder: Path  # What it left in its folder.
     start: Stop | None
     words: list[str]
+    steps: int  # What it was given for `{steps}`.
     status: int | None = None  # None if shardproof ended it.
     is_overdue: bool = False
     is_gated: bool = False  # Whether the job's file operations are seen, in this run or before.
@@ -58,6 +65,10 @@ class CommandRun:
     operations_before_reading: int = 0  # The first of those.
     appended: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)  # The files that are new or changed.
+
+    @property
+    def may_have_opened_its_save(self) -> bool:
+        return not (self.is_gated and self.start and self.read.isdisjoint(self.start.files))
 
     @property
     def failure(self) -> str | None:
@@ -125,6 +136,7 @@ class Command:
         """The job's folder is empty at first, or a copy of that of `start`."""
         self.runs += 1
         say(f"Run {self.runs}: {purpose}")
+        remove_folder(self.folder)  # A run that was given up has left its files.
         if start:
             copy_folder(start.folder, self.folder)
         self.folder.mkdir(exist_ok=True)
@@ -135,7 +147,7 @@ class Command:
             for word in (self.resumed if start else self.first)
         ]
         run, before = (
-            CommandRun(self.scratch / f"run-{self.runs}", start, words),
+            CommandRun(self.scratch / f"run-{self.runs}", start, words, steps),
             stamps_of(self.folder),
         )
         log = run.folder.with_suffix(".log")

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from shardproof._check.comparisons import Comparisons
 from shardproof._check.difference import Difference, Kind
 from shardproof._core.redaction import Secrets
+from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._ledger.commands import CommandLedger, pattern_of
+from shardproof._ledger.ledger import read_entry
 from shardproof._play.location import Location
 from shardproof._report.findings import FindingsCollector, Occurrence, by_entry, sort_by_ledger
 from shardproof._report.report import Attachments, Finding, KeptCheckpoint, RankLog, StepPicture
@@ -128,6 +130,11 @@ class ResumeFindings:
             )
         error = None if part else problem
         return Difference(kind=kind, setting=where, part=part, problem=problem, error=error)
+
+
+def describe_known_bug(name: str) -> str:
+    entry = read_entry(LEDGER_FOLDER / f"{name}.json")
+    return f"It looks like {entry.id}: {entry.title}. {entry.workaround}"
 
 
 def failure_of(run: CommandRun) -> Problem:

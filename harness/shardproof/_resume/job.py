@@ -12,7 +12,7 @@ from typing import NoReturn, TypeVar
 from shardproof._core.words import first_few
 from shardproof._files.files import Workspace
 from shardproof._resume.command import Command, CommandRun, Follower, Stop
-from shardproof._resume.findings import Problem, ResumeFindings, failure_of
+from shardproof._resume.findings import Problem, ResumeFindings, describe_known_bug, failure_of
 from shardproof._resume.folders import kind_of, remove_folder
 from shardproof._resume.saved import SavedItem, path_to_resume_from, read_items
 
@@ -167,12 +167,14 @@ class ResumedJob:
             return False
         title = f"the job's checkpoint is not whole: {problems[0]}"
         remedy = "Let every rank save its share, and wait for all of them before going on."
+        cause = None
         if scattered := _scattered_shards(items):
+            cause = describe_known_bug("tfra-loss-in-name-scatters-shards")
             title = f"the ranks save their shards into different folders: {first_few(scattered, 3)}"
             remedy = "Take out of the checkpoint's name whatever differs by rank, such as a loss."
         differences: list[Problem] = [("missing-state", None, each) for each in problems]
         differences += [failure_of(run)] if run.failure else []
-        self.results.fail("damaged-checkpoint", title, remedy, run, differences)
+        self.results.fail("damaged-checkpoint", title, remedy, run, differences, cause=cause)
         return True
 
     def report_ignored(self, run: CommandRun, evidence: str) -> NoReturn:

@@ -1,7 +1,7 @@
 """Keeps the checkpoint of a finding, for the user to look at.
 
 It does not go into the report's folder, since that is often published, and a checkpoint may be
-large or hold secrets. Each report has one place, so a later check replaces what an earlier one kept.
+large or hold secrets. Each report has one place, so a check replaces what the last one kept.
 """
 
 import os

@@ -123,7 +123,7 @@ def _single_file(reading: Reading, folder: Path, path: str) -> SavedItem:
         content.add_value("link", os.readlink(folder / path))
         return SavedItem(path, {path}, content, is_parsed=True)
     parsed = _read(reading, StorePath.of(folder / path), SINGLE_FILES)
-    # Other programs use the same endings, as joblib does, so a file that does not parse is no fault.
+    # Other programs use the same endings, as joblib does. So it is no fault if it does not parse.
     if parsed and not (parsed.problems or parsed.skipped or parsed.is_empty):
         return SavedItem(path, {path}, parsed, is_parsed=True)
     content.add(as_bytes("bytes", whole(StorePath.of(folder / path), may_be_empty=True)))

@@ -51,7 +51,12 @@ def save():
             plain["checksum"] = checksum_of(to)
     write(to / "progress.json", json.dumps(plain).encode())
     if "folders" in habits and not to.with_suffix("").exists():
-        to.rename(to.with_suffix(""))
+        done = to.rename(to.with_suffix(""))
+        if "read-only" in habits:
+            done.chmod(0o555)
+        if "link" in habits:
+            (folder / "latest").unlink(missing_ok=True)
+            (folder / "latest").symlink_to(done)
 
 
 def load(source):
@@ -78,14 +83,20 @@ if "daemon" in habits:
 if "hangs" in habits:
     time.sleep(600)
 saves = sorted(folder.glob("save_*[0-9]"), key=lambda path: int(path.name[5:])) or [folder]
-if (saves[-1] / "progress.json").exists():
+saves += [folder / "latest"] if "link" in habits else []
+if "settings" in habits:
+    (folder / "settings.txt").write_text(f"saves: {[each.name for each in saves]}")
+if (saves[-1] / "progress.json").exists() and "never-looks" not in habits:
     progress = json.loads((saves[-1] / "progress.json").read_text())
     if "fails-when-done" in habits and progress["step"] >= steps:
         sys.exit("there is nothing left to do")
     if "checksum" in habits and progress["checksum"] != checksum_of(saves[-1]):
         if "hangs-on-damage" in habits:
             time.sleep(600)
-        sys.exit("the checksum is wrong")
+        if "afresh-on-damage" in habits:
+            habits.add("ignores")
+        else:
+            sys.exit(0 if "quits-on-damage" in habits else "the checksum is wrong")
     if "cannot-resume" in habits:
         sys.exit("the checkpoint is <b>unreadable</b>")
     if "fails-once" in habits and not (note := folder.parent / "has-failed").exists():
@@ -102,8 +113,10 @@ while state["step"] < steps:
         state["weights"][at] -= rate * state["momentum"][at]
     state["step"], state["position"], read = state["step"] + 1, state["position"] + 1, read + 1
     state["lr"] = 0.1 * (1 - state["step"] / steps) if "schedule" in habits else rate * 0.9
-    with (folder / "train.log").open("a") as log:
+    with (folder / "history").open("a") as log:
         print(os.getpid(), file=log)
+    if "heartbeat" in habits:
+        (folder / "status.txt").write_text(f"step {state['step']}")
     if "as-it-goes" in habits and state["step"] % 2 == 0 and state["step"] < steps:
         save()
 if "no-checkpoint" not in habits and not ("idle-saves-nothing" in habits and start >= steps):

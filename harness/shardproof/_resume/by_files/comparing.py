@@ -163,7 +163,7 @@ def _by_kind(items: list[SavedItem]) -> dict[str, list[SavedItem]]:
 def _paired(
     ours: list[SavedItem], theirs: list[SavedItem]
 ) -> Iterator[tuple[SavedItem, SavedItem]]:
-    """The last saves may have other numbers, as when they are counted. Their parts then have too."""
+    """The last saves may have other numbers, as when they are counted, and so may their parts."""
     last, other_last = (NUMBER.findall(each[-1].path) for each in (ours, theirs))
     others = {tuple(NUMBER.findall(each.path)): each for each in theirs}
     for each in ours:

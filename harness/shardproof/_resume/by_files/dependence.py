@@ -13,14 +13,8 @@ from shardproof._resume.by_files.comparing import (
 from shardproof._resume.by_files.recorder import FirstSave
 from shardproof._resume.by_files.saving_again import has_saved_its_state, resume_from_the_end
 from shardproof._resume.by_files.straight import StraightRun
-from shardproof._resume.command import CommandRun, Stop
+from shardproof._resume.command import Stop
 from shardproof._resume.folders import copy_folder
-
-
-def require_opened(straight: StraightRun, run: CommandRun) -> None:
-    assert run.start
-    if run.is_gated and run.start.files and not run.read & run.start.files:
-        straight.job.report_ignored(run, "it trains again")
 
 
 def has_saved_again(straight: StraightRun, first: FirstSave, own: FirstSave | None) -> bool:
@@ -33,11 +27,11 @@ def has_saved_again(straight: StraightRun, first: FirstSave, own: FirstSave | No
 
 
 def require_dependence(
-    straight: StraightRun, stop: Stop, steps: int, has_repeated: bool = False
+    straight: StraightRun, stop: Stop, steps: int, is_suspect: bool = False
 ) -> None:
     """The job gets changed weights, or else its last checkpoint and a count of only `steps`.
 
-    `has_repeated` says that it made the save from which it had resumed once more.
+    `is_suspect` says that it did not open its save, or began by making that save once more.
     """
     job, has_no_effect = straight.job, False
     changed = copy_folder(stop.folder, stop.folder.with_name("changed"))
@@ -57,8 +51,8 @@ def require_dependence(
         if has_saved_often or (arrays and (has_no_effect or has_only_changed_arrays(outcome))):
             job.report_ignored(run, "given its last one, it trains again")
         return
-    if has_no_effect and has_repeated:
-        job.report_ignored(run, "it makes its first save again, and changed weights change nothing")
+    if has_no_effect and is_suspect:
+        job.report_ignored(run, "it ends the same when the saved weights are changed")
     job.give_up(
         "nothing shows that the job uses its checkpoint\n"
         "It opens it, but may train again from the start. Let it save even if no step is left, or "

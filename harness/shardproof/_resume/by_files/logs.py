@@ -20,8 +20,8 @@ def logs_of(run: CommandRun, held_open: Collection[str] = ()) -> set[str]:
             logs.add(name)
         # Without the gate, only its content shows that a file was appended to.
         elif run.start and not run.is_gated and (old := run.start.folder / name).is_file():
-            if content.startswith(start := old.read_bytes()) and start.endswith(b"\n"):
-                logs.add(name)
+            start = old.read_bytes()
+            logs |= {name} if content.startswith(start) and start.endswith(b"\n") else set()
     return logs
 
 

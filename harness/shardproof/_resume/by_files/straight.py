@@ -45,7 +45,7 @@ class StraightRun:
         return outcome
 
     def changes_at_the_end(self, run: CommandRun) -> list[Change]:
-        """What the run did not write must be there all the same, from the save that it began with."""
+        """What the run did not write must be there all the same, from the save it began with."""
         outcome, job = self.compare(run), self.job
         if extra := [each.path for each in outcome.extra]:
             job.results.note(f"{first_few(extra, 5)}, which only a resumed run writes")

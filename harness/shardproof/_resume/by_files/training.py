@@ -63,10 +63,11 @@ def _from_saves(straight: StraightRun, first: FirstSave, once: set[str]) -> Kill
         job.require_resumed(run)
         straight.note_resumed(run, once)
         own = recorder.first_save(run)
-        dependence.require_opened(straight, run)
         if number == 1:
             operations = run.operations[: own.operations if own else None]
             has_repeated = dependence.has_saved_again(straight, first, own)
+            if has_repeated and not run.may_have_opened_its_save:
+                job.report_ignored(run, "it trains again")
         _require_same_end(straight, run, stops, is_by_count=False)
         if number == 1 and (has_repeated or (not own and first.cut.saves > 2)):
             dependence.require_dependence(straight, first.stop, job.plan.total, has_repeated)
@@ -99,9 +100,9 @@ def _from_ends(straight: StraightRun) -> KillTarget:
         run, _ = job.resume(stops[-1], count := steps, Follower, purpose=f", up to step {steps}")
         job.require_resumed(run)
         straight.note_resumed(run)
-        dependence.require_opened(straight, run)
     _require_same_end(straight, run, stops, is_by_count=True)
-    dependence.require_dependence(straight, stops[-1], stopping_points(total, job.resumes)[0])
+    fewer = stopping_points(total, job.resumes)[0]
+    dependence.require_dependence(straight, stops[-1], fewer, not run.may_have_opened_its_save)
     _note_same_end(job, stops)
     return KillTarget(stops[-1], total, run.operations, partial(_after_a_kill, straight, None))
 
@@ -111,6 +112,8 @@ def _require_same_end(
 ) -> None:
     job, ended = straight.job, time.monotonic()
     changes = straight.changes_at_the_end(run)
+    if changes and not run.may_have_opened_its_save:
+        job.report_ignored(run, "it ends differently")
     is_repeatable = True
     if changes and (not is_by_count or all(each.is_small for each in changes)):
         time.sleep(max(0, 1 + ended - time.monotonic()))  # A recorded time may be in seconds.
@@ -130,7 +133,8 @@ def _require_same_end(
             return
         job.results.comparisons.skip(_COMPARISON, "the runs had other totals of steps")
         job.give_up(
-            f"a job that resumed from {_places(stops)} ends differently, in {kinds_of_state(changes)}\n"
+            f"a job that resumed from {_places(stops)} ends differently, in "
+            f"{kinds_of_state(changes)}\n"
             "It may lose its random state or its place in the data, or be unrepeatable, or derive "
             "its schedule from {steps}. To tell, let it save as it goes, or add shardproof.observe."
         )

@@ -23,6 +23,10 @@ def batch_pairs(expected: Timeline, resumed: Timeline) -> list[tuple[int, int, B
     ]
 
 
+def has_same_batches(one: Timeline, other: Timeline) -> bool:
+    return all(first.digests == second.digests for *_, first, second in batch_pairs(one, other))
+
+
 def first_other_batch(expected: Timeline, resumed: Timeline, first: int) -> BatchChange | None:
     for step, rank, wanted, found in batch_pairs(expected, resumed):
         if wanted.digests != found.digests:

@@ -6,6 +6,7 @@ state and the folder is copied. So the copy and the summaries belong to one mome
 """
 
 import tempfile
+import textwrap
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,9 +20,10 @@ from shardproof._resume.folders import Stamps, changed_files, copy_folder, is_te
 from shardproof._resume.job import USUAL_STEPS, ResumedJob
 from shardproof._resume.watching.channel import Peer, Peers
 from shardproof._resume.watching.injection import observer_variables
-from shardproof._resume.watching.saves import holds_weights, kinds_of
+from shardproof._resume.watching.saves import holds_weights, kinds_of, main_kind
 from shardproof._resume.watching.timeline import Moment, Timeline, trained_size
 
+MOST_STEPS = 5000  # Before a save.
 # A state below both limits is looked at in each of so many steps after the start and after a save.
 _SMALL_BYTES, _SMALL_COUNT, _CLOSE_STEPS = 32 << 20, 2000, 32
 _QUIET_SECONDS = 0.02
@@ -42,8 +44,7 @@ class Schedule:
     looks_until_saved: frozenset[int] = frozenset()
     looks_always: bool = False  # Until it has saved.
     save_by: int = 0  # It goes on until it has saved, but not past this step.
-    wanted_kind: str | None = None  # A save counts only if it writes a file of this kind,
-    unwanted_kinds: frozenset[str] = frozenset()  # and one of another kind than these.
+    unwanted_kinds: frozenset[str] = frozenset()  # A save must write a file of another kind.
 
 
 class Save(NamedTuple):
@@ -83,6 +84,16 @@ class Conductor(Follower):
     def has_arrivals(self) -> bool:
         return any(peer.step for peer in self._peers)
 
+    @property
+    def reached(self) -> int:
+        """The last step that a rank came to, whether or not it took it."""
+        return max((peer.step for peer in self._peers), default=0) + self._schedule.first - 1
+
+    @property
+    def how_far(self) -> str:
+        """Says where a run that has failed had come to."""
+        return f": it fails in or after step {self.reached}" if self.has_arrivals else ""
+
     def variables(self) -> dict[str, str]:
         return observer_variables(self._job.command, self._peers.folder)
 
@@ -117,7 +128,7 @@ class Conductor(Follower):
         return answer == STOP
 
     def finish(self, run: CommandRun) -> set[str]:
-        """Takes the last messages. Returns the files that the run wrote after its last step began."""
+        """Takes the last messages. Returns the files that were written since the last entry."""
         self._listen()
         now = stamps_of(run.folder)
         # A move to another file system gives each file a new inode.
@@ -134,7 +145,7 @@ class Conductor(Follower):
 
     def _hear(self, peer: Peer, kind: str, content: Any) -> None:
         if kind == "failure":
-            raise CannotWatch(f"the observer failed with {content.strip().splitlines()[-1]}")
+            raise CannotWatch(f"the observer failed with {textwrap.shorten(content, 200)}")
         if kind == "arrival":
             peer.arrive(arrival := Arrival(*content))
             self.size = arrival.size
@@ -162,7 +173,7 @@ class Conductor(Follower):
                 raise CannotWatch("some of its ranks were not seen to train")
 
     def _has_settled(self, step: int, here: list[Peer], run: CommandRun) -> bool:
-        """Tells whether nothing is being written any more, and then notes a save if there is one."""
+        """Tells whether nothing is being written any more. If so, it notes any save."""
         now = stamps_of(self._folder)
         seen = now if self._seen is None else self._seen
         written = self._written & now.keys() if self._seen is not None else set()
@@ -193,11 +204,15 @@ class Conductor(Follower):
         job, schedule, kinds = self._job, self._schedule, kinds_of(files)
         if step == schedule.first or kinds <= schedule.unwanted_kinds:
             return
-        if schedule.wanted_kind not in (None, *kinds):
+        # An export may come between two saves, so another save must have what the job resumes from.
+        earlier = run.start or (self.save and self.save.stop)
+        if (
+            earlier
+            and main_kind(earlier.folder, run.read & earlier.files or earlier.files) not in kinds
+        ):
             return
         if self.save or not schedule.save_by:
-            if self.save and kinds >= kinds_of(self.save.stop.files):
-                self.later_saves.append(step)
+            self.later_saves.append(step)
         elif holds_weights(job, self._folder, files, trained_size(self.timeline)):
             if step in self._unseen:  # A rank had gone on, since another seemed to enter the step.
                 self._looks_always = True

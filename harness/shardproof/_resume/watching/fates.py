@@ -1,4 +1,4 @@
-"""Looks in the checkpoint for what was lost, to tell what was never saved from what was not loaded."""
+"""Looks for a lost value in the checkpoint, to tell whether it was not saved or not loaded."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,8 @@ from shardproof._resume.folders import is_text
 from shardproof._resume.job import ResumedJob
 from shardproof._resume.watching.joining import joined_moment, rows_of
 from shardproof._resume.watching.pairing import Pair
-from shardproof._resume.watching.timeline import Moment, values_of
+from shardproof._resume.watching.resumption import Resumption
+from shardproof._resume.watching.timeline import values_of
 from shardproof._state.digest import runs_of_table
 from shardproof._state.dtypes import Array
 
@@ -22,14 +23,14 @@ _DIGEST = re.compile(r", [0-9a-f]{16}$")
 
 
 class SavedState:
-    def __init__(self, job: ResumedJob, stop: Stop, before: Moment, after: Moment) -> None:
+    def __init__(self, job: ResumedJob, stop: Stop, resumption: Resumption) -> None:
         self._items = job.items(stop.folder, stop.files)
         unparsed = (stop.folder / each.path for each in self._items if not each.is_parsed)
         is_skipped = any(each.content.skipped for each in self._items)
         self._is_all_read = not is_skipped and all(map(is_text, unparsed))
         self._whole = [
             {(x.name, value.key): value for x, value in values_of(joined_moment(moment)[0])}
-            for moment in (before, after)
+            for moment in (resumption.expected.entry, resumption.entry)
         ]
 
     def fate_of(self, lost: Sequence[Pair]) -> Fate:

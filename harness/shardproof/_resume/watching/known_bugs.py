@@ -1,40 +1,69 @@
-"""Names the entries of the shipped ledger that a watched job's losses look like.
+"""Names the entries of the shipped ledger that a watched job's findings look like.
 
 The observer sees what was lost, and not the calls that lost it. So an entry is only a likely cause,
 and excuses nothing.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from shardproof._core.shipped import LEDGER_FOLDER
-from shardproof._ledger.ledger import read_entry
+from shardproof._observer.records import CLASSES
+from shardproof._resume.findings import describe_known_bug
+from shardproof._resume.watching.batches import BatchChange
 from shardproof._resume.watching.losses import Loss
+from shardproof._resume.watching.resumption import Resumption
 
 
-def _is_keyed(loss: Loss, role: str) -> bool:
+def _ends_with(loss: Loss, ending: str) -> bool:
+    return all(each.expected.name.endswith(ending) and each.found for each in loss.pairs)
+
+
+def _is_unsaved_in_tfra(loss: Loss, role: str) -> bool:
     return loss.role == role and loss.pairs[0].expected.is_keyed and loss.fate != "not-loaded"
 
 
-def _spares_rank_0(loss: Loss) -> bool:
-    return loss.ranks > 1 and 0 not in loss.lost_on
-
-
-_LOOKS: dict[str, Callable[[Loss], bool]] = {
-    "keras-random-state-is-not-saved": lambda x: (
-        x.role == "random-state" and x.pairs[0].expected.name.endswith("seed_generator_state")
+_OF_LOSSES: dict[str, Callable[[Loss], bool]] = {
+    "keras-random-state-is-not-saved": lambda x: _ends_with(x, "seed_generator_state"),
+    "torch-nadam-product-is-rounded": lambda x: _ends_with(x, ".mu_product"),
+    "tfra-restrict-policy-not-saved": lambda x: _ends_with(x, "/restrict-policy"),
+    "tfra-plain-model-save-loses-ranks": lambda x: (
+        _is_unsaved_in_tfra(x, "table") and x.spares_rank_0
     ),
-    "torch-nadam-product-is-rounded": lambda x: all(
-        each.expected.name.endswith(".mu_product") and each.found for each in x.pairs
+    "tfra-nested-optimizer-loses-slots": lambda x: (
+        _is_unsaved_in_tfra(x, "slot") and x.spares_rank_0
     ),
-    "tfra-restrict-policy-not-saved": lambda x: (
-        _is_keyed(x, "slot") and x.part.slot == "restrict-policy"
-    ),
-    "tfra-plain-model-save-loses-ranks": lambda x: _is_keyed(x, "table") and _spares_rank_0(x),
-    "tfra-nested-optimizer-loses-slots": lambda x: _is_keyed(x, "slot") and _spares_rank_0(x),
+    "tfra-resumed-model-saves-no-slots": lambda x: _is_unsaved_in_tfra(x, "slot") and bool(x.when),
+}
+# By a class of which the job has an object, and by how the batches differ.
+_OF_BATCHES = {
+    ("DataLoaderShard", "order"): "accelerate-mid-epoch-resume-reshuffles",
+    ("_TrainingEpochLoop", "repeat"): "lightning-mid-epoch-resume-repeats-batches",
 }
 
 
-def describe_known_bugs(losses: Sequence[Loss]) -> str | None:
-    names = (name for name, fits in _LOOKS.items() if any(map(fits, losses)))
-    entries = [read_entry(LEDGER_FOLDER / f"{name}.json") for name in names]
-    return " ".join(f"It looks like {x.id}: {x.title}. {x.workaround}" for x in entries) or None
+def bugs_behind_losses(losses: Sequence[Loss]) -> str | None:
+    return _described(name for name, fits in _OF_LOSSES.items() if any(map(fits, losses)))
+
+
+def bugs_behind_batches(change: BatchChange, resumption: Resumption) -> str | None:
+    keys = ((kind, change.how) for kind in _classes_in(resumption))
+    return _described(_OF_BATCHES[each] for each in keys if each in _OF_BATCHES)
+
+
+def bugs_behind_unseen_state(resumption: Resumption) -> str | None:
+    has_dropout = {"BaseRandomLayer", "Dropout"} <= _classes_in(resumption)  # Those of Keras 2.
+    return _described(["tf-keras-dropout-state-is-not-saved"] if has_dropout else [])
+
+
+def _classes_in(resumption: Resumption) -> set[str]:
+    holders = (x for x in resumption.entry[0].holders or () if x.purpose == "variables")
+    return {
+        name
+        for x in holders
+        for each in x.values
+        if each.key == CLASSES
+        for name in each.shown.split()
+    }
+
+
+def _described(names: Iterable[str]) -> str | None:
+    return " ".join(map(describe_known_bug, dict.fromkeys(names))) or None

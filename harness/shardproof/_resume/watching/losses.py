@@ -57,11 +57,16 @@ class Loss:
         if self.role != "slot":
             return Part(self.role, _subject(self.pairs[0]))
         table, slot = re.split(r"[./](?=[^./]*$)", self.pairs[0].expected.name)
-        return Part.of_table(table, slot)
+        # TorchRec names a slot after its table once more.
+        return Part.of_table(re.sub(r"(?<=\.weight)\.[^.]+$", "", table), slot)
 
     @property
     def lost_on(self) -> list[int]:
         return sorted({each.rank for each in self.pairs})
+
+    @property
+    def spares_rank_0(self) -> bool:
+        return self.ranks > 1 and 0 not in self.lost_on
 
     @property
     def harm(self) -> tuple[bool, int]:
@@ -100,14 +105,18 @@ class Loss:
 
     @property
     def advice(self) -> str:
-        name = self.holder.name if " " in self.holder.name else f"`{self.holder.name}`"
+        name = name_in_words(self.holder)
         if self.role == "random-state" and self.holder.purpose != "random":
             name = f"the random state of {name}"
         if self.loaded_into:
-            return f"Load the weights into the model that trains, since `{self.loaded_into}` is another object."
+            return (
+                f"Load the weights into the model that trains, and not into `{self.loaded_into}`."
+            )
+        if self.fate == "not-loaded" and self.role == "random-state" and self.spares_rank_0:
+            return f"Let each rank restore its own state of {name}."
         if self.fate == "not-loaded" and self.role != "random-state":
             return f"Load {name} on resuming, after whatever would initialise it again."
-        if self.ranks > 1 and 0 not in self.lost_on:
+        if self.spares_rank_0:
             return f"Save {name} on every rank, since each has its own and only rank 0's came back."
         if self.fate in ("not-loaded", "other-value") and self.role == "random-state":
             return f"Restore {name} just before the first step, after any loader has drawn from it."
@@ -143,6 +152,11 @@ def describe_losses(losses: Sequence[Loss]) -> tuple[str, str]:
     if misdirected := next((each for each in losses if each.loaded_into), None):
         title = f"`{misdirected.loaded_into}` is loaded and saved, but no longer trains: {title}"
     return title, " ".join(list(dict.fromkeys(each.advice for each in losses))[:8])
+
+
+def name_in_words(holder: Holder) -> str:
+    """A global generator has a description, where the others have a name in the job's code."""
+    return holder.name if " " in holder.name else f"`{holder.name}`"
 
 
 def _subject(pair: Pair) -> str:

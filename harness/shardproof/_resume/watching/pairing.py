@@ -29,6 +29,10 @@ class Pair(NamedTuple):
         return is_trained(self.holder, self.expected)
 
     @property
+    def is_random(self) -> bool:
+        return self.expected.role == "random-state"
+
+    @property
     def name(self) -> str:
         return f"{self.holder.name}.{self.expected.name}"
 
@@ -40,6 +44,10 @@ def pairs_of(expected: Moment, found: Moment) -> Iterator[Pair]:
         for holder, partner in paired_holders(step.holders or [], others):
             values = {each.key: each for each in partner.values} if partner else {}
             yield from (Pair(rank, holder, x, values.get(x.key), partner) for x in holder.values)
+
+
+def weights_differ(one: Moment, other: Moment) -> bool:
+    return any(each.differs and each.is_trained for each in pairs_of(one, other))
 
 
 def paired_holders(

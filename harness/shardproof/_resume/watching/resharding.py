@@ -1,4 +1,4 @@
-"""Resumes a watched job on another count of ranks, and compares its state whatever rank holds it."""
+"""Resumes a watched job on another count of ranks, and compares its state key by key."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,32 +10,27 @@ from shardproof._resume.watching import verdicts
 from shardproof._resume.watching.conductor import Conductor, Schedule
 from shardproof._resume.watching.joining import UNJOINED, joined_moment
 from shardproof._resume.watching.pairing import Pair, pairs_of
+from shardproof._resume.watching.resuming import Generation
 from shardproof._resume.watching.resumption import Resumption
 from shardproof._resume.watching.timeline import Timeline
-from shardproof._resume.watching.verdicts import Generation
 
 
-def judge_resharded(job: ResumedJob, first: Generation, total: int) -> None:
+def judge_resharded(job: ResumedJob, first: Generation) -> None:
     """Each rank gets other data then, and sums round differently, so only the entry is compared."""
     ranks, expected, results = job.plan.resume_ranks, first.resumption.expected, job.results
     assert first.run.start
     follow = partial(Conductor, job, Schedule(expected.step, expected.step + 1))
-    run, conductor = job.resume(first.run.start, total, follow, ranks)
+    run, conductor = job.resume(first.run.start, job.plan.total, follow, ranks)
     conductor.finish(run)
     remove_folder(run.folder)
-    job.require_resumed(run, ranks, ": its first steps fail" if conductor.has_arrivals else "")
-    if expected.step not in conductor.timeline.looks:
+    job.require_resumed(run, ranks, conductor.how_far)
+    if not (entry := conductor.timeline.looks.get(expected.step)):
         job.give_up(f"the job took no step when it resumed on {ranks} ranks", run)
-    before, after = (
-        joined_moment(expected.entry),
-        joined_moment(conductor.timeline.looks[expected.step]),
-    )
+    before, after = joined_moment(expected.entry), joined_moment(entry)
     pairs = [x for x in pairs_of(before, after) if not job.plan.ignores(x.name)]
-    per_rank = {x.name for x in pairs if x.expected.role == "random-state"}
-    unjoined = {
-        x.name for x in pairs if _cannot_be_joined(x) and not x.expected.is_scratch
-    } - per_rank
-    reported = {each.name for each in first.lost}
+    own = [each for each in pairs if not (each.is_random or each.expected.is_scratch)]
+    unjoined = {each.name for each in own if _cannot_be_joined(each)}
+    wanted = {each.name for each in own} - unjoined - {each.name for each in first.lost}
     joined = replace(
         expected,
         entry=before,
@@ -44,27 +39,22 @@ def judge_resharded(job: ResumedJob, first: Generation, total: int) -> None:
         fresh=joined_moment(expected.fresh),
         has_later_states=False,
     )
-    left_out = per_rank | unjoined | reported
-    resumption = Resumption(
-        joined, Timeline({expected.step: after}), lambda x: x in left_out or job.plan.ignores(x)
-    )
-    verdicts.report(job, [Generation(1, run, resumption)], ranks)
+    resumption = Resumption(joined, Timeline({expected.step: after}), lambda x: x not in wanted)
+    is_sound = verdicts.report(job, [Generation(1, run, conductor, resumption)], ranks)
     results.note(f"each rank's random state and batches, and later states, on {ranks} ranks")
     if unjoined:
         results.doubt(
             f"the job trains on {ranks} ranks, but some of its state could not be compared\n"
-            f"Each rank has its own {first_few(sorted(unjoined), 3)}, and nothing says how they join."
+            f"Nothing says how the ranks' shares of {first_few(sorted(unjoined), 3)} fit together."
         )
-    elif not resumption.losses:
+    elif is_sound and not first.lost:
         results.guarantees.append(f"on {ranks} ranks it has the same state, key by key, and trains")
 
 
 def _cannot_be_joined(pair: Pair) -> bool:
-    before, after = pair.expected, pair.found
-    if after and before.size and not before.is_split and not before.rows:
-        if (
-            before.summary.partition("]")[0] != after.summary.partition("]")[0]
-            and "]" in before.summary
-        ):
-            return True  # Its shape follows the count of ranks.
-    return UNJOINED in (before.summary, after and after.summary)
+    """The ranks' copies differ, or the shape follows the count of ranks."""
+    values = [each for each in (pair.expected, pair.found) if each]
+    shapes = {
+        x.summary.partition("]")[0] for x in values if x.size and "]" in x.summary and not x.rows
+    }
+    return len(shapes) > 1 or any(each.summary == UNJOINED for each in values)

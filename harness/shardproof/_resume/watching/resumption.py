@@ -11,11 +11,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 from shardproof._resume.watching.batches import BatchChange, first_other_batch
 from shardproof._resume.watching.joining import UNJOINED, joined_moment
 from shardproof._resume.watching.pairing import Pair, Place, pairs_of
 from shardproof._resume.watching.timeline import Moment, Timeline
+
+
+class Divergence(NamedTuple):
+    step: int
+    pairs: list[Pair]
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class Resumption:
         return first_other_batch(self.expected.batches, self.resumed, self.expected.step)
 
     @cached_property
-    def divergence(self) -> tuple[int, list[Pair]] | None:
+    def divergence(self) -> Divergence | None:
         """Returns the first later step with a new difference, and the values that have one."""
         entry = self._by_place[0]
 
@@ -75,8 +81,8 @@ class Resumption:
 
         for step, pairs in list(self.pairs.items())[1:]:
             new = [each for each in pairs if each.found and each.differs and is_new(each)]
-            if new := [x for x in new if not (x.expected.is_scratch or _is_random(x))]:
-                return step, new
+            if new := [x for x in new if not (x.expected.is_scratch or x.is_random)]:
+                return Divergence(step, new)
         return None
 
     @cached_property
@@ -98,7 +104,7 @@ class Resumption:
         both = [x for x in both if x[0].holder.purpose == "trained" and x[0].is_trained]
         changing = [(a, b) for a, b in both if a.expected.summary != b.expected.summary]
         stalled = [b for a, b in changing if b.found and b.found.summary == a.expected.summary]
-        return 2 * len(stalled) > len(changing)
+        return bool(self.divergence) and 2 * len(stalled) > len(changing)
 
     @property
     def shows_training(self) -> bool:
@@ -132,7 +138,7 @@ class Resumption:
         is_pending = expected.is_at_exit and value.role in ("random-state", "hyperparameter")
         if is_pending and not (self._is_as_fresh(pair) and self.moves(pair)):
             return False
-        if _is_random(pair):
+        if pair.is_random:
             return self._is_lost_generator(pair)
         is_past_forward = value.role == "buffer" and self.entry[pair.rank].is_late
         if is_past_forward and (self.batch_change or expected.is_at_exit):
@@ -150,7 +156,7 @@ class Resumption:
         if self._moves_in_each_step(pair):
             return not is_shown_harmless
         has_drawn_batches = self.batch_change and self.batch_change.how in ("order", "other")
-        likelier = (x for x in self.at_entry if _is_random(x) and self._moves_in_each_step(x))
+        likelier = (x for x in self.at_entry if x.is_random and self._moves_in_each_step(x))
         return bool(has_drawn_batches) and self.moves(pair) and not any(likelier)
 
     def _moves_in_each_step(self, pair: Pair) -> bool:
@@ -210,11 +216,3 @@ class Resumption:
     def _equal_when_joined(self) -> set[tuple[str, str]]:
         pairs = pairs_of(joined_moment(self.expected.entry), joined_moment(self.entry))
         return {x.place[1:] for x in pairs if not x.differs and x.expected.summary != UNJOINED}
-
-
-def _is_random(pair: Pair) -> bool:
-    return pair.expected.role == "random-state"
-
-
-def weights_differ(one: Moment, other: Moment) -> bool:
-    return any(x.differs and x.is_trained for x in pairs_of(one, other))

@@ -4,7 +4,6 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from shardproof._resume.command import CommandRun
 from shardproof._resume.folders import NUMBER, is_text, kind_of
 from shardproof._resume.job import ResumedJob
 
@@ -33,9 +32,3 @@ def main_kind(resumed_from: Path, files: Collection[str]) -> str:
     existing = (each for each in files if os.path.lexists(resumed_from / each))
     (kind,) = kinds_of([max(existing, key=lambda each: (resumed_from / each).lstat().st_size)])
     return kind
-
-
-def has_opened_its_save(run: CommandRun) -> bool | None:
-    """It is None if the job's file operations were not seen."""
-    assert run.start
-    return bool(run.read & run.start.files) if run.is_gated else None

@@ -30,6 +30,12 @@ class Timeline:
     def last(self) -> int:
         return max(self.moments, default=0)
 
+    def looks_in_common(self, other: "Timeline") -> list[tuple[Moment, Moment]]:
+        theirs = other.looks
+        return [
+            (moment, theirs[number]) for number, moment in self.looks.items() if number in theirs
+        ]
+
     def shifted(self, by: int) -> "Timeline":
         return Timeline({number + by: moment for number, moment in self.moments.items()})
 
