@@ -26,6 +26,14 @@ on the release, and n/a that the release cannot run that case. A case that meets
 expected to restore exactly. `make test-ledger` runs each entry's
 [standalone script](reports.md#standalone-scripts).
 """
+OF_COMMANDS = """\
+## In whole training jobs
+
+These show in a job's own training loop, so they [have no case](ledger.md#entries-without-a-case).
+They excuse nothing.
+
+| Finding | What happens | Category | Severity | Seen in |
+|---|---|---|---|---|"""
 
 
 def page() -> str:
@@ -34,6 +42,7 @@ def page() -> str:
     lines = [HEADING.format_map(Counter(entry.category for entry in ledger))]
     for system in all_systems().values():
         lines += _table(system, [entry for entry in ledger if system.name in entry.systems])
+    lines += _table_of_commands([entry for entry in ledger if not entry.case])
     lines.append("## Causes and workarounds")
     for entry in sorted(ledger, key=lambda entry: entry.id):
         notes = {"Cause": entry.cause, "At fault": entry.function, "Workaround": entry.workaround}
@@ -50,10 +59,17 @@ def _table(system: System, entries: list[LedgerEntry]) -> Iterator[str]:
     yield f"| Finding | What happens | Category | Severity | {' | '.join(releases)} |"
     yield "|---" * (4 + len(releases)) + "|"
     for entry in entries:
-        states = " | ".join(_state(entry, system, release) for release in releases)
-        kind = f"{entry.category} | {entry.severity}"
-        yield f"| [{entry.id}](#{entry.id}) | {_plain(entry.title)} | {kind} | {states} |"
+        yield _row(entry, " | ".join(_state(entry, system, release) for release in releases))
     yield ""
+
+
+def _table_of_commands(entries: list[LedgerEntry]) -> list[str]:
+    return [OF_COMMANDS, *(_row(entry, ", ".join(entry.releases)) for entry in entries), ""]
+
+
+def _row(entry: LedgerEntry, releases: str) -> str:
+    kind = f"{entry.category} | {entry.severity}"
+    return f"| [{entry.id}](#{entry.id}) | {_plain(entry.title)} | {kind} | {releases} |"
 
 
 def _state(entry: LedgerEntry, system: System, release: str) -> str:

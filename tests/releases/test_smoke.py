@@ -12,7 +12,7 @@ from shardproof._ledger.ledger import load_ledger
 from shardproof.steps import Table
 from support import Shell, make_case
 
-LEDGER = load_ledger([LEDGER_FOLDER])
+LEDGER = [entry for entry in load_ledger([LEDGER_FOLDER]) if entry.case]
 SUITES = ("round-trip", "resume", "save-is-harmless", "chain", "history", "damage", "interruption")
 
 

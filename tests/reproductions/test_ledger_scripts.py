@@ -13,7 +13,7 @@ from shardproof._ledger.ledger import load_ledger
 from shardproof._processes.environments import interpreter
 from support import ON_LOOPBACK, Shell
 
-ENTRIES = {entry.id: entry for entry in load_ledger([LEDGER_FOLDER])}
+ENTRIES = {entry.id: entry for entry in load_ledger([LEDGER_FOLDER]) if entry.case}
 REPEATABLE = [name for name, entry in ENTRIES.items() if not entry.race]
 
 

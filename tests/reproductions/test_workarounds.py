@@ -10,7 +10,7 @@ from shardproof._ledger.ledger import load_ledger
 from shardproof._processes.environments import interpreter
 from support import ON_LOOPBACK, Shell
 
-BUGS = {entry.id: entry for entry in load_ledger([LEDGER_FOLDER]) if entry.category == "bug"}
+BUGS = {x.id: x for x in load_ledger([LEDGER_FOLDER]) if x.case and x.category == "bug"}
 
 IN_A_LATER_RELEASE = [
     *("tfra-export-needs-horovod", "tfra-own-saver-skips-tables", "tfra-slashes-hide-files"),

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from reproductions.standalone import PROGRAMS
 from shardproof._cases.case import Table
 from shardproof._check.difference import Difference
 from shardproof._check.restores import judge_restores, restore_differences
@@ -419,7 +420,7 @@ def test_late_slots_that_are_lost_move_only_rows_that_the_next_step_trains(key, 
 
 def conditions_of(kinds):
     """The id and all conditions of each symptom that may be of one of these kinds."""
-    for entry in LEDGER.values():
+    for entry in (each for each in LEDGER.values() if each.case):
         for symptom in entry.forms:
             own = symptom["kind"] if isinstance(symptom["kind"], list) else [symptom["kind"]]
             if set(own) & set(kinds):
@@ -469,3 +470,15 @@ def test_an_entry_says_why_it_is_a_bug_or_not(entry):
     assert entry.source.startswith("https://")
     assert entry.upstream or entry.searched
     assert bool(entry.function and entry.workaround) == (entry.category == "bug")
+
+
+def test_each_entry_without_a_case_has_a_short_script():
+    scripts = {path.stem: path.read_text() for path in PROGRAMS.glob("*.py")}
+    assert scripts.keys() == {name for name, entry in LEDGER.items() if not entry.case}
+    assert all("--workaround" in text and text.count("\n") <= 50 for text in scripts.values())
+
+
+def test_an_entry_that_would_excuse_nothing_cannot_be_accepted(toy):
+    result = toy.run("accept", "lightning-mid-epoch-resume-repeats-batches")
+    assert (result.status, "accept the finding" in result.stderr) == (2, True), result
+    assert not (toy.folder / "shardproof-ledger").exists()

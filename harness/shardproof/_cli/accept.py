@@ -39,6 +39,11 @@ def _entry_for(name: str, out: Path) -> LedgerEntry:
     shipped = next((each for each in load_ledger([LEDGER_FOLDER]) if each.id == name), None)
     if not shipped:
         return _from_report(name, read_report(out), out)
+    if not shipped.case:
+        raise UsageError(
+            f"{name} is only a likely cause, and excuses nothing; accept the finding of "
+            "check-resume that names it, by that finding's own id"
+        )
     with suppress(UsageError):  # On another release or model, a new finding has the entry's id.
         return _from_report(name, read_report(out), out)
     return shipped

@@ -1,0 +1,16 @@
+"""The scripts of the ledger's entries for accelerate and Lightning show what the entries say."""
+
+import sys
+
+import pytest
+
+from reproductions.standalone import shows_its_bug
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("flags", [[], ["--workaround"]], ids=["as it is", "workaround"])
+@pytest.mark.parametrize(
+    "name", ["accelerate-mid-epoch-resume-reshuffles", "lightning-mid-epoch-resume-repeats-batches"]
+)
+def test_only_the_workaround_avoids_the_bug(tmp_path, name, flags):
+    assert shows_its_bug(tmp_path, [sys.executable], name, *flags) == (not flags)
