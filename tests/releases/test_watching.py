@@ -22,7 +22,7 @@ def on(name, *values, is_quick=False):
     ("name", "job"),
     [
         *(on(name, "keras keras-2 backup", is_quick=name == "tf-2.15") for name in KERAS_2),
-        on("tf-2.22", "keras keras-2 legacy eager"),
+        on("tf-2.22", "keras keras-2 legacy eager backup"),
         on("tf-2.22", "tensorflow", is_quick=True),
         on("tf-2.22", "tensorflow eager"),
         on("tf-2.15", "tensorflow"),
@@ -38,6 +38,7 @@ def test_a_sound_job(tmp_path, name, job):
     ("name", "job", "words"),
     [
         on("tf-2.22", "keras keras-2 dropout", "tf-keras-dropout-state-is-not-saved"),
+        on("tf-2.22", "keras keras-2 legacy", "tf-keras-archive-drops-legacy-optimizer"),
         on("tf-2.22", "keras keras-2 shuffles backup", "the batch of step 1 again"),
         on("tf-2.22", "tensorflow eager unsaved-slots", "'optimizer': never saved", is_quick=True),
     ],

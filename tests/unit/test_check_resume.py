@@ -131,6 +131,21 @@ def test_scratch_space_and_logs_stay_bounded(tmp_path):
     assert (result.status, used < 2.2 * own + 6e6) == (0, True), (result, used, own)
 
 
+@pytest.mark.parametrize(("noise", "status"), [("0", 0), ("random.random()", 2)])
+def test_weights_in_a_text_are_not_taken_for_a_time(tmp_path, noise, status):
+    job = f"""
+import os, random, sys
+path = sys.argv[1] + "/weights"
+step, *weights = map(float, open(path).read().split()) if os.path.exists(path) else [0] * 21
+for step in range(int(step) + 1, 9):
+    weights = [0.9 * each + step / 7 + {noise} for each in weights]
+    with open(path, "w") as file:
+        print(step, *weights, file=file)
+"""
+    result = Shell(tmp_path).run("check-resume", "--", sys.executable, "-c", job, "{dir}")
+    assert (result.status, "not repeatable" in result.stdout) == (status, bool(status)), result
+
+
 def test_bad_usage(tmp_path):
     def run(*words):
         return Shell(tmp_path).run("check-resume", "--steps", 8, *words)

@@ -117,7 +117,7 @@ def test_check_resume_writes_no_secret(tmp_path, monkeypatch, script, status):
     monkeypatch.setenv("WANDB_API_KEY", f"c-{VALUE}")
     script = script.format(echo='echo "seen: $COLOUR $3 $WANDB_API_KEY"')
     words = ["env", f"COLOUR=a-{VALUE}", "sh", "-c", script, "{dir}", "{steps}"]
-    flags = ["--steps", 4, "--out", tmp_path / "out"]
+    flags = ["--steps", 4, "--out", tmp_path / "out", f"--resume-with=--api-key d-{VALUE}"]
     actual, said = command("check-resume", *flags, "--", *words, "--hub_token", f"b-{VALUE}")
     assert (actual, "seen: ${COLOUR} ${HUB_TOKEN} ${WANDB_API_KEY}" in said) == (status, True), said
     assert (VALUE in said, files_with(VALUE, tmp_path)) == (False, [])

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from shardproof._resume.findings import describe_known_bug
+from shardproof._resume.watching import known_bugs
 from support import TOY_FOLDER, Shell, assert_refused
 from written import command
 
@@ -155,3 +157,10 @@ def test_a_loss_can_be_ignored_or_accepted_and_hides_no_other(check):
     Path("habits").write_text("forgets-momentum forgets-weights")
     status, said, _ = check("--", *script)
     assert (status, re.findall(r"changed-bits: state '(\w+)'", said)) == (1, ["weights"]), said
+
+
+def test_each_known_bug_that_a_finding_may_name_is_in_the_ledger():
+    source = Path(known_bugs.__file__).read_text()
+    names = re.findall(r'"((?:tf|tfra|torch|keras|accelerate|lightning)-[a-z-]+)"', source)
+    assert len(names) > 10
+    assert all(name in describe_known_bug(name) for name in names)

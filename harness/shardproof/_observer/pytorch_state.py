@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -98,15 +99,12 @@ def _innermost(optimizers: list[Found]) -> list[Found]:
 
 
 def _is_scheduler(found: Found) -> bool:
+    """Those of timm and DeepSpeed have no base class in PyTorch."""
     kind = type(found.value)
-    if not (hasattr(kind, "state_dict") and hasattr(kind, "step")):
+    if not (hasattr(kind, "state_dict") and hasattr(kind, "step")) or hasattr(kind, "zero_grad"):
         return False
-    is_own_kind = found.is_a((torch.optim.Optimizer, torch.nn.Module))
-    return (
-        "optimizer" in attributes_of(found.value)
-        and not is_own_kind
-        and "Sched" in "".join(each.__name__.replace("LR", "Sched") for each in kind.__mro__)
-    )
+    is_named_so = any(re.search("Schedule|LR|Cycle", each.__name__) for each in kind.__mro__)
+    return is_named_so and "optimizer" in attributes_of(found.value)
 
 
 def _copies_of_weights(

@@ -48,6 +48,7 @@ class _Steps:
         self._taken: _Candidate | None = None
         self._is_updated = False
         self._has_optimizer = False
+        self._has_module_steps = False
         self._trains_in_training_mode = False
         self._optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._amended: set[int] = set()
@@ -89,15 +90,17 @@ class _Steps:
     def confirm(self, candidate: _Candidate) -> None:
         if self._is_updated or (self._taken and self._taken.number <= candidate.number):
             return
-        self._taken, self._first = candidate, None
+        self._taken, self._first, self._has_module_steps = candidate, None, True
         self._trains_in_training_mode |= getattr(candidate.module, "training", False)
         self._take(candidate.entry)
 
-    def before_update(self, optimizer: Any) -> None:
+    def before_update(self, optimizer: Any, has_closure: bool) -> None:
         self._optimizers[id(optimizer)] = optimizer
-        if not self._taken and self._late_leader is None and _has_gradients(optimizer):
+        if has_closure:  # The step has yet to begin, within this call.
+            return
+        # A job that calls no module, since it trains plain tensors, enters its steps here.
+        if not (self._has_module_steps or self._late_leader) and _has_gradients(optimizer):
             self._late_leader = id(optimizer)
-        # No module was seen: the job has plain tensors, or has compiled its whole step.
         if self._late_leader == id(optimizer):
             entry = self._enter([], None, is_late=True)
             self._taken = _Candidate(entry, None, 0)
@@ -113,18 +116,19 @@ class _Steps:
 
     def _may_begin_a_step(self, module: Any) -> bool:
         is_module = isinstance(module, torch.nn.Module)
-        is_over = self._is_updated or (
-            self._taken and self._taken.updates != self.count_updates() and not self._optimizers
-        )
-        is_within_a_step = self._taken and self._has_optimizer and not is_over
         return (
             _is_watching()
             and torch.is_grad_enabled()
-            and not is_within_a_step
+            and not self._is_within_a_step()
             and self._late_leader is None
             and torch._C._current_graph_task_id() < 0  # Checkpointing calls modules in backward.
             and (not is_module or self._may_train(module))
         )
+
+    def _is_within_a_step(self) -> bool:
+        if not (self._taken and self._has_optimizer) or self._is_updated:
+            return False
+        return bool(self._optimizers) or self._taken.updates == self.count_updates()
 
     def _may_train(self, module: Any) -> bool:
         is_in_its_mode = module.training or not self._trains_in_training_mode
@@ -218,10 +222,10 @@ def _call_outermost(module: Any, call: Any, arguments: Any, keywords: Any) -> An
     return output
 
 
-def _before_update(optimizer: Any, *_: Any) -> None:
+def _before_update(optimizer: Any, arguments: Any, keywords: Any) -> None:
     if not _is_compiling() and _is_watching():
         with OBSERVER.giving_up_on_errors():
-            _steps.before_update(optimizer)
+            _steps.before_update(optimizer, any([*arguments[1:], keywords.get("closure")]))
 
 
 def _after_update(*_: Any) -> None:

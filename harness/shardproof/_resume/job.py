@@ -20,6 +20,10 @@ USUAL_STEPS = 20
 _FIRST_HANG_LIMIT = 3600
 _LEAST_HANG_LIMIT = 120
 _REPEATS_OF_A_FAILURE = 2
+_HOW_TO_SAVE = (
+    "Let it save every few steps, with a setting such as --save_steps 2. If it saves into a folder "
+    "of its own choice, name that one with --dir."
+)
 _MISSING_FILE = re.compile(r"No such file|not found|does not exist|No valid checkpoint|NotFound")
 _WRONG_FLAG = re.compile(
     r"(?i)unrecognized arg|no such option|unknown (config key|command line|arg)"
@@ -98,19 +102,17 @@ class ResumedJob:
 
     def require_success(self, run: CommandRun) -> None:
         """Takes a run that started from nothing."""
-        if run.failure:
-            advice = ""
-            if run.status and _MISSING_FILE.search(run.output) and "cannot run" not in run.output:
-                advice = "\nIf the command tells the job to resume, move that into --resume-with."
-            self.give_up(f"the command {run.failure}, with no checkpoint to resume{advice}", run)
+        if not run.failure:
+            return
+        advice = ""
+        if run.is_overdue:
+            advice = f"\n{_HOW_TO_SAVE} If it needs longer, raise --hang-limit."
+        elif _MISSING_FILE.search(run.output) and "cannot run" not in run.output:
+            advice = "\nIf the command tells the job to resume, move that into --resume-with."
+        self.give_up(f"the command {run.failure}, in a run from the start{advice}", run)
 
     def lacks_a_checkpoint(self, run: CommandRun, taken: str = "") -> NoReturn:
-        self.give_up(
-            f"the command wrote no checkpoint into its folder{taken}\n"
-            "Let it save every few steps, with a setting such as --save_steps 2. If it saves "
-            "into a folder of its own choice, name that one with --dir.",
-            run,
-        )
+        self.give_up(f"the command wrote no checkpoint into its folder{taken}\n{_HOW_TO_SAVE}", run)
 
     def resume(
         self,

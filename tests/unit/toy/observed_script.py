@@ -1,4 +1,4 @@
-"""A training loop that calls `shardproof.observe`. It takes a folder, a count of steps and habits."""
+"""A loop that calls `shardproof.observe`. It takes a folder, a count of steps and habits."""
 
 import os
 import pickle
@@ -49,6 +49,9 @@ noise.bit_generator.state = loaded.get("noise", noise.bit_generator.state)
 first = state["step"] if "counts-further" in habits else 0
 if "shuffles" in habits and loaded:
     data = data[::-1]
+saves_as_it_goes = not (
+    {"at-the-end", "never-saves"} & habits or ("only-best" in habits and loaded)
+)
 while state["step"] < first + steps:
     batch = data[4 * (position % 6) :][:4]
     shardproof.observe(state, batch)
@@ -64,9 +67,8 @@ while state["step"] < first + steps:
         right, position = position, position - loaded["position"]
         save()
         position = right
-    elif state["step"] % 2 == 0 and not {"at-the-end", "never-saves"} & habits:
-        if not ("only-best" in habits and loaded):
-            save()
+    elif state["step"] % 2 == 0 and saves_as_it_goes:
+        save()
     if "exports" in habits:
         np.save(folder / "export.npy", state["weights"])
     if "logs" in habits:

@@ -42,7 +42,8 @@ class Change(NamedTuple):
 
     comparison: Comparison
     path: str  # Of its item.
-    is_small: bool  # Whether it is one number or a text, which may be a count or a time.
+    is_small: bool  # Whether it is one number or a few words, which may be a count or a time.
+    is_text: bool  # Whether it is a whole file of text in no known format.
     values: tuple[str | None, str | None]  # Of one number or one plain value.
 
     @property
@@ -88,6 +89,16 @@ class Outcome:
     extra: list[SavedItem] = field(default_factory=list)  # The first wrote none of their kind.
     uneven: set[str] = field(default_factory=set)  # Kinds of which the runs wrote other counts.
 
+    @property
+    def arrays(self) -> set[str]:
+        """Returns the names of the compared parts that are more than one number."""
+        return {
+            item.prefix + part.name
+            for item in self.compared
+            for part in item.content.state.parts
+            if not (item.is_parsed and _is_small(part.name, item.content))
+        }
+
     def without(self, keys: Collection[str]) -> list[Change]:
         return [each for each in self.changes if each.key not in keys]
 
@@ -117,17 +128,7 @@ def shows_training(changes: Sequence[Change]) -> bool:
 
 def has_only_changed_arrays(outcome: Outcome) -> bool:
     """Tells whether there are arrays, and each of them differs."""
-    names = {
-        item.prefix + name
-        for item in outcome.compared
-        for name in [
-            *item.content.weights,
-            *item.content.values,
-            *(x.part.name for x in item.content.tables),
-        ]
-        if not _is_small(name, item.content) or not item.is_parsed
-    }
-    return bool(names) and names <= {each.name for each in outcome.changes}
+    return bool(outcome.arrays) and outcome.arrays <= {each.name for each in outcome.changes}
 
 
 def most_telling_first(changes: Sequence[Change]) -> list[Change]:
@@ -193,13 +194,15 @@ def _changes(job: ResumedJob, folder: Path, item: SavedItem, other: SavedItem) -
     for compared in compare_checkpoints(sides[0], sides[1], lambda _: None):
         if compared.differs:
             name = compared.part.name
-            is_small = _is_small(name, sides[0]) if item.is_parsed else is_text(folder / item.path)
+            is_prose = not item.is_parsed and is_text(folder / item.path)
+            is_small = _is_small(name, sides[0]) and (item.is_parsed or is_prose)
             values = sides[0].values.get(name), sides[1].values.get(name)
             if is_small and item.is_parsed and compared.examples and not compared.is_plain:
                 example = compared.examples[0]
                 values = example["first"]["numbers"][0], example["second"]["numbers"][0]
             is_short = all(len(each or "") < _SHORT_TEXT for each in values)
-            yield Change(compared, item.path, is_small, values if is_short else (None, None))
+            values = values if is_short else (None, None)
+            yield Change(compared, item.path, is_small, is_prose, values)
 
 
 def _is_small(name: str, checkpoint: Checkpoint) -> bool:

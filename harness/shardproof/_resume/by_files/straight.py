@@ -28,6 +28,9 @@ class StraightRun:
         """`path` is that of an item, which may be a folder or a prefix."""
         return any(each.startswith(kind_of(path)) for each in self.read)
 
+    def may_be_a_time(self, change: Change) -> bool:
+        return change.is_small or (change.is_text and not self.is_read(change.path))
+
     def state_in(self, run: CommandRun) -> Written:
         """Whatever a resumed run reads is state, however it is written."""
         logs = {each for each in run.written if kind_of(each) in self._logs - self.read}

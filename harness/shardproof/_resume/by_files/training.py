@@ -115,7 +115,7 @@ def _require_same_end(
     if changes and not run.may_have_opened_its_save:
         job.report_ignored(run, "it ends differently")
     is_repeatable = True
-    if changes and (not is_by_count or all(each.is_small for each in changes)):
+    if changes and (not is_by_count or all(map(straight.may_be_a_time, changes))):
         time.sleep(max(0, 1 + ended - time.monotonic()))  # A recorded time may be in seconds.
         is_repeatable = _repeat(straight, run)
         changes = [each for each in changes if each.key not in straight.volatile]
@@ -145,7 +145,7 @@ def _require_same_end(
             "Its files cannot show more. Add shardproof.observe to its loop, so that it is watched."
         )
     job.results.comparisons.count(_COMPARISON)
-    _report_other_end(straight, run, stops, changes, came_back)
+    _report_other_end(straight, run, stops, changes, came_back, is_by_count)
 
 
 def _repeat(straight: StraightRun, run: CommandRun) -> bool:
@@ -154,8 +154,11 @@ def _repeat(straight: StraightRun, run: CommandRun) -> bool:
     assert run.start
     again, _ = job.resume(run.start, job.plan.total, Follower, purpose=" once more")
     job.require_resumed(again)
-    changes = straight.compare(again, run).changes
-    if not all(each.is_small for each in changes):
+    outcome = straight.compare(again, run)
+    changes = outcome.changes
+    # Some array must be equal, or else the numbers that differ may be the weights.
+    has_equal_array = bool(outcome.arrays - {each.name for each in changes})
+    if changes and not (has_equal_array and all(map(straight.may_be_a_time, changes))):
         return False
     straight.volatile |= {each.key for each in changes}
     if changes:
@@ -177,13 +180,14 @@ def _report_other_end(
     stops: list[Stop],
     changes: list[Change],
     came_back: str | None,
+    is_by_count: bool,
 ) -> None:
     title = f"a job that resumed from {_places(stops)} ends differently"
     remedy = (
         "Its files do not show the cause, which is most often the random state or the place in the "
         "data. Save and restore both, or add shardproof.observe to the loop to learn more."
     )
-    if stops[1:] and stops[0].words.startswith("save"):
+    if stops[1:] and not is_by_count:
         title = "a job that resumes for the second time ends differently, though the first is exact"
         remedy = (
             "What a resumed job saves is wrong. Look for a count that starts again at a resume."

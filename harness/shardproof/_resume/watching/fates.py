@@ -24,6 +24,7 @@ _DIGEST = re.compile(r", [0-9a-f]{16}$")
 
 class SavedState:
     def __init__(self, job: ResumedJob, stop: Stop, resumption: Resumption) -> None:
+        self.files = stop.files
         self._items = job.items(stop.folder, stop.files)
         unparsed = (stop.folder / each.path for each in self._items if not each.is_parsed)
         is_skipped = any(each.content.skipped for each in self._items)

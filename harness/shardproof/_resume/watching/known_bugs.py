@@ -4,11 +4,13 @@ The observer sees what was lost, and not the calls that lost it. So an entry is 
 and excuses nothing.
 """
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 from shardproof._observer.records import CLASSES
 from shardproof._resume.findings import describe_known_bug
 from shardproof._resume.watching.batches import BatchChange
+from shardproof._resume.watching.fates import Fate
 from shardproof._resume.watching.losses import Loss
 from shardproof._resume.watching.resumption import Resumption
 
@@ -21,8 +23,27 @@ def _is_unsaved_in_tfra(loss: Loss, role: str) -> bool:
     return loss.role == role and loss.pairs[0].expected.is_keyed and loss.fate != "not-loaded"
 
 
+def _is_of_slots(loss: Loss, fate: Fate, file_ending: str, module: str) -> bool:
+    """`module` is a pattern for that of the optimizer's class."""
+    is_in_format = any(each.endswith(file_ending) for each in loss.files)
+    is_of_library = bool(re.match(module, loss.holder.kind))
+    return (loss.role, loss.fate) == ("dense-slot", fate) and is_in_format and is_of_library
+
+
 _OF_LOSSES: dict[str, Callable[[Loss], bool]] = {
     "keras-random-state-is-not-saved": lambda x: _ends_with(x, "seed_generator_state"),
+    "keras-unbuilt-optimizer-is-skipped": lambda x: _is_of_slots(
+        x, "not-loaded", ".weights.h5", "keras"
+    ),
+    "tf-keras-archive-drops-legacy-optimizer": lambda x: _is_of_slots(
+        x, "never-saved", ".keras", ".*legacy"
+    ),
+    "tf-keras-load-model-resets-optimizer": lambda x: _is_of_slots(
+        x, "not-loaded", "saved_model.pb", ".*keras"
+    ),
+    "torch-fresh-template-loses-slots": lambda x: (
+        _is_of_slots(x, "not-loaded", ".distcp", "torch") and not x.pairs[0].found
+    ),
     "torch-nadam-product-is-rounded": lambda x: _ends_with(x, ".mu_product"),
     "tfra-restrict-policy-not-saved": lambda x: _ends_with(x, "/restrict-policy"),
     "tfra-plain-model-save-loses-ranks": lambda x: (

@@ -1,7 +1,7 @@
 """Puts the lost values into words, one line for each object and kind of state, with advice."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -42,7 +42,8 @@ class Loss:
     count: int  # Of the values of that role that the object has.
     ranks: int  # Of the job. It is 1 if their shares have been joined.
     loaded_into: str | None  # Another object, which has the values that this one should have.
-    when: str = ""
+    when: str
+    files: Set[str]  # Of the save.
 
     @property
     def holder(self) -> Holder:
@@ -140,7 +141,9 @@ def losses_of(
         # An optimizer's counters and settings share the fate of its slots, which tell more.
         is_minor = role in ("counter", "hyperparameter")
         telling = [x for x in lost if x.holder.name == pairs[0].holder.name] if is_minor else pairs
-        losses.append(Loss(pairs, saved.fate_of(telling), count, len(entry), other, when))
+        losses.append(
+            Loss(pairs, saved.fate_of(telling), count, len(entry), other, when, saved.files)
+        )
     return losses
 
 
