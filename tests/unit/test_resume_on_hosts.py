@@ -46,4 +46,4 @@ def test_a_folder_that_is_not_shared_is_undecided(tmp_path):
     own_disk = f"mount -t tmpfs none {tmp_path / 'shared'}"
     result = check_on_two_hosts(Shell(tmp_path), ON_SECOND_HOST=own_disk)
     assert (result.status, result.report["findings"]) == (2, []), result
-    assert str(tmp_path / "shared") in result.stdout, result
+    assert "a folder that every host has" in result.stdout, result

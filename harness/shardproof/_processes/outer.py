@@ -17,6 +17,8 @@ def outer_rank() -> str | None:
     commands that are typed there.
     """
     rank = _first_of(_RANK_VARIABLES)
+    if rank is None and os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
+        rank = os.environ.get("SLURM_PROCID")  # By default, srun sets no variable of MPI's.
     is_alone = _first_of(_SIZE_VARIABLES) == "1" or "SLURM_PTY_PORT" in os.environ
     is_shell = rank == "0" and is_alone and "OMPI_COMM_WORLD_RANK" not in os.environ
     return None if is_shell else rank

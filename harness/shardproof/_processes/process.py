@@ -7,7 +7,8 @@ the child's process group, which costs nothing and works even if the child is st
 That is not enough for a command that shardproof knows nothing about. Launchers such as torchrun put
 their workers in sessions of their own, where a signal to the group would miss them. So such a
 command is supervised: this module runs as its parent, adopts whatever is orphaned below it, and
-kills all its descendants when the command exits or the lifeline closes.
+kills all its descendants when the command exits or the lifeline closes. It passes SIGTERM on to the
+command.
 """
 
 import ctypes
@@ -16,6 +17,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -28,6 +30,7 @@ from shardproof._rank.lifeline import kill_on_close
 _TAIL_BYTES = 6000
 _SET_CHILD_SUBREAPER = 36
 _CANNOT_START = 127
+_SRUN_SECONDS = 5
 
 
 class Process:
@@ -134,11 +137,27 @@ def _ask_to_end(group: int) -> None:
 def _kill_descendants() -> bool:
     """All stop first, so that none can react to another's death. Returns whether there were any."""
     descendants = psutil.Process().children(recursive=True)
-    for number in signal.SIGSTOP, signal.SIGKILL:
-        for process in descendants:
-            with suppress(psutil.Error):
-                process.send_signal(number)
+    # The tasks of an srun are children of Slurm's daemons, and go on unless it cancels them.
+    sruns = list(filter(_is_live_srun, descendants))
+    _send(signal.SIGSTOP, [each for each in descendants if each not in sruns])
+    _send(signal.SIGTERM, sruns)
+    deadline = time.monotonic() + _SRUN_SECONDS
+    while any(map(_is_live_srun, sruns)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    _send(signal.SIGKILL, descendants)
     return bool(descendants)
+
+
+def _is_live_srun(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.name() == "srun" and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _send(number: int, processes: Sequence[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
 
 
 if __name__ == "__main__":

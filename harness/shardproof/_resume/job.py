@@ -11,6 +11,7 @@ from typing import NoReturn, TypeVar
 
 from shardproof._core.words import first_few
 from shardproof._files.files import Workspace
+from shardproof._processes.mpi import names_hosts
 from shardproof._resume.command import Command, CommandRun, Follower, Stop
 from shardproof._resume.findings import Problem, ResumeFindings, describe_known_bug, failure_of
 from shardproof._resume.folders import kind_of, remove_folder
@@ -107,6 +108,8 @@ class ResumedJob:
         advice = ""
         if run.is_overdue:
             advice = f"\n{_HOW_TO_SAVE} If it needs longer, raise --hang-limit."
+        elif names_hosts(run.words) and str(self.command.scratch) in run.output:
+            advice = "\nGive --scratch a folder that every host has under the same path."
         elif _MISSING_FILE.search(run.output) and "cannot run" not in run.output:
             advice = "\nIf the command tells the job to resume, move that into --resume-with."
         self.give_up(f"the command {run.failure}, in a run from the start{advice}", run)

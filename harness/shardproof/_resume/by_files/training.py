@@ -46,7 +46,8 @@ def judge_by_files(job: ResumedJob, run: CommandRun, recorder: SaveRecorder) -> 
     else:
         job.give_up(
             "the job cannot be watched, and was not seen to save as it goes\n"
-            "Add shardproof.observe to its loop, or put {steps} where it has its count of steps."
+            "Put {steps} where it has its count of steps. To have it watched, let its launcher pass "
+            "the environment on, and add shardproof.observe to a loop that has no hook."
         )
     if job.plan.reshards:
         reshard(straight, target.stop)
