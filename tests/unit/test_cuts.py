@@ -18,6 +18,7 @@ from shardproof._resume.by_files.cuts import MadeFile, first_cut
         ("W-e0-s4-0.52 W-e1-s8-0.31", 1),
         ("W-1 pointer W-2 pointer", 2),
         ("W0 W1 W1 W0", 2),
+        ("W-4 temp-4 pointer pointer W-8 temp-8 pointer pointer", 4),
         # These are the parts of one save, or cannot be told from that.
         ("W_0 W_1 W_2", None),
         ("W-1-of-3 W-2-of-3 W-3-of-3", None),

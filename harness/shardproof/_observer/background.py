@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import threading
 import time
-import traceback
 from contextlib import suppress
+from types import CodeType
 
 _PATIENCE_SECONDS = 30
 _WAITING_MODULES = {"threading", "queue", "selectors", "connection", "queues", "thread", "pool"}
@@ -37,14 +38,27 @@ def files_being_written() -> list[str]:
 
 
 def _busy_threads() -> set[threading.Thread]:
-    frames, busy = sys._current_frames(), set()
+    running, busy = _running_code(), set()
     for thread in threading.enumerate():
-        if thread is threading.current_thread() or thread.ident not in frames:
+        if thread is threading.current_thread() or thread.ident not in running:
             continue
-        codes = [frame.f_code for frame, _ in traceback.walk_stack(frames[thread.ident])]
+        codes = running[thread.ident]
         is_waiting = os.path.basename(codes[0].co_filename)[:-3] in _WAITING_MODULES
         # Any other thread that waits may be waiting for a native writer.
-        has_no_task = thread.daemon or any(x.co_name in ("get", "_worker") for x in codes[:2])
+        has_no_task = thread.daemon or any(each.co_name in ("get", "_worker") for each in codes)
         if not (is_waiting and (has_no_task or thread is threading.main_thread())):
             busy.add(thread)
     return busy
+
+
+def _running_code() -> dict[int, list[CodeType]]:
+    """Returns the two innermost functions of each thread."""
+    # In Python 3.11, a collection here can let another thread free the frames that are being read.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        frames = sys._current_frames().items()
+        return {k: [each.f_code for each in (v, v.f_back) if each] for k, v in frames}
+    finally:
+        if was_collecting:
+            gc.enable()

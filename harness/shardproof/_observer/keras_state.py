@@ -23,7 +23,7 @@ _PLATEAU_STATE = ("best", "wait", "cooldown_counter")
 def keras_sources(
     found: Sequence[Found], stepping: Sequence[Any], contents: dict[int, Any]
 ) -> Iterator[Source]:
-    """`stepping` has the variables that train. `contents` replaces variables' own, by id."""
+    """`stepping` has what trains. `contents` replaces variables' own, by id."""
     reader = _Reader(contents)
     metrics = [each.value for each in found if each.descends_from("Metric") and _is_keras(each)]
     optimizers = [each for each in found if each.descends_from(*_OPTIMIZERS) and _is_keras(each)]
@@ -35,7 +35,7 @@ def keras_sources(
         if own := [x for x in _variables(each.value) if id(x) not in listed]:
             listed |= {id(x) for x in own}
             parts.append(part := _as_model(own, each.value))
-            purpose = "trained" if any(id(x) in updated for x in own) else "model"
+            purpose = "trained" if any(id(x) in updated for x in [each.value, *own]) else "model"
             yield Source(each.name, each.value, purpose, partial(reader.of_model, part))
     listed |= {id(x.params) for part in parts for x in tfra_tables.live_tables(part, None)}
     slots = {id(x.params) for each in optimizers for x in variables_of(each.value) if is_window(x)}

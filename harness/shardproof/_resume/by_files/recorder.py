@@ -151,11 +151,21 @@ class SaveRecorder(Follower):
             }
         return paths
 
+    def _first_moment_with(self, versions: list[_Version]) -> _Moment | None:
+        """Each has had its last name by then. A temporary one may be gone again.
+
+        What comes later belongs to the next save, even the removal of this one.
+        """
+        awaited = set(versions)
+        for moment in self._moments:
+            awaited -= {each for path, each in moment.files.items() if each.path == path}
+            if not awaited:
+                return moment
+        return None
+
     def _rebuilt(self, cut: Cut, run: CommandRun) -> FirstSave | None:
         made = [each for each in self._made[: cut.at] if each.path in cut.kinds]
-        # What comes between the two saves belongs to the second, such as the removal of the first.
-        wanted = {each.path: each for each in made}
-        moment = next((x for x in self._moments if wanted.items() <= x.files.items()), None)
+        moment = self._first_moment_with(made)
         logs = self.held_open | run.appended
         if not moment or not all(
             x in logs and (run.folder / x).is_file() for x in moment.unfinished
@@ -170,5 +180,6 @@ class SaveRecorder(Follower):
             os.truncate(shutil.copy2(run.folder / path, folder / path), size)
         files = {path for path, each in moment.files.items() if each in self._made}
         self.once = files - cut.kinds.keys()
-        words = f"save {'2' if run.start else '1'}"
-        return FirstSave(self._job.stop(words, folder, wanted.keys()), cut, moment.operations)
+        return FirstSave(
+            self._job.stop("save 1", folder, files - self.once), cut, moment.operations
+        )

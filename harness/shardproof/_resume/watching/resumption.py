@@ -124,7 +124,7 @@ class Resumption:
     @property
     def is_fresh(self) -> bool:
         pairs = pairs_of(self.entry, self.expected.fresh)
-        return self.shows_training and not any(self._is_learnt(x) and x.differs for x in pairs)
+        return self.has_no_saved_weight and not any(self._is_learnt(x) and x.differs for x in pairs)
 
     def moves(self, pair: Pair) -> bool:
         """Tells whether the value changed at any time in the run that saved."""

@@ -86,6 +86,8 @@ def _report_losses(job: ResumedJob, generations: Sequence[Generation], ranks: in
             break  # What such a job saves is the wrong model.
     if not losing:
         return False
+    if not (ranks or losing[0].run.failure):
+        job.note_damage(losing[0].run)
     ordered = sorted(losses.values(), key=lambda each: each.harm)
     title, remedy = describe_losses(ordered)
     job.results.fail(
