@@ -26,10 +26,11 @@ def extended(*values):
         extended("pytorch compile-step"),
         extended("trainers accelerate"),
         extended("trainers lightning"),
+        extended("trainers transformers"),
     ],
 )
 def test_a_sound_job(tmp_path, job):
-    assert_sound(tmp_path, PYTHON, job)
+    assert_sound(tmp_path, PYTHON, job, USE_TF="0")
 
 
 @pytest.mark.parametrize("backend", ["jax", extended("tensorflow"), extended("torch")])
@@ -45,13 +46,16 @@ def test_keras_3_with_faults(tmp_path, backend):
         "dense slot 'model.optimizer': saved, but not loaded",
     )
     result = assert_found(tmp_path, PYTHON, job, words, KERAS_BACKEND=backend)
-    assert "It looks like keras-random-state-is-not-saved" in result.stdout
+    # On PyTorch, a Dropout with no seed draws from the global generator.
+    cause = "PyTorch's global" if backend == "torch" else "keras-random-state-is-not-saved"
+    assert cause in result.stdout
 
 
 @pytest.mark.parametrize(
     ("job", "flags"),
     [
         ("pytorch ddp", "--resume-ranks 3"),
+        extended("trainers fsdp", "--resume-ranks 3"),
         extended("trainers deepspeed", ""),
         extended("trainers deepspeed zero-3", ""),
     ],
@@ -96,6 +100,16 @@ def test_a_fault(tmp_path, job, words):
 )
 def test_a_fault_on_two_ranks(tmp_path, job, words):
     assert_found(tmp_path, TORCHRUN, job, words, "--ranks 2", **WITH_NINJA)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("habit", "status", "words"),
+    [("", 0, "DDP adds up gradients in another order"), ("unsaved-warm-up", 1, "`warm_up` was 3")],
+)
+def test_the_rounding_of_ddp_is_no_loss_and_hides_none(tmp_path, habit, status, words):
+    result = check_job(tmp_path, TORCHRUN, f"pytorch ddp {habit}", "--ranks 3")
+    assert (result.status, words in result.stdout) == (status, True), result
 
 
 @pytest.mark.extended

@@ -58,6 +58,52 @@ def with_lightning():
     return net.parameters()
 
 
+def with_transformers():
+    from transformers import Trainer, TrainingArguments
+    from transformers.trainer_utils import get_last_checkpoint
+
+    class Task(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = net
+
+        def forward(self, inputs):
+            return {"loss": self.net(inputs).square().mean()}
+
+    settings = TrainingArguments(folder, max_steps=7, save_steps=2, use_cpu=True, report_to="none")
+    trainer = Trainer(Task(), settings, train_dataset=[{"inputs": each} for each in data])
+    trainer.train(resume_from_checkpoint=get_last_checkpoint(folder))
+    return net.parameters()
+
+
+def with_fsdp():
+    import torch.distributed.checkpoint as dcp
+    from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+    from torch.distributed.fsdp import fully_shard
+
+    torch.distributed.init_process_group("gloo")
+    rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (size,))
+    for each in net[0], net:
+        fully_shard(each, mesh=mesh)
+    optimizer = torch.optim.Adam(net.parameters())
+
+    def state():
+        return dict(zip(["model", "optim"], get_state_dict(net, optimizer), strict=True))
+
+    loaded, saved = state(), sorted(folder.iterdir())
+    if saved:
+        dcp.load(loaded, checkpoint_id=saved[-1])
+        set_state_dict(net, optimizer, **{f"{k}_state_dict": v for k, v in loaded.items()})
+    for step in range(2 * len(saved), 7):
+        net(data[step + rank :: 6]).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        if step % 2:
+            dcp.save(state(), checkpoint_id=folder / f"step_{step + 1}")
+    return [each.full_tensor() for each in net.parameters()]
+
+
 def with_deepspeed():
     import deepspeed
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import os
 import sys
 import traceback
@@ -15,6 +16,7 @@ from shardproof._observer import background
 from shardproof._observer.channel import Channel, end_process
 from shardproof._observer.records import (
     CHANNEL_VARIABLE,
+    HURRY,
     LOOK,
     SETTLE,
     STOP,
@@ -142,7 +144,8 @@ class Observer:
         with self.giving_up_on_errors():
             self._report_step()
             holders = [each.holder(self.summariser) for each in self._sources]
-            self._open().tell("exit", Step(self._step, holders, None, False))
+            if self._open().ask("exit", Step(self._step, holders, None, False)) == HURRY:
+                gc.freeze()  # Python's last collections are a tenth of a short run.
         self.is_on = False
 
     def _open(self) -> Channel:

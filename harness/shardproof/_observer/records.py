@@ -13,7 +13,9 @@ CHANNEL_VARIABLE = "SHARDPROOF_OBSERVED"
 HEARTBEAT = "alive"  # The driver touches this file, beside the folder, every second.
 SAYS, HEARS = ".says", ".hears"
 CLASSES = "<classes>"  # The key of a value that names the classes of all the job's objects.
+GPU_GENERATOR = "PyTorch's generator on the GPU"
 GO, LOOK, SETTLE, STOP = "g", "l", "w", "s"
+HURRY = "h"  # It answers an exit, and says that nothing which the job still writes is needed.
 
 
 class Value(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 
 from shardproof._observer.keras_state import keras_sources
 from shardproof._observer.observer import Source
-from shardproof._observer.records import CLASSES, Value
+from shardproof._observer.records import CLASSES, GPU_GENERATOR, Value
 from shardproof._observer.search import Found, class_names, plain_numbers, reachable
 
 
@@ -49,7 +49,7 @@ def generators(found: Sequence[Found]) -> Iterator[Source]:
         )
         if torch.cuda.is_initialized():
             own = torch.cuda.default_generators[torch.cuda.current_device()]
-            globals_.append(("PyTorch's generator on the GPU", own, own.get_state))
+            globals_.append((GPU_GENERATOR, own, own.get_state))
     for name, subject, get in globals_:
         yield _generator(name, subject, get)
     listed = {id(subject) for _, subject, _ in globals_}

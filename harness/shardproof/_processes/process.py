@@ -97,12 +97,12 @@ class Process:
         self._child.wait()
 
 
-def tail(log: Path, secrets: Secrets | None = None) -> str:
+def tail(log: Path, secrets: Secrets | None = None, size: int = _TAIL_BYTES) -> str:
     """Returns the end of a log, without the `secrets` of its command or else the inherited ones."""
     secrets = secrets or Secrets()
     try:
         with log.open("rb") as file:
-            cut = max(0, log.stat().st_size - _TAIL_BYTES)
+            cut = max(0, log.stat().st_size - size)
             start = file.seek(max(0, cut - secrets.margin))
             content = file.read()
     except FileNotFoundError:

@@ -31,6 +31,9 @@ _LOOK_SECONDS = 0.02
 _GRACE_SECONDS = 5
 _MOST_LOG_BYTES = 4 << 20
 _FULL_BYTES = 1 << 16  # A disk with less room counts as full.
+_ERROR_LINE = re.compile(
+    r"(?m)^(?:\[\w+\]: ?)*\s*([\w.]*(?:Error|Exception): (?!CheckpointException).*)"
+)
 _PLACEHOLDER = re.compile(r"\{(dir|steps|ranks|checkpoint)\}")
 
 
@@ -60,6 +63,7 @@ class CommandRun:
     is_gated: bool = False  # Whether the job's file operations are seen, in this run or before.
     seconds: float = 0
     output: str = ""  # The end of it.
+    error: str = ""  # The line that says why it failed.
     operations: list[FileOperation] = field(default_factory=list)  # Those that change something.
     read: set[str] = field(default_factory=set)  # Of the files that it started with.
     operations_before_reading: int = 0  # The first of those.
@@ -154,6 +158,8 @@ class Command:
         with activity(f"run {self.runs}"):
             self._follow(run, log, follower or Follower())
         run.output = tail(log, self.secrets)
+        if run.status:  # A launcher's own report can push the cause out of the end.
+            run.error = _printed_error(tail(log, self.secrets, _MOST_LOG_BYTES // 64))
         log.unlink(missing_ok=True)
         room = min(shutil.disk_usage(each).free for each in (self.scratch, self.folder.parent))
         if room < _FULL_BYTES or os.strerror(errno.ENOSPC) in run.output:
@@ -216,6 +222,12 @@ def _end_gently(process: Process, gate: Gate) -> None:
     while process.status() is None and time.monotonic() < deadline:
         if gate.next_operation(0.005):
             gate.let_through()
+
+
+def _printed_error(output: str) -> str:
+    """Returns the first error after a traceback, or else the last line."""
+    match = _ERROR_LINE.search(output, max(0, output.find("Traceback")))
+    return match[1] if match else "".join(output.splitlines()[-1:])
 
 
 def _shorten(log: Path) -> None:

@@ -1,6 +1,6 @@
 """Collects what `check-resume` finds, and reports it as any run does."""
 
-import re
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -28,7 +28,6 @@ ROLES_IN_WORDS = {
 }
 _MOST_STORED = 200
 _OUTPUT_LINES = 25
-_ERROR_LINE = re.compile(r"(?m)^(?:\[\w+\]: ?)?([\w.]*(?:Error|Exception)\b.*)")
 # For each finding, the step at which it shows, which keeps one's ledger entry from fitting another.
 _STEPS = {
     "damaged-checkpoint": "save",
@@ -124,7 +123,7 @@ class ResumeFindings:
     ) -> Difference:
         problem = self._secrets.hidden_in(problem)
         if kind in ("crash", "hang"):
-            error = None if kind == "hang" else _printed_error(run.output) or problem
+            error = None if kind == "hang" else run.error or problem
             return Difference(
                 kind=kind, setting=where, problem=problem, error=error, log=run.output
             )
@@ -138,10 +137,5 @@ def describe_known_bug(name: str) -> str:
 
 
 def failure_of(run: CommandRun) -> Problem:
-    return "hang" if run.is_overdue else "crash", None, f"the command {run.failure}"
-
-
-def _printed_error(output: str) -> str:
-    """Returns the first exception that the command printed, or else its last line."""
-    match = _ERROR_LINE.search(output)
-    return match[1] if match else "".join(output.strip().splitlines()[-1:])
+    error = f": {textwrap.shorten(run.error, 200)}" if run.error else ""
+    return "hang" if run.is_overdue else "crash", None, f"the command {run.failure}{error}"

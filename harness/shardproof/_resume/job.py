@@ -220,7 +220,7 @@ def _scattered_shards(items: list[SavedItem]) -> list[str]:
 def _remedy_for(run: CommandRun, ranks: int | None) -> str:
     if run.is_overdue:
         return "It hangs. Its output shows how far it came; look for a rank that waits for another."
-    if "weights_only" in run.output:
+    if "Weights only load failed" in run.error + run.output:
         return (
             "torch.load refuses the job's own file, because weights_only is on by default since "
             "PyTorch 2.6. Save only tensors and plain values, or allow the class that it names."

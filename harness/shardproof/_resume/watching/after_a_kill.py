@@ -18,7 +18,7 @@ def kill_target(job: ResumedJob, first: Generation) -> KillTarget | None:
     """There is none if the resumed run made no save, or if another run would save other bits."""
     run, save, expected = first.run, first.conductor.save, first.resumption.expected
     assert run.start
-    if first.is_repeatable is False or expected.is_at_exit or not (save or expected.has_own_total):
+    if first.resumption.divergence or expected.is_at_exit or not (save or expected.has_own_total):
         return None
     operations = run.operations[: save.operations if save else None]
     return KillTarget(run.start, run.steps, operations, partial(_judge, job, first))

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shardproof._observer.channel import pause_after
-from shardproof._observer.records import GO, LOOK, SETTLE, STOP, Arrival, Step
+from shardproof._observer.records import GO, HURRY, LOOK, SETTLE, STOP, Arrival, Step
 from shardproof._processes.gate import FileOperation
 from shardproof._resume.command import CommandRun, Follower, Stop
 from shardproof._resume.folders import Stamps, changed_files, copy_folder, is_text, stamps_of
@@ -44,6 +44,7 @@ class Schedule:
     looks_until_saved: frozenset[int] = frozenset()
     looks_always: bool = False  # Until it has saved.
     save_by: int = 0  # It goes on until it has saved, but not past this step.
+    is_last: bool = False  # Whether nothing is needed of it after its last step.
     unwanted_kinds: frozenset[str] = frozenset()  # A save must write a file of another kind.
 
 
@@ -107,6 +108,8 @@ class Conductor(Follower):
 
     def wants_to_stop(self, run: CommandRun) -> bool:
         self._listen()
+        if self._schedule.is_last and len(self.exit) == self.size:
+            return self.timeline.last >= self._last
         peers = [each for each in self._peers if each.step and not each.has_exited]
         waiting = [each for each in peers if each.waiting]
         if not waiting or any(each.is_settling for each in peers):
@@ -151,16 +154,18 @@ class Conductor(Follower):
             self.size = arrival.size
             if any(x is not peer and x.rank == peer.rank for x in self._peers):
                 raise CannotWatch(f"two processes train as rank {peer.rank}")
-        elif peer.rank is not None:
-            step = Step.read(content)
-            step = step._replace(number=step.number + self._schedule.first - 1)
-            if kind == "exit":
-                peer.has_exited, self.exit[peer.rank] = True, step
-                return
-            self.timeline.add(peer.rank, step)
-            if values := [value for holder in step.holders or () for value in holder.values]:
-                size = sum(each.size for each in values)
-                self._is_small = size <= _SMALL_BYTES and len(values) <= _SMALL_COUNT
+            return
+        assert peer.rank is not None
+        step = Step.read(content)
+        step = step._replace(number=step.number + self._schedule.first - 1)
+        if kind == "exit":
+            peer.has_exited, self.exit[peer.rank] = True, step
+            peer.answer(HURRY if self.save or self._schedule.is_last else GO)
+            return
+        self.timeline.add(peer.rank, step)
+        if values := [value for holder in step.holders or () for value in holder.values]:
+            size = sum(each.size for each in values)
+            self._is_small = size <= _SMALL_BYTES and len(values) <= _SMALL_COUNT
 
     def _release_early(self, waiting: list[Peer], slowest: int) -> None:
         """In a pipeline, a rank enters a step only after another has begun it."""

@@ -84,9 +84,10 @@ def _resume(
     if step not in saver.timeline.looks:
         raise CannotWatch("the step after its save was not seen to end")
     expected = Expectation(step, saver.timeline.looks[step], saver.timeline, fresh, batches)
-    schedule = schedule_for(expected)
     if number < job.resumes:
-        schedule = replace(schedule, save_by=4 * step + USUAL_STEPS)
+        schedule = replace(schedule_for(expected), save_by=4 * step + USUAL_STEPS)
+    else:
+        schedule = replace(schedule_for(expected), is_last=True)
     generation = resume(job, stop, expected, schedule, job.plan.total, number)
     if generation.resumption.losses:
         generation.resumption = _from_an_earlier_step(job, generation) or generation.resumption

@@ -7,12 +7,12 @@ and excuses nothing.
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from shardproof._observer.records import CLASSES
 from shardproof._resume.findings import describe_known_bug
 from shardproof._resume.watching.batches import BatchChange
 from shardproof._resume.watching.fates import Fate
 from shardproof._resume.watching.losses import Loss
 from shardproof._resume.watching.resumption import Resumption
+from shardproof._resume.watching.timeline import classes_in
 
 
 def _ends_with(loss: Loss, ending: str) -> bool:
@@ -66,24 +66,15 @@ def bugs_behind_losses(losses: Sequence[Loss]) -> str | None:
 
 
 def bugs_behind_batches(change: BatchChange, resumption: Resumption) -> str | None:
-    keys = ((kind, change.how) for kind in _classes_in(resumption))
+    keys = ((kind, change.how) for kind in classes_in(resumption.entry))
     return _described(_OF_BATCHES[each] for each in keys if each in _OF_BATCHES)
 
 
 def bugs_behind_unseen_state(resumption: Resumption) -> str | None:
-    has_dropout = {"BaseRandomLayer", "Dropout"} <= _classes_in(resumption)  # Those of Keras 2.
+    has_dropout = {"BaseRandomLayer", "Dropout"} <= classes_in(
+        resumption.entry
+    )  # Those of Keras 2.
     return _described(["tf-keras-dropout-state-is-not-saved"] if has_dropout else [])
-
-
-def _classes_in(resumption: Resumption) -> set[str]:
-    holders = (x for x in resumption.entry[0].holders or () if x.purpose == "variables")
-    return {
-        name
-        for x in holders
-        for each in x.values
-        if each.key == CLASSES
-        for name in each.shown.split()
-    }
 
 
 def _described(names: Iterable[str]) -> str | None:

@@ -9,6 +9,7 @@ from shardproof._resume.watching.batches import BatchChange
 from shardproof._resume.watching.conductor import Conductor, Schedule
 from shardproof._resume.watching.pairing import Pair, pairs_of
 from shardproof._resume.watching.resumption import Expectation, Resumption
+from shardproof._resume.watching.rounding import reason_to_round_otherwise
 
 
 @dataclass
@@ -48,7 +49,14 @@ class Generation:
         resumption, change = self.resumption, self.resumption.batch_change
         if resumption.losses or resumption.has_stalled or not resumption.divergence:
             return False
-        return not (change and change.step < resumption.divergence.step)
+        return not (change and change.step < resumption.divergence.step) and not self.rounding
+
+    @property
+    def rounding(self) -> str | None:
+        """Says why later states differ, if that is no loss."""
+        resumption = self.resumption
+        is_open = resumption.divergence and not resumption.losses
+        return reason_to_round_otherwise(resumption) if is_open else None
 
     @property
     def follows_its_total(self) -> bool:

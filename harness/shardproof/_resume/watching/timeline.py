@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from shardproof._observer.records import Holder, Step, Value
+from shardproof._observer.records import CLASSES, Holder, Step, Value
 
 Moment = dict[int, Step]  # By rank.
 WEIGHT_ROLES = ("table", "weight")
@@ -42,6 +42,13 @@ class Timeline:
 
 def values_of(step: Step) -> Iterator[tuple[Holder, Value]]:
     return ((holder, value) for holder in step.holders or () for value in holder.values)
+
+
+def classes_in(moment: Moment) -> set[str]:
+    """Returns the names of the classes, and their ancestors, of all that the first rank can reach."""
+    return {
+        x for _, value in values_of(moment[0]) if value.key == CLASSES for x in value.shown.split()
+    }
 
 
 def is_trained(holder: Holder, value: Value) -> bool:

@@ -177,6 +177,8 @@ def _note_gaps(job: ResumedJob, generation: Generation) -> None:
         note(f"{differing}: it differs as the job resumes, but was not seen to change its training")
     if generation.is_unexplained and generation.follows_its_total:
         note(f"{_LATER}, since the schedule depends on the total of steps")
+    elif generation.rounding:
+        note(f"{_LATER}, which differ in their last bits, since {generation.rounding}")
     elif generation.is_repeatable is False:
         note(f"{_LATER}, since the job is not repeatable: two runs from one save differ in them")
     elif resumption.expected.is_at_exit and not resumption.losses:
