@@ -181,8 +181,9 @@ def _run(flags: argparse.Namespace, ledger: Any) -> Any:
     seconds = round(time.monotonic() - started, 1)
     doubts, is_new = results.collector.doubts, any(each.status == "new" for each in findings)
     is_decided = findings or (results.comparisons.made.total() and not doubts)
+    restored = resume_ranks if plan.reshards else results.ranks
     known = int(bool(findings) and not is_new)
-    pair = RankPair(saved=flags.ranks, restored=resume_ranks, cases=1, new=int(is_new), known=known)
+    pair = RankPair(saved=results.ranks, restored=restored, cases=1, new=int(is_new), known=known)
     return Report(
         verdict=verdict_of(findings, doubts),
         system=COMMAND_SYSTEM,

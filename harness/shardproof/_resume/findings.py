@@ -56,7 +56,8 @@ class ResumeFindings:
         self.guarantees: list[str] = []  # What was seen to hold.
         self.notes: list[str] = []  # What was not compared.
         self.method = WATCHED  # Or else "by its files", with the reason.
-        self._ranks, self._ledger, self._is_strict = ranks, ledger, is_strict
+        self.ranks = ranks  # Of the job that saves.
+        self._ledger, self._is_strict = ledger, is_strict
         self._secrets = secrets  # A job may hold its arguments in its state.
         self._shown: dict[str, _Shown] = {}
 
@@ -80,8 +81,8 @@ class ResumeFindings:
         cause: str | None = None,
     ) -> bool:
         """`problems` are in the order of their harm. Returns whether any of them is new."""
-        ranks = restored_ranks or self._ranks
-        where = Location(step=_STEPS[name], saved_ranks=self._ranks, restored_ranks=ranks)
+        ranks = restored_ranks or self.ranks
+        where = Location(step=_STEPS[name], saved_ranks=self.ranks, restored_ranks=ranks)
         differences = [self._difference(*each, where, run) for each in problems]
         known, new = sort_by_ledger(differences, self._ledger.known)
         for entry, own in by_entry(known):

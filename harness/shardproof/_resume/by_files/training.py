@@ -46,8 +46,8 @@ def judge_by_files(job: ResumedJob, run: CommandRun, recorder: SaveRecorder) -> 
     else:
         job.give_up(
             "the job cannot be watched, and was not seen to save as it goes\n"
-            "Put {steps} where it has its count of steps. To have it watched, let its launcher pass "
-            "the environment on, and add shardproof.observe to a loop that has no hook."
+            "Put {steps} where it has its count of steps. To have it watched, let its launcher "
+            "pass the environment on, and add shardproof.observe to a loop that has no hook."
         )
     if job.plan.reshards:
         reshard(straight, target.stop)

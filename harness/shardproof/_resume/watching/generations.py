@@ -25,6 +25,7 @@ def judge_by_watching(job: ResumedJob, run: CommandRun, first: Conductor) -> Kil
     job.require_success(run)
     if 1 not in first.timeline.looks:
         raise CannotWatch("no training step was seen to end")
+    job.results.ranks = first.size  # The command may have a count of its own.
     generations: list[Generation] = []
     try:
         for each in (resume_from_saves if first.save else resume_from_ends)(job, run, first):

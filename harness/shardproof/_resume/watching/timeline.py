@@ -45,7 +45,7 @@ def values_of(step: Step) -> Iterator[tuple[Holder, Value]]:
 
 
 def classes_in(moment: Moment) -> set[str]:
-    """Returns the names of the classes, and their ancestors, of all that the first rank can reach."""
+    """Names the classes, with their ancestors, of all that the first rank can reach."""
     return {
         x for _, value in values_of(moment[0]) if value.key == CLASSES for x in value.shown.split()
     }
