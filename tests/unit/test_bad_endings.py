@@ -137,4 +137,4 @@ def test_no_error_of_shardproofs_has_status_1(monkeypatch, error):
         raise error
 
     monkeypatch.setattr(commands, "_systems", fail)
-    assert commands.main(["systems"]) == 2
+    assert commands.run_command(["systems"]) == 2

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from shardproof._observer.observer import OBSERVER, Source
-from shardproof._observer.records import Value
+from shardproof._observer.observer import OBSERVER, LiveObject
+from shardproof._observer.records import SeenValue
 from shardproof._observer.search import Found, reachable
 from shardproof._observer.sources import generators, hints
 from shardproof._observer.summaries import Summariser
@@ -23,16 +23,18 @@ def observe(state: Any, batch: Any) -> None:
     OBSERVER.take(OBSERVER.enter(partial(_sources, state), batch))
 
 
-def _sources(state: Any) -> list[Source]:
+def _sources(state: Any) -> list[LiveObject]:
     """Each key of a dictionary is reported by itself."""
     named = state.items() if isinstance(state, Mapping) else [("state", state)]
-    own = [Source(str(k), v, "trained", partial(_values, v), is_lasting=False) for k, v in named]
+    own = [
+        LiveObject(str(k), v, "trained", partial(_values, v), is_lasting=False) for k, v in named
+    ]
     given = {id(each.subject) for each in own}
     others: list[Found] = [each for each in reachable() if id(each.value) not in given]
     return [*own, *generators(others), hints(others)]
 
 
-def _values(subject: Any, summariser: Summariser) -> list[Value]:
+def _values(subject: Any, summariser: Summariser) -> list[SeenValue]:
     if hasattr(type(subject), "state_dict"):
         subject = subject.state_dict()
     elif jax := sys.modules.get("jax"):  # It can name the leaves of any class that it knows.

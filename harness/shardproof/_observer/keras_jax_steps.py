@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial, wraps
 from typing import Any
 
-from shardproof._observer.observer import OBSERVER, Entry, Source
+from shardproof._observer.observer import OBSERVER, Entry, LiveObject
 
 
 def hook(module: Any) -> None:
@@ -33,7 +33,7 @@ def _step(model: Any, train: Any, state: Any, batches: Iterator[Any]) -> Any:
     return result
 
 
-def _sources(model: Any, state: Any) -> list[Source]:
+def _sources(model: Any, state: Any) -> list[LiveObject]:
     """While it trains, Keras empties its variables and passes their contents from step to step."""
     from shardproof._observer.sources import all_sources
 

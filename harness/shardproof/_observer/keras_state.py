@@ -10,8 +10,8 @@ from typing import Any
 from shardproof._live import tfra_tables
 from shardproof._live.keras_models import dense_variables, hyperparameters, table_part
 from shardproof._live.tfra_tables import LiveTable, is_table, is_window, variables_of
-from shardproof._observer.observer import Source
-from shardproof._observer.records import Value
+from shardproof._observer.observer import LiveObject
+from shardproof._observer.records import SeenValue
 from shardproof._observer.search import Found, attributes_of
 from shardproof._observer.summaries import Summariser, array_from
 from shardproof._state.state import KeyedRows
@@ -22,9 +22,9 @@ _PLATEAU_STATE = ("best", "wait", "cooldown_counter")
 
 def keras_sources(
     found: Sequence[Found], stepping: Sequence[Any], contents: dict[int, Any]
-) -> Iterator[Source]:
+) -> Iterator[LiveObject]:
     """`stepping` has what trains. `contents` replaces variables' own, by id."""
-    reader = _Reader(contents)
+    reader = _KerasReader(contents)
     metrics = [each.value for each in found if each.descends_from("Metric") and _is_keras(each)]
     optimizers = [each for each in found if each.descends_from(*_OPTIMIZERS) and _is_keras(each)]
     # A metric starts afresh in each epoch, and an optimizer's variables are listed with it.
@@ -36,26 +36,30 @@ def keras_sources(
             listed |= {id(x) for x in own}
             parts.append(part := _as_model(own, each.value))
             purpose = "trained" if any(id(x) in updated for x in [each.value, *own]) else "model"
-            yield Source(each.name, each.value, purpose, partial(reader.of_model, part))
+            yield LiveObject(each.name, each.value, purpose, partial(reader.of_model, part))
     listed |= {id(x.params) for part in parts for x in tfra_tables.live_tables(part, None)}
     slots = {id(x.params) for each in optimizers for x in variables_of(each.value) if is_window(x)}
     for each in (x for x in found if id(x.value) not in listed | slots and _is_keras(x)):
         if is_table(each.value):
             parts.append(part := _as_model([], SimpleNamespace(table=each.value)))
-            yield Source(each.name, each.value, "trained", partial(reader.of_model, part))
+            yield LiveObject(each.name, each.value, "trained", partial(reader.of_model, part))
         elif each.descends_from("Variable") and not is_window(each.value):
             parts.append(part := _as_model([each.value], None))
             is_trained = id(each.value) in updated
             # A library's own single numbers count its saves, for example.
             if is_trained or len(each.value.shape) or not each.depth:
                 purpose = "trained" if is_trained else "other"
-                yield Source(each.name, each.value, purpose, partial(reader.of_model, part))
+                yield LiveObject(each.name, each.value, purpose, partial(reader.of_model, part))
         elif (
             each.descends_from("Generator", "SeedGenerator") and id(each.value.state) not in listed
         ):
-            yield Source(each.name, each.value, "random", partial(reader.of_generator, each.value))
+            yield LiveObject(
+                each.name, each.value, "random", partial(reader.of_generator, each.value)
+            )
+        elif each.descends_from("BaseLossScaleOptimizer") and each.value.dynamic:  # Of Keras 2.
+            yield LiveObject(each.name, each.value, "scaler", partial(_of_scaler, each.value))
         elif each.descends_from("ReduceLROnPlateau"):
-            yield Source(each.name, each.value, "scheduler", partial(_of_plateau, each.value))
+            yield LiveObject(each.name, each.value, "scheduler", partial(_of_plateau, each.value))
     everything = SimpleNamespace(
         weights=[x for part in parts for x in part.weights],
         variables=[x for part in parts for x in part.variables],
@@ -63,14 +67,14 @@ def keras_sources(
     )
     for name, optimizer, _ in optimizers:
         read = partial(reader.of_optimizer, optimizer, everything)
-        yield Source(name, optimizer, "optimizer", read)
+        yield LiveObject(name, optimizer, "optimizer", read)
 
 
-class _Reader:
+class _KerasReader:
     def __init__(self, contents: dict[int, Any]) -> None:
         self._contents = contents
 
-    def of_model(self, model: Any, summariser: Summariser) -> list[Value]:
+    def of_model(self, model: Any, summariser: Summariser) -> list[SeenValue]:
         values = [_of_table(each, summariser) for each in tfra_tables.live_tables(model, None)]
         for _, key, variable in dense_variables(model, None):
             role = _role_of(variable)
@@ -78,7 +82,7 @@ class _Reader:
             values.append(value._replace(is_local=role == "buffer"))
         return values
 
-    def of_optimizer(self, optimizer: Any, model: Any, summariser: Summariser) -> list[Value]:
+    def of_optimizer(self, optimizer: Any, model: Any, summariser: Summariser) -> list[SeenValue]:
         tables = tfra_tables.live_tables(model, optimizer)
         values = [
             _of_table(x, summariser) for x in tables if x.slot not in (None, "restrict-policy")
@@ -99,10 +103,10 @@ class _Reader:
             values += [summariser.text(name, "hyperparameter", f"{x:.9g}") for name, x in numbers]
         return values
 
-    def of_generator(self, generator: Any, summariser: Summariser) -> list[Value]:
+    def of_generator(self, generator: Any, summariser: Summariser) -> list[SeenValue]:
         return [self._of_variable("state", "random-state", generator.state, summariser)]
 
-    def _of_variable(self, key: str, role: str, variable: Any, summariser: Summariser) -> Value:
+    def _of_variable(self, key: str, role: str, variable: Any, summariser: Summariser) -> SeenValue:
         is_keras_3 = hasattr(variable, "path")
         content = self._contents.pop(id(variable), None)  # It is gone after the step.
         if content is None:
@@ -112,7 +116,7 @@ class _Reader:
         return summariser.array(name, role, array_from(content), by_rows)._replace(key=key)
 
 
-def _of_table(table: LiveTable, summariser: Summariser) -> Value:
+def _of_table(table: LiveTable, summariser: Summariser) -> SeenValue:
     hvd = tfra_tables.running_horovod()
     live = table_part(table, hvd.rank() if hvd else 0, hvd.size() if hvd else 1)
     assert isinstance(live.contents, KeyedRows)
@@ -123,7 +127,12 @@ def _of_table(table: LiveTable, summariser: Summariser) -> Value:
     return value._replace(is_split=table.is_sharded)
 
 
-def _of_plateau(callback: Any, summariser: Summariser) -> list[Value]:
+def _of_scaler(scaler: Any, summariser: Summariser) -> list[SeenValue]:
+    state = {"loss_scale": scaler.loss_scale, "dynamic_counter": scaler.dynamic_counter}
+    return [summariser.array(name, "scaler", array_from(each)) for name, each in state.items()]
+
+
+def _of_plateau(callback: Any, summariser: Summariser) -> list[SeenValue]:
     return [summariser.text(x, "scheduler", str(getattr(callback, x))) for x in _PLATEAU_STATE]
 
 

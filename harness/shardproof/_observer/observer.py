@@ -23,8 +23,8 @@ from shardproof._observer.records import (
     Arrival,
     Batch,
     Holder,
+    SeenValue,
     Step,
-    Value,
 )
 
 if TYPE_CHECKING:
@@ -40,13 +40,13 @@ _RANK_VARIABLES = (
 )
 
 
-class Source(NamedTuple):
+class LiveObject(NamedTuple):
     """A live object that has state, with the function that summarises it."""
 
     name: str
     subject: Any
     purpose: str
-    read: Callable[[Summariser], list[Value]]
+    read: Callable[[Summariser], list[SeenValue]]
     is_lasting: bool = True  # Otherwise a step may replace it, so it says nothing at exit.
 
     def holder(self, summariser: Summariser) -> Holder:
@@ -62,9 +62,9 @@ class Entry:
 
     batch: Batch | None
     is_late: bool
-    seen: list[tuple[Source, Holder]] | None = None
+    seen: list[tuple[LiveObject, Holder]] | None = None
 
-    def amend(self, subject: Any, values: list[Value]) -> None:
+    def amend(self, subject: Any, values: list[SeenValue]) -> None:
         """Replaces values that the job may set within the step, such as the learning rate."""
         keys = {each.key for each in values}
         for source, holder in self.seen or ():
@@ -79,7 +79,7 @@ class Observer:
         self._channel: Channel | None = None
         self._step = 1
         self._taken: Entry | None = None
-        self._sources: list[Source] = []  # As of the last look.
+        self._sources: list[LiveObject] = []  # As of the last look.
 
     @contextmanager
     def giving_up_on_errors(self) -> Iterator[None]:
@@ -99,7 +99,7 @@ class Observer:
         return Summariser(self._open().folder)
 
     def enter(
-        self, find: Callable[[], list[Source]], inputs: Any = None, is_late: bool = False
+        self, find: Callable[[], list[LiveObject]], inputs: Any = None, is_late: bool = False
     ) -> Entry:
         """Waits for the driver. This is a new step only if the one before has been taken."""
         from shardproof._observer.batches import batch_of

@@ -15,8 +15,8 @@ from shardproof._live import pytorch
 from shardproof._live.python_values import PythonValues
 from shardproof._live.pytorch import HeldValue
 from shardproof._live.torch_tensors import is_sharded, is_tensor
-from shardproof._observer.observer import Entry, Source
-from shardproof._observer.records import Value
+from shardproof._observer.observer import Entry, LiveObject
+from shardproof._observer.records import SeenValue
 from shardproof._observer.search import Found, attributes_of
 from shardproof._observer.summaries import Summariser, array_from, marked
 
@@ -25,7 +25,7 @@ _SCHEDULER_SCRATCH = ("_step_count", "_last_lr", "_is_initial", "_get_lr_called_
 _ENGINE_COUNTERS = ("global_steps", "global_samples", "skipped_steps")
 
 
-def torch_sources(found: Sequence[Found], stepping: Sequence[Any]) -> Iterator[Source]:
+def torch_sources(found: Sequence[Found], stepping: Sequence[Any]) -> Iterator[LiveObject]:
     modules = [x for x in found if x.is_a(torch.nn.Module) and not x.descends_from("KerasSaveable")]
     inner = {id(child) for each in modules for child in each.value.children()}
     roots = [each for each in modules if id(each.value) not in inner]
@@ -44,7 +44,7 @@ def torch_sources(found: Sequence[Found], stepping: Sequence[Any]) -> Iterator[S
         else:
             trains = any(id(each) in updated for each in root.parameters())
         trained += [model] if trains else []
-        yield Source(name, model, "trained" if trains else "model", partial(_of_model, model))
+        yield LiveObject(name, model, "trained" if trains else "model", partial(_of_model, model))
         for path, each in model.named_modules():
             if Found(path, each, 1).descends_from("ShardedModule") and hasattr(
                 each, "fused_optimizer"
@@ -54,17 +54,19 @@ def torch_sources(found: Sequence[Found], stepping: Sequence[Any]) -> Iterator[S
                 )
                 optimizers.append(Found(own, each.fused_optimizer, 1))
     for name, optimizer, _ in optimizers:
-        yield Source(name, optimizer, "optimizer", partial(_of_optimizer, optimizer, named, tables))
+        yield LiveObject(
+            name, optimizer, "optimizer", partial(_of_optimizer, optimizer, named, tables)
+        )
     for each in found:
         if _is_scheduler(each):
-            yield Source(each.name, each.value, "scheduler", partial(_of_scheduler, each.value))
+            yield LiveObject(each.name, each.value, "scheduler", partial(_of_scheduler, each.value))
         elif each.descends_from("GradScaler", "DynamicLossScaler"):
-            yield Source(each.name, each.value, "scaler", partial(_of_scaler, each.value))
+            yield LiveObject(each.name, each.value, "scaler", partial(_of_scaler, each.value))
     for name, copy, _ in _copies_of_weights(found, trained, [weight for _, weight in named]):
-        yield Source(name, copy, "other", partial(_of_copy, copy), is_lasting=False)
+        yield LiveObject(name, copy, "other", partial(_of_copy, copy), is_lasting=False)
 
 
-def settings_of(optimizer: Any, summariser: Summariser) -> list[Value]:
+def settings_of(optimizer: Any, summariser: Summariser) -> list[SeenValue]:
     return _summarised(pytorch.of_groups(optimizer, {}, "", _leaves()), summariser)
 
 
@@ -149,7 +151,7 @@ def _address(tensor: Any) -> int:
     return local.data_ptr() if is_plain else id(tensor)
 
 
-def _of_model(model: Any, summariser: Summariser) -> list[Value]:
+def _of_model(model: Any, summariser: Summariser) -> list[SeenValue]:
     held = list(pytorch.of_model(model, _leaves(), _local_state(model)))
     tables = pytorch.embedding_names(model)
     is_saved = {each.name for each in held if each.endings}
@@ -179,7 +181,7 @@ def _local_state(model: Any) -> dict[str, Any]:
 
 def _of_optimizer(
     optimizer: Any, named: list[tuple[str, Any]], tables: set[str], summariser: Summariser
-) -> list[Value]:
+) -> list[SeenValue]:
     def is_table(weight: str | None) -> bool:
         """A fused optimizer knows only the end of a table's name."""
         return weight in tables or any(each.endswith(f".{weight}") for each in tables if is_keyed)
@@ -201,7 +203,7 @@ def _of_optimizer(
     return values
 
 
-def _of_scheduler(scheduler: Any, summariser: Summariser) -> list[Value]:
+def _of_scheduler(scheduler: Any, summariser: Summariser) -> list[SeenValue]:
     held = (
         each._replace(role="scheduler", name=each.endings[0])
         for each in pytorch.of_scheduler(scheduler, "", _leaves(scheduler.optimizer))
@@ -214,14 +216,14 @@ def _of_scheduler(scheduler: Any, summariser: Summariser) -> list[Value]:
     )
 
 
-def _of_scaler(scaler: Any, summariser: Summariser) -> list[Value]:
+def _of_scaler(scaler: Any, summariser: Summariser) -> list[SeenValue]:
     if hasattr(scaler, "state_dict"):
         return summariser.tree("", "scaler", scaler.state_dict())
     numbers = {k: v for k, v in vars(scaler).items() if isinstance(v, (int, float))}
     return summariser.tree("", "scaler", numbers)
 
 
-def _of_copy(copy: Any, summariser: Summariser) -> list[Value]:
+def _of_copy(copy: Any, summariser: Summariser) -> list[SeenValue]:
     return summariser.tree("", "weight", copy)
 
 
@@ -234,7 +236,7 @@ def _leaves(*listed: Any) -> pytorch.Leaves:
     return PythonValues(is_tensor, is_listed).leaves
 
 
-def _summarised(held: Iterable[HeldValue], summariser: Summariser) -> list[Value]:
+def _summarised(held: Iterable[HeldValue], summariser: Summariser) -> list[SeenValue]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         held = list(held)

@@ -41,7 +41,7 @@ class _Candidate:
         _steps.confirm(self)
 
 
-class _Steps:
+class _TorchSteps:
     def __init__(self) -> None:
         self._count = 0
         self._first: weakref.ref[_Candidate] | None = None  # The earliest since the last step.
@@ -163,7 +163,7 @@ class _Steps:
                 amend_kernel_rates(entry, OBSERVER.summariser)
 
 
-_steps = _Steps()
+_steps = _TorchSteps()
 
 
 def hook(_torch: Any) -> None:

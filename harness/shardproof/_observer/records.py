@@ -18,7 +18,7 @@ GO, LOOK, SETTLE, STOP = "g", "l", "w", "s"
 HURRY = "h"  # It answers an exit, and says that nothing which the job still writes is needed.
 
 
-class Value(NamedTuple):
+class SeenValue(NamedTuple):
     """Summarises what one rank holds of an array, a table or a plain value."""
 
     key: str  # It pairs the value with that of another run.
@@ -49,12 +49,12 @@ class Holder(NamedTuple):
     # "trained" is the model that trains, and "variables" are the script's plain numbers. The others
     # are "model", "optimizer", "scheduler", "scaler", "random" and "other".
     purpose: str
-    values: list[Value]
+    values: list[SeenValue]
 
     @classmethod
     def read(cls, fields: Sequence[Any]) -> Holder:
         name, kind, purpose, values = fields
-        return cls(name, kind, purpose, [Value(*each) for each in values])
+        return cls(name, kind, purpose, [SeenValue(*each) for each in values])
 
 
 class Batch(NamedTuple):

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from shardproof._observer.keras_state import keras_sources
-from shardproof._observer.observer import Source
-from shardproof._observer.records import CLASSES, GPU_GENERATOR, Value
+from shardproof._observer.observer import LiveObject
+from shardproof._observer.records import CLASSES, GPU_GENERATOR, SeenValue
 from shardproof._observer.search import Found, class_names, plain_numbers, reachable
 
 
-def all_sources(stepping: Sequence[Any] = (), values: dict[int, Any] | None = None) -> list[Source]:
+def all_sources(
+    stepping: Sequence[Any] = (), values: dict[int, Any] | None = None
+) -> list[LiveObject]:
     """`stepping` are the model or optimizers that a hook has met, which the search may miss.
 
     `values` replaces the contents of Keras's variables, by their ids.
@@ -32,7 +34,7 @@ def all_sources(stepping: Sequence[Any] = (), values: dict[int, Any] | None = No
     return _with_distinct_names([*sources, *generators(found), hints(found)])
 
 
-def generators(found: Sequence[Found]) -> Iterator[Source]:
+def generators(found: Sequence[Found]) -> Iterator[LiveObject]:
     globals_: list[tuple[str, Any, Callable[[], Any]]] = [
         ("Python's `random`", random._inst, random.getstate),
         ("NumPy's global generator", np.random.mtrand._rand, np.random.get_state),
@@ -59,24 +61,24 @@ def generators(found: Sequence[Found]) -> Iterator[Source]:
         yield _generator(each.name, each.value, partial(getter, each.value))
 
 
-def hints(found: list[Found]) -> Source:
+def hints(found: list[Found]) -> LiveObject:
     """These never decide a verdict. They help to explain one."""
     numbers, classes = plain_numbers(), " ".join(sorted(class_names(found)))
     values = [
-        Value(
+        SeenValue(
             k, k, "value", repr(v), f"{v:.6g}" if isinstance(v, float) else str(v), is_scratch=True
         )
         for k, v in numbers.items()
     ]
-    values.append(Value(CLASSES, CLASSES, "value", "", classes, is_scratch=True))
-    return Source("the script", None, "variables", lambda _: values, is_lasting=False)
+    values.append(SeenValue(CLASSES, CLASSES, "value", "", classes, is_scratch=True))
+    return LiveObject("the script", None, "variables", lambda _: values, is_lasting=False)
 
 
-def _generator(name: str, subject: Any, get: Callable[[], Any]) -> Source:
-    return Source(name, subject, "random", lambda x: x.tree("state", "random-state", get()))
+def _generator(name: str, subject: Any, get: Callable[[], Any]) -> LiveObject:
+    return LiveObject(name, subject, "random", lambda x: x.tree("state", "random-state", get()))
 
 
-def _with_distinct_names(sources: list[Source]) -> list[Source]:
+def _with_distinct_names(sources: list[LiveObject]) -> list[LiveObject]:
     """Two functions may each have a variable of one name."""
     counts: dict[str, int] = {}
     for at, each in enumerate(sources):

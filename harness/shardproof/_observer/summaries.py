@@ -11,7 +11,7 @@ import numpy as np
 
 from shardproof._live.job import whole_array
 from shardproof._live.python_values import PythonValues
-from shardproof._observer.records import Value
+from shardproof._observer.records import SeenValue
 from shardproof._state.arrays import DenseArray
 from shardproof._state.digest import DigestedRows, runs_of_piece, runs_of_table, total
 from shardproof._state.dtypes import Array, cell_size, show_cells
@@ -33,12 +33,12 @@ class Summariser:
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
-    def text(self, name: str, role: str, text: str) -> Value:
-        return Value(name, name, role, summary_of_text(text), summary_of_text(text))
+    def text(self, name: str, role: str, text: str) -> SeenValue:
+        return SeenValue(name, name, role, summary_of_text(text), summary_of_text(text))
 
-    def array(self, name: str, role: str, array: DenseArray, by_rows: bool = False) -> Value:
+    def array(self, name: str, role: str, array: DenseArray, by_rows: bool = False) -> SeenValue:
         if number := summary_of_number(array):
-            return Value(name, name, role, number, number.partition(" ")[2], array.size)
+            return SeenValue(name, name, role, number, number.partition(" ")[2], array.size)
         pieces, rows, shown = [], [], ""
         for piece in array.pieces:
             digests = []
@@ -50,16 +50,16 @@ class Summariser:
         summary = f"{layout_of(array)}, {total(digest for *_, digest in pieces):016x}"
         size = sum(cells for _, cells, _ in pieces) * cell_size(array.dtype)
         share = None if size == array.size else (layout_of(array), math.prod(array.grid), pieces)
-        return Value(name, name, role, summary, shown or "[]", size, share, rows)
+        return SeenValue(name, name, role, summary, shown or "[]", size, share, rows)
 
-    def table(self, name: str, role: str, table: KeyedRows, row_bytes: int) -> Value:
+    def table(self, name: str, role: str, table: KeyedRows, row_bytes: int) -> SeenValue:
         runs = [(run.digest, self._stored(run)) for run in runs_of_table(table)]
         digest, rows = total(digest for digest, _ in runs), [path for _, path in runs]
         summary = TableSummary.of(table, row_bytes).with_digest(digest)
         shown = f"{table.rows:,} rows"
-        return Value(name, name, role, summary, shown, table.size, None, rows)
+        return SeenValue(name, name, role, summary, shown, table.size, None, rows)
 
-    def tree(self, name: str, role: str, root: Any) -> list[Value]:
+    def tree(self, name: str, role: str, root: Any) -> list[SeenValue]:
         """Lists whatever a Python value holds."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -97,7 +97,9 @@ def array_from(value: Any) -> DenseArray:
     return whole_array("", value.numpy() if hasattr(value, "numpy") else value)
 
 
-def marked(values: Iterable[Value], applies: Callable[[Value], bool], **flags: Any) -> list[Value]:
+def marked(
+    values: Iterable[SeenValue], applies: Callable[[SeenValue], bool], **flags: Any
+) -> list[SeenValue]:
     return [each._replace(**flags) if applies(each) else each for each in values]
 
 

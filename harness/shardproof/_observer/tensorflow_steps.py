@@ -18,13 +18,13 @@ from shardproof._observer.observer import OBSERVER, Entry
 _MARK = "_shardproof_stepping"  # On a graph: the optimizers that it applies, and their variables.
 
 
-class _Steps:
+class _GraphSteps:
     def __init__(self) -> None:
         self.entry: Entry | None = None  # While a marked graph runs.
         self.element: Any = None  # The last that an eager iterator gave.
 
 
-_steps = _Steps()
+_steps = _GraphSteps()
 
 
 def hook(_tf: Any) -> None:

@@ -82,7 +82,7 @@ class Change(NamedTuple):
 
 
 @dataclass
-class Outcome:
+class FileChanges:
     changes: list[Change] = field(default_factory=list)
     compared: list[SavedItem] = field(default_factory=list)  # Of the first run.
     unwritten: list[SavedItem] = field(default_factory=list)  # The second wrote none of their kind.
@@ -103,8 +103,8 @@ class Outcome:
         return [each for each in self.changes if each.key not in keys]
 
 
-def compare_written(job: ResumedJob, first: Written, second: Written) -> Outcome:
-    outcome = Outcome()
+def compare_written(job: ResumedJob, first: Written, second: Written) -> FileChanges:
+    outcome = FileChanges()
     with activity("comparing two checkpoints"):
         ours, theirs = (_by_kind(job.items(*each)) for each in (first, second))
         outcome.extra = [x for kind, own in theirs.items() if kind not in ours for x in own]
@@ -126,7 +126,7 @@ def shows_training(changes: Sequence[Change]) -> bool:
     return any(not each.is_small or (each.is_float and each.has_no_role) for each in changes)
 
 
-def has_only_changed_arrays(outcome: Outcome) -> bool:
+def has_only_changed_arrays(outcome: FileChanges) -> bool:
     """Tells whether there are arrays, and each of them differs."""
     return bool(outcome.arrays) and outcome.arrays <= {each.name for each in outcome.changes}
 

@@ -6,7 +6,7 @@ from typing import NoReturn
 from shardproof._core.words import first_few
 from shardproof._resume.by_files.comparing import (
     Change,
-    Outcome,
+    FileChanges,
     has_only_changed_arrays,
     kinds_of_state,
     most_telling_first,
@@ -35,7 +35,7 @@ def resume_from_the_end(
     return run, bool(recorder.first_save(run))
 
 
-def has_saved_its_state(straight: StraightRun, run: CommandRun, outcome: Outcome) -> bool:
+def has_saved_its_state(straight: StraightRun, run: CommandRun, outcome: FileChanges) -> bool:
     """To write an export or a file of settings again is no save."""
     is_state = (kind_of(x) in straight.read for each in outcome.unwritten for x in each.files)
     has_rest = any(is_state) if run.is_gated else any(x.has_arrays for x in outcome.unwritten)
@@ -106,7 +106,7 @@ def reshard(straight: StraightRun, stop: Stop) -> None:
     )
 
 
-def _depends_on_the_count(straight: StraightRun, run: CommandRun, outcome: Outcome) -> bool:
+def _depends_on_the_count(straight: StraightRun, run: CommandRun, outcome: FileChanges) -> bool:
     """What a job fails to load is the same for any count. What it goes on to train is not."""
     total = straight.job.plan.total
     if any(each.values == (str(total), str(2 * total)) for each in outcome.changes):

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from shardproof._core.words import first_few
-from shardproof._resume.by_files.comparing import Change, Outcome, Written, compare_written
+from shardproof._resume.by_files.comparing import Change, FileChanges, Written, compare_written
 from shardproof._resume.by_files.logs import logs_of, made_at_launch
 from shardproof._resume.command import CommandRun
 from shardproof._resume.folders import kind_of
@@ -40,7 +40,7 @@ class StraightRun:
             )
         return Written(run.folder, run.written - logs)
 
-    def compare(self, run: CommandRun, reference: CommandRun | None = None) -> Outcome:
+    def compare(self, run: CommandRun, reference: CommandRun | None = None) -> FileChanges:
         outcome = compare_written(
             self.job, self.state_in(reference or self.run), self.state_in(run)
         )

@@ -7,7 +7,7 @@ from shardproof._resume.command import CommandRun, Stop
 from shardproof._resume.findings import Problem, failure_of
 from shardproof._resume.job import ResumedJob
 from shardproof._resume.kills import KillTarget
-from shardproof._resume.watching.conductor import Conductor, Schedule
+from shardproof._resume.watching.conductor import Conductor, WatchSchedule
 from shardproof._resume.watching.pairing import weights_differ
 from shardproof._resume.watching.resuming import Generation
 from shardproof._resume.watching.resumption import Resumption
@@ -28,7 +28,7 @@ def _judge(
     job: ResumedJob, first: Generation, stop: Stop
 ) -> tuple[CommandRun, str | None, list[Problem]]:
     old = replace(first.resumption.expected, has_later_states=False, batches=Timeline())
-    follow = partial(Conductor, job, Schedule(old.step, old.step))
+    follow = partial(Conductor, job, WatchSchedule(old.step, old.step))
     run, conductor = job.resume(stop, job.plan.total, follow)
     conductor.finish(run)
     if run.failure:

@@ -42,7 +42,7 @@ class Peer:
         self.waiting, self.is_settling = None, letter == SETTLE
 
 
-class Peers:
+class Observers:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._peers: dict[str, Peer] = {}

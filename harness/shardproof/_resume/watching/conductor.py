@@ -18,7 +18,7 @@ from shardproof._processes.gate import FileOperation
 from shardproof._resume.command import CommandRun, Follower, Stop
 from shardproof._resume.folders import Stamps, changed_files, copy_folder, is_text, stamps_of
 from shardproof._resume.job import USUAL_STEPS, ResumedJob
-from shardproof._resume.watching.channel import Peer, Peers
+from shardproof._resume.watching.channel import Observers, Peer
 from shardproof._resume.watching.injection import observer_variables
 from shardproof._resume.watching.saves import holds_weights, kinds_of, main_kind
 from shardproof._resume.watching.timeline import Moment, Timeline, trained_size
@@ -35,7 +35,7 @@ class CannotWatch(Exception):
 
 
 @dataclass(frozen=True)
-class Schedule:
+class WatchSchedule:
     """Steps are numbered as in a job that never stopped."""
 
     first: int = 1  # The step that the run should begin with.
@@ -48,7 +48,7 @@ class Schedule:
     unwanted_kinds: frozenset[str] = frozenset()  # A save must write a file of another kind.
 
 
-class Save(NamedTuple):
+class KeptSave(NamedTuple):
     step: int  # The one that the job entered next.
     stop: Stop
     operations: int  # How many the run had made by then.
@@ -61,15 +61,15 @@ class _Scan:
 
 
 class Conductor(Follower):
-    def __init__(self, job: ResumedJob, schedule: Schedule) -> None:
+    def __init__(self, job: ResumedJob, schedule: WatchSchedule) -> None:
         self.timeline = Timeline()
         self.exit: Moment = {}
-        self.save: Save | None = None
+        self.save: KeptSave | None = None
         self.later_saves: list[int] = []  # The steps that it entered after them.
         self.size = 1
         self._job, self._schedule = job, schedule
         self._folder = job.command.folder
-        self._peers = Peers(Path(tempfile.mkdtemp(prefix="channel-", dir=job.command.scratch)))
+        self._peers = Observers(Path(tempfile.mkdtemp(prefix="channel-", dir=job.command.scratch)))
         self._last = schedule.last
         self._looks_always = schedule.looks_always
         self._is_small = False
@@ -224,7 +224,7 @@ class Conductor(Follower):
                 return
             copy = copy_folder(self._folder, job.command.scratch / f"save-{job.command.runs}")
             stop = job.stop(f"the save after step {step - 1}", copy, files)
-            self.save = Save(step, stop, len(run.operations))
+            self.save = KeptSave(step, stop, len(run.operations))
             # What `{steps}` counts may be epochs, and the job then ends by itself.
             is_limited = job.plan.steps and not job.command.takes("{steps}")
             usual = step + 1 if is_limited else step + USUAL_STEPS - 1

@@ -7,12 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from shardproof._observer.records import Value
+from shardproof._observer.records import SeenValue
 from shardproof._resume.command import Stop
 from shardproof._resume.folders import is_text
 from shardproof._resume.job import ResumedJob
 from shardproof._resume.watching.joining import joined_moment, rows_of
-from shardproof._resume.watching.pairing import Pair
+from shardproof._resume.watching.pairing import ValuePair
 from shardproof._resume.watching.resumption import Resumption
 from shardproof._resume.watching.timeline import values_of
 from shardproof._state.digest import runs_of_table
@@ -34,7 +34,7 @@ class SavedState:
             for moment in (resumption.expected.entry, resumption.entry)
         ]
 
-    def fate_of(self, lost: Sequence[Pair]) -> Fate:
+    def fate_of(self, lost: Sequence[ValuePair]) -> Fate:
         """A number may be in the files by chance, so arrays decide if there are any."""
         telling = [each for each in lost if _DIGEST.search(each.expected.summary)] or lost
         are_saved = [self._has(each, each.expected, 0) for each in telling]
@@ -46,7 +46,7 @@ class SavedState:
             return "other-value"
         return "partly-saved" if any(are_saved) else "never-saved"
 
-    def _has(self, pair: Pair, value: Value, side: int) -> bool:
+    def _has(self, pair: ValuePair, value: SeenValue, side: int) -> bool:
         if value.is_keyed:
             return bool(np.isin(rows_of(value)["digest"], self._row_digests).all())
         if value.share:
@@ -59,7 +59,7 @@ class SavedState:
         own = _last_level(value.name)
         return any(x.isdecimal() or x[:4] == own[:4] if value.size else x == own for x in names)
 
-    def _has_another(self, pair: Pair) -> bool:
+    def _has_another(self, pair: ValuePair) -> bool:
         """Tells whether the files have this very thing, but as it was at another time."""
         if self._has(pair, pair.expected, 0) or pair.expected.is_keyed:
             return False

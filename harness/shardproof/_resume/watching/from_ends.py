@@ -6,7 +6,7 @@ from dataclasses import replace
 from shardproof._resume.command import CommandRun
 from shardproof._resume.job import ResumedJob, stopping_points
 from shardproof._resume.watching.batches import has_same_batches
-from shardproof._resume.watching.conductor import MOST_STEPS, Conductor, Schedule
+from shardproof._resume.watching.conductor import MOST_STEPS, Conductor, WatchSchedule
 from shardproof._resume.watching.pairing import pairs_of, weights_differ
 from shardproof._resume.watching.resuming import Generation, resume, schedule_for
 from shardproof._resume.watching.resumption import Expectation
@@ -22,7 +22,7 @@ def resume_from_ends(job: ResumedJob, run: CommandRun, first: Conductor) -> Iter
     saver, later = first, [plan.total] * (job.resumes - 1)
     if job.command.takes("{steps}"):
         total, *later = stopping_points(plan.total, job.resumes)
-        saver = Conductor(job, Schedule(last=MOST_STEPS, looks=frozenset([2])))
+        saver = Conductor(job, WatchSchedule(last=MOST_STEPS, looks=frozenset([2])))
         run = job.command.run(f"stopping at a count of {total}", total, plan.ranks, None, saver)
         job.require_success(run)
     for number, total in enumerate([*later, plan.total], 1):

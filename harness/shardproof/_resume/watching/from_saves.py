@@ -7,7 +7,7 @@ from shardproof._resume.command import CommandRun, Stop
 from shardproof._resume.findings import Problem
 from shardproof._resume.folders import remove_folder
 from shardproof._resume.job import USUAL_STEPS, Concluded, ResumedJob, stopping_points
-from shardproof._resume.watching.conductor import MOST_STEPS, CannotWatch, Conductor, Schedule
+from shardproof._resume.watching.conductor import MOST_STEPS, CannotWatch, Conductor, WatchSchedule
 from shardproof._resume.watching.pairing import weights_differ
 from shardproof._resume.watching.resuming import Generation, resume, schedule_for
 from shardproof._resume.watching.resumption import Expectation, Resumption
@@ -15,11 +15,11 @@ from shardproof._resume.watching.saves import kinds_of
 from shardproof._resume.watching.timeline import Moment, Timeline
 
 
-def first_schedule(job: ResumedJob) -> Schedule:
+def first_schedule(job: ResumedJob) -> WatchSchedule:
     """A job that saves only at its end will be stopped early, and compared with this run there."""
     stops = stopping_points(job.plan.total, 2) if job.command.takes("{steps}") else []
     looks = frozenset(step + after for step in stops for after in (1, 2))
-    return Schedule(looks_until_saved=looks, save_by=max(MOST_STEPS, job.plan.total + 1))
+    return WatchSchedule(looks_until_saved=looks, save_by=max(MOST_STEPS, job.plan.total + 1))
 
 
 def resume_from_saves(job: ResumedJob, run: CommandRun, first: Conductor) -> Iterator[Generation]:
@@ -58,7 +58,7 @@ def _first_resume(job: ResumedJob, saver: Conductor) -> Generation:
 
 def _schedule_for_another_save(
     job: ResumedJob, saver: Conductor, generation: Generation
-) -> Schedule | None:
+) -> WatchSchedule | None:
     """What looked like a save may have been an export, or may hold an earlier step's state."""
     assert saver.save
     step, stop, _ = saver.save

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardproof._observer.records import Holder, Step, Value
+from shardproof._observer.records import Holder, SeenValue, Step
 from shardproof._resume.watching.timeline import Moment
 from shardproof._state.digest import total
 from shardproof._state.dtypes import Array
@@ -18,7 +18,9 @@ UNJOINED = "each rank has its own"
 def joined_moment(moment: Moment) -> Moment:
     """Returns it as the moment of a job of one rank. What cannot be joined has UNJOINED."""
     holders: dict[str, Holder] = {}
-    copies: defaultdict[str, defaultdict[str, list[Value]]] = defaultdict(lambda: defaultdict(list))
+    copies: defaultdict[str, defaultdict[str, list[SeenValue]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     for _, step in sorted(moment.items()):
         for holder in step.holders or ():
             holders.setdefault(holder.name, holder)
@@ -29,7 +31,7 @@ def joined_moment(moment: Moment) -> Moment:
     return {0: Step(first.number, whole, None, first.is_late)}
 
 
-def rows_of(value: Value | None) -> Array:
+def rows_of(value: SeenValue | None) -> Array:
     """Returns the key and the digest of each row. A row that is held twice is listed twice."""
     if not (value and value.rows):
         return np.zeros(0, [("key", "i8"), ("column", "i4"), ("digest", "u8")])
@@ -44,7 +46,7 @@ def rows_of(value: Value | None) -> Array:
     return whole
 
 
-def _joined(copies: Sequence[Value]) -> Value:
+def _joined(copies: Sequence[SeenValue]) -> SeenValue:
     first = next((each for each in copies if each.size), copies[0])
     rows = [path for each in copies for path in each.rows]
     if first.is_split:
@@ -63,7 +65,7 @@ def _joined(copies: Sequence[Value]) -> Value:
     return first._replace(summary=summary if is_one else UNJOINED, share=None, rows=rows)
 
 
-def _of_split_table(shards: Sequence[Value]) -> tuple[str, str]:
+def _of_split_table(shards: Sequence[SeenValue]) -> tuple[str, str]:
     summaries = [each.summary.partition(", of which") for each in shards]
     tables = [table for summary, *_ in summaries if (table := TableSummary.read(summary))]
     whole = tables[0]._replace(rows=sum(each.rows for each in tables))

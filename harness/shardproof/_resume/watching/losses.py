@@ -13,7 +13,7 @@ from shardproof._observer.records import Holder
 from shardproof._resume.findings import ROLES_IN_WORDS, Problem
 from shardproof._resume.watching.fates import Fate, SavedState
 from shardproof._resume.watching.joining import rows_of
-from shardproof._resume.watching.pairing import Pair
+from shardproof._resume.watching.pairing import ValuePair
 from shardproof._resume.watching.resumption import Resumption
 from shardproof._resume.watching.timeline import WEIGHT_ROLES, Moment, values_of
 from shardproof._state.dtypes import Array
@@ -37,7 +37,7 @@ _FATES: dict[Fate, str] = {
 class Loss:
     """The values of one role that one object lost, on any ranks."""
 
-    pairs: Sequence[Pair]
+    pairs: Sequence[ValuePair]
     fate: Fate
     count: int  # Of the values of that role that the object has.
     ranks: int  # Of the job. It is 1 if their shares have been joined.
@@ -127,9 +127,9 @@ class Loss:
 
 
 def losses_of(
-    lost: Sequence[Pair], saved: SavedState, resumption: Resumption, when: str
+    lost: Sequence[ValuePair], saved: SavedState, resumption: Resumption, when: str
 ) -> list[Loss]:
-    def group_of(pair: Pair) -> tuple[str, str]:
+    def group_of(pair: ValuePair) -> tuple[str, str]:
         return _subject(pair), pair.expected.role
 
     losses, entry = [], resumption.entry
@@ -162,12 +162,12 @@ def name_in_words(holder: Holder) -> str:
     return holder.name if " " in holder.name else f"`{holder.name}`"
 
 
-def _subject(pair: Pair) -> str:
+def _subject(pair: ValuePair) -> str:
     """Each table is a loss of its own."""
     return pair.name if pair.expected.role in ("table", "slot") else pair.holder.name
 
 
-def _other_holder(lost: Sequence[Pair], entry: Moment) -> str | None:
+def _other_holder(lost: Sequence[ValuePair], entry: Moment) -> str | None:
     first = lost[0]
     if first.holder.purpose != "trained" or first.expected.role not in WEIGHT_ROLES:
         return None
@@ -176,14 +176,14 @@ def _other_holder(lost: Sequence[Pair], entry: Moment) -> str | None:
     return next((holder.name for holder, x in others if (x.key, x.summary) == wanted), None)
 
 
-def _changed_value(pair: Pair) -> str:
+def _changed_value(pair: ValuePair) -> str:
     before, after = pair.expected, pair.found
     if after and after.shown == before.shown:
         return f"{before.name} was {before.summary}, and is {after.summary}"
     return f"{before.name} was {before.shown}, and is {after.shown if after else 'absent'}"
 
 
-def _changed_rows(pair: Pair) -> tuple[Kind, str]:
+def _changed_rows(pair: ValuePair) -> tuple[Kind, str]:
     before, after = rows_of(pair.expected), rows_of(pair.found)
     after = after if len(after) else before[:0]
     is_there = np.isin(before["key"], after["key"])

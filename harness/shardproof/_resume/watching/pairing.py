@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from shardproof._observer.records import Holder, Value
+from shardproof._observer.records import Holder, SeenValue
 from shardproof._resume.watching.timeline import Moment, is_trained
 
 Place = tuple[int, str, str]  # A rank, the name of a holder, and the key of a value.
 
 
-class Pair(NamedTuple):
+class ValuePair(NamedTuple):
     rank: int
     holder: Holder
-    expected: Value
-    found: Value | None
+    expected: SeenValue
+    found: SeenValue | None
     partner: Holder | None  # The holder in the other run.
 
     @property
@@ -37,13 +37,15 @@ class Pair(NamedTuple):
         return f"{self.holder.name}.{self.expected.name}"
 
 
-def pairs_of(expected: Moment, found: Moment) -> Iterator[Pair]:
+def pairs_of(expected: Moment, found: Moment) -> Iterator[ValuePair]:
     """Yields one for each expected value."""
     for rank, step in sorted(expected.items()):
         others = (found[rank].holders if rank in found else None) or []
         for holder, partner in paired_holders(step.holders or [], others):
             values = {each.key: each for each in partner.values} if partner else {}
-            yield from (Pair(rank, holder, x, values.get(x.key), partner) for x in holder.values)
+            yield from (
+                ValuePair(rank, holder, x, values.get(x.key), partner) for x in holder.values
+            )
 
 
 def weights_differ(one: Moment, other: Moment) -> bool:

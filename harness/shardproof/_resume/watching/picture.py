@@ -2,7 +2,7 @@
 
 from shardproof._report.report import StepPicture
 from shardproof._resume.watching.batches import batch_pairs
-from shardproof._resume.watching.pairing import Pair
+from shardproof._resume.watching.pairing import ValuePair
 from shardproof._resume.watching.resumption import Resumption
 
 _MOST_STEPS, _MOST_ROWS = 32, 40
@@ -36,7 +36,7 @@ def picture_of(resumption: Resumption) -> StepPicture:
     )
 
 
-def _row_of(pair: Pair) -> str:
+def _row_of(pair: ValuePair) -> str:
     role = pair.expected.role.removeprefix("dense-")
     is_alone = role in ("scheduler", "scaler", "other") or pair.holder.purpose == "random"
     return pair.holder.name if is_alone else f"{pair.holder.name}: {role.replace('-', ' ')}s"

@@ -7,9 +7,9 @@ from shardproof._core.words import first_few
 from shardproof._resume.folders import remove_folder
 from shardproof._resume.job import ResumedJob
 from shardproof._resume.watching import verdicts
-from shardproof._resume.watching.conductor import Conductor, Schedule
+from shardproof._resume.watching.conductor import Conductor, WatchSchedule
 from shardproof._resume.watching.joining import UNJOINED, joined_moment
-from shardproof._resume.watching.pairing import Pair, pairs_of
+from shardproof._resume.watching.pairing import ValuePair, pairs_of
 from shardproof._resume.watching.resuming import Generation
 from shardproof._resume.watching.resumption import Resumption
 from shardproof._resume.watching.timeline import Timeline
@@ -19,7 +19,7 @@ def judge_resharded(job: ResumedJob, first: Generation) -> None:
     """Each rank gets other data then, and sums round differently, so only the entry is compared."""
     ranks, expected, results = job.plan.resume_ranks, first.resumption.expected, job.results
     assert first.run.start
-    follow = partial(Conductor, job, Schedule(expected.step, expected.step + 1))
+    follow = partial(Conductor, job, WatchSchedule(expected.step, expected.step + 1))
     run, conductor = job.resume(first.run.start, job.plan.total, follow, ranks)
     conductor.finish(run)
     remove_folder(run.folder)
@@ -51,7 +51,7 @@ def judge_resharded(job: ResumedJob, first: Generation) -> None:
         results.guarantees.append(f"on {ranks} ranks it has the same state, key by key, and trains")
 
 
-def _cannot_be_joined(pair: Pair) -> bool:
+def _cannot_be_joined(pair: ValuePair) -> bool:
     """The ranks' copies differ, or the shape follows the count of ranks."""
     values = [each for each in (pair.expected, pair.found) if each]
     shapes = {

@@ -6,8 +6,8 @@ from functools import partial
 from shardproof._resume.command import CommandRun, Stop
 from shardproof._resume.job import ResumedJob
 from shardproof._resume.watching.batches import BatchChange
-from shardproof._resume.watching.conductor import Conductor, Schedule
-from shardproof._resume.watching.pairing import Pair, pairs_of
+from shardproof._resume.watching.conductor import Conductor, WatchSchedule
+from shardproof._resume.watching.pairing import ValuePair, pairs_of
 from shardproof._resume.watching.resumption import Expectation, Resumption
 from shardproof._resume.watching.rounding import reason_to_round_otherwise
 
@@ -37,7 +37,7 @@ class Generation:
         return None if follows and not (has_own_cause or self.are_batches_repeatable) else change
 
     @property
-    def lost(self) -> list[Pair]:
+    def lost(self) -> list[ValuePair]:
         if self.number > 1 or not self.is_unexplained:
             return self.resumption.losses
         # No earlier load can have left such a model behind, so the job uses it.
@@ -77,15 +77,20 @@ class Generation:
         return resumption.is_fresh and not has_another_model
 
 
-def schedule_for(expected: Expectation) -> Schedule:
+def schedule_for(expected: Expectation) -> WatchSchedule:
     """The run goes as far as there is something to compare it with."""
     last = max(expected.step + 1, expected.batches.last, expected.saver.last)
     looks = {expected.step + 1, *(expected.saver.looks if expected.has_later_states else ())}
-    return Schedule(expected.step, last, frozenset(looks))
+    return WatchSchedule(expected.step, last, frozenset(looks))
 
 
 def resume(
-    job: ResumedJob, stop: Stop, expected: Expectation, schedule: Schedule, total: int, number: int
+    job: ResumedJob,
+    stop: Stop,
+    expected: Expectation,
+    schedule: WatchSchedule,
+    total: int,
+    number: int,
 ) -> Generation:
     run, conductor = job.resume(stop, total, partial(Conductor, job, schedule))
     conductor.finish(run)

@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 from shardproof._resume.watching.batches import BatchChange, first_other_batch
 from shardproof._resume.watching.joining import UNJOINED, joined_moment
-from shardproof._resume.watching.pairing import Pair, Place, pairs_of
+from shardproof._resume.watching.pairing import Place, ValuePair, pairs_of
 from shardproof._resume.watching.timeline import Moment, Timeline
 
 
 class Divergence(NamedTuple):
     step: int
-    pairs: list[Pair]
+    pairs: list[ValuePair]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Resumption:
         self._is_ignored = is_ignored
 
     @cached_property
-    def pairs(self) -> dict[int, list[Pair]]:
+    def pairs(self) -> dict[int, list[ValuePair]]:
         """Returns them for each step at which both runs were looked at."""
         expected, looks = self.expected, self.resumed.looks
         later = expected.saver.looks if expected.has_later_states else {}
@@ -58,7 +58,7 @@ class Resumption:
         }
 
     @cached_property
-    def at_entry(self) -> list[Pair]:
+    def at_entry(self) -> list[ValuePair]:
         """Returns all values that differ there, whether or not that is a loss."""
         differing = [each for each in self.pairs[self.expected.step] if each.differs]
         differing = [each for each in map(self._once_made, differing) if each.differs]
@@ -73,7 +73,7 @@ class Resumption:
         """Returns the first later step with a new difference, and the values that have one."""
         entry = self._by_place[0]
 
-        def is_new(pair: Pair) -> bool:
+        def is_new(pair: ValuePair) -> bool:
             at_entry = entry.get(pair.place)
             if at_entry and at_entry.partner:
                 return not at_entry.differs
@@ -86,11 +86,11 @@ class Resumption:
         return None
 
     @cached_property
-    def losses(self) -> list[Pair]:
+    def losses(self) -> list[ValuePair]:
         return [each for each in self.at_entry if self._is_loss(each)]
 
     @cached_property
-    def suspects(self) -> list[Pair]:
+    def suspects(self) -> list[ValuePair]:
         lost = {each.place for each in self.losses}
         return [x for x in self.at_entry if x.place not in lost and not x.expected.is_scratch]
 
@@ -126,11 +126,11 @@ class Resumption:
         pairs = pairs_of(self.entry, self.expected.fresh)
         return self.has_no_saved_weight and not any(self._is_learnt(x) and x.differs for x in pairs)
 
-    def moves(self, pair: Pair) -> bool:
+    def moves(self, pair: ValuePair) -> bool:
         """Tells whether the value changed at any time in the run that saved."""
         return any(pair.place in each for each in self._changes)
 
-    def _is_loss(self, pair: Pair) -> bool:
+    def _is_loss(self, pair: ValuePair) -> bool:
         value, expected = pair.expected, self.expected
         if pair.partner is None or (value.role == "hyperparameter" and not pair.found):
             return False
@@ -150,7 +150,7 @@ class Resumption:
         is_certain = pair.holder.purpose not in ("model", "other") and not may_be_a_total
         return is_certain or self.moves(pair)
 
-    def _is_lost_generator(self, pair: Pair) -> bool:
+    def _is_lost_generator(self, pair: ValuePair) -> bool:
         """A data loader draws a seed in each epoch, whether or not it has a use for one."""
         is_shown_harmless = len(self.pairs) > 1 and not self.divergence
         if self._moves_in_each_step(pair):
@@ -159,16 +159,16 @@ class Resumption:
         likelier = (x for x in self.at_entry if x.is_random and self._moves_in_each_step(x))
         return bool(has_drawn_batches) and self.moves(pair) and not any(likelier)
 
-    def _moves_in_each_step(self, pair: Pair) -> bool:
+    def _moves_in_each_step(self, pair: ValuePair) -> bool:
         return bool(self._changes) and all(pair.place in each for each in self._changes)
 
-    def _is_only_placed_otherwise(self, pair: Pair) -> bool:
+    def _is_only_placed_otherwise(self, pair: ValuePair) -> bool:
         if pair.place in self._taken_from_another_rank:
             return True
         is_shared = pair.expected.share or (pair.found and pair.found.share)
         return bool(is_shared) and pair.place[1:] in self._equal_when_joined
 
-    def _once_made(self, pair: Pair) -> Pair:
+    def _once_made(self, pair: ValuePair) -> ValuePair:
         """A second optimizer may get its slots only in its own first step, and lose nothing."""
         if pair.found:
             return pair
@@ -176,16 +176,16 @@ class Resumption:
         first = next(later, None)
         return first if first and first.expected.summary == pair.expected.summary else pair
 
-    def _is_as_fresh(self, pair: Pair) -> bool:
+    def _is_as_fresh(self, pair: ValuePair) -> bool:
         return (pair.rank, pair.partner and pair.partner.name, pair.expected.key) in self._as_fresh
 
     @staticmethod
-    def _is_learnt(pair: Pair) -> bool:
+    def _is_learnt(pair: ValuePair) -> bool:
         is_slot = pair.expected.role in ("slot", "dense-slot", "counter")
         return is_slot or pair.is_trained
 
     @cached_property
-    def _by_place(self) -> list[dict[Place, Pair]]:
+    def _by_place(self) -> list[dict[Place, ValuePair]]:
         return [{each.place: each for each in pairs} for pairs in self.pairs.values()]
 
     @cached_property

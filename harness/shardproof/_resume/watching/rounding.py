@@ -5,7 +5,7 @@ over three ranks or more. TorchScript optimises a function after its first calls
 choose its kernels by timing them. No checkpoint can hold any of that, and it repeats exactly.
 """
 
-from shardproof._observer.records import GPU_GENERATOR, Value
+from shardproof._observer.records import GPU_GENERATOR, SeenValue
 from shardproof._resume.watching.resumption import Resumption
 from shardproof._resume.watching.timeline import classes_in
 
@@ -47,7 +47,7 @@ def _is_tiny(resumption: Resumption) -> bool:
     return True
 
 
-def _distance(one: Value, other: Value) -> float:
+def _distance(one: SeenValue, other: SeenValue) -> float:
     """It is that of the first few numbers, since the observer sends no others."""
     numbers = (each.shown.strip("[]").removesuffix(", ...").split(", ") for each in (one, other))
     return sum(abs(float(a) - float(b)) for a, b in zip(*numbers, strict=False))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from shardproof._observer.records import CLASSES, Holder, Step, Value
+from shardproof._observer.records import CLASSES, Holder, SeenValue, Step
 
 Moment = dict[int, Step]  # By rank.
 WEIGHT_ROLES = ("table", "weight")
@@ -40,7 +40,7 @@ class Timeline:
         return Timeline({number + by: moment for number, moment in self.moments.items()})
 
 
-def values_of(step: Step) -> Iterator[tuple[Holder, Value]]:
+def values_of(step: Step) -> Iterator[tuple[Holder, SeenValue]]:
     return ((holder, value) for holder in step.holders or () for value in holder.values)
 
 
@@ -51,7 +51,7 @@ def classes_in(moment: Moment) -> set[str]:
     }
 
 
-def is_trained(holder: Holder, value: Value) -> bool:
+def is_trained(holder: Holder, value: SeenValue) -> bool:
     """Tells whether it is a weight of the model that trains, or what `observe` was given."""
     is_weight = value.role in (*WEIGHT_ROLES, "other") and not value.is_scratch
     return is_weight and holder.purpose in ("trained", "optimizer")

@@ -13,7 +13,7 @@ from shardproof._resume.watching.known_bugs import (
     bugs_behind_unseen_state,
 )
 from shardproof._resume.watching.losses import Loss, describe_losses, losses_of, name_in_words
-from shardproof._resume.watching.pairing import Pair
+from shardproof._resume.watching.pairing import ValuePair
 from shardproof._resume.watching.picture import picture_of
 from shardproof._resume.watching.resuming import Generation
 from shardproof._resume.watching.resumption import Resumption
@@ -202,5 +202,5 @@ def _steps_with_equal_batches(resumption: Resumption) -> list[int]:
     return [step for step, *_ in pairs if not change or step < change.step]
 
 
-def _names(pairs: Iterable[Pair]) -> str:
+def _names(pairs: Iterable[ValuePair]) -> str:
     return first_few(list(dict.fromkeys(name_in_words(each.holder) for each in pairs)), 5)
