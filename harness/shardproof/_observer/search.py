@@ -11,6 +11,7 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
+import time
 import traceback
 import types
 from collections import deque
@@ -22,6 +23,7 @@ from typing import Any, NamedTuple
 _DEEPEST = 8
 _MOST_OBJECTS = 200_000
 _MOST_ITEMS = 5000  # A longer list or dictionary is data.
+_DAY = 86_400
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
@@ -71,13 +73,13 @@ def reachable() -> list[Found]:
 
 
 def plain_numbers() -> dict[str, int | float]:
-    """Returns the variables of the user's own running functions that hold one."""
+    """Returns the variables of the user's own running functions that hold one, but no time."""
     return {
         name: value
         for frame in _frames()
         if _is_users(frame.f_code.co_filename)
         for name, value in [*frame.f_globals.items(), *frame.f_locals.items()]
-        if type(value) in (int, float)
+        if type(value) is int or (type(value) is float and abs(value - time.time()) > _DAY)
     }
 
 

@@ -186,7 +186,7 @@ def _note_gaps(job: ResumedJob, generation: Generation) -> None:
 
 
 def _differing_variables(resumption: Resumption) -> str:
-    """Whole numbers come first, since a float is often a time."""
+    """Whole numbers come first, since a float is often a duration."""
     own = [x for x in resumption.at_entry if x.holder.purpose == "variables" and x.found]
     own = [each for each in own if not each.rank and resumption.moves(each)]
     words = [
