@@ -35,6 +35,7 @@ def check(tmp_path, monkeypatch):
     [
         ("", 0, "resumed after step 2 and step 4, it has the state that it had then"),
         ("numbered schedule logs", 0, "it trains as if it never stopped"),
+        ("in-place", 0, "resumed after step 2 and step 4"),
         ("unseeded", 0, "it trains as if it never stopped"),
         ("unseeded unrepeatable", 0, "since the job is not repeatable"),
         ("at-the-end", 0, "resumed after step 3 and step 5"),

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from shardproof._observer.records import HEARS, HEARTBEAT, SAYS
+from shardproof._observer.records import BELL, HEARS, HEARTBEAT, SAYS
 
 _SILENCE_SECONDS = 60
 _exit = os._exit  # The observer replaces this function.
@@ -29,6 +29,7 @@ class Channel:
     def ask(self, kind: str, content: Any) -> str:
         """Ends the process if the driver is gone, since nothing else would on another host."""
         self.tell(kind, content)
+        self._ring()
         asked = last_heard = time.monotonic()
         beat = None
         while True:
@@ -47,12 +48,15 @@ class Channel:
                 beat, last_heard = new_beat, now
             if now - last_heard > _SILENCE_SECONDS:
                 end_process()
-            time.sleep(pause_after(now - asked))
+            time.sleep(min(0.02, max(0.0002, (now - asked) / 20)))
 
-
-def pause_after(seconds: float) -> float:
-    """Says how long to sleep after waiting so long, so that polling adds little to any wait."""
-    return min(0.02, max(0.0002, seconds / 20))
+    def _ring(self) -> None:
+        with suppress(OSError):  # On another host, the pipe has no reader.
+            bell = os.open(os.path.join(self.folder, BELL), os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                os.write(bell, b".")
+            finally:
+                os.close(bell)
 
 
 def end_process() -> NoReturn:

@@ -16,7 +16,6 @@ from shardproof._observer import background
 from shardproof._observer.channel import Channel, end_process
 from shardproof._observer.records import (
     CHANNEL_VARIABLE,
-    HURRY,
     LOOK,
     SETTLE,
     STOP,
@@ -143,8 +142,10 @@ class Observer:
             return
         with self.giving_up_on_errors():
             self._report_step()
-            holders = [each.holder(self.summariser) for each in self._sources]
-            if self._open().ask("exit", Step(self._step, holders, None, False)) == HURRY:
+            if self._open().ask("ending", None) == LOOK:
+                holders = [each.holder(self.summariser) for each in self._sources]
+                self._open().tell("exit", Step(self._step, holders, None, False))
+            else:  # Nothing that the job still writes is needed.
                 gc.freeze()  # Python's last collections are a tenth of a short run.
         self.is_on = False
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 CHANNEL_VARIABLE = "SHARDPROOF_OBSERVED"
 HEARTBEAT = "alive"  # The driver touches this file, beside the folder, every second.
+BELL = "bell"  # A named pipe, which wakes the driver at once if it is on the same host.
 SAYS, HEARS = ".says", ".hears"
 CLASSES = "<classes>"  # The key of a value that names the classes of all the job's objects.
 GPU_GENERATOR = "PyTorch's generator on the GPU"
 GO, LOOK, SETTLE, STOP = "g", "l", "w", "s"
-HURRY = "h"  # It answers an exit, and says that nothing which the job still writes is needed.
 
 
 class SeenValue(NamedTuple):

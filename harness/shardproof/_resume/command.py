@@ -3,12 +3,13 @@
 import errno
 import os
 import re
+import select
 import shutil
 import signal
 import tempfile
 import time
 from collections.abc import Sequence, Set
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from shardproof._processes.launcher import temporary_parent
 from shardproof._processes.preload import compile_library, find_compiler
 from shardproof._processes.process import Process, tail
 from shardproof._resume.folders import (
+    Stamps,
     changed_files,
     copy_folder,
     move_folder,
@@ -27,7 +29,7 @@ from shardproof._resume.folders import (
     stamps_of,
 )
 
-_LOOK_SECONDS = 0.02
+_LOOK_SECONDS = 0.03
 _GRACE_SECONDS = 5
 _MOST_LOG_BYTES = 4 << 20
 _FULL_BYTES = 1 << 16  # A disk with less room counts as full.
@@ -56,6 +58,7 @@ class CommandRun:
 
     folder: Path  # What it left in its folder.
     start: Stop | None
+    began_with: Stamps
     words: list[str]
     steps: int  # What it was given for `{steps}`.
     status: int | None = None  # None if shardproof ended it.
@@ -96,9 +99,9 @@ class Follower:
     def wants_to_stop(self, run: CommandRun) -> bool:
         return False
 
-    def pause(self) -> float:
-        """Says how long it can wait before it is asked again."""
-        return _LOOK_SECONDS
+    def bell(self) -> AbstractContextManager[int | None]:
+        """Gives a pipe that becomes readable when the follower has news."""
+        return nullcontext()
 
 
 class Command:
@@ -150,10 +153,8 @@ class Command:
             _PLACEHOLDER.sub(lambda match: str(values[match[1]]), word)
             for word in (self.resumed if start else self.first)
         ]
-        run, before = (
-            CommandRun(self.scratch / f"run-{self.runs}", start, words, steps),
-            stamps_of(self.folder),
-        )
+        before = stamps_of(self.folder)
+        run = CommandRun(self.scratch / f"run-{self.runs}", start, before, words, steps)
         log = run.folder.with_suffix(".log")
         with activity(f"run {self.runs}"):
             self._follow(run, log, follower or Follower())
@@ -177,10 +178,11 @@ class Command:
         variables = self.variables | follower.variables()
         with (
             Gate(self._gate_address) as gate,
+            follower.bell() as bell,
             Process(run.words, variables, log, is_supervised=True) as process,
         ):
             while (status := process.status()) is None and not run.is_overdue:
-                if operation := gate.next_operation(follower.pause()):
+                if operation := _next_operation(gate, bell):
                     operation = operation._replace(path=os.path.normpath(operation.path))
                     if self._note(operation, run, changed) and follower.kills_before(
                         operation, run
@@ -213,6 +215,16 @@ class Command:
             changed.add(path)
         run.operations.append(operation)
         return True
+
+
+def _next_operation(gate: Gate, bell: int | None) -> FileOperation | None:
+    waiter = select.poll()
+    for each in filter(None, [gate.fileno(), bell]):
+        waiter.register(each, select.POLLIN)
+    ready = dict(waiter.poll(1000 * _LOOK_SECONDS))
+    if bell and bell in ready:
+        os.read(bell, 1 << 16)
+    return gate.next_operation(0)
 
 
 def _end_gently(process: Process, gate: Gate) -> None:

@@ -5,7 +5,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -68,12 +68,24 @@ def is_text(path: Path) -> bool:
     return False
 
 
-def copy_folder(source: Path, target: Path) -> Path:
+def copy_folder(
+    source: Path, target: Path, twin_of: Callable[[str], Path | None] | None = None
+) -> Path:
+    """`twin_of` may name, for a path within it, an equal file to link to."""
+
     def special(parent: str, names: list[str]) -> list[str]:
         paths = (Path(parent, name) for name in names)
         return [x.name for x in paths if not (x.is_symlink() or x.is_file() or x.is_dir())]
 
-    return Path(shutil.copytree(source, target, symlinks=True, ignore=special, dirs_exist_ok=True))
+    def copy(path: str, to: str) -> None:
+        if twin := twin_of and twin_of(os.path.relpath(path, source)):
+            with suppress(OSError):  # Some file systems have no hard links.
+                os.link(twin, to)
+                return
+        shutil.copy2(path, to)
+
+    shutil.copytree(source, target, True, special, copy, dirs_exist_ok=True)
+    return target
 
 
 def move_folder(source: Path, target: Path) -> None:

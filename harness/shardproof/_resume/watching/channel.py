@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from shardproof._observer.records import HEARS, HEARTBEAT, SAYS, SETTLE, Arrival
+from shardproof._observer.records import BELL, HEARS, HEARTBEAT, SAYS, SETTLE, Arrival
 
 
 class Peer:
@@ -46,6 +46,20 @@ class Observers:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._peers: dict[str, Peer] = {}
+
+    @contextmanager
+    def bell(self) -> Iterator[int | None]:
+        """Frequent polling would take a core from the job's threads, and slow each step down."""
+        try:
+            os.mkfifo(self.folder / BELL)
+        except OSError:  # Some shared file systems have no pipes.
+            yield None
+            return
+        descriptor = os.open(self.folder / BELL, os.O_RDWR | os.O_NONBLOCK)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
 
     def __iter__(self) -> Iterator[Peer]:
         return iter(self._peers.values())

@@ -8,18 +8,19 @@ state and the folder is copied. So the copy and the summaries belong to one mome
 import tempfile
 import textwrap
 import time
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shardproof._observer.channel import pause_after
-from shardproof._observer.records import GO, HURRY, LOOK, SETTLE, STOP, Arrival, Step
+from shardproof._observer.records import GO, LOOK, SETTLE, STOP, Arrival, Step
 from shardproof._processes.gate import FileOperation
 from shardproof._resume.command import CommandRun, Follower, Stop
-from shardproof._resume.folders import Stamps, changed_files, copy_folder, is_text, stamps_of
+from shardproof._resume.folders import Stamps, changed_files, is_text, stamps_of
 from shardproof._resume.job import USUAL_STEPS, ResumedJob
 from shardproof._resume.watching.channel import Observers, Peer
 from shardproof._resume.watching.injection import observer_variables
+from shardproof._resume.watching.keeping import SaveKeeper
 from shardproof._resume.watching.saves import holds_weights, kinds_of, main_kind
 from shardproof._resume.watching.timeline import Moment, Timeline, trained_size
 
@@ -70,6 +71,7 @@ class Conductor(Follower):
         self._job, self._schedule = job, schedule
         self._folder = job.command.folder
         self._peers = Observers(Path(tempfile.mkdtemp(prefix="channel-", dir=job.command.scratch)))
+        self._keeper = SaveKeeper(self._folder)
         self._last = schedule.last
         self._looks_always = schedule.looks_always
         self._is_small = False
@@ -79,7 +81,6 @@ class Conductor(Follower):
         self._scan = _Scan()
         self._unseen: set[int] = set()  # The steps that some rank entered with no look.
         self._patience = _FIRST_PATIENCE
-        self._last_heard = time.monotonic()
 
     @property
     def has_arrivals(self) -> bool:
@@ -98,17 +99,18 @@ class Conductor(Follower):
     def variables(self) -> dict[str, str]:
         return observer_variables(self._job.command, self._peers.folder)
 
-    def pause(self) -> float:
-        return pause_after(time.monotonic() - self._last_heard)
+    def bell(self) -> AbstractContextManager[int | None]:
+        return self._peers.bell()
 
     def kills_before(self, operation: FileOperation, run: CommandRun) -> bool:
+        self._keeper.before(operation)
         if operation.kind == "write":
             self._written.add(operation.path)
         return False
 
     def wants_to_stop(self, run: CommandRun) -> bool:
         self._listen()
-        if self._schedule.is_last and len(self.exit) == self.size:
+        if self._schedule.is_last and sum(each.has_exited for each in self._peers) == self.size:
             return self.timeline.last >= self._last
         peers = [each for each in self._peers if each.step and not each.has_exited]
         waiting = [each for each in peers if each.waiting]
@@ -143,7 +145,6 @@ class Conductor(Follower):
 
     def _listen(self) -> None:
         for peer, kind, content in self._peers.messages():
-            self._last_heard = time.monotonic()
             self._hear(peer, kind, content)
 
     def _hear(self, peer: Peer, kind: str, content: Any) -> None:
@@ -155,12 +156,15 @@ class Conductor(Follower):
             if any(x is not peer and x.rank == peer.rank for x in self._peers):
                 raise CannotWatch(f"two processes train as rank {peer.rank}")
             return
+        if kind == "ending":
+            peer.has_exited = True
+            peer.answer(GO if self.save or self._schedule.is_last else LOOK)
+            return
         assert peer.rank is not None
         step = Step.read(content)
         step = step._replace(number=step.number + self._schedule.first - 1)
         if kind == "exit":
-            peer.has_exited, self.exit[peer.rank] = True, step
-            peer.answer(HURRY if self.save or self._schedule.is_last else GO)
+            self.exit[peer.rank] = step
             return
         self.timeline.add(peer.rank, step)
         if values := [value for holder in step.holders or () for value in holder.values]:
@@ -222,7 +226,7 @@ class Conductor(Follower):
             if step in self._unseen:  # A rank had gone on, since another seemed to enter the step.
                 self._looks_always = True
                 return
-            copy = copy_folder(self._folder, job.command.scratch / f"save-{job.command.runs}")
+            copy = self._keeper.keep(run, job.command.scratch / f"save-{job.command.runs}")
             stop = job.stop(f"the save after step {step - 1}", copy, files)
             self.save = KeptSave(step, stop, len(run.operations))
             # What `{steps}` counts may be epochs, and the job then ends by itself.
