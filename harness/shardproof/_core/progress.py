@@ -6,8 +6,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
+
+from shardproof._core.repeating import repeating
 
 QUIET_SECONDS = 10.0
 
@@ -56,27 +58,18 @@ def activity(doing: str) -> Iterator[None]:
             del _activities[thread]
 
 
-@contextmanager
-def reporting_activity() -> Iterator[None]:
+def reporting_activity() -> AbstractContextManager[None]:
     """Says what is going on whenever nothing has been said for a while."""
-    ended = threading.Event()
 
     def report() -> None:
-        while not ended.wait(QUIET_SECONDS / 20):
-            if (now := time.monotonic()) - _last_said >= QUIET_SECONDS:
-                doing = [
-                    f"{': '.join(text for text, _ in each)} ({now - each[-1][1]:.0f} s)"
-                    for each in list(_activities.values())
-                ]
-                say(printable(f"  ... {'; '.join(doing) or 'still working'}"))
+        if (now := time.monotonic()) - _last_said >= QUIET_SECONDS:
+            doing = [
+                f"{': '.join(text for text, _ in each)} ({now - each[-1][1]:.0f} s)"
+                for each in list(_activities.values())
+            ]
+            say(printable(f"  ... {'; '.join(doing) or 'still working'}"))
 
-    reporter = threading.Thread(target=report, daemon=True)
-    reporter.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        reporter.join()
+    return repeating(report, QUIET_SECONDS / 20)
 
 
 @contextmanager

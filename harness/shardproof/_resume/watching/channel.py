@@ -2,13 +2,13 @@
 
 import json
 import os
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from shardproof._core.repeating import repeating
 from shardproof._observer.records import BELL, HEARS, HEARTBEAT, SAYS, SETTLE, Arrival
 
 
@@ -73,21 +73,12 @@ class Observers:
                 yield from ((peer, kind, content) for kind, content in peer.messages())
 
 
-@contextmanager
-def heartbeat(scratch: Path) -> Iterator[None]:
+def heartbeat(scratch: Path) -> AbstractContextManager[None]:
     """Shows the observers that the driver lives, even while it copies a large checkpoint."""
-    ended, path = threading.Event(), scratch / HEARTBEAT
-    path.touch()
+    (path := scratch / HEARTBEAT).touch()
 
     def beat() -> None:
-        while not ended.wait(1):
-            with suppress(OSError):
-                os.utime(path)
+        with suppress(OSError):
+            os.utime(path)
 
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
+    return repeating(beat, seconds=1)
