@@ -14,7 +14,7 @@ from shardproof._core.progress import conclude, printable, reporting_activity, s
 from shardproof._core.redaction import Secrets
 from shardproof._core.signals import release_signals
 
-_USUAL_KILLS = 4
+_USUAL_KILLS = 500
 
 
 def add_command(commands: Any) -> None:
@@ -36,8 +36,14 @@ def add_command(commands: Any) -> None:
     add("--steps", metavar="K", type=number(int, 2, 10**12), help="watch so many; it is {steps}")
     add("--ranks", metavar="N", type=ranks, default=1, help="the value of {ranks} (default: 1)")
     add("--resume-ranks", metavar="M", type=ranks, help="also resume on so many ranks")
-    add("--kill", action="store_true", help="also kill the job inside a save, and run it again")
-    add("--kills", metavar="N", type=number(int, 1), help=f"so often (default: {_USUAL_KILLS})")
+    add("--kill", action="store_true", help="also try every state that a crash can leave")
+    add("--power-cut", action="store_true", help="as --kill, and also lose what was not synced")
+    add(
+        "--kills",
+        metavar="N",
+        type=number(int, 1),
+        help=f"at most so many (default: {_USUAL_KILLS})",
+    )
     add(
         "--runs", metavar="N", type=number(int, 4, 1000), help="more resume more often (default: 4)"
     )
@@ -61,10 +67,29 @@ def add_command(commands: Any) -> None:
     )
     for name in "ledger", "strict":
         add(f"--{name}", **as_argument(COMMON[name]))
-    add("--seed", metavar="N", type=number(int, 0), help="from which the kills are drawn")
+    add("--seed", metavar="N", type=number(int, 0), help="shifts the sample of crash states")
     add("--scratch", metavar="DIR", type=Path, help="where the checkpoints go (default: temporary)")
     add("--out", metavar="DIR", type=Path, default=Path(REPORT_FOLDER), help="for the report")
     add("words", metavar="COMMAND", nargs="+", help="such as: python train.py --out {dir}")
+
+    parser = commands.add_parser(
+        "rebuild",
+        help="make the folder of a crash state that check-resume has tried",
+        allow_abbrev=False,
+    )
+    parser.set_defaults(command=_rebuild)
+    parser.add_argument(
+        "record", metavar="RECORD", type=Path, help="the folder that a finding names"
+    )
+    parser.add_argument("state", metavar="STATE", type=number(int, 1), help="the state's number")
+    parser.add_argument("folder", metavar="FOLDER", type=Path, help="a new or empty folder")
+
+
+def _rebuild(flags: argparse.Namespace) -> int:
+    from shardproof._resume.crashes.archive import rebuild
+
+    rebuild(flags.record, flags.state, flags.folder)
+    return conclude(printable(f"Rebuilt state {flags.state} in {flags.folder}"), 0)
 
 
 def _check_resume(flags: argparse.Namespace) -> int:
@@ -126,7 +151,7 @@ def _check_flags(flags: argparse.Namespace) -> None:
     inside = PurePosixPath(flags.checkpoint)
     if inside.is_absolute() or ".." in inside.parts:
         raise UsageError("--checkpoint must be a relative path inside {dir}")
-    if (flags.kill or flags.kills) and not find_compiler():
+    if (flags.kill or flags.kills or flags.power_cut) and not find_compiler():
         raise UsageError(f"--kill {NEEDS_COMPILER}")
 
 
@@ -154,7 +179,10 @@ def _run(flags: argparse.Namespace, ledger: Any) -> Any:
     from shardproof._resume.job import ResumedJob, ResumePlan
     from shardproof._resume.kept import KeptCheckpoints
 
-    started, kills = time.monotonic(), flags.kills or _USUAL_KILLS * flags.kill
+    started, kills = (
+        time.monotonic(),
+        flags.kills or (_USUAL_KILLS if flags.kill or flags.power_cut else 0),
+    )
     resume_ranks = flags.resume_ranks or flags.ranks
     plan = ResumePlan(
         flags.steps,
@@ -164,6 +192,7 @@ def _run(flags: argparse.Namespace, ledger: Any) -> Any:
         flags.budget,
         flags.hang_limit,
         kills,
+        flags.power_cut,
         flags.seed,
         flags.checkpoint,
         flags.ignore,
@@ -177,7 +206,7 @@ def _run(flags: argparse.Namespace, ledger: Any) -> Any:
         results = ResumeFindings(flags.ranks, replay, command.secrets, ledger, bool(flags.strict))
         with reporting_activity():
             check(ResumedJob(plan, command, results, workspace))
-        findings = results.findings(kept.keep)
+        findings = results.findings(kept)
     seconds = round(time.monotonic() - started, 1)
     doubts, is_new = results.collector.doubts, any(each.status == "new" for each in findings)
     is_decided = findings or (results.comparisons.made.total() and not doubts)
@@ -211,7 +240,10 @@ def _replay(flags: argparse.Namespace, kills: int) -> str:
     given = [(name, vars(flags)[name.replace("-", "_")]) for name in names]
     given += [(name, each) for name in ("ignore", "ledger") for each in vars(flags)[name] or ()]
     words = [f"--{name}={value}" for name, value in given if value]
-    words += [f"--kills={kills}", f"--seed={flags.seed}"] if kills else []
+    words += (
+        [f"--kills={kills}" if flags.kills else "--kill", f"--seed={flags.seed}"] if kills else []
+    )
+    words += ["--power-cut"] if flags.power_cut else []
     words += ["--strict"] if flags.strict else []
     resuming = [
         (name, vars(flags)[name.replace("-", "_")]) for name in ("resume-with", "resume-command")

@@ -14,29 +14,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardproof._observer import background
 from shardproof._observer.channel import Channel, end_process
-from shardproof._observer.records import (
+from shardproof._observer.imports import IMPORT_NOTES
+from shardproof._observer.records import LOOK, SETTLE, STOP, Arrival, Batch, Holder, SeenValue, Step
+from shardproof._observer.variables import (
     CHANNEL_VARIABLE,
-    LOOK,
-    SETTLE,
-    STOP,
-    Arrival,
-    Batch,
-    Holder,
-    SeenValue,
-    Step,
+    LATE_VARIABLE,
+    NOTICE_VARIABLE,
+    RANK_VARIABLES,
 )
 
 if TYPE_CHECKING:
     from shardproof._observer.summaries import Summariser
-
-# Of this process's rank and of their count. srun alone sets the last; an allocation does not.
-_RANK_VARIABLES = (
-    ("RANK", "WORLD_SIZE"),
-    ("HOROVOD_RANK", "HOROVOD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
 
 
 class LiveObject(NamedTuple):
@@ -108,7 +96,8 @@ class Observer:
             self._report_step()
             if self._step == 1:
                 background.excuse_busy_threads()
-            arrival = Arrival(self._step, *_place(), None)
+            IMPORT_NOTES.update()
+            arrival = Arrival(self._step, *_place(), os.getpid(), None)
             while (answer := self._open().ask("arrival", arrival)) == SETTLE:
                 background.wait_for_writers()
                 arrival = arrival._replace(open_files=background.files_being_written())
@@ -119,6 +108,7 @@ class Observer:
                 sources = find()
                 entry.seen = [(each, each.holder(self.summariser)) for each in sources]
                 self._sources = [each for each in sources if each.is_lasting]
+            self._strike(entry)
         return entry
 
     def take(self, entry: Entry) -> None:
@@ -129,11 +119,25 @@ class Observer:
         """Forgets the step that a hook has taken, since the job itself says where steps begin."""
         self._taken = None
 
+    def _strike(self, entry: Entry) -> None:
+        """Does what the driver asks of a run that tests a fault."""
+        if NOTICE_VARIABLE in os.environ:
+            from shardproof._observer.notice import trace_this_step
+
+            # The signal may end the process before it has reported the step.
+            trace_this_step(lambda: self._tell(self._taken or entry))
+        if LATE_VARIABLE in os.environ:
+            from shardproof._observer.late_threads import LATE_THREADS
+
+            LATE_THREADS.note_step(self._step)
+
+    def _tell(self, entry: Entry) -> None:
+        holders = [holder for _, holder in entry.seen] if entry.seen else None
+        self._open().tell("step", Step(self._step, holders, entry.batch, entry.is_late))
+
     def _report_step(self) -> None:
         if entry := self._taken:
-            holders = [holder for _, holder in entry.seen] if entry.seen else None
-            step = Step(self._step, holders, entry.batch, entry.is_late)
-            self._open().tell("step", step)
+            self._tell(entry)
             self._taken, self._step = None, self._step + 1
 
     def _report_exit(self) -> None:
@@ -169,7 +173,7 @@ def _place() -> tuple[int, int]:
     dist = sys.modules.get("torch.distributed")
     if dist and dist.is_available() and dist.is_initialized():
         return dist.get_rank(), dist.get_world_size()
-    for rank, size in _RANK_VARIABLES:
+    for rank, size in RANK_VARIABLES:
         if os.environ.get(rank, "").isdecimal() and os.environ.get(size, "").isdecimal():
             return int(os.environ[rank]), int(os.environ[size])
     return 0, 1

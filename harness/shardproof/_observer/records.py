@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-CHANNEL_VARIABLE = "SHARDPROOF_OBSERVED"
 HEARTBEAT = "alive"  # The driver touches this file, beside the folder, every second.
 BELL = "bell"  # A named pipe, which wakes the driver at once if it is on the same host.
 SAYS, HEARS = ".says", ".hears"
@@ -84,4 +83,5 @@ class Arrival(NamedTuple):
     step: int
     rank: int
     size: int
+    process: int
     open_files: list[str] | None  # Those that it is writing. It lists them when told to settle.

@@ -56,8 +56,8 @@ class Found(NamedTuple):
 def reachable() -> list[Found]:
     waiting: list[deque[Found]] = [deque(), deque(), deque()]  # In the order of good names.
     for frame in _frames():
-        is_users = _is_users(frame.f_code.co_filename)
-        waiting[0 if is_users else 1] += (Found(*x, 0) for x in _variables(frame, is_users))
+        is_own = is_users(frame.f_code.co_filename)
+        waiting[0 if is_own else 1] += (Found(*x, 0) for x in _variables(frame, is_own))
     found: dict[int, Found] = {}
     for queue in waiting:
         while queue and len(found) < _MOST_OBJECTS:
@@ -77,7 +77,7 @@ def plain_numbers() -> dict[str, int | float]:
     return {
         name: value
         for frame in _frames()
-        if _is_users(frame.f_code.co_filename)
+        if is_users(frame.f_code.co_filename)
         for name, value in [*frame.f_globals.items(), *frame.f_locals.items()]
         if type(value) is int or (type(value) is float and abs(value - time.time()) > _DAY)
     }
@@ -100,8 +100,8 @@ def _frames() -> list[types.FrameType]:
     return [each for each in frames if not each.f_code.co_filename.startswith(_OWN_FOLDER)]
 
 
-def _variables(frame: types.FrameType, is_users: bool) -> Iterator[tuple[str, Any]]:
-    for name, value in [*frame.f_locals.items(), *(frame.f_globals.items() if is_users else ())]:
+def _variables(frame: types.FrameType, is_own: bool) -> Iterator[tuple[str, Any]]:
+    for name, value in [*frame.f_locals.items(), *(frame.f_globals.items() if is_own else ())]:
         if type(value) not in _ATOMS and not name.startswith("__"):
             yield type(value).__name__ if name == "self" else name, value
 
@@ -123,7 +123,7 @@ def _children(found: Found) -> Iterator[tuple[str, Any]]:
     elif kind is partial:
         yield from [(".func", value.func), (".args", value.args), (".keywords", value.keywords)]
     elif kind is types.ModuleType:
-        if _is_users(attributes_of(value).get("__file__")):
+        if is_users(attributes_of(value).get("__file__")):
             yield from _attributes(found)
     elif not _is_closed(kind):  # type: ignore[arg-type]
         yield from _attributes(found)
@@ -151,7 +151,7 @@ def _is_closed(kind: type) -> bool:
     return is_library or not _ancestors(kind).isdisjoint(_CLOSED_CLASSES)
 
 
-def _is_users(path: Any) -> bool:
+def is_users(path: Any) -> bool:
     return isinstance(path, str) and not (
         "-packages/" in path or path.startswith((_STANDARD_FOLDER, _OWN_FOLDER, "<frozen"))
     )

@@ -16,6 +16,12 @@ def _run_the_users_own() -> None:
 
 
 if sys.version_info >= (3, 9):  # noqa: UP036 (The command may start any Python.)
+    from shardproof._observer.variables import FORKS_VARIABLE
+
+    if FORKS_VARIABLE in os.environ:
+        from shardproof._observer.stub import hand_over
+
+        hand_over()
     from shardproof._observer.startup import start
 
     start()

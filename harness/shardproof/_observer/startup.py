@@ -4,8 +4,16 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import os
 import sys
 from typing import Any
+
+from shardproof._observer.variables import (
+    CHANNEL_VARIABLE,
+    IMPORTS_VARIABLE,
+    LATE_VARIABLE,
+    NOTICE_VARIABLE,
+)
 
 _KERAS_2 = ("keras", "keras.src", "tf_keras.src")
 # For each module of a framework, what to call with it once it has been imported.
@@ -57,3 +65,23 @@ def _hook(name: str, module: Any) -> None:
 
 def start() -> None:
     sys.meta_path.insert(0, _HookingFinder())
+    if IMPORTS_VARIABLE in os.environ:
+        from shardproof._observer.imports import IMPORT_NOTES, python_arguments
+
+        if python_arguments():
+            IMPORT_NOTES.start()
+    prepare_faults()
+
+
+def prepare_faults() -> None:
+    """In a watched process, the observer does this at the first step."""
+    if CHANNEL_VARIABLE in os.environ:
+        return
+    if NOTICE_VARIABLE in os.environ:
+        from shardproof._observer.notice import trace_from_the_handler
+
+        trace_from_the_handler()
+    if LATE_VARIABLE in os.environ:
+        from shardproof._observer.late_threads import LATE_THREADS
+
+        LATE_THREADS.note_step(1)

@@ -11,7 +11,9 @@ A rank is told when to turn the library on, and asks all its questions over one 
 own command finds the gate in two variables, and connects anew for each question, because it may
 fork or close descriptors that it does not know. It also says more than a rank does. It names each
 file that it reads ("read"), tells a file that it writes anew ("open") from one that it adds to
-("append") or changes in place ("update"), and says when a call has found no space ("full").
+("append") or changes in place ("update"), and says when a call has found no space ("full"). The
+driver can hold several of a command's calls at once, and can have one wait again after it has
+returned, to see what it did.
 
 The gate sees only calls that go through those functions. It misses a write to a mapped file, for
 example, and anything that a statically linked program does.
@@ -28,6 +30,7 @@ from typing import NamedTuple
 from shardproof._processes.connections import listen
 
 _CREDENTIALS = struct.Struct("3i")  # The process, user and group at the far end of a socket.
+_LONGEST_CALL_SECONDS = 600
 
 
 class FileOperation(NamedTuple):
@@ -36,9 +39,40 @@ class FileOperation(NamedTuple):
     kind: str
     path: str  # It is relative to the folder.
     process: int
+    is_background: bool = False  # Whether another thread than the main one does it.
 
     def __str__(self) -> str:
         return os.fsencode(f"{self.kind} {self.path}").decode(errors="backslashreplace")
+
+
+class WrittenRange(NamedTuple):
+    start: int
+    end: int
+    is_synced: bool  # Whether the file was opened so that each write waits for the disk.
+
+
+class HeldCall:
+    """Stands for a command's call, which waits until it is let through."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+
+    def carry_out(self) -> WrittenRange | None:
+        """Lets the call happen, after which it waits again. Returns what it wrote, if anything.
+
+        It raises TimeoutError if the call does not return.
+        """
+        self._connection.settimeout(_LONGEST_CALL_SECONDS)
+        with suppress(ConnectionError):  # Whoever started the process notices its death.
+            self._connection.sendall(b"r")
+            if report := self._connection.recv(1 << 8).rstrip(b"\0"):
+                end, count, is_synced = map(int, report.split())
+                return WrittenRange(end - count, end, bool(is_synced)) if count > 0 else None
+        return None
+
+    def let_through(self, disk_is_full: bool = False) -> None:
+        with self._connection:
+            _answer(self._connection, disk_is_full)
 
 
 class Gate:
@@ -77,9 +111,15 @@ class Gate:
     def let_through(self, disk_is_full: bool = False) -> None:
         """Answers the operation that is held."""
         assert self._asker
-        with suppress(OSError):  # Whoever started the process notices its death.
-            self._asker.sendall(b"f" if disk_is_full else b"g")
+        _answer(self._asker, disk_is_full)
         self._asker = None
+
+    def hold(self) -> HeldCall:
+        """Hands over the command's operation that is held, so that the gate can take others."""
+        assert self._asker
+        self._sockets.unregister(self._asker)
+        call, self._asker = HeldCall(self._asker), None
+        return call
 
     def _read(self, connection: socket.socket) -> FileOperation | None:
         question = b""
@@ -92,7 +132,12 @@ class Gate:
         self._asker = connection
         kind, _, path = os.fsdecode(question.rstrip(b"\0")).partition(" ")
         peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        return FileOperation(kind, path, _CREDENTIALS.unpack(peer)[0])
+        return FileOperation(kind.rstrip("&"), path, _CREDENTIALS.unpack(peer)[0], "&" in kind)
+
+
+def _answer(connection: socket.socket, disk_is_full: bool) -> None:
+    with suppress(OSError):  # Whoever started the process notices its death.
+        connection.sendall(b"f" if disk_is_full else b"g")
 
 
 def gate_variables(address: Path, folder: Path) -> dict[str, str]:

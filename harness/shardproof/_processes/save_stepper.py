@@ -8,23 +8,20 @@ gives the next rank its turn.
 """
 
 import selectors
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
 from shardproof._core.errors import Undecided
 from shardproof._processes.gate import Gate
+from shardproof._processes.idle import LOOK_SECONDS, IdleRanks
 from shardproof._processes.job import Job, RankFailure
 from shardproof._processes.watch import Watch
 
-_LOOK_SECONDS = 0.02
 # To give up on a rank too soon only picks another order that real ranks could take.
 _STILL_LOOKS = 12
-_WORKING_SHARE = 0.25
 
 
 @dataclass
@@ -54,7 +51,8 @@ class SaveStepper:
             gates = [cleanup.enter_context(Gate(job.folder / name)) for name in names]
             if not all(job.call_each("gate", [{"name": name} for name in names])):
                 raise Undecided("the ranks did not load the library that LD_PRELOAD names")
-            self._idle_ranks = _IdleRanks(job.pids)
+            self._idle_ranks = IdleRanks(job.pids)
+            self._idle_ranks.excuse_pollers()
             self._events = cleanup.enter_context(selectors.DefaultSelector())
             for number, gate in enumerate(gates):
                 self.ranks.append(GatedRank(gate))
@@ -105,7 +103,7 @@ class SaveStepper:
         watch = Watch(self._job.pids, self._job.limits, "save")
         still_looks = 0
         while not (rank.operation or rank.reply or self._is_still):
-            if events := self._events.select(_LOOK_SECONDS):
+            if events := self._events.select(LOOK_SECONDS):
                 still_looks = 0
                 for key, _ in sorted(events, key=lambda x: not self.ranks[x[0].data].disk_is_full):
                     self._read(key)
@@ -129,37 +127,3 @@ class SaveStepper:
                 self._events.unregister(key.fileobj)
         elif operation := rank.gate.next_operation(patience=0):
             rank.operation = str(operation)
-
-
-class _IdleRanks:
-    """Make it while the ranks are idle. Threads that run even then only poll, and do not count."""
-
-    def __init__(self, pids: Sequence[int]) -> None:
-        self._pids = pids
-        self._looked = time.monotonic()
-        self._seconds: dict[Path, float] = {}
-        self._running(0)
-        looks = []
-        for _ in range(2):
-            time.sleep(_LOOK_SECONDS)
-            looks.append(self._running(0))
-        self._pollers = looks[0] & looks[1]
-
-    def is_still(self) -> bool:
-        """Says whether no rank has worked since the last look."""
-        return self._running(_WORKING_SHARE) <= self._pollers
-
-    def _running(self, share: float) -> set[Path]:
-        now = time.monotonic()
-        least, self._looked = share * (now - self._looked), now
-        running = set()
-        for pid in self._pids:
-            for thread in Path(f"/proc/{pid}/task").glob("*"):
-                with suppress(OSError):  # It has ended.
-                    if (thread / "stat").read_text().rpartition(") ")[2][0] in "RD":
-                        running.add(thread)
-                    seconds = int((thread / "schedstat").read_text().split()[0]) / 1e9
-                    if seconds - self._seconds.get(thread, 0) > least:
-                        running.add(thread)
-                    self._seconds[thread] = seconds
-        return running

@@ -1,8 +1,9 @@
 /* This library is preloaded into ranks, and into a user's own command. Once it is turned on, it asks
  * the driver before each operation that changes something in the watched folder. The question is
- * "KIND PATH", and the answer is 'g' to go on, or 'f' to find the disk full. The other end, and the
- * reasons for all this, are in _processes/gate.py. A user's command also tells the driver which files
- * it opens for reading, how it opens the others, and when the disk is really full.
+ * "KIND PATH", and the answer is 'g' to go on, 'f' to find the disk full, or 'r' to go on and report
+ * back when the call has returned. The other end, and the reasons for all this, are in
+ * _processes/gate.py. A user's command also tells the driver which thread asks, which files it opens
+ * for reading, how it opens the others, and when the disk is really full.
  *
  * Calls within libc are not seen, so the stdio functions are hooked beside the plain ones.
  */
@@ -18,9 +19,11 @@
 #include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -52,7 +55,8 @@ static void keep_observer_first(void) {
 
 #define IS_OF_A_COMMAND (*driver.sun_path)
 
-__attribute__((constructor)) static void find_driver(void) {
+/* A fork of a fork server calls it again, once it has the variables of its own run. */
+__attribute__((constructor)) void shardproof_find_driver(void) {
     const char *address = getenv("SHARDPROOF_GATE"), *folder = getenv("SHARDPROOF_GATED");
     if (!address || !folder) return;
     keep_observer_first();
@@ -80,6 +84,7 @@ static const char *inside(const char *path, char whole[2 * PATH_MAX]) {
     if (path[0] != '/' && getcwd(whole, PATH_MAX)) strcat(whole, "/");
     strncat(whole, path, PATH_MAX - 1);
     if (IS_OF_A_COMMAND && strstr(whole, "./")) resolve_parent(whole);
+    if (IS_OF_A_COMMAND && after(whole, root) && !strcmp(after(whole, root), "/")) return ".";
     path = after(root, whole);
     return path && !after("../", path) ? path : NULL;
 }
@@ -93,60 +98,114 @@ static char answer_on(int line, const char *question) {
     return answer;
 }
 
-static char answer_to(const char *question) {
-    char answer = 'g';
+/* Each of the ask functions returns one of these, or the connection on which to report back. */
+enum { GO = -1, FULL = -2 };
+
+static int answer_to(const char *operation, const char *path) {
+    int error = errno, line = GO;
+    char question[2 * PATH_MAX + 64], answer = 'g';
     if (shared_line >= 0) {
+        snprintf(question, sizeof question, "%s %s", operation, path);
         pthread_mutex_lock(&one_at_a_time);
         answer = answer_on(shared_line, question);
         pthread_mutex_unlock(&one_at_a_time);
     } else {
-        int line = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        int is_background = syscall(SYS_gettid) != getpid();
+        snprintf(question, sizeof question, "%s%s %s", operation, is_background ? "&" : "", path);
+        line = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
         if (!connect(line, (struct sockaddr *)&driver, sizeof driver))
             answer = answer_on(line, question);
-        close(line);
+        if (answer != 'r') close(line);
     }
-    return answer;
+    errno = answer == 'f' ? ENOSPC : error;
+    return answer == 'r' ? line : answer == 'f' ? FULL : GO;
 }
 
-/* Each of the ask functions returns whether the disk is full. */
+/* After a write, it says where that ended, its length, and whether the file syncs each write. */
+static void report(int line, int file, long long end, long long count) {
+    int error = errno, is_synced = file >= 0 && fcntl(file, F_GETFL) & O_DSYNC;
+    char words[64];
+    if (file >= 0 && end < 0) end = lseek64(file, 0, SEEK_CUR);
+    snprintf(words, sizeof words, "%lld %lld %d", end, file < 0 ? 0 : count, is_synced);
+    answer_on(line, words);
+    close(line);
+    errno = error;
+}
+
+static int is_inside(const char *path) {
+    char whole[2 * PATH_MAX];
+    return path && inside(path, whole);
+}
+
 static int ask(const char *operation, const char *path) {
-    if (IS_OFF || !path) return 0;
-    int error = errno, is_full = 0;
-    char whole[2 * PATH_MAX], question[2 * PATH_MAX + 32];
-    if ((path = inside(path, whole))) {
-        snprintf(question, sizeof question, "%s %s", operation, path);
-        is_full = answer_to(question) == 'f';
-    }
-    errno = is_full ? ENOSPC : error;
-    return is_full;
+    int error = errno;
+    char whole[2 * PATH_MAX];
+    path = IS_OFF || !path ? NULL : inside(path, whole);
+    errno = error;
+    return path ? answer_to(operation, path) : GO;
+}
+
+/* Returns the path of an open file, or of `name` in an open folder. It may lie in `path`. */
+static const char *path_at(int descriptor, const char *name, char path[PATH_MAX]) {
+    if (IS_OFF) return NULL;
+    if (name && (name[0] == '/' || descriptor == AT_FDCWD)) return name;
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    ssize_t length = readlink(link, path, PATH_MAX - 1);
+    if (length <= 0 || path[0] != '/') return NULL;
+    snprintf(path + length, PATH_MAX - length, "%s%s", name ? "/" : "", name ?: "");
+    return path;
 }
 
 static int ask_at(const char *operation, int descriptor, const char *name) {
-    if (IS_OFF) return 0;
-    if (name && (name[0] == '/' || descriptor == AT_FDCWD)) return ask(operation, name);
-    char link[32], path[PATH_MAX];
-    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
-    ssize_t length = readlink(link, path, sizeof path - 1);
-    if (length <= 0 || path[0] != '/') return 0;
-    snprintf(path + length, sizeof path - length, "%s%s", name ? "/" : "", name ?: "");
-    return ask(operation, path);
+    char path[PATH_MAX];
+    return ask(operation, path_at(descriptor, name, path));
 }
 
 /* stdio fails only when it empties its buffer, so it is given a device that is really full. */
 static int ask_stream(const char *operation, FILE *stream) {
-    if (!IS_OFF && stream && __fwritable(stream) && ask_at(operation, fileno(stream), NULL)) {
-        int full_disk = open("/dev/full", O_WRONLY);
-        dup2(full_disk, fileno(stream));
-        close(full_disk);
-    }
-    return 0;
+    int answer = !IS_OFF && stream && __fwritable(stream) ? ask_at(operation, fileno(stream), NULL) : GO;
+    if (answer != FULL) return answer;
+    int full_disk = open("/dev/full", O_WRONLY);
+    dup2(full_disk, fileno(stream));
+    close(full_disk);
+    return GO;
 }
 
 static int ask_open(int folder, const char *path, int flags) {
-    int writes = flags & (O_WRONLY | O_RDWR | O_CREAT);
-    if (!IS_OF_A_COMMAND) return writes && ask_at("open", folder, path);
+    if (!(flags & (O_WRONLY | O_RDWR | O_CREAT))) return GO;
     const char *how = flags & O_APPEND ? "append" : flags & (O_TRUNC | O_EXCL) ? "open" : "update";
-    return writes && ask_at(how, folder, path);
+    return ask_at(IS_OF_A_COMMAND ? how : "open", folder, path);
+}
+
+static int ask_mkdir(int folder, const char *path) {
+    int answer = ask_at("mkdir", folder, path);
+    if (answer != FULL || !faccessat(folder, path, F_OK, 0)) return answer == FULL ? GO : answer;
+    errno = ENOSPC;
+    return FULL;
+}
+
+static int ask_rename(int here, const char *from, int there, const char *to) {
+    char path[PATH_MAX];
+    int is_leaving = IS_OF_A_COMMAND && !is_inside(path_at(there, to, path));
+    return is_leaving ? ask_at("unlink", here, from) : ask_at("rename", there, to);
+}
+
+/* A file may be written and synced elsewhere, or with no name, before it is moved in. */
+static int ask_sync(int file) {
+    char path[PATH_MAX], inode[32];
+    struct statx status;
+    if (!IS_OF_A_COMMAND || statx(file, "", AT_EMPTY_PATH, STATX_BASIC_STATS, &status) ||
+        (status.stx_nlink && is_inside(path_at(file, NULL, path))))
+        return ask_at("sync", file, NULL);
+    snprintf(inode, sizeof inode, "%llu", (unsigned long long)status.stx_ino);
+    return answer_to("sync-elsewhere", inode);
+}
+
+static int ask_map_sync(void *start, int flags) {
+    char address[32];
+    snprintf(address, sizeof address, "%lu", (unsigned long)start);
+    return flags & MS_SYNC ? answer_to("sync-mapped", address) : GO;
 }
 
 /* It is told afterwards, since the descriptor has the true path of a file behind a link. */
@@ -165,67 +224,70 @@ static int flags_of(const char *mode) {
 /* A job may swallow the error, and then fail in a way that looks like its own fault. */
 static void tell_if_full(int earlier_error) {
     int error = errno;
-    if (IS_OF_A_COMMAND && (error == ENOSPC || error == EDQUOT)) answer_to("full .");
+    if (IS_OF_A_COMMAND && (error == ENOSPC || error == EDQUOT)) answer_to("full", ".");
     errno = error ?: earlier_error;
 }
 
-#define CALL(type, call)                                                                           \
+/* Makes the call, unless the answer is FULL. `file` and `end` are those that `report` takes. */
+#define GATED(type, name, arguments, question, failure, file, end)                                 \
     ({                                                                                             \
-        int earlier_error = errno;                                                                 \
+        static __typeof__(name) *real;                                                             \
+        if (!real) real = dlsym(RTLD_NEXT, #name);                                                 \
+        int line = question, earlier_error = errno;                                                \
+        if (line == FULL) return failure;                                                          \
         errno = 0;                                                                                 \
-        type result = call;                                                                        \
+        type result = real arguments;                                                              \
+        if (line != GO) report(line, file, end, (long long)(size_t)result);                        \
         tell_if_full(earlier_error);                                                               \
         result;                                                                                    \
     })
 
-#define HOOK(type, name, parameters, arguments, is_full, failure)                                  \
-    type name parameters {                                                                         \
-        static __typeof__(name) *real;                                                             \
-        if (!real) real = dlsym(RTLD_NEXT, #name);                                                 \
-        return (is_full) ? failure : CALL(type, real arguments);                                   \
+#define HOOK(type, name, parameters, arguments, question, failure)                                 \
+    type name parameters { return GATED(type, name, arguments, question, failure, -1, -1); }
+
+/* `at` is where it writes, or -1 for the file's own position. */
+#define HOOK_WRITE(name, parameters, arguments, question, at)                                      \
+    ssize_t name parameters {                                                                      \
+        long long start = at;                                                                      \
+        return GATED(ssize_t, name, arguments, question, -1, to, start < 0 ? -1 : start + result); \
     }
 
 #define HOOK_OPEN(name, parameters, arguments, folder)                                             \
     int name parameters {                                                                          \
-        static __typeof__(name) *real;                                                             \
-        if (!real) real = dlsym(RTLD_NEXT, #name);                                                 \
         va_list rest;                                                                              \
         va_start(rest, flags);                                                                     \
         int mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, int) : 0;    \
         va_end(rest);                                                                              \
-        if (ask_open(folder, path, flags)) return -1;                                              \
-        return tell_if_read(CALL(int, real arguments), flags);                                     \
+        int file = GATED(int, name, arguments, ask_open(folder, path, flags), -1, -1, -1);         \
+        return tell_if_read(file, flags);                                                          \
+    }
+
+#define HOOK_FOPEN(name)                                                                           \
+    FILE *name(text path, text mode) {                                                             \
+        int flags = flags_of(mode);                                                                \
+        FILE *stream =                                                                             \
+            GATED(FILE *, name, (path, mode), ask_open(AT_FDCWD, path, flags), NULL, -1, -1);      \
+        if (stream) tell_if_read(fileno(stream), flags);                                           \
+        return stream;                                                                             \
     }
 
 typedef const char *text;
+typedef const struct iovec *pieces;
 
 HOOK_OPEN(open, (text path, int flags, ...), (path, flags, mode), AT_FDCWD)
 HOOK_OPEN(open64, (text path, int flags, ...), (path, flags, mode), AT_FDCWD)
 HOOK_OPEN(openat, (int at, text path, int flags, ...), (at, path, flags, mode), at)
 HOOK_OPEN(openat64, (int at, text path, int flags, ...), (at, path, flags, mode), at)
 
-#define WRITES(descriptor) ask_at("write", descriptor, NULL)
-HOOK(ssize_t, write, (int to, const void *data, size_t n), (to, data, n), WRITES(to), -1)
-HOOK(ssize_t, writev, (int to, const struct iovec *data, int n), (to, data, n), WRITES(to), -1)
-HOOK(ssize_t, pwrite, (int to, const void *data, size_t n, off_t at), (to, data, n, at),
-     WRITES(to), -1)
-HOOK(ssize_t, pwrite64, (int to, const void *data, size_t n, off64_t at), (to, data, n, at),
-     WRITES(to), -1)
-HOOK(ssize_t, sendfile, (int to, int from, off_t *at, size_t n), (to, from, at, n), WRITES(to), -1)
-HOOK(ssize_t, sendfile64, (int to, int from, off64_t *at, size_t n), (to, from, at, n),
-     WRITES(to), -1)
-HOOK(int, fsync, (int file), (file), ask_at("sync", file, NULL), -1)
-HOOK(int, fdatasync, (int file), (file), ask_at("sync", file, NULL), -1)
-
-#define HOOK_FOPEN(name)                                                                           \
-    FILE *name(text path, text mode) {                                                             \
-        static __typeof__(name) *real;                                                             \
-        if (!real) real = dlsym(RTLD_NEXT, #name);                                                 \
-        if (ask_open(AT_FDCWD, path, flags_of(mode))) return NULL;                                 \
-        FILE *stream = CALL(FILE *, real(path, mode));                                             \
-        if (stream) tell_if_read(fileno(stream), flags_of(mode));                                  \
-        return stream;                                                                             \
-    }
+#define WRITES ask_at("write", to, NULL)
+HOOK_WRITE(write, (int to, const void *data, size_t n), (to, data, n), WRITES, -1)
+HOOK_WRITE(writev, (int to, pieces data, int n), (to, data, n), WRITES, -1)
+HOOK_WRITE(pwrite, (int to, const void *data, size_t n, off_t at), (to, data, n, at), WRITES, at)
+HOOK_WRITE(pwrite64, (int to, const void *data, size_t n, off64_t at), (to, data, n, at), WRITES, at)
+HOOK_WRITE(sendfile, (int to, int from, off_t *at, size_t n), (to, from, at, n), WRITES, -1)
+HOOK_WRITE(sendfile64, (int to, int from, off64_t *at, size_t n), (to, from, at, n), WRITES, -1)
+HOOK(int, fsync, (int file), (file), ask_sync(file), -1)
+HOOK(int, fdatasync, (int file), (file), ask_sync(file), -1)
 
 HOOK_FOPEN(fopen)
 HOOK_FOPEN(fopen64)
@@ -234,22 +296,63 @@ HOOK(size_t, fwrite, (const void *data, size_t size, size_t n, FILE *to), (data,
 HOOK(int, fflush, (FILE *stream), (stream), ask_stream("flush", stream), EOF)
 HOOK(int, fclose, (FILE *stream), (stream), ask_stream("close", stream), EOF)
 
-HOOK(int, mkdir, (text path, mode_t mode), (path, mode),
-     ask("mkdir", path) && access(path, F_OK) && (errno = ENOSPC), -1)
+HOOK(int, mkdir, (text path, mode_t mode), (path, mode), ask_mkdir(AT_FDCWD, path), -1)
 HOOK(int, link, (text from, text to), (from, to), ask("link", to), -1)
 HOOK(int, symlink, (text from, text to), (from, to), ask("link", to), -1)
 
 /* These need no space. */
-#define NEVER_FULL(question) (question, 0)
-HOOK(int, rename, (text from, text to), (from, to), NEVER_FULL(ask("rename", to)), -1)
+static int never_full(int answer) { return answer == FULL ? GO : answer; }
+#define RENAMES(here, there) never_full(ask_rename(here, from, there, to))
+#define TRUNCATES(file, path) never_full(ask_at("truncate", file, path))
+HOOK(int, rename, (text from, text to), (from, to), RENAMES(AT_FDCWD, AT_FDCWD), -1)
 HOOK(int, renameat, (int here, text from, int there, text to), (here, from, there, to),
-     NEVER_FULL(ask_at("rename", there, to)), -1)
-HOOK(int, unlink, (text path), (path), NEVER_FULL(ask("unlink", path)), -1)
+     RENAMES(here, there), -1)
+HOOK(int, unlink, (text path), (path), never_full(ask("unlink", path)), -1)
 HOOK(int, unlinkat, (int at, text path, int flags), (at, path, flags),
-     NEVER_FULL(ask_at("unlink", at, path)), -1)
-HOOK(int, remove, (text path), (path), NEVER_FULL(ask("unlink", path)), -1)
-HOOK(int, rmdir, (text path), (path), NEVER_FULL(ask("rmdir", path)), -1)
-HOOK(int, ftruncate, (int file, off_t size), (file, size),
-     NEVER_FULL(ask_at("truncate", file, NULL)), -1)
-HOOK(int, ftruncate64, (int file, off64_t size), (file, size),
-     NEVER_FULL(ask_at("truncate", file, NULL)), -1)
+     never_full(ask_at("unlink", at, path)), -1)
+HOOK(int, remove, (text path), (path), never_full(ask("unlink", path)), -1)
+HOOK(int, rmdir, (text path), (path), never_full(ask("rmdir", path)), -1)
+HOOK(int, ftruncate, (int file, off_t size), (file, size), TRUNCATES(file, NULL), -1)
+HOOK(int, ftruncate64, (int file, off64_t size), (file, size), TRUNCATES(file, NULL), -1)
+
+/* A stored case names a rank's operations by their count, so only a command asks before these. */
+#define OF_A_COMMAND(question) (IS_OF_A_COMMAND ? question : GO)
+#define CREATES OF_A_COMMAND(ask("open", path))
+#define ALLOCATES OF_A_COMMAND(ask_at("allocate", file, NULL))
+HOOK(int, creat, (text path, mode_t mode), (path, mode), CREATES, -1)
+HOOK(int, creat64, (text path, mode_t mode), (path, mode), CREATES, -1)
+HOOK_WRITE(pwritev, (int to, pieces data, int n, off_t at), (to, data, n, at),
+           OF_A_COMMAND(WRITES), at)
+HOOK_WRITE(pwritev64, (int to, pieces data, int n, off64_t at), (to, data, n, at),
+           OF_A_COMMAND(WRITES), at)
+HOOK_WRITE(pwritev2, (int to, pieces data, int n, off_t at, int how), (to, data, n, at, how),
+           OF_A_COMMAND(WRITES), at)
+HOOK_WRITE(pwritev64v2, (int to, pieces data, int n, off64_t at, int how), (to, data, n, at, how),
+           OF_A_COMMAND(WRITES), at)
+HOOK_WRITE(copy_file_range, (int from, off64_t *here, int to, off64_t *at, size_t n, unsigned how),
+           (from, here, to, at, n, how), OF_A_COMMAND(WRITES), at ? *at : -1)
+HOOK(int, fallocate, (int file, int how, off_t at, off_t n), (file, how, at, n), ALLOCATES, -1)
+HOOK(int, fallocate64, (int file, int how, off64_t at, off64_t n), (file, how, at, n), ALLOCATES, -1)
+HOOK(int, posix_fallocate, (int file, off_t at, off_t n), (file, at, n), ALLOCATES, ENOSPC)
+HOOK(int, posix_fallocate64, (int file, off64_t at, off64_t n), (file, at, n), ALLOCATES, ENOSPC)
+HOOK(int, truncate, (text path, off_t size), (path, size),
+     OF_A_COMMAND(TRUNCATES(AT_FDCWD, path)), -1)
+HOOK(int, truncate64, (text path, off64_t size), (path, size),
+     OF_A_COMMAND(TRUNCATES(AT_FDCWD, path)), -1)
+HOOK(int, mkdirat, (int at, text path, mode_t mode), (at, path, mode),
+     OF_A_COMMAND(ask_mkdir(at, path)), -1)
+HOOK(int, linkat, (int here, text from, int there, text to, int how), (here, from, there, to, how),
+     OF_A_COMMAND(ask_at("link", there, to)), -1)
+HOOK(int, symlinkat, (text from, int there, text to), (from, there, to),
+     OF_A_COMMAND(ask_at("link", there, to)), -1)
+HOOK(int, renameat2, (int here, text from, int there, text to, unsigned how),
+     (here, from, there, to, how), OF_A_COMMAND(RENAMES(here, there)), -1)
+HOOK(int, msync, (void *start, size_t n, int flags), (start, n, flags),
+     OF_A_COMMAND(ask_map_sync(start, flags)), -1)
+HOOK(int, syncfs, (int file), (file), OF_A_COMMAND(never_full(answer_to("sync-all", "."))), -1)
+
+void sync(void) {
+    int line = OF_A_COMMAND(never_full(answer_to("sync-all", ".")));
+    syscall(SYS_sync);
+    if (line != GO) report(line, -1, -1, 0);
+}

@@ -49,6 +49,26 @@ class KeptCheckpoint(Record):
     command: str  # It resumes the user's job from a copy.
 
 
+class CrashMark(Record):
+    """Gives the verdict on one crash state."""
+
+    number: int
+    verdict: str  # "new", "old", "cannot-start", "older", "nothing" or "mixed".
+    words: str = ""  # How it differs from the folder after the operation, if it does.
+
+
+class SaveStation(Record):
+    operation: str
+    marks: ListOf[CrashMark]
+
+
+class SaveLine(Record):
+    """Shows the operations of one save in their order, each with the states that follow it."""
+
+    title: str
+    stations: ListOf[SaveStation]
+
+
 class Attachments(Record):
     """Holds what helps to understand a finding and to repeat it."""
 
@@ -62,6 +82,8 @@ class Attachments(Record):
     why_no_script: str | None = None
     picture: StepPicture | None = None
     checkpoint: KeptCheckpoint | None = None
+    saves: ListOf[SaveLine] | None = None
+    rebuild: str | None = None  # The command that makes the folder of one of their states.
     history: str | None = None  # Its path in the report's folder. A very large one is not stored.
     history_file: bytes = Field(default=b"", exclude=True, repr=False)
 

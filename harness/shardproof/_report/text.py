@@ -59,6 +59,8 @@ def describe_finding(report: Report, finding: Finding, verbose: bool = True) -> 
         lines.append("Its standalone script was run once, and did not show the bug.")
     if kept := finding.exhibits.checkpoint:
         lines += [f"The checkpoint is kept in {kept.path}. To resume from it:", f"  {kept.command}"]
+    if finding.exhibits.rebuild:
+        lines += ["To rebuild a state's folder, by its number:", f"  {finding.exhibits.rebuild}"]
     lines.append(finding.replay)
     return _block(f"{finding.status.upper()} {finding.id}: {headline(finding)}", lines)
 

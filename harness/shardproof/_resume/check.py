@@ -1,19 +1,26 @@
 """Makes the first run, and chooses by what it shows how the job is judged."""
 
 import errno
+from collections.abc import Callable
 
 from shardproof._processes.gate import FileOperation
 from shardproof._report.findings import verdict_of
 from shardproof._resume.by_files.recorder import SaveRecorder
-from shardproof._resume.by_files.training import judge_by_files
+from shardproof._resume.by_files.training import JudgedByFiles, judge_by_files
 from shardproof._resume.command import CommandRun, DiskFull
+from shardproof._resume.crashes.check import try_crashes
+from shardproof._resume.crashes.forks import ForkServers
+from shardproof._resume.crashes.lanes import Lanes
+from shardproof._resume.crashes.unwatched import FilesJudge
+from shardproof._resume.crashes.watched import WatchedJudge
 from shardproof._resume.job import Concluded, ResumedJob
-from shardproof._resume.kills import KillTarget, kill_inside_a_save
 from shardproof._resume.watching.channel import heartbeat
-from shardproof._resume.watching.conductor import CannotWatch, Conductor
+from shardproof._resume.watching.conductor import Conductor
 from shardproof._resume.watching.from_saves import first_schedule
 from shardproof._resume.watching.generations import judge_by_watching
 from shardproof._resume.watching.injection import inject_observer
+from shardproof._resume.watching.pacer import CannotWatch
+from shardproof._resume.watching.resuming import Generation
 
 
 class _FirstRun(Conductor):
@@ -23,10 +30,10 @@ class _FirstRun(Conductor):
         super().__init__(job, first_schedule(job))
         self.recorder = SaveRecorder(job)
 
-    def kills_before(self, operation: FileOperation, run: CommandRun) -> bool:
+    def before(self, operation: FileOperation, run: CommandRun) -> None:
         if not self.has_arrivals:
-            self.recorder.kills_before(operation, run)
-        return super().kills_before(operation, run)
+            self.recorder.before(operation, run)
+        super().before(operation, run)
 
 
 def check(job: ResumedJob) -> None:
@@ -49,22 +56,25 @@ def check(job: ResumedJob) -> None:
 
 
 def _check(job: ResumedJob) -> None:
-    target, results = _judge(job), job.results
-    if not job.plan.kills or verdict_of(results.collector.findings, []) == "broken":
+    inject_observer(job.command)
+    if not job.plan.kills:
+        _judge(job, lambda: None)
         return
-    if target and not results.collector.findings:
-        kill_inside_a_save(job, target)
-    else:
-        results.doubt(
-            "no save was killed, since the job lost state, made no save or is not repeatable"
-        )
+    with ForkServers(job.command) as servers:
+        shown, results = _judge(job, servers.start), job.results
+        if verdict_of(results.collector.findings, []) == "broken":
+            results.note("crashes, since the job does not resume from a complete save")
+            return
+        servers.start()
+        judge = FilesJudge(shown) if isinstance(shown, JudgedByFiles) else WatchedJudge(job, shown)
+        try_crashes(judge, Lanes(job, servers))
 
 
-def _judge(job: ResumedJob) -> KillTarget | None:
+def _judge(job: ResumedJob, after_a_run: Callable[[], None]) -> list[Generation] | JudgedByFiles:
     plan, command = job.plan, job.command
-    inject_observer(command)
     try:
         run = command.run("from the start", plan.total, plan.ranks, None, first := _FirstRun(job))
+        after_a_run()
         job.pace_by(run)
         first.finish(run)
         if first.has_arrivals:

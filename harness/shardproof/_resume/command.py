@@ -1,5 +1,6 @@
 """Runs the user's training command, and records what it does in its folder."""
 
+import copy
 import errno
 import os
 import re
@@ -8,9 +9,10 @@ import shutil
 import signal
 import tempfile
 import time
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +31,6 @@ from shardproof._resume.folders import (
     stamps_of,
 )
 
-_LOOK_SECONDS = 0.03
 _GRACE_SECONDS = 5
 _MOST_LOG_BYTES = 4 << 20
 _FULL_BYTES = 1 << 16  # A disk with less room counts as full.
@@ -50,6 +51,13 @@ class Stop(NamedTuple):
     folder: Path
     files: Set[str]  # Those that the save wrote.
     checkpoint: str = ""  # What `{checkpoint}` stands for, within the folder.
+    build: Callable[[Path], object] | None = None  # If so, it makes the folder when it is needed.
+
+    def copy_to(self, target: Path) -> None:
+        if self.build:
+            self.build(target)
+        else:
+            copy_folder(self.folder, target)
 
 
 @dataclass
@@ -89,12 +97,24 @@ class CommandRun:
 class Follower:
     """Follows a run as it goes on. These defaults let it run to its end."""
 
+    patience = 0.03  # It is asked at least so often whether it wants to stop.
+    fills_the_disk = False  # If so, a job that finds no space says nothing about the real disk.
+
     def variables(self) -> dict[str, str]:
         return {}
 
-    def kills_before(self, operation: FileOperation, run: CommandRun) -> bool:
-        """It is called while the operation is held."""
-        return False
+    def at_the_start(self) -> None:
+        """It is called when the job's folder is ready."""
+
+    def at_the_end(self) -> None:
+        """It is called when the job has ended, while its folder is still in its place."""
+
+    def before(self, operation: FileOperation, run: CommandRun) -> None:
+        """It is called while an operation that changes something is held."""
+
+    def answer(self, operation: FileOperation, gate: Gate) -> None:
+        """It is called next, and also for the sync of a file that it does not name."""
+        gate.let_through()
 
     def wants_to_stop(self, run: CommandRun) -> bool:
         return False
@@ -109,7 +129,6 @@ class Command:
         self, first: Sequence[str], resumed: Sequence[str], scratch: Path, folder: Path
     ) -> None:
         """Every run gets the same `folder`, since a checkpoint may record where it was saved."""
-        self.runs = 0
         self.hang_limit = 0.0
         self.scratch = scratch
         self.folder = folder
@@ -118,6 +137,29 @@ class Command:
         self.variables = dict(os.environ)
         self._gate_address = scratch / "gate"
         self._has_seen_a_write = False
+        self.end_helpers: Callable[[], None] = lambda: None  # Processes that it did not start.
+        self.is_abandoned: Callable[[], bool] = lambda: False  # Another thread may say so.
+        self._numbers: Iterator[int] = count(1)
+        self._started: list[int] = []  # Its copies share these two.
+
+    @property
+    def sockets(self) -> Path:
+        """A folder whose path is short enough for them."""
+        return self._gate_address.parent
+
+    @property
+    def runs(self) -> int:
+        return len(self._started)
+
+    def varied(self, variables: dict[str, str], lane: int) -> "Command":
+        """Returns a copy. That of each lane has its own folder, so that they can run at once."""
+        other = copy.copy(self)
+        other.variables = self.variables | variables
+        if lane:
+            other.folder = self.scratch / f"job-{lane}"
+            other._gate_address = self._gate_address.with_name(f"gate-{lane}")
+            other.variables |= gate_variables(other._gate_address, other.folder)
+        return other
 
     def open_gate(self, cleanup: ExitStack) -> None:
         """Its socket needs a short path, and its library one with no space in it."""
@@ -139,13 +181,19 @@ class Command:
         ranks: int,
         start: Stop | None = None,
         follower: Follower | None = None,
+        hang_limit: float | None = None,
     ) -> CommandRun:
-        """The job's folder is empty at first, or a copy of that of `start`."""
-        self.runs += 1
-        say(f"Run {self.runs}: {purpose}")
+        """The job's folder is empty at first, or a copy of that of `start`.
+
+        A run with no `purpose` is one of many, and is not announced.
+        """
+        self._started.append(number := next(self._numbers))
+        follower = follower or Follower()
+        if purpose:
+            say(f"Run {number}: {purpose}")
         remove_folder(self.folder)  # A run that was given up has left its files.
         if start:
-            copy_folder(start.folder, self.folder)
+            start.copy_to(self.folder)
         self.folder.mkdir(exist_ok=True)
         checkpoint = self.folder / (start.checkpoint if start else "")
         values = {"dir": self.folder, "steps": steps, "ranks": ranks, "checkpoint": checkpoint}
@@ -154,16 +202,22 @@ class Command:
             for word in (self.resumed if start else self.first)
         ]
         before = stamps_of(self.folder)
-        run = CommandRun(self.scratch / f"run-{self.runs}", start, before, words, steps)
+        run = CommandRun(self.scratch / f"run-{number}", start, before, words, steps)
         log = run.folder.with_suffix(".log")
-        with activity(f"run {self.runs}"):
-            self._follow(run, log, follower or Follower())
+        with activity(f"run {number}"):
+            follower.at_the_start()
+            try:
+                self._follow(run, log, follower, hang_limit or self.hang_limit)
+            finally:
+                self.end_helpers()
+            follower.at_the_end()
         run.output = tail(log, self.secrets)
         if run.status:  # A launcher's own report can push the cause out of the end.
             run.error = _printed_error(tail(log, self.secrets, _MOST_LOG_BYTES // 64))
         log.unlink(missing_ok=True)
         room = min(shutil.disk_usage(each).free for each in (self.scratch, self.folder.parent))
-        if room < _FULL_BYTES or os.strerror(errno.ENOSPC) in run.output:
+        says_full = os.strerror(errno.ENOSPC) in run.output and not follower.fills_the_disk
+        if room < _FULL_BYTES or says_full:
             raise DiskFull
         self.folder.mkdir(exist_ok=True)
         self._has_seen_a_write |= any(each.kind == "write" for each in run.operations)
@@ -173,7 +227,7 @@ class Command:
         move_folder(self.folder, run.folder)
         return run
 
-    def _follow(self, run: CommandRun, log: Path, follower: Follower) -> None:
+    def _follow(self, run: CommandRun, log: Path, follower: Follower, hang_limit: float) -> None:
         started, changed = time.monotonic(), set[str]()
         variables = self.variables | follower.variables()
         with (
@@ -182,32 +236,34 @@ class Command:
             Process(run.words, variables, log, is_supervised=True) as process,
         ):
             while (status := process.status()) is None and not run.is_overdue:
-                if operation := _next_operation(gate, bell):
+                if operation := _next_operation(gate, bell, follower.patience):
                     operation = operation._replace(path=os.path.normpath(operation.path))
-                    if self._note(operation, run, changed) and follower.kills_before(
-                        operation, run
-                    ):
-                        break  # The job ends while the operation is still held.
-                    gate.let_through()
+                    if operation.kind == "full" and not follower.fills_the_disk:
+                        raise DiskFull
+                    if operation.kind.startswith("sync-"):
+                        follower.answer(operation, gate)
+                    elif self._note(operation, run, changed):
+                        follower.before(operation, run)
+                        follower.answer(operation, gate)
+                    else:
+                        gate.let_through()
                 else:
                     _shorten(log)
-                if follower.wants_to_stop(run):
+                if self.is_abandoned() or follower.wants_to_stop(run):
                     _end_gently(process, gate)
                     break
-                run.is_overdue = time.monotonic() - started > self.hang_limit
+                run.is_overdue = time.monotonic() - started > hang_limit
             run.status = status
         run.seconds = time.monotonic() - started
 
     def _note(self, operation: FileOperation, run: CommandRun, changed: set[str]) -> bool:
         """Records the operation, and says whether it changes something."""
-        kind, path, _ = operation
-        if kind == "full":
-            raise DiskFull
+        kind, path = operation.kind, operation.path
         if kind in ("read", "update") and path not in changed:
             if not run.read and (run.start and path in run.start.files):
                 run.operations_before_reading = len(run.operations)
             run.read.add(path)
-        if kind == "read" or (kind == "mkdir" and (self.folder / path).exists()):
+        if kind in ("read", "full") or (kind == "mkdir" and (self.folder / path).exists()):
             return False
         if kind == "append":
             run.appended.add(path)
@@ -217,11 +273,11 @@ class Command:
         return True
 
 
-def _next_operation(gate: Gate, bell: int | None) -> FileOperation | None:
+def _next_operation(gate: Gate, bell: int | None, patience: float) -> FileOperation | None:
     waiter = select.poll()
     for each in filter(None, [gate.fileno(), bell]):
         waiter.register(each, select.POLLIN)
-    ready = dict(waiter.poll(1000 * _LOOK_SECONDS))
+    ready = dict(waiter.poll(1000 * patience))
     if bell and bell in ready:
         os.read(bell, 1 << 16)
     return gate.next_operation(0)
@@ -232,7 +288,7 @@ def _end_gently(process: Process, gate: Gate) -> None:
     process.terminate(0)
     deadline = time.monotonic() + _GRACE_SECONDS
     while process.status() is None and time.monotonic() < deadline:
-        if gate.next_operation(0.005):
+        if gate.next_operation(0.003):
             gate.let_through()
 
 

@@ -1,7 +1,8 @@
 """Collects what `check-resume` finds, and reports it as any run does."""
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from shardproof._check.comparisons import Comparisons
@@ -12,8 +13,9 @@ from shardproof._ledger.commands import CommandLedger, pattern_of
 from shardproof._ledger.ledger import read_entry
 from shardproof._play.location import Location
 from shardproof._report.findings import FindingsCollector, Occurrence, by_entry, sort_by_ledger
-from shardproof._report.report import Attachments, Finding, KeptCheckpoint, RankLog, StepPicture
+from shardproof._report.report import Attachments, Finding, RankLog, SaveLine, StepPicture
 from shardproof._resume.command import CommandRun
+from shardproof._resume.kept import KeptCheckpoints
 from shardproof._state.state import Part
 
 SUITE = "resume"
@@ -36,7 +38,6 @@ _STEPS = {
     "other-batches": "train",
     "training-differs": "resume",
     "checkpoint-ignored": "check",
-    "save-not-atomic": "next-save",
 }
 
 Problem = tuple[Kind, Part | None, str]
@@ -44,7 +45,14 @@ Problem = tuple[Kind, Part | None, str]
 
 class _Shown(NamedTuple):
     run: CommandRun
-    picture: StepPicture | None
+    picture: StepPicture | None = None
+    saves: list[SaveLine] | None = None
+    state: tuple[Path, int] | None = None  # The folder of a record, and a crash state in it.
+
+
+class CrashWindow(NamedTuple):
+    words: str
+    signature: str  # It is the same in the next check, so that the finding can be accepted.
 
 
 class ResumeFindings:
@@ -84,17 +92,50 @@ class ResumeFindings:
         ranks = restored_ranks or self.ranks
         where = Location(step=_STEPS[name], saved_ranks=self.ranks, restored_ranks=ranks)
         differences = [self._difference(*each, where, run) for each in problems]
+        return self._add(name, title, remedy, differences, _Shown(run, picture), cause)
+
+    def fail_after_crashes(
+        self,
+        name: str,
+        title: str,
+        remedy: str,
+        run: CommandRun,
+        windows: Sequence[CrashWindow],
+        saves: list[SaveLine],
+        state: tuple[Path, int],
+    ) -> None:
+        where = Location(step="next-save", saved_ranks=self.ranks, restored_ranks=self.ranks)
+        differences = [
+            Difference(
+                kind="missing-state",
+                setting=where,
+                problem=self._secrets.hidden_in(words),
+                error=self._secrets.hidden_in(signature),
+            )
+            for words, signature in windows
+        ]
+        self._add(name, title, remedy, differences, _Shown(run, None, saves, state))
+
+    def _add(
+        self,
+        name: str,
+        title: str,
+        remedy: str,
+        differences: list[Difference],
+        shown: _Shown,
+        cause: str | None = None,
+    ) -> bool:
         known, new = sort_by_ledger(differences, self._ledger.known)
         for entry, own in by_entry(known):
             # An entry that fits only a part of it lends its id to the rest, which is new.
             if not (new and entry.id == name):
-                self._shown.setdefault(entry.id, _Shown(run, picture))
+                self._shown.setdefault(entry.id, shown)
                 occurrence = Occurrence(SUITE, own[:_MOST_STORED], is_drawn=False)
                 self.collector.add_known(entry, occurrence, is_excused=not self._is_strict)
         if new:
             taken = {each.id for each in self.collector.findings}
-            name = f"{name}-on-{ranks}-ranks" if name in taken else name
-            self._shown[name], pattern = _Shown(run, picture), pattern_of(new)
+            name = f"{name}-on-{new[0].setting.restored_ranks}-ranks" if name in taken else name
+            self._shown[name], pattern = shown, pattern_of(new)
             self.collector.add_new(
                 name,
                 Occurrence(SUITE, new[:_MOST_STORED], is_drawn=False),
@@ -107,14 +148,17 @@ class ResumeFindings:
             )
         return bool(new)
 
-    def findings(self, keep: Callable[[CommandRun], KeptCheckpoint | None]) -> list[Finding]:
-        """`keep` preserves the checkpoint from which a run resumed."""
-
+    def findings(self, kept: KeptCheckpoints) -> list[Finding]:
         def attachments(finding: Finding, _: Occurrence) -> Attachments:
-            run, picture = self._shown[finding.id]
-            logs = [RankLog(job=1, rank=0, text=run.output)] if run.output else []
-            kept = keep(run) if finding.status == "new" else None
-            return Attachments(logs=logs, picture=picture, checkpoint=kept)
+            run, picture, saves, state = self._shown[finding.id]
+            is_new = finding.status == "new"
+            return Attachments(
+                logs=[RankLog(job=1, rank=0, text=run.output)] if run.output else [],
+                picture=picture,
+                checkpoint=kept.keep(run) if is_new else None,
+                saves=saves,
+                rebuild=kept.keep_record(*state) if state and is_new else None,
+            )
 
         self.collector.add_attachments(attachments)
         return self.collector.findings

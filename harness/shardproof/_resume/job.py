@@ -41,7 +41,8 @@ class ResumePlan:
     runs: int | None
     budget: float | None
     hang_limit: float | None
-    kills: int
+    kills: int  # The most crash states to try. It is 0 without --kill.
+    power_cut: bool
     seed: int
     inside: str  # Where the checkpoint lies in the job's folder.
     ignored: list[str]
@@ -85,7 +86,7 @@ class ResumedJob:
     def pace_by(self, first: CommandRun) -> None:
         plan = self.plan
         self.command.hang_limit = plan.hang_limit or max(_LEAST_HANG_LIMIT, 10 * first.seconds)
-        affordable = int((plan.budget or 0) / first.seconds) - 2 * plan.kills
+        affordable = int((plan.budget or 0) / first.seconds)
         self.resumes = max(2, (plan.runs or affordable) - 2 - plan.reshards)
 
     def items(self, folder: Path, files: Collection[str]) -> list[SavedItem]:

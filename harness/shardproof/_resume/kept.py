@@ -29,17 +29,27 @@ class KeptCheckpoints:
         if not run.start:
             return None
         try:
-            path = self._kept.get(run.start.folder) or self._take(run.start.folder)
+            path = self._take(run.start.folder, f"checkpoint-{len(self._kept) + 1}")
         except OSError:
             return None
         place, copy = shlex.quote(str(self._job_folder)), shlex.quote(f"{path}/.")
         command = f"mkdir -p {place} && cp -a {copy} {place} && {Secrets(run.words).command}"
         return KeptCheckpoint(path=str(path), command=command)
 
-    def _take(self, source: Path) -> Path:
+    def keep_record(self, record: Path, state: int) -> str | None:
+        """Returns the command that rebuilds that crash state."""
+        try:
+            path = self._take(record, "record")
+        except OSError:
+            return None
+        return f"shardproof rebuild {shlex.quote(str(path))} {state} state-{state}"
+
+    def _take(self, source: Path, name: str) -> Path:
+        if source in self._kept:
+            return self._kept[source]
         if not self._kept:
             self._folder.mkdir(0o700)  # It fails if someone else has taken the name.
-        move_folder(source, target := self._folder / f"checkpoint-{len(self._kept) + 1}")
+        move_folder(source, target := self._folder / name)
         self._kept[source] = target
         return target
 

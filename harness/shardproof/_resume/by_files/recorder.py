@@ -40,13 +40,11 @@ class _Moment(NamedTuple):
     files: dict[str, _Version]
     folders: list[str]
     unfinished: dict[str, int]  # The sizes of the files that were open or being appended to.
-    operations: int  # How many the run had made by then.
 
 
 class FirstSave(NamedTuple):
     stop: Stop
     cut: Cut
-    operations: int
 
 
 class SaveRecorder(Follower):
@@ -65,8 +63,8 @@ class SaveRecorder(Follower):
         self._next_look = _ENOUGH_SAVES
         self._is_done = False
 
-    def kills_before(self, operation: FileOperation, run: CommandRun) -> bool:
-        kind, path, process = operation
+    def before(self, operation: FileOperation, run: CommandRun) -> None:
+        kind, path, process, _ = operation
         if not self._is_done and (kind in _REARRANGING or not self._moments):
             self._record(self._job.command.folder, run)
             self._is_done = len(self._made) > _MOST_FILES or self._has_enough()
@@ -75,7 +73,6 @@ class SaveRecorder(Follower):
             self._written.add(path)
         elif kind in ("open", "update"):
             self._kinds[path] = kind
-        return False
 
     def first_save(self, run: CommandRun) -> FirstSave | None:
         """Returns it if the run made another after it."""
@@ -127,7 +124,7 @@ class SaveRecorder(Follower):
         if self._moments:
             self.held_open |= unfinished.keys() & self._moments[-1].unfinished.keys()
         folders = [path for path, each in stamps.items() if each.is_folder]
-        self._moments.append(_Moment(files, folders, unfinished, len(run.operations) - 1))
+        self._moments.append(_Moment(files, folders, unfinished))
 
     def _new_version(self, folder: Path, path: str, stamp: Stamp, old: _Version | None) -> _Version:
         version = _Version(path, stamp, self._store / os.urandom(8).hex())
@@ -180,6 +177,4 @@ class SaveRecorder(Follower):
             os.truncate(shutil.copy2(run.folder / path, folder / path), size)
         files = {path for path, each in moment.files.items() if each in self._made}
         self.once = files - cut.kinds.keys()
-        return FirstSave(
-            self._job.stop("save 1", folder, files - self.once), cut, moment.operations
-        )
+        return FirstSave(self._job.stop("save 1", folder, files - self.once), cut)

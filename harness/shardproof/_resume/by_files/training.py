@@ -1,8 +1,8 @@
 """Compares the end of a job that stopped and resumed with the end of one that never stopped."""
 
 import time
-from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from shardproof._core.words import first_few, joined_with_and
 from shardproof._resume.by_files import dependence
@@ -17,16 +17,23 @@ from shardproof._resume.by_files.recorder import FirstSave, SaveRecorder
 from shardproof._resume.by_files.saving_again import look_for_the_cause, reshard
 from shardproof._resume.by_files.straight import StraightRun
 from shardproof._resume.command import CommandRun, Follower, Stop
-from shardproof._resume.findings import Problem, failure_of
 from shardproof._resume.folders import remove_folder
 from shardproof._resume.job import Concluded, ResumedJob, stopping_points
-from shardproof._resume.kills import KillTarget
 
 _COMPARISON = "resumed training with a run that never stopped"
 _SIDES = "the run that never stopped", "the resumed run"
 
 
-def judge_by_files(job: ResumedJob, run: CommandRun, recorder: SaveRecorder) -> KillTarget | None:
+class JudgedByFiles(NamedTuple):
+    """Holds what the runs have shown of a job that resumes exactly."""
+
+    straight: StraightRun
+    stop: Stop  # A save from which it has resumed.
+    resumed: list[CommandRun]
+    kinds: set[str]  # Of the files that recur in each save. There are none if it saves at its end.
+
+
+def judge_by_files(job: ResumedJob, run: CommandRun, recorder: SaveRecorder) -> JudgedByFiles:
     job.require_success(run)
     first = recorder.first_save(run)
     straight = StraightRun(job, run, recorder.held_open)
@@ -40,9 +47,9 @@ def judge_by_files(job: ResumedJob, run: CommandRun, recorder: SaveRecorder) -> 
     sizes = [max((x.content.size for x in own), default=0) for own in (saved, items)]
     has_arrays = [any(each.has_arrays for each in own) for own in (saved, items)]
     if first and (has_arrays[0] or (not has_arrays[1] and 4 * sizes[0] >= sizes[1])):
-        target = _from_saves(straight, first, recorder.once)
+        judged = _from_saves(straight, first, recorder.once)
     elif job.command.takes("{steps}"):
-        target = _from_ends(straight)
+        judged = _from_ends(straight)
     else:
         job.give_up(
             "the job cannot be watched, and was not seen to save as it goes\n"
@@ -50,22 +57,22 @@ def judge_by_files(job: ResumedJob, run: CommandRun, recorder: SaveRecorder) -> 
             "pass the environment on, and add shardproof.observe to a loop that has no hook."
         )
     if job.plan.reshards:
-        reshard(straight, target.stop)
+        reshard(straight, judged.stop)
     job.results.note("state that the job never saves, except through what it changes in its files")
-    return target
+    return judged
 
 
-def _from_saves(straight: StraightRun, first: FirstSave, once: set[str]) -> KillTarget:
+def _from_saves(straight: StraightRun, first: FirstSave, once: set[str]) -> JudgedByFiles:
     """Every run is given the full count, from which the job may derive its schedule."""
-    job, stops = straight.job, [first.stop]
-    follow = partial(SaveRecorder, job, set(first.cut.kinds.values()))
+    job, stops, runs, kinds = straight.job, [first.stop], [], set(first.cut.kinds.values())
+    follow = partial(SaveRecorder, job, kinds)
     for number in range(1, job.resumes + 1):
         run, recorder = job.resume(stops[-1], job.plan.total, follow)
         job.require_resumed(run)
         straight.note_resumed(run, once)
+        runs.append(run)
         own = recorder.first_save(run)
         if number == 1:
-            operations = run.operations[: own.operations if own else None]
             has_repeated = dependence.has_saved_again(straight, first, own)
             if has_repeated and not run.may_have_opened_its_save:
                 job.report_ignored(run, "it trains again")
@@ -79,12 +86,10 @@ def _from_saves(straight: StraightRun, first: FirstSave, once: set[str]) -> Kill
     if not stops[1:]:
         job.results.note("a second resume, since no step was left after another save")
     _note_same_end(job, stops)
-    return KillTarget(
-        first.stop, job.plan.total, operations, partial(_after_a_kill, straight, first)
-    )
+    return JudgedByFiles(straight, first.stop, runs, kinds)
 
 
-def _from_ends(straight: StraightRun) -> KillTarget:
+def _from_ends(straight: StraightRun) -> JudgedByFiles:
     """The job saves only at its end, so it is given a smaller count, and then larger ones."""
     job, total = straight.job, straight.job.plan.total
     count, *later = stopping_points(total, job.resumes)
@@ -105,7 +110,7 @@ def _from_ends(straight: StraightRun) -> KillTarget:
     fewer = stopping_points(total, job.resumes)[0]
     dependence.require_dependence(straight, stops[-1], fewer, not run.may_have_opened_its_save)
     _note_same_end(job, stops)
-    return KillTarget(stops[-1], total, run.operations, partial(_after_a_kill, straight, None))
+    return JudgedByFiles(straight, stops[-1], [run], set())
 
 
 def _require_same_end(
@@ -202,22 +207,6 @@ def _report_other_end(
     problems = [each.problem(_SIDES) for each in most_telling_first(changes)]
     straight.job.results.fail("training-differs", title, remedy, run, problems)
     raise Concluded
-
-
-def _after_a_kill(
-    straight: StraightRun, first: FirstSave | None, stop: Stop
-) -> tuple[CommandRun, str | None, list[Problem]]:
-    job = straight.job
-    follow = partial(SaveRecorder, job, set(first.cut.kinds.values()) if first else ())
-    run, recorder = job.resume(stop, job.plan.total, follow)
-    own = recorder.first_save(run)
-    if run.failure:
-        return run, "cannot resume", [failure_of(run)]
-    if first and first.cut.saves > 2 and dependence.has_saved_again(straight, first, own):
-        return run, "starts afresh", [("missing-state", None, "it trains again from step 0")]
-    written = run.written | {each for each in straight.run.written if (run.folder / each).exists()}
-    changes = straight.changes_at_the_end(replace(run, written=written))
-    return run, "ends differently" if changes else None, [each.problem(_SIDES) for each in changes]
 
 
 def _note_same_end(job: ResumedJob, stops: list[Stop]) -> None:

@@ -17,6 +17,7 @@ class Peer:
 
     def __init__(self, says: Path) -> None:
         self.rank: int | None = None
+        self.process = 0  # Its id, if it runs on this host.
         self.step = 0  # The last that it has come to.
         self.waiting: Arrival | None = None
         self.since = 0.0
@@ -33,7 +34,7 @@ class Peer:
         return map(json.loads, lines)
 
     def arrive(self, arrival: Arrival) -> None:
-        self.rank, self.step = arrival.rank, arrival.step
+        self.rank, self.step, self.process = arrival.rank, arrival.step, arrival.process
         self.waiting, self.since, self.is_settling = arrival, time.monotonic(), False
 
     def answer(self, letter: str) -> None:

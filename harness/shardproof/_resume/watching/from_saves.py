@@ -7,7 +7,8 @@ from shardproof._resume.command import CommandRun, Stop
 from shardproof._resume.findings import Problem
 from shardproof._resume.folders import remove_folder
 from shardproof._resume.job import USUAL_STEPS, Concluded, ResumedJob, stopping_points
-from shardproof._resume.watching.conductor import MOST_STEPS, CannotWatch, Conductor, WatchSchedule
+from shardproof._resume.watching.conductor import MOST_STEPS, Conductor, WatchSchedule
+from shardproof._resume.watching.pacer import CannotWatch
 from shardproof._resume.watching.pairing import weights_differ
 from shardproof._resume.watching.resuming import Generation, resume, schedule_for
 from shardproof._resume.watching.resumption import Expectation, Resumption
@@ -61,7 +62,7 @@ def _schedule_for_another_save(
 ) -> WatchSchedule | None:
     """What looked like a save may have been an export, or may hold an earlier step's state."""
     assert saver.save
-    step, stop, _ = saver.save
+    step, stop = saver.save
     if generation.ignores_its_save and not _holds_an_optimizer(job, stop):
         limit = max(10 * step, 5 * USUAL_STEPS)
         return replace(first_schedule(job), unwanted_kinds=kinds_of(stop.files), save_by=limit)
@@ -80,7 +81,7 @@ def _resume(
     job: ResumedJob, saver: Conductor, fresh: Moment, batches: Timeline, number: int
 ) -> Generation:
     assert saver.save
-    step, stop, _ = saver.save
+    step, stop = saver.save
     if step not in saver.timeline.looks:
         raise CannotWatch("the step after its save was not seen to end")
     expected = Expectation(step, saver.timeline.looks[step], saver.timeline, fresh, batches)

@@ -9,19 +9,18 @@ from functools import partial
 
 from shardproof._resume.command import CommandRun
 from shardproof._resume.job import ResumedJob
-from shardproof._resume.kills import KillTarget
 from shardproof._resume.watching import verdicts
-from shardproof._resume.watching.after_a_kill import kill_target
 from shardproof._resume.watching.batches import has_same_batches
-from shardproof._resume.watching.conductor import CannotWatch, Conductor
+from shardproof._resume.watching.conductor import Conductor
 from shardproof._resume.watching.from_ends import resume_from_ends
 from shardproof._resume.watching.from_saves import resume_from_saves
+from shardproof._resume.watching.pacer import CannotWatch
 from shardproof._resume.watching.pairing import weights_differ
 from shardproof._resume.watching.resharding import judge_resharded
 from shardproof._resume.watching.resuming import Generation, schedule_for
 
 
-def judge_by_watching(job: ResumedJob, run: CommandRun, first: Conductor) -> KillTarget | None:
+def judge_by_watching(job: ResumedJob, run: CommandRun, first: Conductor) -> list[Generation]:
     job.require_success(run)
     if 1 not in first.timeline.looks:
         raise CannotWatch("no training step was seen to end")
@@ -39,7 +38,7 @@ def judge_by_watching(job: ResumedJob, run: CommandRun, first: Conductor) -> Kil
         verdicts.note_guarantees(job, generations)
     if job.plan.reshards:
         judge_resharded(job, generations[0])
-    return kill_target(job, generations[0])
+    return generations
 
 
 def _repeat_if_unexplained(job: ResumedJob, generations: list[Generation]) -> None:

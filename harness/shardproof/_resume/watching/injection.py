@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shardproof import _observer
 from shardproof._core.errors import UsageError
-from shardproof._observer.records import CHANNEL_VARIABLE
+from shardproof._observer.variables import CHANNEL_VARIABLE
 from shardproof._resume.command import Command
 
 _NEEDED_IN_A_JOB = ("__init__.py", "_observer", "_live", "_rank", "_state")
@@ -30,10 +30,16 @@ def inject_observer(command: Command) -> None:
     shutil.copy2(package / "_observer" / "sitecustomize.py", site)
 
 
-def observer_variables(command: Command, channel: Path) -> dict[str, str]:
+def site_variables(command: Command) -> dict[str, str]:
+    """With only these, a process loads the observer but is not watched."""
     site = str(command.scratch / "site")
     paths = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
-    variables = {CHANNEL_VARIABLE: str(channel), _PATH_VARIABLE: site, "PYTHONPATH": paths}
+    return {_PATH_VARIABLE: site, "PYTHONPATH": paths}
+
+
+def observer_variables(command: Command, channel: Path) -> dict[str, str]:
+    variables = site_variables(command) | {CHANNEL_VARIABLE: str(channel)}
+    site = variables[_PATH_VARIABLE]
     # Open MPI passes only its own variables to another host. One of those names a program through
     # which it starts each rank, and which can set the others.
     agent = channel / "start-rank"

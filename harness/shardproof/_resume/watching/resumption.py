@@ -35,6 +35,13 @@ class Expectation:
     is_at_exit: bool = False  # Whether `entry` is what the saver had as it exited.
     has_own_total: bool = False  # Whether the runs were given other totals of steps.
 
+    @cached_property
+    def changes(self) -> list[set[Place]]:
+        """Returns what changed from each look at the saver to the next."""
+        looks = [*self.saver.looks.values(), *([self.entry] if self.is_at_exit else [])]
+        pairs = (pairs_of(later, earlier) for earlier, later in pairwise(looks))
+        return [{x.place for x in each if x.found and x.differs} for each in pairs]
+
 
 class Resumption:
     def __init__(
@@ -128,7 +135,7 @@ class Resumption:
 
     def moves(self, pair: ValuePair) -> bool:
         """Tells whether the value changed at any time in the run that saved."""
-        return any(pair.place in each for each in self._changes)
+        return any(pair.place in each for each in self.expected.changes)
 
     def _is_loss(self, pair: ValuePair) -> bool:
         value, expected = pair.expected, self.expected
@@ -153,14 +160,15 @@ class Resumption:
     def _is_lost_generator(self, pair: ValuePair) -> bool:
         """A data loader draws a seed in each epoch, whether or not it has a use for one."""
         is_shown_harmless = len(self.pairs) > 1 and not self.divergence
-        if self._moves_in_each_step(pair):
+        if self.moves_in_each_step(pair):
             return not is_shown_harmless
         has_drawn_batches = self.batch_change and self.batch_change.how in ("order", "other")
-        likelier = (x for x in self.at_entry if x.is_random and self._moves_in_each_step(x))
+        likelier = (x for x in self.at_entry if x.is_random and self.moves_in_each_step(x))
         return bool(has_drawn_batches) and self.moves(pair) and not any(likelier)
 
-    def _moves_in_each_step(self, pair: ValuePair) -> bool:
-        return bool(self._changes) and all(pair.place in each for each in self._changes)
+    def moves_in_each_step(self, pair: ValuePair) -> bool:
+        changes = self.expected.changes
+        return bool(changes) and all(pair.place in each for each in changes)
 
     def _is_only_placed_otherwise(self, pair: ValuePair) -> bool:
         if pair.place in self._taken_from_another_rank:
@@ -187,14 +195,6 @@ class Resumption:
     @cached_property
     def _by_place(self) -> list[dict[Place, ValuePair]]:
         return [{each.place: each for each in pairs} for pairs in self.pairs.values()]
-
-    @cached_property
-    def _changes(self) -> list[set[Place]]:
-        """Returns what changed from each look at the saver to the next."""
-        looks = list(self.expected.saver.looks.values())
-        looks += [self.expected.entry] if self.expected.is_at_exit else []
-        pairs = (pairs_of(later, earlier) for earlier, later in pairwise(looks))
-        return [{x.place for x in each if x.found and x.differs} for each in pairs]
 
     @cached_property
     def _changed_since_fresh(self) -> set[Place]:

@@ -1,0 +1,126 @@
+"""Lets faults strike a live job, where what they leave depends on how the job reacts.
+
+Each trial resumes from a complete save, and goes on into the next. What it leaves is one more
+crash state.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+
+from shardproof._resume.command import Command
+from shardproof._resume.crashes.faults import (
+    FullDisk,
+    KilledRank,
+    LateWriter,
+    LiveFault,
+    NoticeInASave,
+    NoticeInAStep,
+    SavePoint,
+)
+from shardproof._resume.crashes.judge import Inconclusive, Judge
+from shardproof._resume.crashes.lanes import Lanes
+from shardproof._resume.crashes.recording import RecordedSave, Recording, RecordingFollower
+from shardproof._resume.crashes.states import CrashState, even_sample
+from shardproof._resume.folders import kind_of, remove_folder
+
+# The lines of a step before which SIGTERM comes. A long loop is sampled more thinly.
+_LINES = (*range(2, 13), 14, 16, 19, 22, 26, 30, 35, 41, 48, 56, 66, 78, 92, 110)
+_MOST_POINTS = 8  # For each fault that strikes inside a save.
+
+
+class LiveTrials:
+    def __init__(self, judge: Judge, lanes: Lanes, origin: Recording, save: RecordedSave) -> None:
+        self._judge, self._lanes, self._origin, self._save = judge, lanes, origin, save
+        self._earlier = [each for each in origin.saves if each.places.stop <= save.places.start]
+        self._most = max(1, min(_MOST_POINTS, judge.job.plan.kills // 4))
+        self.rehearsal = self.run(lanes.first, LiveFault())
+        if self.rehearsal.run.failure or not self.rehearsal.points:
+            raise Inconclusive("the job did not save again after a resume", self.rehearsal.run)
+
+    def all(self) -> list[Recording]:
+        """Returns those in which the fault has struck."""
+        scratch = self._lanes.first.scratch
+        notice = NoticeInAStep(1, scratch)
+        trials = self._lanes.map(self.run, [notice, *self._faults_in_a_save()], "faults")
+        lines = list(_LINES) if notice.has_struck and notice.depends_on_the_line else []
+        while lines and trials[0 if len(lines) == len(_LINES) else -1].fault.has_struck:
+            faults, lines = [NoticeInAStep(each, scratch) for each in lines[:4]], lines[4:]
+            trials += self._lanes.map(self.run, faults, "faults")
+        return [each for each in trials if each.fault.has_struck]
+
+    def run(self, lane: Command, fault: LiveFault, point: int | None = None) -> Recording:
+        """It starts from the folder as it was at that `point` of the save, or else before it."""
+        judge, origin, save = self._judge, self._origin, self._save
+        point = save.places.start if point is None else point
+        progress = self._earlier[-1].progress
+        follower = judge.follower(lane, fault, progress, origin.operations[:point])
+        if pacer := follower.pacer:
+            stride, saved = save.progress - progress, list[int]()
+            pacer.on_save = lambda step, *_: saved.append(step)
+            pacer.is_over = partial(self._is_over, follower, saved, progress + stride, stride)
+        elif isinstance(fault, FullDisk) and fault.is_brief:
+            follower.last_operation = save.places.stop
+        stop = judge.stop_at(origin, CrashState(point))
+        run = lane.run("", save.count, judge.job.plan.ranks, stop, follower)
+        trial = follower.recording(run)
+        trial.origin, trial.saves = origin, list(self._earlier)
+        checkpoint = judge.checkpoint_in(run, run.written - run.appended)
+        remove_folder(run.folder)
+        # The fault may have left only a temporary file, from which no one would resume.
+        checkpoint = (
+            checkpoint if kind_of(checkpoint) == kind_of(save.checkpoint) else save.checkpoint
+        )
+        places = range(point, len(trial.operations) + 1)  # It is never known to be complete.
+        trial.saves.append(RecordedSave(places, save.progress, checkpoint, save.count))
+        return trial
+
+    @staticmethod
+    def _is_over(
+        follower: RecordingFollower, saved: list[int], due: int, stride: int, step: int
+    ) -> bool:
+        fault = follower.fault
+        if fault.keeps_training(step) and fault.has_struck:
+            return False
+        if fault.has_struck:
+            # A background writer's error may surface only at the next save. But if the disk has
+            # room again, that save would hide what this one has left.
+            is_full = isinstance(fault, FullDisk)
+            more = (
+                0
+                if isinstance(fault, FullDisk) and fault.is_brief
+                else stride + 1
+                if is_full
+                else 2
+            )
+            return step > follower.struck_in + more
+        return step > due + 1 and (any(each > due for each in saved) or step > due + 2 * stride + 1)
+
+    def _faults_in_a_save(self) -> Iterator[LiveFault]:
+        # A job that is not watched goes on to later saves.
+        count = sum(
+            at in range(self._save.places.start, self._save.places.stop + 1)
+            for at, _ in self._origin.points
+        )
+        points = [point for _, point in self.rehearsal.points][
+            : None if self.rehearsal.timeline.last else 2 * count
+        ]
+        writes = _last_writes(points)
+        yield from (FullDisk(each, is_brief=False) for each in writes[:1])
+        yield from (FullDisk(each, is_brief=True) for each in even_sample(writes, self._most))
+        changes = [each for each in points if each.is_new_file]
+        yield from map(NoticeInASave, even_sample(changes[1:] or changes, (self._most + 2) // 3, 1))
+        if self._judge.job.results.ranks > 1:
+            firsts = {each.rank: each for each in reversed(changes) if each.kind != "mkdir"}
+            yield from map(KilledRank, even_sample(list(firsts.values()), min(self._most, 3)))
+        if any(each.is_background for each in points):
+            yield LateWriter()
+
+
+def _last_writes(points: list[SavePoint]) -> list[SavePoint]:
+    """A library is likeliest to overlook the error of the write that closing a file makes."""
+    found = []
+    for rank in sorted({each.rank for each in points}):
+        own = [each for each in points if each.rank == rank and each.kind == "write"]
+        found += [one for one, other in pairwise(own) if one.path != other.path] + own[-1:]
+    return found
