@@ -4,6 +4,7 @@ shardproof check-resume --power-cut --ranks 2 -- \\
     torchrun --standalone --nproc-per-node {ranks} safe_hf_trainer.py {dir} {steps}
 """
 
+import os
 import sys
 from pathlib import Path
 
@@ -35,6 +36,8 @@ class CommitEachSave(TrainerCallback):
 
 
 def main(folder: Path, steps: int) -> None:
+    # Otherwise several ranks on the CPU load their optimizer onto "cpu:0", which PyTorch refuses.
+    os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
     set_seed(0)
     model = GPT2LMHeadModel(GPT2Config(vocab_size=64, n_positions=8, n_embd=8, n_layer=1, n_head=2))
     texts = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(64, (400, 8))]

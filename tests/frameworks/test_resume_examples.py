@@ -100,7 +100,7 @@ def test_pytorch_on_one_rank(tmp_path):
 
 
 @EXTENDED
-@pytest.mark.parametrize("flags", ["--kill --kills 2 --seed 1", "--resume-ranks 3"])
+@pytest.mark.parametrize("flags", ["--kills 12 --seed 1", "--resume-ranks 3"])
 def test_pytorch(tmp_path, flags):
     result = check(
         tmp_path, (EXAMPLES / "torch_dcp.py").read_text(), TORCHRUN, "--ranks", 2, *flags.split()

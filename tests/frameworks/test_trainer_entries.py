@@ -1,4 +1,4 @@
-"""The scripts of the ledger's entries for accelerate and Lightning show what the entries say."""
+"""The scripts of the ledger's entries for accelerate, Lightning and transformers show their bugs."""
 
 import sys
 
@@ -10,7 +10,14 @@ from reproductions.standalone import shows_its_bug
 @pytest.mark.extended
 @pytest.mark.parametrize("flags", [[], ["--workaround"]], ids=["as it is", "workaround"])
 @pytest.mark.parametrize(
-    "name", ["accelerate-mid-epoch-resume-reshuffles", "lightning-mid-epoch-resume-repeats-batches"]
+    "name",
+    [
+        "accelerate-mid-epoch-resume-reshuffles",
+        "lightning-mid-epoch-resume-repeats-batches",
+        "transformers-cpu-ranks-cannot-resume",
+        "transformers-dead-rank-loses-random-state",
+        "transformers-unfinished-save-stops-resume",
+    ],
 )
 def test_only_the_workaround_avoids_the_bug(tmp_path, name, flags):
     assert shows_its_bug(tmp_path, [sys.executable], name, *flags) == (not flags)

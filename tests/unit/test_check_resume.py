@@ -58,10 +58,15 @@ SCRIPT = [sys.executable, "-S", TOY_FOLDER / "training_script.py", "{dir}", "{st
         ("", "--checkpoint elsewhere", 2, "wrote no checkpoint"),
         ("{ranks}", "--ranks 2 --resume-ranks 3", 0, "trains on 3 ranks, and saves the same state"),
         ("{ranks} idle-saves-nothing", "--ranks 2 --resume-ranks 3", 2, "was not compared"),
-        ("folders", "--kill --seed 1", 0, "killed at 4 points"),
-        ("folders as-it-goes", "--kill --seed 1", 0, "killed at 4 points"),
+        ("folders", "--kill --seed 1", 0, "a kill can leave in saves 1 and 2"),
+        ("folders as-it-goes", "--kill --seed 1", 0, "a kill can leave in saves 1 and 2"),
         ("in-place", "--kill --seed 1", 1, "the save is not atomic"),
-        ("", "--kill --seed 1", 1, "the save is not atomic"),  # Each file is, but not the two.
+        (
+            "",
+            "--kill --seed 1",
+            1,
+            "a state that it never had",
+        ),  # Each file is atomic, but not both.
         ("", "--runs 7", 0, "step 2, step 3, step 4, step 5 and step 6"),
     ],
 )

@@ -143,12 +143,6 @@ def test_observe_does_nothing_outside_a_check(tmp_path):
     assert not os.listdir(tmp_path)
 
 
-@pytest.mark.parametrize(("habits", "status"), [("", 0), ("in-place", 1)])
-def test_a_kill_inside_a_save(check, habits, status):
-    actual, said, _ = check("--kill", "--seed", 1, "--", *SCRIPT, *habits.split())
-    assert (actual, "killed" in said) == (status, True), said
-
-
 def test_a_loss_can_be_ignored_or_accepted_and_hides_no_other(check):
     script = ["sh", "-c", 'exec "$@" $(cat habits)', "sh", *SCRIPT]
     Path("habits").write_text("forgets-momentum")

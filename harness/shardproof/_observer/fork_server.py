@@ -8,6 +8,7 @@ libraries earlier than the script would. So the driver confirms each finding wit
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import fcntl
 import gc
@@ -20,9 +21,10 @@ import select
 import signal
 import socket
 import sys
+import threading
 import types
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from shardproof._observer.observer import OBSERVER
 from shardproof._observer.startup import prepare_faults
@@ -91,7 +93,10 @@ def serve(address: str, notes: str) -> None:
             signal.set_wakeup_fd(-1)
             for each in listener, wakeup, signals, *stubs.values():
                 each.close()
-            return _run_script(_take_over(stub, libraries.variables))
+            try:
+                return _run_script(_take_over(stub, libraries.variables))
+            except Exception:
+                _fail_quickly()
         stubs[fork] = stub
         _tell(stub, fork)
 
@@ -153,6 +158,15 @@ def _take_over(stub: socket.socket, set_by_imports: dict[str, str]) -> list[str]
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
     return list(arguments)
+
+
+def _fail_quickly() -> NoReturn:
+    """Ends as Python does on an error, but takes no module apart, which is most of a short run."""
+    sys.excepthook(*sys.exc_info())
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(1)
 
 
 def _run_script(arguments: list[str]) -> None:

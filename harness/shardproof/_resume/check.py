@@ -62,8 +62,12 @@ def _check(job: ResumedJob) -> None:
         return
     with ForkServers(job.command) as servers:
         shown, results = _judge(job, servers.start), job.results
-        if verdict_of(results.collector.findings, []) == "broken":
-            results.note("crashes, since the job does not resume from a complete save")
+        if not isinstance(shown, JudgedByFiles) and any(
+            x.is_trained for y in shown for x in y.lost
+        ):
+            results.doubt(
+                "no save was crashed, since the weights of a complete one do not come back"
+            )
             return
         servers.start()
         judge = FilesJudge(shown) if isinstance(shown, JudgedByFiles) else WatchedJudge(job, shown)

@@ -159,9 +159,11 @@ class ResumedJob:
         if self.note_damage(run):
             raise Concluded
         title = f"the job cannot resume from {where}{when}"
-        self.results.fail(
-            "cannot-resume", title, _remedy_for(run, ranks), run, [failure_of(run)], ranks
-        )
+        cause = None
+        if "tagged with cpu:0" in run.error and "transformers/trainer.py" in run.output:
+            cause = describe_known_bug("transformers-cpu-ranks-cannot-resume")
+        remedy, problems = _remedy_for(run, ranks), [failure_of(run)]
+        self.results.fail("cannot-resume", title, remedy, run, problems, ranks, cause=cause)
         raise Concluded
 
     def note_damage(self, run: CommandRun, saved: Stop | None = None) -> bool:

@@ -59,7 +59,7 @@ def write(path, content):
 
 
 def point_to(name):
-    write(folder / "latest.tmp", name)
+    write(folder / "latest.tmp", str(folder / name) if "absolute" in habits else name)
     (folder / "latest.tmp").replace(folder / "latest")
     sync(folder)
 

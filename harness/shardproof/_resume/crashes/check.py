@@ -118,6 +118,8 @@ class _CrashCheck:
             ((recording, save, state), is_telling)
             for recording, save in saves
             for state, is_telling in crash(recording.operations, save.places, self._judge.is_log)
+            # The steps within one file are tried in the ranks' own order, and not again.
+            if is_telling or state.words or recording.fault.kind == "none"
         ]
 
     def _states_of(self, trials: list[Recording]) -> Iterator[tuple[Candidate, bool]]:
