@@ -1,4 +1,4 @@
-"""The scripts of the ledger's entries for accelerate, Lightning and transformers show their bugs."""
+"""The ledger's scripts for accelerate, Lightning and transformers show their bugs."""
 
 import sys
 

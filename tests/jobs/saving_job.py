@@ -37,7 +37,7 @@ def write(state):
     torch.save(state, into / f"{rank}.pt")
     sync(into / f"{rank}.pt")
     sync(into)
-    if dist.is_initialized():
+    if dist.is_initialized() and "no-barrier" not in habits:
         dist.barrier()
     if rank == 0 and into != done and not done.exists():
         into.rename(done)

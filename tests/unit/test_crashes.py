@@ -91,6 +91,9 @@ def test_a_missing_sync_shows_only_in_a_power_cut(check, habit):
     ("habits", "words"),
     [
         ("no-barrier", "with rank 1 last, from the rename of latest.tmp to latest"),
+        ("no-barrier renames-folder", "with rank 1 last, from the rename of latest.tmp to latest"),
+        pytest.param("no-barrier renames-folder unwatched", "with rank 1 last", marks=EXTENDED),
+        pytest.param("no-barrier renames-folder at-the-end", "with rank 1 last", marks=EXTENDED),
         pytest.param("no-barrier unwatched", "with rank 1 last", marks=EXTENDED),
         pytest.param("commits-anyway", "when rank 1 is killed", marks=EXTENDED),
     ],
@@ -103,6 +106,11 @@ def test_a_rank_dies_while_the_other_finishes(check, habits, words):
 def test_the_files_of_a_killed_save_may_block_the_next(check):
     status, said, findings = check("needs-a-new-folder")
     assert (status, list(findings)) == (1, ["cannot-save-again"]), said
+
+
+def test_a_later_save_that_is_passed_over(check):
+    status, said, _ = check("sorts-as-text", "--kills", 8)
+    assert (status, "in save 8, the job starts from an older save" in said) == (1, True), said
 
 
 def test_a_sample_says_so(check):

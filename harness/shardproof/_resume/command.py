@@ -109,6 +109,9 @@ class Follower:
     def at_the_end(self) -> None:
         """It is called when the job has ended, while its folder is still in its place."""
 
+    def hear(self, log: Path) -> None:
+        """It is called then with the file that has the job's output."""
+
     def before(self, operation: FileOperation, run: CommandRun) -> None:
         """It is called while an operation that changes something is held."""
 
@@ -211,6 +214,7 @@ class Command:
             finally:
                 self.end_helpers()
             follower.at_the_end()
+            follower.hear(log)
         run.output = tail(log, self.secrets)
         if run.status:  # A launcher's own report can push the cause out of the end.
             run.error = _printed_error(tail(log, self.secrets, _MOST_LOG_BYTES // 64))

@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -65,9 +66,22 @@ def point_to(name):
 
 
 def prune(keep):
-    for path in folder.glob("step-*"):
+    for path in () if "sorts-as-text" in habits else folder.glob("step-*"):
         if path.name not in keep:
             shutil.rmtree(path)
+
+
+def save_by_renaming(state, step, generator):
+    (new := folder / "new").mkdir(exist_ok=True)
+    write(new / f"state{rank}.pkl", state | {"step": step})
+    write(new / f"noise{rank}.pkl", generator)
+    if "no-barrier" in habits:
+        time.sleep(0.3 if rank == 0 else 0)
+    else:
+        barrier()
+    if rank == 0:
+        shutil.rmtree(folder / f"step-{step}", ignore_errors=True)
+        point_to(new.rename(folder / f"step-{step}").name)
 
 
 def save(state, step, generator):
@@ -77,6 +91,9 @@ def save(state, step, generator):
         prune([])
     if rank == 0 and "pointer-first" in habits:
         point_to(name)
+    if "renames-folder" in habits:
+        save_by_renaming(state, step, generator)
+        return
     (folder / name).mkdir(exist_ok="needs-a-new-folder" not in habits)
     write(folder / name / f"state{rank}.pkl", state | {"step": step})
     if "optional-last" not in habits:
@@ -122,6 +139,8 @@ def on_notice(*_):
 
 if (folder / "latest").exists():
     saved = folder / pickle.loads((folder / "latest").read_bytes())
+    if "sorts-as-text" in habits:
+        saved = max(x.parent for x in folder.glob("step-*/noise0.pkl") if x.stat().st_size > 99)
     state = pickle.loads((saved / f"state{rank}.pkl").read_bytes())
     step = state.pop("step")
     if (saved / f"noise{rank}.pkl").exists():

@@ -16,13 +16,13 @@ class StraightRun:
         self.run = run
         self.volatile: set[str] = set()  # The keys of what differs in any two runs, such as a time.
         self.read: set[str] = set()  # The kinds of files that resumed runs have opened.
-        self._logs = set(map(kind_of, logs_of(run, held_open)))
+        self.logs = set(map(kind_of, logs_of(run, held_open)))  # Their kinds.
 
     def note_resumed(self, run: CommandRun, once: Collection[str] = ()) -> None:
         """`once` are the files that the straight run made only as it began."""
         self.read |= set(map(kind_of, run.read))
         at_launch = made_at_launch(run) | (run.written & {*once})
-        self._logs |= set(map(kind_of, logs_of(run) | at_launch))
+        self.logs |= set(map(kind_of, logs_of(run) | at_launch))
 
     def is_read(self, path: str) -> bool:
         """`path` is that of an item, which may be a folder or a prefix."""
@@ -33,7 +33,7 @@ class StraightRun:
 
     def state_in(self, run: CommandRun) -> Written:
         """Whatever a resumed run reads is state, however it is written."""
-        logs = {each for each in run.written if kind_of(each) in self._logs - self.read}
+        logs = {each for each in run.written if kind_of(each) in self.logs - self.read}
         if logs and run is self.run:
             self.job.results.note(
                 f"{first_few(sorted(logs), 5)}, written as a log or at each launch"

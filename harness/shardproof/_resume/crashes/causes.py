@@ -8,7 +8,6 @@ from shardproof._resume.command import CommandRun
 from shardproof._resume.crashes.faults import FullDisk
 from shardproof._resume.crashes.recording import Recording
 from shardproof._resume.crashes.tried import TriedState
-from shardproof._resume.folders import kind_of
 
 _OF_A_KILL = {
     "cannot-start": "save-not-atomic",
@@ -54,7 +53,8 @@ def fails_after_leftovers(tried: TriedState, run: CommandRun) -> CrashCause:
 def _cause_of(tried: TriedState, of_kills: set[str | None], rehearsal: Recording) -> str | None:
     recording, state = tried.recording, tried.state
     if tried.is_sound:
-        return "full-disk-ignored" if _hides_a_full_disk(tried, rehearsal) else None
+        is_silent = tried.verdict == "old" and hides_a_full_disk(recording, rehearsal)
+        return "full-disk-ignored" if is_silent else None
     if not recording.origin:
         return "save-not-durable" if state.words else _OF_A_KILL[tried.verdict]
     is_last = state.point == len(recording.operations)
@@ -67,15 +67,8 @@ def _cause_of(tried: TriedState, of_kills: set[str | None], rehearsal: Recording
     return _OF_A_FAULT.get(recording.fault.kind, _OF_A_KILL[tried.verdict])
 
 
-def _hides_a_full_disk(tried: TriedState, rehearsal: Recording) -> bool:
-    """Tells whether the job goes on without its save, and prints only what it always does."""
-    trial = tried.recording
+def hides_a_full_disk(trial: Recording, rehearsal: Recording) -> bool:
+    """Tells whether the job goes on, and prints or logs no word that it would not use anyway."""
     is_lasting = isinstance(trial.fault, FullDisk) and not trial.fault.is_brief
-    if not (is_lasting and trial.has_carried_on and tried.verdict == "old"):
-        return False
-    usual, own = ({*map(_shape_of, each.run.output.splitlines())} for each in (rehearsal, trial))
-    return own <= usual
-
-
-def _shape_of(line: str) -> str:
-    return kind_of(line).replace("job-N", "job")
+    usual = rehearsal.vocabulary | (trial.origin.vocabulary if trial.origin else set())
+    return is_lasting and trial.has_carried_on and trial.vocabulary <= usual

@@ -6,8 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from shardproof._core.progress import say
 from shardproof._core.words import plural
 from shardproof._resume.command import Command
-from shardproof._resume.crashes.causes import CrashCause, causes_of, fails_after_leftovers
-from shardproof._resume.crashes.faults import HeldRank, LiveFault
+from shardproof._resume.crashes.causes import (
+    CrashCause,
+    causes_of,
+    fails_after_leftovers,
+    hides_a_full_disk,
+)
+from shardproof._resume.crashes.faults import FullDisk, HeldRank, LiveFault
 from shardproof._resume.crashes.findings import report
 from shardproof._resume.crashes.judge import Inconclusive, Judge, StartOutcome
 from shardproof._resume.crashes.lanes import Lanes
@@ -56,23 +61,28 @@ class _CrashCheck:
 
     def run(self) -> None:
         saves = self._record()
+        origin, last = saves[0][0], saves[0][0].saves[-1]
+        # A job may pass over a later save, as when it sorts "10" before "8".
+        at_the_end = (origin, last, CrashState(last.places.stop)), True
         tried = self._try(self._states(saves, after_a_kill), "a kill")
+        if (origin, last) not in saves:
+            tried += self._try([at_the_end], "the last save")
         if self._plan.power_cut:
-            broken = {
-                (x.recording, x.state.point) for x in tried if not (x.is_sound or x.state.cut)
-            }
-            states = [
-                x
-                for x in self._states(saves, after_a_power_cut)
-                if (x[0][0], x[0][2].point) not in broken
-            ]
+            states = list(_worth_a_power_cut(self._states(saves, after_a_power_cut), tried))
             tried += self._try(states, "a power cut")
-        origin = saves[0][0]
         target = [save for recording, save in saves if recording is origin][-1]
         trials = LiveTrials(self._judge, self._lanes, origin, target)
-        tried += self._try(list(self._states_of(trials.all())), "a fault", False)
+        struck = trials.all()
+        if not any(each.fault.kind == "disk-full" for each in struck):
+            self._notes.append(
+                "a full disk, since the job writes elsewhere and only moves files in"
+            )
+        tried += self._try(list(self._states_of(struck)), "a fault", False)
         causes = causes_of(tried, trials.rehearsal)
         causes += self._save_over_leftovers(trials, [x for x in tried if x.save is target])
+        for recording, _ in saves if not causes else ():
+            if failure := recording.run.failure:
+                raise Inconclusive(f"the command {failure}{recording.fault.order}", recording.run)
         for cause in causes:
             self._confirm(cause, trials)
         report(self._judge, tried, causes, len(self._outcomes), self._notes)
@@ -83,7 +93,8 @@ class _CrashCheck:
         first = judge.record(lanes.first, LiveFault(), None)
         if self._depends_on_its_path(first):
             lanes.keep_to_one()
-        saves = [(first, each) for each in judge.calibrate(lanes, first)]
+        judge.calibrate(lanes, first)
+        saves = [(first, each) for each in judge.saves_to_try(first)]
         if not any(first.prunes(save) for _, save in saves):
             self._notes.append(
                 f"a save that prunes, since none of the first {len(first.saves)} does"
@@ -94,7 +105,11 @@ class _CrashCheck:
             self._notes.append(f"the death of other ranks than {', '.join(map(str, held))}")
         for rank in reversed(held):
             recording = judge.record(lanes.first, HeldRank(rank), first)
-            saves += [(recording, each) for each in judge.calibrate(lanes, recording)]
+            if recording.run.failure:
+                done = recording.saves
+                like = first.saves[min(len(done), len(first.saves) - 1)]
+                recording.add_unfinished_save(done[-1].places.stop if done else 0, like)
+            saves += [(recording, each) for each in judge.saves_to_try(recording)]
         return saves
 
     def _depends_on_its_path(self, recording: Recording) -> bool:
@@ -118,8 +133,8 @@ class _CrashCheck:
             ((recording, save, state), is_telling)
             for recording, save in saves
             for state, is_telling in crash(recording.operations, save.places, self._judge.is_log)
-            # The steps within one file are tried in the ranks' own order, and not again.
-            if is_telling or state.words or recording.fault.kind == "none"
+            # The finer states are tried in the ranks' own order, and not again with one held.
+            if is_telling or recording.fault.kind == "none"
         ]
 
     def _states_of(self, trials: list[Recording]) -> Iterator[tuple[Candidate, bool]]:
@@ -189,6 +204,9 @@ class _CrashCheck:
         if cause.name == "cannot-save-again":
             cause.run = trials.run(plain, LiveFault(), example.state.point).run
             is_confirmed = bool(cause.run.failure)
+        elif example.is_sound and isinstance(fault := example.recording.fault, FullDisk):
+            trial = trials.run(plain, FullDisk(fault.point, is_brief=False))
+            cause.run, is_confirmed = trial.run, hides_a_full_disk(trial, trials.rehearsal)
         else:
             outcome = judge.outcome(plain, example.recording, example.state)
             again, cause.run = (
@@ -198,6 +216,25 @@ class _CrashCheck:
             is_confirmed = again.verdict == example.verdict
         if not is_confirmed:
             raise Inconclusive("the job did not do the same twice on one crash state", cause.run)
+
+
+def _worth_a_power_cut(
+    states: list[tuple[Candidate, bool]], killed: Sequence[TriedState]
+) -> Iterator[tuple[Candidate, bool]]:
+    """Leaves out the points at which a mere kill is too much.
+
+    While the job passes over the new save, its files' data is lost all at once, and not one by one.
+    """
+    verdicts = {(id(x.save), x.state.point): x.verdict for x in killed if not x.state.cut}
+    for (recording, save, state), is_telling in states:
+        operations, point = recording.operations, state.point
+        while point > save.places.start and operations[point - 1].kind == "sync":
+            point -= 1
+        verdict, lost = verdicts.get((id(save), point), "new"), [*state.lost, *state.blank]
+        made = (x.node for x in operations[: save.places.start])
+        is_new_data = operations[lost[0]].kind != "name" and operations[lost[0]].node not in made
+        if verdict == "new" or (verdict == "old" and (is_telling or not is_new_data)):
+            yield (recording, save, state), is_telling
 
 
 def _sample(

@@ -146,12 +146,12 @@ class HeldRank(LiveFault):
 
 class _AtAPoint(LiveFault):
     def __init__(self, point: SavePoint, words: str) -> None:
-        self._point = point
+        self.point = point
         path = "the job's folder" if point.path == "." else point.path
         self.words = f"{words} at the {point.kind} of {path}"
 
     def _strikes_at(self, point: SavePoint) -> bool:
-        is_there = point[:2] == self._point[:2]
+        is_there = point[:2] == self.point[:2]
         self.has_struck |= is_there
         return is_there
 
@@ -184,7 +184,7 @@ class FullDisk(_AtAPoint):
     def strike(self, point: SavePoint, ranks: JobRanks) -> bool:
         self._path = point.path if self._strikes_at(point) else self._path
         is_spared = self.is_brief and point.path != self._path
-        return self.has_struck and point.rank == self._point.rank and not is_spared
+        return self.has_struck and point.rank == self.point.rank and not is_spared
 
 
 class NoticeInASave(_AtAPoint):

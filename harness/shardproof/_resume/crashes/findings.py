@@ -81,10 +81,8 @@ def report(
 def _guarantees(tried: Sequence[TriedState]) -> Iterator[str]:
     recorded = [each for each in tried if not each.recording.origin]
     first = recorded[0].recording
-    numbers = sorted({first.saves.index(x.save) + 1 for x in recorded if x.recording is first})
-    saves = (
-        f"save{'s' * (len(numbers) > 1) if numbers else ''} {joined_with_and([*map(str, numbers)])}"
-    )
+    numbers = [first.saves.index(each) + 1 for each in Judge.saves_to_try(first)]
+    saves = f"saves {joined_with_and([*map(str, numbers)])}"
     for words, is_power_cut in ("a kill", False), ("a power cut", True):
         if count := len({id(x.outcome) for x in recorded if bool(x.state.words) == is_power_cut}):
             yield (
@@ -94,7 +92,8 @@ def _guarantees(tried: Sequence[TriedState]) -> Iterator[str]:
     trials = {each.recording for each in tried if each.recording.origin}
     counts = {k: sum(x.fault.kind == k for x in trials) for k in _FAULTS_IN_WORDS}
     faults = [f"{_FAULTS_IN_WORDS[k]} at {plural(v, 'point')}" for k, v in counts.items() if v]
-    yield f"it also does so after {joined_with_and(faults)}"
+    if faults:
+        yield f"it also does so after {joined_with_and(faults)}"
 
 
 def _by_save(states: Sequence[TriedState]) -> list[list[TriedState]]:
@@ -139,10 +138,7 @@ def _window(failing: list[TriedState], count: int) -> str:
         share = f"{len(failing)} of {count} states {several} ({states})"
         return f"{title_of(first)}, {share}, for example {when}{detail}"
     begins = operations[first.state.point - (not first.state.cut)].words
-    later = (
-        operations[at]
-        for at in range(last.state.point, min(last.save.places.stop, len(operations)))
-    )
+    later = (operations[at] for at in range(last.state.point, last.save.places.stop))
     ends = next((f"until {each.words}" for each in later if each.kind != "sync"), "to its end")
     share = f"{len(failing)} of {count} states {several}"
     return f"{title_of(first)}, from {begins} {ends}, {share} ({states}){detail}"

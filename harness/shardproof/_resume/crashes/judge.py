@@ -1,7 +1,7 @@
 """What the two judges share: the one for a watched job, and the one that goes by its files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from shardproof._resume.command import Command, CommandRun, Stop
@@ -19,6 +19,7 @@ from shardproof._resume.crashes.states import CrashState, tree_of
 from shardproof._resume.crashes.tree import RecordedOperation
 from shardproof._resume.folders import kind_of, remove_folder
 from shardproof._resume.job import ResumedJob
+from shardproof._resume.watching.timeline import Timeline
 
 MOST_SAVES = 8  # A job that has pruned nothing by then is taken to keep all its saves.
 _LEAST_HANG_LIMIT = 15
@@ -45,13 +46,15 @@ class StartOutcome(NamedTuple):
 
 
 class Judge(ABC):
-    def __init__(self, job: ResumedJob, resumed: Sequence[CommandRun]) -> None:
+    def __init__(
+        self, job: ResumedJob, resumed: Sequence[CommandRun], logs: Collection[str]
+    ) -> None:
         """`resumed` are the runs in which the job was seen to resume from a complete save."""
         self.job = job
         self.total = job.plan.total  # The value of `{steps}`.
         self.needs_a_checkpoint = False  # Whether the command for resuming fails with none.
         self.read = {kind_of(path) for run in resumed for path in run.read}
-        self._logs = {kind_of(path) for run in resumed for path in run.appended} - self.read
+        self._logs = set(map(kind_of, logs)) - self.read
         # Ranks may wait for one that could not start, in each of many states.
         longest = max(run.seconds for run in resumed)
         self.hang_limit = job.plan.hang_limit or max(_LEAST_HANG_LIMIT, 5 * longest)
@@ -63,8 +66,8 @@ class Judge(ABC):
         """Records a run from the start. With `like`, it needs no more saves than that has."""
 
     @abstractmethod
-    def calibrate(self, lanes: Lanes, recording: Recording) -> list[RecordedSave]:
-        """Resumes from complete saves, to learn what that looks like. Returns the saves to try."""
+    def calibrate(self, lanes: Lanes, recording: Recording) -> None:
+        """Resumes from complete saves of the first recording, to learn what that looks like."""
 
     @abstractmethod
     def outcome(self, lane: Command, recording: Recording, state: CrashState) -> StartOutcome: ...
@@ -105,7 +108,8 @@ class Judge(ABC):
         """`{checkpoint}` is the newest that has its name, as a restart script would find."""
         tree = tree_of(self.archive, recording.operations, state)
         paths = tree.paths()
-        names = [x.checkpoint for x in recording.saves if x.places.start < state.point] or [""]
+        names = [x.checkpoint for x in recording.saves if x.places.start < state.point]
+        names = names or [recording.saves[0].checkpoint]
         # TensorFlow names a checkpoint by the prefix of its files, and writes the index last.
         name = next((x for x in reversed(names) if {x, f"{x}.index"} & paths.keys()), names[-1])
         return Stop("a crash state", self.archive.folder, paths.keys(), name, tree.build)
@@ -119,8 +123,43 @@ class Judge(ABC):
         pruning = [each for each in recording.saves if recording.prunes(each)][:1]
         return [x for at, x in enumerate(recording.saves) if at < 2 or x in pruning]
 
-    @staticmethod
-    def require_success(run: CommandRun) -> None:
-        if run.failure:
+    def record_run(
+        self,
+        lane: Command,
+        follower: RecordingFollower,
+        count: int,
+        earlier: Recording | None = None,
+    ) -> Recording:
+        """A job may fail when a rank is held. What it has written by then still counts."""
+        stop = self.stop_at(earlier, CrashState(len(earlier.operations))) if earlier else None
+        start = f"on to a count of {count}" if earlier else "from the start"
+        purpose = f"{start}, to record its saves{follower.fault.order}"
+        run = lane.run(purpose, count, self.job.plan.ranks, stop, follower)
+        try:
+            if run.failure and follower.fault.kind == "none":
+                raise Inconclusive(f"the command {run.failure} while its saves were recorded", run)
+            recording = follower.recording(run)
+            recording.last_checkpoint = self.checkpoint_in(run, run.written - run.appended)
+            return recording
+        finally:
             remove_folder(run.folder)
-            raise Inconclusive(f"the command {run.failure} while its saves were recorded", run)
+
+    def record_ends(self, lane: Command, fault: LiveFault, counts: Sequence[int]) -> Recording:
+        """A job that saves only at its end is run several times, each from the save before."""
+        whole: Recording | None = None
+        for number, count in enumerate(counts, 1):
+            progress, earlier = (whole.saves[-1].progress, whole.operations) if whole else (0, [])
+            follower = self.follower(lane, fault, progress, earlier)
+            if follower.pacer:
+                follower.pacer.is_over = lambda _: False
+            part = self.record_run(lane, follower, count, whole)
+            if whole:
+                part.saves, part.points = whole.saves, whole.points + part.points
+                part.timeline = Timeline(whole.timeline.moments | part.timeline.moments)
+            if part.run.failure:
+                return part
+            places, progress = range(len(earlier), len(part.operations)), part.timeline.last
+            part.saves.append(RecordedSave(places, progress or number, part.last_checkpoint, count))
+            whole = part
+        assert whole
+        return whole

@@ -14,7 +14,7 @@ from shardproof._resume.watching.pairing import Place, ValuePair, pairs_of, weig
 from shardproof._resume.watching.resumption import Expectation, Resumption
 from shardproof._resume.watching.timeline import Moment, Timeline, values_of
 
-_BATCH: Place = (0, "", "the batch")
+BATCH: Place = (0, "", "the batch")
 Differences = dict[Place, str]  # Each with the name of its holder.
 
 
@@ -36,9 +36,12 @@ class KnownStates:
         is_repeat = is_repeat and not weights_differ(later.looks[last], self._looks[last])
         first = min(later.looks, default=self.timeline.last + 1)
         moments = {k: v for k, v in own.items() if k < first or is_repeat} | later.looks
-        other = KnownStates(Timeline(moments), self._is_ignored)
+        return self.of_another_run(Timeline(moments))
+
+    def of_another_run(self, timeline: Timeline) -> "KnownStates":
+        other = KnownStates(timeline, self._is_ignored)
         other.excused, other.unseeded = self.excused, self.unseeded
-        other.__dict__ |= {"_counters": self._counters, "_restless": self._restless}
+        other._counters, other._restless = self._counters, self._restless
         return other
 
     def step_of(self, resumed: Timeline, likely: Iterable[int]) -> tuple[int, Differences]:
@@ -70,15 +73,15 @@ class KnownStates:
             if x.place in lost or self._counts(x, resumption)
             if step > 1 or x.place not in self.unseeded or self._is_from_later(x)
         }
-        if resumption.batch_change and (step > 1 or _BATCH not in self.unseeded):
-            found[_BATCH] = "the batch"
+        if resumption.batch_change and (step > 1 or BATCH not in self.unseeded):
+            found[BATCH] = "the batch"
         return {place: name for place, name in found.items() if place not in self.excused}
 
     def note_fresh(self, other: Timeline) -> None:
         """Takes another run from the start."""
         pairs = pairs_of(self._looks[1], other.looks[1])
         self.unseeded |= {each.place for each in pairs if each.differs}
-        self.unseeded |= set() if has_same_batches(self.timeline, other) else {_BATCH}
+        self.unseeded |= set() if has_same_batches(self.timeline, other) else {BATCH}
 
     def differences_from_next(self, resumed: Timeline, at_exit: Moment) -> Differences:
         """Compares it with the step after the last, which a job that saved and quit never entered.
@@ -95,7 +98,7 @@ class KnownStates:
                 found[pair.place] = pair.holder.name
         batches = [x[0].batch and x[0].batch.digests for x in (*self._looks.values(), entry)]
         if batches[-1] and batches[-1] == batches[-2] and batches[0] != batches[1]:
-            found[_BATCH] = "the batch"
+            found[BATCH] = "the batch"
         if at_exit:
             expected = Expectation(
                 1, at_exit, self.timeline, self._looks[1], Timeline(), False, is_at_exit=True

@@ -25,7 +25,7 @@ def line_of(tried: Sequence[TriedState]) -> SaveLine:
         mark = CrashMark(number=each.number, verdict=each.verdict, words=words)
         marks.setdefault(state.point - (not state.cut), []).append(mark)
     stations = [("the start", marks.get(places.start - 1, []))]
-    for at in range(places.start, min(places.stop, len(operations))):
+    for at in places:
         words = operations[at].words.removeprefix("the ")
         if words == stations[-1][0]:
             stations[-1][1].extend(marks.get(at, []))

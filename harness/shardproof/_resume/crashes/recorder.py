@@ -54,6 +54,8 @@ class FolderRecorder:
         self._writers: dict[int, int] = {}  # The rank that last wrote to each node.
         self._unchecked: set[int] = set()  # The nodes written since they were last read whole.
         self._synced_elsewhere: set[int] = set()  # Inodes.
+        self._processes: set[int] = set()
+        self._checked = len(earlier)  # The count of operations at the last check.
         self._rank = 0
         self._last_written = ""
 
@@ -65,14 +67,20 @@ class FolderRecorder:
         if self.operations:
             self._add("the start of the run", ".", FolderChange("sync", EVERY_NODE))
 
-    def perform(self, operation: FileOperation, call: HeldCall, rank: int) -> None:
+    def perform(
+        self, operation: FileOperation, call: HeldCall, rank: int, node: int | None
+    ) -> None:
+        """`node` is that of the open file on which it works, if that is known."""
         kind, path, self._rank = operation.kind, operation.path, rank
+        self._processes.add(operation.process)
+        if node is not None and self.node_at(path) != node:
+            path = next((k for k, v in self._tree.paths().items() if v == node), path)
         if kind == "sync-mapped":
             kind, path = "sync", self._mapped_file(operation)
         if kind in WRITING and path != self._last_written:
             self._update(is_thorough=False)
         elif kind not in WRITING:
-            self._unchecked.add(self._node_at(path) or ROOT)
+            self._unchecked.add(self.node_at(path) or ROOT)
             self._update()
         try:
             written = call.carry_out()
@@ -90,8 +98,11 @@ class FolderRecorder:
     def check(self) -> None:
         """Requires that the record gives the folder as it is. The job must not be writing."""
         self._update()
+        touched = {each.node for each in self.operations[self._checked :]}
+        # An older file can change with no trace only while it is mapped.
+        mapped, self._checked = "".join(map(_maps_of, self._processes)), len(self.operations)
         for path, node in self._tree.paths().items():
-            if self._is_file(node):
+            if self._is_file(node) and (node in touched or f"/{path}\n" in mapped):
                 with self._opened(path, node) as file:
                     if self._difference(node, file):
                         raise Unrecordable(f"{path} was changed in a way that was not seen")
@@ -207,7 +218,7 @@ class FolderRecorder:
 
     def _note_write(self, path: str, written: WrittenRange | None) -> None:
         """To read a large file whole after each of its writes would take far too long."""
-        if (node := self._node_at(path)) is None:
+        if (node := self.node_at(path)) is None:
             return
         self._writers[node] = self._rank
         with self._opened(path, node) as file:
@@ -225,7 +236,7 @@ class FolderRecorder:
             self._add("the sync of everything", ".", FolderChange("sync", EVERY_NODE))
         elif kind == "sync-elsewhere":
             self._synced_elsewhere.add(int(path))
-        elif (node := self._node_at(path)) is not None:
+        elif (node := self.node_at(path)) is not None:
             name = "the job's folder" if node == ROOT else path
             self._add(f"the sync of {name}", path, FolderChange("sync", node))
 
@@ -262,7 +273,7 @@ class FolderRecorder:
             return self._archive.add_node(TreeNode("link", os.readlink(self._folder / path)))
         return self._archive.add_node(TreeNode("folder" if stat.S_ISDIR(mode) else "file"))
 
-    def _node_at(self, path: str) -> int | None:
+    def node_at(self, path: str) -> int | None:
         with suppress(OSError):
             return ROOT if path == "." else self._nodes.get((self._folder / path).stat().st_ino)
         return None
@@ -272,9 +283,15 @@ class FolderRecorder:
 
     def _mapped_file(self, operation: FileOperation) -> str:
         """The operation names an address."""
-        for line in os.fsdecode(Path(f"/proc/{operation.process}/maps").read_bytes()).split("\n"):
+        for line in _maps_of(operation.process).split("\n"):
             addresses, _, path = line.partition(f" {self._folder}/")
             start, end = (int(x, 16) for x in addresses.split()[0].split("-")) if path else (0, 0)
             if start <= int(operation.path) < end:
                 return path
         return operation.path
+
+
+def _maps_of(process: int) -> str:
+    with suppress(OSError):  # It has ended.
+        return os.fsdecode(Path(f"/proc/{process}/maps").read_bytes())
+    return ""

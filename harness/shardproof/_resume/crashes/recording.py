@@ -1,23 +1,29 @@
 """Follows one run of the job, records its file operations, and lets a fault strike it."""
 
+import re
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from shardproof._observer.records import LOOK, STOP
 from shardproof._processes.gate import FileOperation, Gate, HeldCall
+from shardproof._processes.process import tail
 from shardproof._resume.command import Command, CommandRun, Follower
 from shardproof._resume.crashes.faults import JobRanks, LiveFault, NoticeInAStep, SavePoint
 from shardproof._resume.crashes.recorder import WRITING, FolderRecorder
 from shardproof._resume.crashes.tree import RecordedOperation
+from shardproof._resume.folders import kind_of
 from shardproof._resume.watching.channel import Peer
 from shardproof._resume.watching.pacer import Pacer
 from shardproof._resume.watching.timeline import Moment, Timeline
 
+_MOST_OUTPUT = 1 << 22
+_WORD = re.compile(r"\b[A-Za-z]{4,}\b")
 _NEEDING_NO_SPACE = ("rename", "unlink", "rmdir", "truncate", "sync")
 
 
@@ -27,6 +33,7 @@ class RecordedSave:
     progress: int  # What a job that resumes from it has done: so many steps, or else saves.
     checkpoint: str  # What `{checkpoint}` stands for.
     count: int  # The value of `{steps}` with which a job makes it.
+    is_complete: bool = True
 
 
 @dataclass(eq=False)
@@ -39,6 +46,8 @@ class Recording:
     timeline: Timeline = field(default_factory=Timeline)
     at_exit: Moment = field(default_factory=dict)  # If every rank looked as it ended.
     origin: "Recording | None" = None  # The one from whose folder this run started.
+    last_checkpoint: str = ""  # What `{checkpoint}` would stand for, among all that it wrote.
+    vocabulary: set[str] = field(default_factory=set)  # The words of its output and its logs.
     struck_at: int = 0  # The count of operations before the fault.
     has_carried_on: bool = False  # Whether it trained on or ended well, after the fault.
 
@@ -47,9 +56,19 @@ class Recording:
         later = self.operations[self.struck_at :]
         return isinstance(self.fault, NoticeInAStep) and any(x.kind == "write" for x in later)
 
+    def add_unfinished_save(self, begins: int, like: RecordedSave) -> None:
+        """It takes the rest of the operations, and is never known to be complete."""
+        # A fault may have left only a temporary file, from which no one would resume.
+        is_named = kind_of(self.last_checkpoint) == kind_of(like.checkpoint) and self.origin
+        checkpoint = self.last_checkpoint if is_named else like.checkpoint
+        places = range(begins, len(self.operations))
+        self.saves.append(replace(like, places=places, checkpoint=checkpoint, is_complete=False))
+
     def progress_before(self, point: int) -> int:
         """Returns that of the last save that was complete by then."""
-        return max((x.progress for x in self.saves if x.places.stop <= point), default=0)
+        return max(
+            (x.progress for x in self.saves if x.is_complete and x.places.stop <= point), default=0
+        )
 
     def prunes(self, save: RecordedSave) -> bool:
         return prunes(self.operations, save.places)
@@ -91,6 +110,7 @@ class _Waiting(NamedTuple):
     operation: FileOperation
     call: HeldCall
     rank: int
+    node: int | None  # That of an open file, which another rank may rename meanwhile.
     point: SavePoint | None  # None for what is no part of a save.
 
 
@@ -115,6 +135,7 @@ class RecordingFollower(Follower):
         self._waiting: list[_Waiting] = []
         self._counts: Counter[int] = Counter()
         self._last_paths: dict[int, str] = {}
+        self._output = ""
         self._deadline: float | None = None
         self._has_stopped = self._has_gone_on = False
         if pacer:
@@ -135,7 +156,11 @@ class RecordingFollower(Follower):
 
     def answer(self, operation: FileOperation, gate: Gate) -> None:
         rank = self._ranks.of(operation.process) or 0
-        self._waiting.append(_Waiting(operation, gate.hold(), rank, self._point(operation, rank)))
+        is_of_an_open_file = operation.kind in (*WRITING, "sync")
+        node = self.recorder.node_at(operation.path) if is_of_an_open_file else None
+        self._waiting.append(
+            _Waiting(operation, gate.hold(), rank, node, self._point(operation, rank))
+        )
 
     def wants_to_stop(self, run: CommandRun) -> bool:
         step = self.pacer.reached if self.pacer else 0
@@ -161,6 +186,9 @@ class RecordingFollower(Follower):
                 for each in self._waiting:
                     each.call.let_through()
 
+    def hear(self, log: Path) -> None:
+        self._output = tail(log, size=_MOST_OUTPUT)
+
     def recording(self, run: CommandRun) -> Recording:
         made = Recording(self.fault, self.recorder.operations, run, self.points)
         if self.pacer:
@@ -168,6 +196,10 @@ class RecordingFollower(Follower):
             made.timeline, at_exit = self.pacer.timeline, self.pacer.exit
             has_all = len(at_exit) == self.pacer.size and all(x.holders for x in at_exit.values())
             made.at_exit = at_exit if has_all else {}
+        logs = [
+            tail(run.folder / each, size=_MOST_OUTPUT) for each in run.written if self._is_log(each)
+        ]
+        made.vocabulary = {word for text in (self._output, *logs) for word in _WORD.findall(text)}
         has_stepped = self.pacer.reached > self.struck_in if self.pacer else self._has_gone_on
         made.struck_at, made.has_carried_on = self.struck_at, has_stepped or run.status == 0
         return made
@@ -184,14 +216,14 @@ class RecordingFollower(Follower):
         return SavePoint(rank, self._counts[rank], kind, path, process, is_background, is_new_file)
 
     def _perform(self, waiting: _Waiting, step: int) -> None:
-        operation, call, rank, point = waiting
+        operation, call, rank, node, point = waiting
         is_full = bool(point and self.fault.strike(point, self._ranks))
         self._note_strike(step)
         self.points += [(len(self.recorder.operations), point)] if point else []
         if is_full and operation.kind not in _NEEDING_NO_SPACE:
             call.let_through(disk_is_full=True)
         else:
-            self.recorder.perform(operation, call, rank)
+            self.recorder.perform(operation, call, rank, node)
         self._waiting.remove(waiting)
 
     def _note_strike(self, step: int) -> None:

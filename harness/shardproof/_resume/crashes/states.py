@@ -26,7 +26,7 @@ class CrashState(NamedTuple):
 
 class StateToTry(NamedTuple):
     state: CrashState
-    is_telling: bool  # A sample takes these first. The others lie among the writes to one file.
+    is_telling: bool  # A sample takes these first. The others are finer steps between them.
 
 
 def tree_of(

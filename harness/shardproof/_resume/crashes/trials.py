@@ -22,7 +22,7 @@ from shardproof._resume.crashes.judge import Inconclusive, Judge
 from shardproof._resume.crashes.lanes import Lanes
 from shardproof._resume.crashes.recording import RecordedSave, Recording, RecordingFollower
 from shardproof._resume.crashes.states import CrashState, even_sample
-from shardproof._resume.folders import kind_of, remove_folder
+from shardproof._resume.folders import remove_folder
 
 # The lines of a step before which SIGTERM comes. A long loop is sampled more thinly.
 _LINES = (*range(2, 13), 14, 16, 19, 22, 26, 30, 35, 41, 48, 56, 66, 78, 92, 110)
@@ -65,14 +65,9 @@ class LiveTrials:
         run = lane.run("", save.count, judge.job.plan.ranks, stop, follower)
         trial = follower.recording(run)
         trial.origin, trial.saves = origin, list(self._earlier)
-        checkpoint = judge.checkpoint_in(run, run.written - run.appended)
+        trial.last_checkpoint = judge.checkpoint_in(run, run.written - run.appended)
+        trial.add_unfinished_save(point, save)
         remove_folder(run.folder)
-        # The fault may have left only a temporary file, from which no one would resume.
-        checkpoint = (
-            checkpoint if kind_of(checkpoint) == kind_of(save.checkpoint) else save.checkpoint
-        )
-        places = range(point, len(trial.operations) + 1)  # It is never known to be complete.
-        trial.saves.append(RecordedSave(places, save.progress, checkpoint, save.count))
         return trial
 
     @staticmethod

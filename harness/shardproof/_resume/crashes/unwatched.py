@@ -35,10 +35,11 @@ class _WrittenFile(NamedTuple):
 
 class FilesJudge(Judge):
     def __init__(self, judged: JudgedByFiles) -> None:
-        super().__init__(judged.straight.job, judged.resumed)
+        super().__init__(judged.straight.job, judged.resumed, judged.straight.logs)
         self._straight, self._kinds = judged.straight, judged.kinds
         self._references: list[CommandRun] = []  # From the first two saves.
         self._fresh: CommandRun | None = None
+        self._is_seeded = False
         self._one_at_a_time = threading.Lock()
 
     def describe(self, progress: int) -> str:
@@ -49,39 +50,35 @@ class FilesJudge(Judge):
 
     def record(self, lane: Command, fault: LiveFault, like: Recording | None) -> Recording:
         if not self._kinds:
-            return self._record_ends(lane, fault)
-        recording = self._record_run(lane, fault, self.total, None)
-        recording.saves = self._saves_like(like, recording) if like else self._saves_in(recording)
-        remove_folder(recording.run.folder)
-        last = range(
-            max((x.places.stop for x in recording.saves), default=0), len(recording.operations)
+            return self.record_ends(lane, fault, stopping_points(self.total, 2))
+        recording = self.record_run(lane, self.follower(lane, fault), self.total)
+        saves = recording.saves = (
+            self._saves_like(like, recording) if like else self._saves_in(recording)
         )
-        prunes_late = prunes(recording.operations, last) and not any(
-            map(recording.prunes, recording.saves)
-        )
+        rest = range(saves[-1].places.stop if saves else 0, len(recording.operations))
+        prunes_late = prunes(recording.operations, rest) and not any(map(recording.prunes, saves))
         may_go_on = self.job.command.takes("{steps}") and self.total == self.job.plan.total
-        if (prunes_late or not recording.saves[1:]) and may_go_on and not like:
+        if (prunes_late or not saves[1:]) and may_go_on and not like:
             self.total *= 2
             return self.record(lane, fault, like)
         return recording
 
-    def calibrate(self, lanes: Lanes, recording: Recording) -> list[RecordedSave]:
+    def calibrate(self, lanes: Lanes, recording: Recording) -> None:
         if not recording.saves[1:]:
             raise Inconclusive("the job must save twice before its last save; raise --steps")
-        if recording.fault.kind == "none":
-            first, second = (each.places for each in recording.saves[:2])
-            states = [CrashState(each) for each in (first.start, first.stop, second.stop)]
-            self._fresh, *self._references = lanes.map(partial(self._start, recording), states)
-            self.needs_a_checkpoint = bool(self._fresh.failure)
-            if self.needs_a_checkpoint or not self._kinds:
-                count = self.total if self._kinds else self._fewer_steps
-                self._fresh = lanes.first.run("", count, self.job.plan.ranks)
-            for run in *self._references, self._fresh:
-                if run.failure:
-                    raise Inconclusive("the job did not resume from a complete save", run)
-            if self._problem(*self._references) or (self._kinds and not self._per_save):
-                raise Inconclusive("its files do not show from which save the job has resumed")
-        return self.saves_to_try(recording)
+        states = [CrashState(0), *(CrashState(each.places.stop) for each in recording.saves[:2])]
+        self._fresh, *self._references = lanes.map(partial(self._start, recording), states)
+        self.needs_a_checkpoint = bool(self._fresh.failure)
+        if self.needs_a_checkpoint or not self._kinds:
+            count = self.total if self._kinds else self._fewer_steps
+            self._fresh = lanes.first.run("", count, self.job.plan.ranks)
+        for run in *self._references, self._fresh:
+            if run.failure:
+                raise Inconclusive("the job did not resume from a complete save", run)
+        if self._problem(*self._references) or (self._kinds and not self._per_save):
+            raise Inconclusive("its files do not show from which save the job has resumed")
+        if self._kinds:
+            self._is_seeded = not self._problem(self._fresh, self._references[0])
 
     def outcome(self, lane: Command, recording: Recording, state: CrashState) -> StartOutcome:
         assert self._fresh
@@ -92,10 +89,9 @@ class FilesJudge(Judge):
             if recording.origin and self._is_at_its_end(run):
                 return StartOutcome(run, MOST_SAVES)
             progress = self._saves_done(run) if self._kinds else self._probe(lane, recording, state)
-            # A job that starts at random ends otherwise each time.
-            is_unseeded = self._kinds and self._problem(self._fresh, self._references[0])
+            # A job that starts from nothing, and at random, ends otherwise each time.
             problem = self._problem(run, self._references[0])
-            if problem and (progress or (self._kinds and not is_unseeded)):
+            if problem and (progress or self._is_seeded):
                 return StartOutcome(run, None, problem, ("its end",))
             return StartOutcome(run, progress)
         finally:
@@ -149,32 +145,6 @@ class FilesJudge(Judge):
         remove_folder(run.folder)
         is_fresh = bool(outcome.compared) and not shows_training(outcome.changes)
         return 0 if is_fresh else max(1, recording.progress_before(state.point))
-
-    def _record_run(
-        self, lane: Command, fault: LiveFault, count: int, earlier: Recording | None
-    ) -> Recording:
-        follower = self.follower(lane, fault, 0, earlier.operations if earlier else ())
-        stop = self.stop_at(earlier, CrashState(len(earlier.operations))) if earlier else None
-        purpose = f"up to a count of {count}, to record its saves{fault.order}"
-        run = lane.run(purpose, count, self.job.plan.ranks, stop, follower)
-        self.require_success(run)
-        return follower.recording(run)
-
-    def _record_ends(self, lane: Command, fault: LiveFault) -> Recording:
-        whole: Recording | None = None
-        for number, count in enumerate(stopping_points(self.total, 2), 1):
-            part = self._record_run(lane, fault, count, whole)
-            places = range(len(whole.operations) if whole else 0, len(part.operations))
-            checkpoint = self.checkpoint_in(part.run, part.run.written - part.run.appended)
-            remove_folder(part.run.folder)
-            part.saves = [
-                *(whole.saves if whole else ()),
-                RecordedSave(places, number, checkpoint, count),
-            ]
-            part.points[:0] = whole.points if whole else ()
-            whole = part
-        assert whole
-        return whole
 
     def _saves_in(self, recording: Recording) -> list[RecordedSave]:
         """The last is left out, since a job that resumes from it has nothing left to show."""

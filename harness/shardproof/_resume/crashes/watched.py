@@ -2,20 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 
 from shardproof._core.words import first_few
 from shardproof._resume.command import Command, CommandRun
 from shardproof._resume.crashes.faults import LiveFault
 from shardproof._resume.crashes.judge import MOST_SAVES, Inconclusive, Judge, StartOutcome
-from shardproof._resume.crashes.known_states import Differences, KnownStates
+from shardproof._resume.crashes.known_states import BATCH, Differences, KnownStates
 from shardproof._resume.crashes.lanes import Lanes
 from shardproof._resume.crashes.recording import EveryStep, RecordedSave, Recording, prunes
 from shardproof._resume.crashes.states import CrashState
 from shardproof._resume.folders import kind_of, remove_folder
 from shardproof._resume.job import USUAL_STEPS, ResumedJob, stopping_points
-from shardproof._resume.watching.conductor import MOST_STEPS
+from shardproof._resume.watching.pairing import weights_differ
 from shardproof._resume.watching.resuming import Generation
 from shardproof._resume.watching.saves import kinds_of, main_kind
 from shardproof._resume.watching.timeline import Timeline
@@ -25,6 +24,10 @@ _SAVES_AT_ENDS = 3
 
 class _OneStep(EveryStep):
     patience = 0.005
+
+    def variables(self) -> dict[str, str]:
+        # Otherwise mpirun waits a second before it ends ranks that have ended already.
+        return super().variables() | {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
 
     def _has_settled(self, *_: object) -> bool:
         return True
@@ -40,7 +43,8 @@ def _has_reached_its_end(trial: Recording) -> bool:
 
 class WatchedJudge(Judge):
     def __init__(self, job: ResumedJob, generations: Sequence[Generation]) -> None:
-        super().__init__(job, [each.run for each in generations])
+        logs = {x for each in generations for x in each.conductor.logs | each.run.appended}
+        super().__init__(job, [each.run for each in generations], logs)
         first, self._generations = generations[0], generations
         assert first.run.start
         start, expected = first.run.start, first.resumption.expected
@@ -50,6 +54,7 @@ class WatchedJudge(Judge):
             each.resumption.divergence or each.resumption.losses for each in generations
         )
         self._first_step = expected.step
+        self._lags: dict[int, int] = {}  # By the step after which a save reached the folder.
         self._known: dict[Recording, KnownStates] = {}
 
     def pacer(self, lane: Command, progress: int) -> EveryStep:
@@ -59,36 +64,41 @@ class WatchedJudge(Judge):
         return f"the save after step {progress}"
 
     def record(self, lane: Command, fault: LiveFault, like: Recording | None) -> Recording:
-        if self._saves_at_its_end:
-            return self._record_ends(lane, fault)
+        takes_a_count = self.job.command.takes("{steps}")
         # A state can be judged only if a step follows it, so the job is given steps to spare.
         roomy = (MOST_SAVES + 3) * max(2, self._first_step - 1)
-        if not like and self.job.command.takes("{steps}") and self.total < roomy:
-            self.total = roomy
-            with suppress(Inconclusive):  # It may have too little data for so many.
-                return self._record_saves(lane, fault, like)
-            self.total = self.job.plan.total
-        return self._record_saves(lane, fault, like)
+        if self._saves_at_its_end:
+            self.total = max(self.total, _SAVES_AT_ENDS + 1)
+            counts = stopping_points(self.total, _SAVES_AT_ENDS)
+            recording = self.record_ends(lane, fault, counts if takes_a_count else [self.total] * 2)
+        elif not like and takes_a_count and self.total < roomy:
+            try:
+                self.total, recording = roomy, self._record_saves(lane, fault, roomy, MOST_SAVES)
+            except Inconclusive:  # It may have too little data for so many.
+                recording = self._record_saves(lane, fault, self.total, MOST_SAVES)
+        else:
+            enough = like.saves.index(self.saves_to_try(like)[-1]) + 1 if like else MOST_SAVES
+            recording = self._record_saves(lane, fault, self.total, enough)
+        if like:
+            self._known[recording] = self._known[like].of_another_run(recording.timeline)
+            for save in recording.saves:  # An asynchronous one holds an earlier step.
+                save.progress -= self._lags.get(save.progress, 0)
+        return recording
 
-    def calibrate(self, lanes: Lanes, recording: Recording) -> list[RecordedSave]:
+    def calibrate(self, lanes: Lanes, recording: Recording) -> None:
         done: dict[int, tuple[CommandRun, Timeline]] = {}  # By the end of a save.
-        while True:
-            saves, wanted = recording.saves, self.saves_to_try(recording)
-            if not saves[1:]:
-                raise Inconclusive(
-                    "the job must save twice, and take a step after each; raise --steps"
-                )
+        while recording.saves[1:]:
+            wanted = [each.places for each in self.saves_to_try(recording)]
             ends = {
-                saves[-1].places.stop,
-                *(end for x in wanted for end in (x.places.start, x.places.stop)),
+                recording.saves[-1].places.stop,
+                *(x for y in wanted for x in (y.start, y.stop)),
             }
-            if not (ends := ends - done.keys()):
-                return wanted
-            states = [CrashState(each) for each in sorted(ends)]
-            done |= zip(
-                sorted(ends), lanes.map(partial(self._start, recording), states), strict=True
-            )
+            if not (new := sorted(ends - done.keys())):
+                return
+            runs = lanes.map(partial(self._start, recording), list(map(CrashState, new)))
+            done |= zip(new, runs, strict=True)
             self._learn(recording, done)
+        raise Inconclusive("the job must save twice, and take a step after each; raise --steps")
 
     def outcome(self, lane: Command, recording: Recording, state: CrashState) -> StartOutcome:
         run, resumed = self._start(recording, lane, state)
@@ -99,11 +109,8 @@ class WatchedJudge(Judge):
         known = self._known_to(recording)
         begun = [each.progress + 1 for each in recording.saves if each.places.start <= state.point]
         step, differences = known.step_of(resumed, reversed(begun[-2:]))
-        if (
-            differences
-            and recording.origin
-            and max(recording.timeline.looks, default=0) == known.timeline.last
-        ):
+        is_last_known = max(recording.timeline.looks, default=0) == known.timeline.last
+        if differences and recording.fault.kind != "none" and is_last_known:
             from_next = known.differences_from_next(resumed, recording.at_exit)
             if len(from_next) < len(differences):
                 step, differences = known.timeline.last + 1, from_next
@@ -128,74 +135,26 @@ class WatchedJudge(Judge):
             )
         return self._known[recording]
 
-    def _record_saves(self, lane: Command, fault: LiveFault, like: Recording | None) -> Recording:
+    def _record_saves(self, lane: Command, fault: LiveFault, count: int, enough: int) -> Recording:
         follower, saves = self.follower(lane, fault), list[RecordedSave]()
         operations, pacer = follower.recorder.operations, follower.pacer
-        enough = like.saves.index(self.saves_to_try(like)[-1]) + 1 if like else MOST_SAVES
-        begins = 0
 
         def note_save(step: int, files: set[str], _: CommandRun) -> None:
-            nonlocal begins
             follower.recorder.check()
             if step > 1 and self._main_kind in kinds_of(files):
-                places, checkpoint = range(begins, len(operations)), self.checkpoint_in(lane, files)
-                saves.append(RecordedSave(places, step - 1, checkpoint, self.total))
-                begins = len(operations)
+                places = range(saves[-1].places.stop if saves else 0, len(operations))
+                saves.append(RecordedSave(places, step - 1, self.checkpoint_in(lane, files), count))
 
         def is_over(step: int) -> bool:
-            nonlocal begins
-            begins = len(operations) if step == 1 else begins
-            has_enough = len(saves) >= enough or any(
-                prunes(operations, x.places) for x in saves[1:]
-            )
-            is_past = has_enough and step > saves[-1].progress + 1
+            has_enough = saves[enough - 1 :] or any(prunes(operations, x.places) for x in saves[1:])
+            is_past = bool(has_enough) and step > saves[-1].progress + 1
             return is_past or step > (MOST_SAVES + 2) * self._first_step + USUAL_STEPS
 
         assert pacer
         pacer.on_save, pacer.is_over = note_save, is_over
-        purpose = f"from the start, to record its saves{fault.order}"
-        run = lane.run(purpose, self.total, self.job.plan.ranks, None, follower)
-        self.require_success(run)
-        recording = follower.recording(run)
-        remove_folder(run.folder)
+        recording = self.record_run(lane, follower, count)
         recording.saves = [each for each in saves if each.progress + 1 in recording.timeline.looks]
         return recording
-
-    def _record_ends(self, lane: Command, fault: LiveFault) -> Recording:
-        """A job that saves only at its end is run several times, each from the save before."""
-        takes_a_count = self.job.command.takes("{steps}")
-        self.total = max(self.total, _SAVES_AT_ENDS + 1)
-        counts = stopping_points(self.total, _SAVES_AT_ENDS) if takes_a_count else [self.total] * 2
-        whole: Recording | None = None
-        for count in counts:
-            progress, earlier = (whole.saves[-1].progress, whole.operations) if whole else (0, [])
-            follower = self.follower(lane, fault, progress, earlier)
-            assert follower.pacer
-            follower.pacer.is_over = lambda step: step > len(counts) * MOST_STEPS
-            stop = self.stop_at(whole, CrashState(len(earlier))) if whole else None
-            run = lane.run(
-                f"up to a count of {count}, to record its save",
-                count,
-                self.job.plan.ranks,
-                stop,
-                follower,
-            )
-            self.require_success(run)
-            part = follower.recording(run)
-            begins = part.points[0][0] if part.points and not whole else len(earlier)
-            checkpoint = self.checkpoint_in(run, run.written - run.appended)
-            remove_folder(run.folder)
-            save = RecordedSave(
-                range(begins, len(part.operations)), part.timeline.last, checkpoint, count
-            )
-            part.saves = [*(whole.saves if whole else ()), save]
-            part.points[:0] = whole.points if whole else ()
-            part.timeline = Timeline(
-                (whole.timeline.moments if whole else {}) | part.timeline.moments
-            )
-            whole = part
-        assert whole
-        return whole
 
     def _learn(self, recording: Recording, done: dict[int, tuple[CommandRun, Timeline]]) -> None:
         saves = [each for each in recording.saves if each.places.stop in done]
@@ -206,6 +165,9 @@ class WatchedJudge(Judge):
                     f"the job did not resume from {self.describe(save.progress)}", run
                 )
             if self._saves_at_its_end:  # No run entered the step after its last save.
+                before = recording.timeline.looks[recording.progress_before(save.places.start) + 1]
+                if not weights_differ(before, resumed.looks[1]):
+                    raise Inconclusive(f"the job passed over {self.describe(save.progress)}", run)
                 recording.timeline.moments.setdefault(save.progress + 1, resumed.looks[1])
         known = self._known[recording] = KnownStates(recording.timeline, self.job.plan.ignores)
         known.note_fresh(Timeline({1: self._generations[0].resumption.expected.fresh}))
@@ -217,6 +179,7 @@ class WatchedJudge(Judge):
             resumption = generation.resumption
             shown = resumption.losses if self._saves_at_its_end else resumption.at_entry
             known.excused |= {each.place for each in shown}
+            known.excused |= {BATCH} if resumption.batch_change else set()
         for save in saves:
             self._learn_from(recording, save, *done[save.places.stop])
 
@@ -236,10 +199,13 @@ class WatchedJudge(Judge):
             return
         resumption = known.resumption(step, resumed)
         is_lost = any(each.place in differences for each in resumption.losses)
-        if self._saves_at_its_end or not is_lost:
-            known.excused |= differences.keys()
+        if self._saves_at_its_end and step == save.progress + 1:
+            known.excused |= differences.keys()  # Two resumes from the same files differ in them.
+        elif not is_lost and step > 1:
+            known.excused |= differences.keys() - {BATCH}
         # An asynchronous save reaches the folder some steps after the state that it holds.
         if not is_lost and step - 1 > (recording.saves[at - 1].progress if at else 0):
+            self._lags[save.progress] = self._lags.get(save.progress, save.progress - step + 1)
             save.progress = step - 1
 
     def _is_an_export(self, recording: Recording, save: RecordedSave) -> bool:

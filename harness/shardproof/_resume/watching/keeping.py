@@ -15,7 +15,7 @@ from shardproof._processes.gate import FileOperation
 from shardproof._resume.command import CommandRun
 from shardproof._resume.folders import copy_folder, stamps_of
 
-_CHANGING = ("open", "update", "append", "write", "truncate")
+_CHANGING = ("open", "update", "append", "write", "truncate", "allocate")
 
 
 class SaveKeeper:

@@ -42,11 +42,11 @@ class Pacer(Follower, ABC):
         self.timeline = Timeline()
         self.exit: Moment = {}
         self.size = 1
+        self.logs: set[str] = set()  # The files that stay open while the ranks wait.
         self.peers = Observers(Path(tempfile.mkdtemp(prefix="channel-", dir=command.scratch)))
         self._command, self._folder, self._first = command, command.folder, first
         self._seen: Stamps | None = None  # As of the last step.
         self._written: set[str] = set()  # Since then. A file's time may be too coarse to show it.
-        self._logs: set[str] = set()
         self._scan = _Scan()
         self._patience = _FIRST_PATIENCE
 
@@ -107,7 +107,7 @@ class Pacer(Follower, ABC):
             k: v._replace(inode=now[k].inode) for k, v in (self._seen or {}).items() if k in now
         }
         written = changed_files(seen, now) | (self._written & now.keys())
-        return written - self._logs - run.appended
+        return written - self.logs - run.appended
 
     def _listen(self) -> None:
         for peer, kind, content in self.peers.messages():
@@ -149,7 +149,7 @@ class Pacer(Follower, ABC):
         now = stamps_of(self._folder)
         seen = now if self._seen is None else self._seen
         written = self._written & now.keys() if self._seen is not None else set()
-        files = (changed_files(seen, now) | written) - self._logs - run.appended
+        files = (changed_files(seen, now) | written) - self.logs - run.appended
         has_new_folder = any(each.is_folder and path not in seen for path, each in now.items())
         if has_new_folder or any(self._may_hold_weights(path, now) for path in files):
             if unsettled := [x for x in here if x.waiting and x.waiting.open_files is None]:
@@ -162,8 +162,8 @@ class Pacer(Follower, ABC):
             if time.monotonic() - self._scan.time < _QUIET_SECONDS:
                 return False
             held = {x for peer in here if peer.waiting for x in peer.waiting.open_files or ()}
-            self._logs |= {path for path in files if str(self._folder / path) in held}
-            self._note_save(step, files - self._logs, run)
+            self.logs |= {path for path in files if str(self._folder / path) in held}
+            self._note_save(step, files - self.logs, run)
         self._seen, self._written = now, set()
         return True
 
