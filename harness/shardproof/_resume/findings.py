@@ -53,6 +53,7 @@ class _Shown(NamedTuple):
 class CrashWindow(NamedTuple):
     words: str
     signature: str  # It is the same in the next check, so that the finding can be accepted.
+    is_loud: bool  # Whether the job fails, and does not go on with a wrong state.
 
 
 class ResumeFindings:
@@ -107,12 +108,12 @@ class ResumeFindings:
         where = Location(step="next-save", saved_ranks=self.ranks, restored_ranks=self.ranks)
         differences = [
             Difference(
-                kind="missing-state",
+                kind="crash" if is_loud else "missing-state",
                 setting=where,
                 problem=self._secrets.hidden_in(words),
                 error=self._secrets.hidden_in(signature),
             )
-            for words, signature in windows
+            for words, signature, is_loud in windows
         ]
         self._add(name, title, remedy, differences, _Shown(run, None, saves, state))
 

@@ -22,7 +22,7 @@ _OF_A_FAULT = {
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class CrashCause:
     name: str
     states: list[TriedState]

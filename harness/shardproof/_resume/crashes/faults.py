@@ -7,9 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
-
-import psutil
+from typing import Literal
 
 from shardproof._cases.steps import Fault
 from shardproof._observer.late_threads import StepClock
@@ -18,64 +16,14 @@ from shardproof._observer.variables import (
     NOTICE_GIVEN,
     NOTICE_RETURNED,
     NOTICE_VARIABLE,
-    RANK_VARIABLES,
 )
 from shardproof._processes.idle import LOOK_SECONDS, IdleRanks, is_asleep
-from shardproof._resume.watching.channel import Observers
+from shardproof._resume.crashes.points import JobRanks, SavePoint
 
 GRACE_SECONDS = 30  # From the notice of preemption to the kill.
 _SECONDS_AFTER_A_DEATH = 3  # Ranks that outlive another mostly wait for it.
 _FIRST_PATIENCE, _LEAST_PATIENCE = 2.0, 0.1
 _STILL_LOOKS = 2
-
-
-class SavePoint(NamedTuple):
-    """A file operation that a rank is about to do."""
-
-    rank: int
-    number: int  # Among those of the rank. It counts from 1, and leaves out the logs.
-    kind: str
-    path: str
-    process: int
-    is_background: bool
-    is_new_file: bool  # Whether it does more than go on writing the same file.
-
-
-class JobRanks:
-    """Tells to which rank each process of a run belongs."""
-
-    def __init__(self, peers: Observers | None) -> None:
-        self._peers = peers or ()
-        self._ranks: dict[int, int | None] = {}
-
-    @property
-    def trainers(self) -> set[int]:
-        return {each.process for each in self._peers if each.process}
-
-    @property
-    def waiting(self) -> set[int]:
-        """Returns the processes that the observer holds."""
-        return {each.process for each in self._peers if each.waiting or each.is_settling}
-
-    def of(self, process: int) -> int | None:
-        if self._ranks.get(process) is None:
-            self._ranks[process] = self._find(process)
-        return self._ranks[process]
-
-    def processes(self) -> list[int]:
-        """Returns those of shardproof's descendants that belong to some rank."""
-        descendants = psutil.Process().children(recursive=True)
-        return [each.pid for each in descendants if self.of(each.pid) is not None]
-
-    def _find(self, process: int) -> int | None:
-        ranks = {each.process: each.rank for each in self._peers}
-        with suppress(psutil.Error):
-            own = psutil.Process(process)
-            if known := [ranks[x.pid] for x in [own, *own.parents()] if x.pid in ranks]:
-                return known[0]
-            values = map(own.environ().get, (rank for rank, _ in RANK_VARIABLES))
-            return next((int(each) for each in values if each and each.isdecimal()), None)
-        return None
 
 
 class LiveFault:
@@ -97,6 +45,10 @@ class LiveFault:
     def strike(self, point: SavePoint, ranks: JobRanks) -> bool:
         """It is called just before the operation. Returns whether that finds the disk full."""
         return False
+
+    def steps(self, between_saves: int) -> int:
+        """Returns for how many steps the job may train on, after it has struck."""
+        return 2
 
     def keeps_training(self, step: int) -> bool:
         """Tells whether the ranks must go on without waiting for their background writers."""
@@ -185,6 +137,13 @@ class FullDisk(_AtAPoint):
         self._path = point.path if self._strikes_at(point) else self._path
         is_spared = self.is_brief and point.path != self._path
         return self.has_struck and point.rank == self.point.rank and not is_spared
+
+    def steps(self, between_saves: int) -> int:
+        """A background writer's error may surface only at the next save.
+
+        But if the disk has room again, that save would hide what this one has left.
+        """
+        return 0 if self.is_brief else between_saves + 1
 
 
 class NoticeInASave(_AtAPoint):

@@ -108,7 +108,7 @@ def _windows(cause: CrashCause, tried: Sequence[TriedState]) -> Iterator[CrashWi
         example, run = cause.example, cause.run
         after = example.recording.operations[example.state.point - 1].words
         words = f"{title_of(example)}, killed after {after}: {run.error or run.failure}"
-        yield CrashWindow(f"{words} (state {example.number})", cause.name)
+        yield CrashWindow(f"{words} (state {example.number})", cause.name, is_loud=True)
         return
     for own in _by_save(cause.states):
         for verdict in dict.fromkeys(each.verdict for each in own):
@@ -118,7 +118,8 @@ def _windows(cause: CrashCause, tried: Sequence[TriedState]) -> Iterator[CrashWi
                 x for x in tried if x.save is own[0].save and bool(x.state.words) == is_power_cut
             ]
             parts = sorted({part for each in failing for part in each.outcome.wrong_parts})
-            yield CrashWindow(_window(failing, len(alike)), " ".join([cause.name, verdict, *parts]))
+            signature = " ".join([cause.name, verdict, *parts])
+            yield CrashWindow(_window(failing, len(alike)), signature, verdict == "cannot-start")
 
 
 def _window(failing: list[TriedState], count: int) -> str:

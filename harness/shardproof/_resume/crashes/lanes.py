@@ -46,12 +46,16 @@ class Lanes:
             how = f"launched plainly, since {obstacle}"
         return f"{how}, {self._count} at a time"
 
+    @property
+    def has_a_shortcut(self) -> bool:
+        return self._forks or self._count > 1
+
     def keep_to_one(self) -> None:
         self._count, self._lanes = 1, self._lanes[:1]
 
     def drop_a_shortcut(self) -> bool:
         """Returns False if there was none left."""
-        had_one = self._forks or self._count > 1
+        had_one = self.has_a_shortcut
         self._forks, self._count = self._forks and self._count > 1, 1
         self._lanes = self._all_lanes()
         return had_one

@@ -14,7 +14,8 @@ from shardproof._observer.records import LOOK, STOP
 from shardproof._processes.gate import FileOperation, Gate, HeldCall
 from shardproof._processes.process import tail
 from shardproof._resume.command import Command, CommandRun, Follower
-from shardproof._resume.crashes.faults import JobRanks, LiveFault, NoticeInAStep, SavePoint
+from shardproof._resume.crashes.faults import LiveFault, NoticeInAStep
+from shardproof._resume.crashes.points import JobRanks, SavePoint
 from shardproof._resume.crashes.recorder import WRITING, FolderRecorder
 from shardproof._resume.crashes.tree import RecordedOperation
 from shardproof._resume.folders import kind_of

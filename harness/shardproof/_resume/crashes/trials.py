@@ -16,10 +16,10 @@ from shardproof._resume.crashes.faults import (
     LiveFault,
     NoticeInASave,
     NoticeInAStep,
-    SavePoint,
 )
-from shardproof._resume.crashes.judge import Inconclusive, Judge
+from shardproof._resume.crashes.judge import Judge
 from shardproof._resume.crashes.lanes import Lanes
+from shardproof._resume.crashes.points import SavePoint
 from shardproof._resume.crashes.recording import RecordedSave, Recording, RecordingFollower
 from shardproof._resume.crashes.states import CrashState, even_sample
 from shardproof._resume.folders import remove_folder
@@ -35,18 +35,18 @@ class LiveTrials:
         self._earlier = [each for each in origin.saves if each.places.stop <= save.places.start]
         self._most = max(1, min(_MOST_POINTS, judge.job.plan.kills // 4))
         self.rehearsal = self.run(lanes.first, LiveFault())
-        if self.rehearsal.run.failure or not self.rehearsal.points:
-            raise Inconclusive("the job did not save again after a resume", self.rehearsal.run)
 
     def all(self) -> list[Recording]:
         """Returns those in which the fault has struck."""
+        if self.rehearsal.run.failure:
+            return []
         scratch = self._lanes.first.scratch
-        notice = NoticeInAStep(1, scratch)
-        trials = self._lanes.map(self.run, [notice, *self._faults_in_a_save()], "faults")
-        lines = list(_LINES) if notice.has_struck and notice.depends_on_the_line else []
-        while lines and trials[0 if len(lines) == len(_LINES) else -1].fault.has_struck:
-            faults, lines = [NoticeInAStep(each, scratch) for each in lines[:4]], lines[4:]
-            trials += self._lanes.map(self.run, faults, "faults")
+        notices = [NoticeInAStep(1, scratch)]
+        trials = self._lanes.map(self.run, [*notices, *self._faults_in_a_save()], "faults")
+        lines = _LINES if notices[0].has_struck and notices[0].depends_on_the_line else ()
+        while lines and notices[-1].has_struck:  # It has not, if the loop has fewer lines.
+            notices, lines = [NoticeInAStep(each, scratch) for each in lines[:4]], lines[4:]
+            trials += self._lanes.map(self.run, notices, "faults")
         return [each for each in trials if each.fault.has_struck]
 
     def run(self, lane: Command, fault: LiveFault, point: int | None = None) -> Recording:
@@ -75,38 +75,25 @@ class LiveTrials:
         follower: RecordingFollower, saved: list[int], due: int, stride: int, step: int
     ) -> bool:
         fault = follower.fault
-        if fault.keeps_training(step) and fault.has_struck:
-            return False
         if fault.has_struck:
-            # A background writer's error may surface only at the next save. But if the disk has
-            # room again, that save would hide what this one has left.
-            is_full = isinstance(fault, FullDisk)
-            more = (
-                0
-                if isinstance(fault, FullDisk) and fault.is_brief
-                else stride + 1
-                if is_full
-                else 2
+            return not fault.keeps_training(step) and step > follower.struck_in + fault.steps(
+                stride
             )
-            return step > follower.struck_in + more
         return step > due + 1 and (any(each > due for each in saved) or step > due + 2 * stride + 1)
 
     def _faults_in_a_save(self) -> Iterator[LiveFault]:
-        # A job that is not watched goes on to later saves.
-        count = sum(
-            at in range(self._save.places.start, self._save.places.stop + 1)
-            for at, _ in self._origin.points
-        )
-        points = [point for _, point in self.rehearsal.points][
-            : None if self.rehearsal.timeline.last else 2 * count
-        ]
+        points, places = [point for _, point in self.rehearsal.points], self._save.places
+        if not self.rehearsal.timeline.last:  # A job that is not watched goes on to later saves.
+            del points[
+                2 * sum(places.start <= at <= places.stop for at, _ in self._origin.points) :
+            ]
         writes = _last_writes(points)
         yield from (FullDisk(each, is_brief=False) for each in writes[:1])
         yield from (FullDisk(each, is_brief=True) for each in even_sample(writes, self._most))
         changes = [each for each in points if each.is_new_file]
         yield from map(NoticeInASave, even_sample(changes[1:] or changes, (self._most + 2) // 3, 1))
-        if self._judge.job.results.ranks > 1:
-            firsts = {each.rank: each for each in reversed(changes) if each.kind != "mkdir"}
+        firsts = {each.rank: each for each in reversed(changes) if each.kind != "mkdir"}
+        if len(firsts) > 1:
             yield from map(KilledRank, even_sample(list(firsts.values()), min(self._most, 3)))
         if any(each.is_background for each in points):
             yield LateWriter()
