@@ -65,17 +65,28 @@ def test_a_state_that_fails_can_be_rebuilt(tmp_path):
     ("habits", "finding"),
     [
         ("async", None),
-        pytest.param("", None, marks=EXTENDED),
+        pytest.param("unrepeatable", None, marks=EXTENDED),
         pytest.param("deletes-first", "save-loses-work", marks=EXTENDED),
         pytest.param("no-sync", "save-not-durable", marks=EXTENDED),
         pytest.param("async no-copy", "async-save-not-copied", marks=EXTENDED),
-        pytest.param("saves-in-handler", "preemption-breaks-save", marks=EXTENDED),
+        pytest.param("saves-in-handler unrepeatable", "preemption-breaks-save", marks=EXTENDED),
     ],
 )
 def test_pytorch(tmp_path, habits, finding):
     words = [sys.executable, JOB, "{dir}", "{steps}", *habits.split()]
     result, findings = check(tmp_path, "--power-cut --kills 60", *words)
     assert (result.status, finding in findings) == (bool(finding), bool(finding)), result
+
+
+@EXTENDED
+@pytest.mark.parametrize(("habit", "status"), [("safe", 0), ("no-barrier", 1)])
+def test_pytorch_on_two_ranks(tmp_path, habit, status):
+    words = [*torchrun(sys.executable), JOB, "{dir}", "{steps}", habit]
+    result, _ = check(tmp_path, "--kills 60 --ranks 2", *words)
+    assert (result.status, "in save 1, with rank 1 last" in result.stdout) == (
+        status,
+        bool(status),
+    ), result
 
 
 @EXTENDED

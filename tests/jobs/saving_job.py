@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -37,7 +38,9 @@ def write(state):
     torch.save(state, into / f"{rank}.pt")
     sync(into / f"{rank}.pt")
     sync(into)
-    if dist.is_initialized() and "no-barrier" not in habits:
+    if "no-barrier" in habits:
+        time.sleep(0.5 if rank == 0 else 0)
+    elif dist.is_initialized():
         dist.barrier()
     if rank == 0 and into != done and not done.exists():
         into.rename(done)
@@ -79,7 +82,8 @@ def main():
     if not dist.is_initialized():
         signal.signal(signal.SIGTERM, on_notice)
     while step < steps and not must_stop:
-        model(torch.randint(20, (8, 2))).square().mean().backward()
+        chance = os.urandom(1)[0] * 1e-4 if "unrepeatable" in habits else 0
+        (model(torch.randint(20, (8, 2))) + chance).square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()
         scheduler.step()

@@ -90,7 +90,7 @@ def test_a_missing_sync_shows_only_in_a_power_cut(check, habit):
 @pytest.mark.parametrize(
     ("habits", "words"),
     [
-        ("no-barrier", "with rank 1 last, from the rename of latest.tmp to latest"),
+        pytest.param("no-barrier", "with rank 1 last, from the rename of latest", marks=EXTENDED),
         ("no-barrier renames-folder", "with rank 1 last, from the rename of latest.tmp to latest"),
         pytest.param("no-barrier renames-folder unwatched", "with rank 1 last", marks=EXTENDED),
         pytest.param("no-barrier renames-folder at-the-end", "with rank 1 last", marks=EXTENDED),

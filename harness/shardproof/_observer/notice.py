@@ -42,7 +42,8 @@ class _Notice:
 
     def trace(self, frame: FrameType, event: str, _: Any) -> Any:
         if event == "line" and self.is_due:
-            self._runs[line := (frame.f_code, frame.f_lineno)] += 1
+            line = frame.f_code, frame.f_lineno
+            self._runs[line] += 1
             self._lines += self._runs[line] == self.counted_run
             number, _, folder = os.environ[NOTICE_VARIABLE].partition(" ")
             if self._lines == int(number):
