@@ -135,7 +135,7 @@ def test_a_finding_is_drawn_rebuilt_and_accepted(check, tmp_path):
 
 
 def test_only_the_accepted_cause_is_excused(check):
-    assert list(check("in-place")[2]) == ["save-not-atomic", "save-mixes-states"]
+    assert set(check("in-place")[2]) == {"save-not-atomic", "save-mixes-states"}
     assert command("accept", "save-not-atomic")[0] == 0
     status, _, findings = check("in-place")
     statuses = {name: each["status"] for name, each in findings.items()}

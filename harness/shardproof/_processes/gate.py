@@ -98,6 +98,11 @@ class Gate:
         """Lets a selector wait for this gate together with other things."""
         return self._sockets.fileno()
 
+    @property
+    def is_quiet(self) -> bool:
+        """Tells whether no process is waiting to be heard."""
+        return not self._sockets.select(0)
+
     def next_operation(self, patience: float) -> FileOperation | None:
         """Returns an operation that is now held, or None if none has arrived yet."""
         for key, _ in self._sockets.select(patience):

@@ -38,8 +38,11 @@ class LiveFault:
     def variables(self) -> dict[str, str]:
         return {}
 
-    def holds(self, point: SavePoint, ranks: JobRanks, step: int) -> bool:
-        """It is asked again and again, until it lets the operation go on."""
+    def holds(self, point: SavePoint, ranks: JobRanks, step: int, is_quiet: bool) -> bool:
+        """It is asked again and again, until it lets the operation go on.
+
+        `is_quiet` says that no other operation has yet to be heard.
+        """
         return False
 
     def strike(self, point: SavePoint, ranks: JobRanks) -> bool:
@@ -68,11 +71,11 @@ class HeldRank(LiveFault):
         self._patience = _FIRST_PATIENCE
         self._wait: Callable[[], bool] | None = None
 
-    def holds(self, point: SavePoint, ranks: JobRanks, step: int) -> bool:
+    def holds(self, point: SavePoint, ranks: JobRanks, step: int, is_quiet: bool) -> bool:
         if point.rank != self.rank or not point.is_new_file:
             return False
         self._wait = self._wait or self._waiting_for_others(ranks)
-        return self._wait()
+        return not is_quiet or self._wait()  # A rank that waits at the gate looks idle too.
 
     def strike(self, point: SavePoint, ranks: JobRanks) -> bool:
         self._wait = None
@@ -206,7 +209,7 @@ class LateWriter(LiveFault):
     def variables(self) -> dict[str, str]:
         return {LATE_VARIABLE: "1"}
 
-    def holds(self, point: SavePoint, ranks: JobRanks, step: int) -> bool:
+    def holds(self, point: SavePoint, ranks: JobRanks, step: int, is_quiet: bool) -> bool:
         if point.is_background and not self.has_struck:
             self.has_struck, self._awaited = True, step + 2
             self._deadline = time.monotonic() + self._clock.patience

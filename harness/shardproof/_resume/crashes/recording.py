@@ -136,6 +136,7 @@ class RecordingFollower(Follower):
         self._waiting: list[_Waiting] = []
         self._counts: Counter[int] = Counter()
         self._last_paths: dict[int, str] = {}
+        self._gate: Gate | None = None
         self._output = ""
         self._deadline: float | None = None
         self._has_stopped = self._has_gone_on = False
@@ -156,7 +157,7 @@ class RecordingFollower(Follower):
         self._inner.before(operation, run)
 
     def answer(self, operation: FileOperation, gate: Gate) -> None:
-        rank = self._ranks.of(operation.process) or 0
+        self._gate, rank = gate, self._ranks.of(operation.process) or 0
         is_of_an_open_file = operation.kind in (*WRITING, "sync")
         node = self.recorder.node_at(operation.path) if is_of_an_open_file else None
         self._waiting.append(
@@ -166,7 +167,8 @@ class RecordingFollower(Follower):
     def wants_to_stop(self, run: CommandRun) -> bool:
         step = self.pacer.reached if self.pacer else 0
         for each in list(self._waiting):
-            if not (each.point and self.fault.holds(each.point, self._ranks, step)):
+            is_quiet = bool(self._gate and self._gate.is_quiet)
+            if not (each.point and self.fault.holds(each.point, self._ranks, step, is_quiet)):
                 self._perform(each, step)
         self._note_strike(step)
         is_killed = self._deadline is not None and time.monotonic() > self._deadline

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple, TypeVar
 
-from shardproof._resume.crashes.tree import EVERY_NODE, Contents, FolderTree, RecordedOperation
+from shardproof._resume.crashes.tree import EVERY_NODE, FolderTree, RecordedData, RecordedOperation
 
 _Item = TypeVar("_Item")
 
@@ -30,7 +30,7 @@ class StateToTry(NamedTuple):
 
 
 def tree_of(
-    contents: Contents, operations: Sequence[RecordedOperation], state: CrashState
+    contents: RecordedData, operations: Sequence[RecordedOperation], state: CrashState
 ) -> FolderTree:
     tree, lost, blank = FolderTree(contents), set(state.lost), set(state.blank)
     for at, operation in enumerate(operations[: state.point + bool(state.cut)]):

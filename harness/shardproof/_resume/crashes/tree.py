@@ -56,7 +56,7 @@ class RecordedOperation(NamedTuple):
         return self.changes[0].node
 
 
-class Contents(Protocol):
+class RecordedData(Protocol):
     folder: Path
     nodes: list[TreeNode]
 
@@ -64,7 +64,7 @@ class Contents(Protocol):
 
 
 class FolderTree:
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: RecordedData) -> None:
         self.entries: defaultdict[int, dict[str, int]] = defaultdict(dict)
         self.sizes: defaultdict[int, int] = defaultdict(int)
         self._contents = contents
