@@ -92,8 +92,8 @@ def test_pytorch_on_two_ranks(tmp_path, habit, status):
 @EXTENDED
 def test_the_trainer_on_two_ranks_has_both_known_faults(tmp_path):
     words = [*torchrun(sys.executable), EXAMPLES / "hf_trainer.py", "{dir}", "{steps}"]
-    result, findings = check(tmp_path, "--kills 130 --ranks 2 --steps 8", *words)
-    assert list(findings) == ["save-not-atomic", "save-mixes-states"], result
+    result, findings = check(tmp_path, "--kill --ranks 2 --steps 8", *words)
+    assert set(findings) == {"save-not-atomic", "save-mixes-states"}, result
     assert "until the creation of checkpoint-4/rng_state_1.pth" in result.stdout
     assert "except in PyTorch's global generator on rank 1" in result.stdout
 
