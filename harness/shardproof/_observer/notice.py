@@ -17,14 +17,12 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from shardproof._observer.search import is_users
+from shardproof._observer.search import OWN_FOLDER, is_users
 from shardproof._observer.variables import (
     NOTICE_GIVEN,
     NOTICE_RETURNED,
     NOTICE_VARIABLE,
 )
-
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
 class _Notice:
@@ -74,7 +72,7 @@ def trace_this_step(before_the_notice: Callable[[], None]) -> None:
     """The loop is among the functions that are running as a step begins."""
     if _notice.is_due:
         _notice.before_it = before_the_notice
-        _notice.trace_the_stack(lambda path: not path.startswith(_OWN_FOLDER))
+        _notice.trace_the_stack(lambda path: not path.startswith(OWN_FOLDER))
         sys.settrace(lambda *_: None)
 
 

@@ -25,7 +25,7 @@ _MOST_OBJECTS = 200_000
 _MOST_ITEMS = 5000  # A longer list or dictionary is data.
 _DAY = 86_400
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
+OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
 # The objects of these lead to no state, but to a great many other objects.
 _CLOSED_PACKAGES = (
@@ -97,7 +97,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
 def _frames() -> list[types.FrameType]:
     """The outermost comes first."""
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())][::-1]
-    return [each for each in frames if not each.f_code.co_filename.startswith(_OWN_FOLDER)]
+    return [each for each in frames if not each.f_code.co_filename.startswith(OWN_FOLDER)]
 
 
 def _variables(frame: types.FrameType, is_own: bool) -> Iterator[tuple[str, Any]]:
@@ -153,5 +153,5 @@ def _is_closed(kind: type) -> bool:
 
 def is_users(path: Any) -> bool:
     return isinstance(path, str) and not (
-        "-packages/" in path or path.startswith((_STANDARD_FOLDER, _OWN_FOLDER, "<frozen"))
+        "-packages/" in path or path.startswith((_STANDARD_FOLDER, OWN_FOLDER, "<frozen"))
     )

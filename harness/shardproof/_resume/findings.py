@@ -88,12 +88,12 @@ class ResumeFindings:
         restored_ranks: int | None = None,
         picture: StepPicture | None = None,
         cause: str | None = None,
-    ) -> bool:
-        """`problems` are in the order of their harm. Returns whether any of them is new."""
+    ) -> None:
+        """`problems` are in the order of their harm."""
         ranks = restored_ranks or self.ranks
         where = Location(step=_STEPS[name], saved_ranks=self.ranks, restored_ranks=ranks)
         differences = [self._difference(*each, where, run) for each in problems]
-        return self._add(name, title, remedy, differences, _Shown(run, picture), cause)
+        self._add(name, title, remedy, differences, _Shown(run, picture), cause)
 
     def fail_after_crashes(
         self,
@@ -125,7 +125,7 @@ class ResumeFindings:
         differences: list[Difference],
         shown: _Shown,
         cause: str | None = None,
-    ) -> bool:
+    ) -> None:
         known, new = sort_by_ledger(differences, self._ledger.known)
         for entry, own in by_entry(known):
             # An entry that fits only a part of it lends its id to the rest, which is new.
@@ -147,7 +147,6 @@ class ResumeFindings:
                 pattern=pattern,
                 narrow_pattern=pattern,
             )
-        return bool(new)
 
     def findings(self, kept: KeptCheckpoints) -> list[Finding]:
         def attachments(finding: Finding, _: Occurrence) -> Attachments:

@@ -72,9 +72,6 @@ class Judge(ABC):
     @abstractmethod
     def outcome(self, lane: Command, recording: Recording, state: CrashState) -> StartOutcome: ...
 
-    @abstractmethod
-    def describe(self, progress: int) -> str: ...
-
     def pacer(self, lane: Command, progress: int) -> EveryStep | None:
         return None
 

@@ -42,9 +42,6 @@ class FilesJudge(Judge):
         self._is_seeded = False
         self._one_at_a_time = threading.Lock()
 
-    def describe(self, progress: int) -> str:
-        return f"save {progress}"
-
     def may_read(self, path: str) -> bool:
         return True  # All that it writes is compared, so no file may differ by its folder.
 

@@ -60,9 +60,6 @@ class WatchedJudge(Judge):
     def pacer(self, lane: Command, progress: int) -> EveryStep:
         return EveryStep(lane, progress + 1)
 
-    def describe(self, progress: int) -> str:
-        return f"the save after step {progress}"
-
     def record(self, lane: Command, fault: LiveFault, like: Recording | None) -> Recording:
         takes_a_count = self.job.command.takes("{steps}")
         # A state can be judged only if a step follows it, so the job is given steps to spare.
@@ -159,15 +156,13 @@ class WatchedJudge(Judge):
     def _learn(self, recording: Recording, done: dict[int, tuple[CommandRun, Timeline]]) -> None:
         saves = [each for each in recording.saves if each.places.stop in done]
         for save in saves:
-            run, resumed = done[save.places.stop]
+            (run, resumed), name = done[save.places.stop], f"the save after step {save.progress}"
             if run.failure or 1 not in resumed.looks:
-                raise Inconclusive(
-                    f"the job did not resume from {self.describe(save.progress)}", run
-                )
+                raise Inconclusive(f"the job did not resume from {name}", run)
             if self._saves_at_its_end:  # No run entered the step after its last save.
                 before = recording.timeline.looks[recording.progress_before(save.places.start) + 1]
                 if not weights_differ(before, resumed.looks[1]):
-                    raise Inconclusive(f"the job passed over {self.describe(save.progress)}", run)
+                    raise Inconclusive(f"the job passed over {name}", run)
                 recording.timeline.moments.setdefault(save.progress + 1, resumed.looks[1])
         known = self._known[recording] = KnownStates(recording.timeline, self.job.plan.ignores)
         known.note_fresh(Timeline({1: self._generations[0].resumption.expected.fresh}))
