@@ -99,7 +99,7 @@ def test_a_missing_sync_shows_only_in_a_power_cut(check, habit):
     ],
 )
 def test_a_rank_dies_while_the_other_finishes(check, habits, words):
-    status, said, _ = check(f"two-ranks {habits}", "--kills", 60, "--hang-limit", 10)
+    status, said, _ = check(f"two-ranks {habits}", "--kill", "--hang-limit", 10)
     assert (status, words in said) == (1, True), said
 
 
