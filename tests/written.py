@@ -71,10 +71,7 @@ def described(array):
 def read(path):
     with Workspace() as workspace:
         checkpoint = CheckpointReader(workspace).read(path)
-        return {
-            name: (x.dtype, x.shape, b"".join(x.read(box).tobytes() for box in x.boxes()))
-            for name, x in checkpoint.weights.items()
-        }
+        return {name: (x.dtype, x.shape, x.tobytes()) for name, x in checkpoint.weights.items()}
 
 
 def command(*arguments):

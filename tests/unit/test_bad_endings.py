@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from shardproof._cli import commands
+from shardproof._cli import commands, search_commands
 from support import assert_refused, make_case, wait_until
 
 pytestmark = pytest.mark.processes
@@ -136,5 +136,5 @@ def test_no_error_of_shardproofs_has_status_1(monkeypatch, error):
     def fail(_):
         raise error
 
-    monkeypatch.setattr(commands, "_systems", fail)
+    monkeypatch.setattr(search_commands, "_systems", fail)
     assert commands.run_command(["systems"]) == 2

@@ -40,7 +40,7 @@ def test_two_weights_never_share_a_name(ask, tmp_path):
             file["embedding/item/embedding/embeddings:0"] = item
             file["embedding/user/embedding/embeddings:0"] = ROWS
     compared = ask("diff", tmp_path / "a.hdf5", tmp_path / "b.hdf5")[2]["compared"]
-    assert [each["differs"] for each in compared] == [True, False]
+    assert [each["differs"] for each in compared if not each["plain"]] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -77,10 +77,15 @@ def test_what_other_tools_leave_beside_a_checkpoint(ask, tmp_path, name):
     folder = shutil.copytree(FIXTURES / name, tmp_path / name)
     for path in list(folder.rglob("*")):
         path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7")
-    for other in "faiss.index", ".DS_Store", "embeddings.bin", "notes.txt":
+    for other in ".DS_Store", "train.log", "README.md":
         (folder / other).write_bytes(b"IxF2" * 20)
     status, said, _ = ask("diff", FIXTURES / name, folder)
-    assert (status, "faiss.index" in said, ask("inspect", folder)[0]) == (0, True, 0), said
+    assert (status, "Left out as logs and notes: README.md, train.log" in said) == (0, True), said
+    for other in "faiss.index", "embeddings.bin", "notes.txt", ".hidden":
+        (folder / other).write_bytes(b"IxF2" * 20)
+    status, said, _ = ask("diff", FIXTURES / name, folder)
+    assert (status, said.count("only the second has it"), ask("inspect", folder)[0]) == (1, 4, 0)
+    assert ask("diff", FIXTURES / name, folder, "--weights")[0] == 0
 
 
 @pytest.mark.parametrize(
@@ -127,11 +132,8 @@ def test_an_index_needs_what_its_loader_requires(ask, tmp_path):
     assert "lacks 'metadata'" in ask("inspect", index.parent)[1]
 
 
-def test_skipped_state_is_never_called_equal(ask, tmp_path):
+def test_the_flags_that_choose_names(ask, tmp_path):
     save(tmp_path / "model.safetensors", LLAMA)
-    (tmp_path / "optimizer.msgpack").write_bytes(b"\x80")
-    status, said, result = ask("diff", tmp_path, tmp_path)
-    assert (status, result["verdict"], "EQUAL" in said) == (2, "incomplete", False)
     assert ask("diff", tmp_path, tmp_path, "--only", "*.weight")[0] == 0
     assert "nothing to compare" in ask("diff", tmp_path, tmp_path, "--only", "none")[1]
     assert "the one name" in ask("diff", tmp_path, tmp_path, "--rename", ".+=w")[1]

@@ -49,7 +49,7 @@ def with_right_checksum(index, edits):
     footer = io.BytesIO(index[-48:])
     end = bundle_index.varint(footer) - 4
     block = edited(index[:end], edits)[:end].ljust(end, b"\0")
-    crc = bundle_index.extend_crc32c(0, block)
+    crc = bundle_index.CRC32C.extend(0, block)
     masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
     return block + masked.to_bytes(4, "little") + index[end + 4 :]
 
@@ -101,7 +101,8 @@ def test_a_pickle_runs_nothing(tmp_path):
     (tmp_path / "model.pt").write_bytes(f"cos\nmkdir\n(V{tmp_path}/made\ntR.".encode())
     (tmp_path / "other.pt").write_bytes(b"cthis\nx\n.")
     status, said = command("inspect", tmp_path)
-    assert (status, "Zen" in said, (tmp_path / "made").exists()) == (0, False, False)
+    assert (status, "Zen" in said, (tmp_path / "made").exists()) == (2, False, False)
+    assert "UNDECIDED: no weights were read" in said
 
 
 @pytest.mark.parametrize(

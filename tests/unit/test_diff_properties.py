@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardproof._files.contents import Assumptions
-from shardproof._files.diff import diff
+from shardproof._files.diff import Matchup, diff
 from shardproof._files.formats.tfra import read_tables
 from shardproof._files.inspection import inspect
 from shardproof._files.stores import StorePath
@@ -54,7 +54,7 @@ def test_the_counts_are_right(tables, first_ranks, second_ranks, bucket_keys):
     ):
         one = write(Path(at, "one"), first, first_ranks, key_dtype, stated)
         other = write(Path(at, "other"), second, second_ranks, key_dtype, stated)
-        result = diff(one, other, lambda _: None)
+        result = diff(Matchup(one, other).screen(lambda _: None), lambda _: None)
     (compared,) = result["compared"]
     expected = {
         "changed": {key for key in first if second.get(key, first[key]) != first[key]},

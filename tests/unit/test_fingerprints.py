@@ -34,7 +34,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures" / "checkpoints"
 )
 def test_a_digest_ignores_how_an_array_is_cut_and_sees_any_other_change(dtype, shape, chance):
     values = np.frombuffer(chance.randbytes(np.prod(shape) * np.dtype(dtype).itemsize), dtype)
-    whole = whole_array("w", values.reshape(shape))
+    whole = whole_array(values.reshape(shape))
     cells, axis = whole.pieces[0].read(()), chance.randrange(len(shape))
     at = chance.randint(0, shape[axis])
     start = tuple(at * (each == axis) for each in range(len(shape)))
@@ -49,7 +49,7 @@ def test_a_digest_ignores_how_an_array_is_cut_and_sees_any_other_change(dtype, s
     flipped = bytearray(values.tobytes())
     flipped[chance.randrange(len(flipped))] ^= 1 << chance.randrange(8)
     for other in np.frombuffer(flipped, dtype), np.roll(values, 1), values.reshape(shape).T.ravel():
-        is_same = digest_of_array(whole_array("w", other.reshape(shape))) == digest_of_array(whole)
+        is_same = digest_of_array(whole_array(other.reshape(shape))) == digest_of_array(whole)
         assert is_same == (other.tobytes() == values.tobytes())
 
 

@@ -1,9 +1,11 @@
 """The commands for a user's own checkpoints: `inspect`, `diff`, `fingerprint` and `verify`."""
 
 import argparse
+import gc
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from shardproof._core.options import COMMON, MAX_RANKS, as_argument, number
 from shardproof._core.progress import (
     activity,
     conclude,
-    printable,
+    one_line,
     progress_bar,
     reporting_activity,
     say,
@@ -30,15 +32,25 @@ _VERIFY_FLAGS = (
     "hang-limit",
     "memory-cap",
 )
+_CHECKPOINT: dict[str, Any] = {
+    "metavar": "CHECKPOINT",
+    "help": "a file, a folder, a prefix or a URL",
+}
+_LONGEST_LINE = 2000
+_MOST_IN_DETAIL = 20
+_MOST_WEIGHTS_LISTED = 200
 _LARGEST_FINGERPRINT = 256 << 20
 # A real checkpoint takes longer than a drawn one.
 _VERIFY_DEFAULTS = {"hang-limit": 3600}
 
 
+NAMES = ("inspect", "diff", "fingerprint", "verify")
+
+
 def add_commands(commands: Any) -> None:
     inspect = commands.add_parser("inspect", help="look a checkpoint over", allow_abbrev=False)
     inspect.set_defaults(command=_inspect)
-    inspect.add_argument("checkpoint", metavar="CHECKPOINT", type=Path)
+    inspect.add_argument("checkpoint", **_CHECKPOINT)
     inspect.add_argument(
         "--partition",
         choices=["cuda", "cpu", "none"],
@@ -49,7 +61,12 @@ def add_commands(commands: Any) -> None:
 
     diff = commands.add_parser("diff", help="compare two checkpoints", allow_abbrev=False)
     diff.set_defaults(command=_diff, partition=None)
-    diff.add_argument("checkpoints", metavar="CHECKPOINT", type=Path, nargs=2)
+    diff.add_argument("checkpoints", nargs=2, **_CHECKPOINT)
+    for name, text in [
+        ("weights", "compare only the model's weights, under its own names"),
+        ("cast", "accept a narrower dtype if it is the exact cast of the wider"),
+    ]:
+        diff.add_argument(f"--{name}", action="store_true", help=text)
     diff.add_argument(
         "--rename",
         metavar="OLD=NEW",
@@ -67,11 +84,19 @@ def add_commands(commands: Any) -> None:
             help=f"{text}, such as '*.weight'; may repeat",
         )
 
+    diff.add_argument("--launcher", metavar="COMMAND", help="read on the ranks that this starts")
+    diff.add_argument(
+        "--ranks", metavar="N", type=number(int, 1), help="of --launcher (default: as it decides)"
+    )
+    diff.add_argument(
+        "--scratch", metavar="DIR", type=Path, help="a folder that the ranks of --launcher share"
+    )
+
     fingerprint = commands.add_parser(
         "fingerprint", help="print a checkpoint's fingerprint, or check it", allow_abbrev=False
     )
     fingerprint.set_defaults(command=_fingerprint)
-    fingerprint.add_argument("checkpoint", metavar="CHECKPOINT", type=Path)
+    fingerprint.add_argument("checkpoint", **_CHECKPOINT)
     fingerprint.add_argument(
         "--expect",
         metavar="LINE",
@@ -82,7 +107,6 @@ def add_commands(commands: Any) -> None:
         command.add_argument(
             "--tables",
             metavar="DIR",
-            type=Path,
             action="append",
             default=[],
             help="the save_path of TFRA's FileSystemSaver, once for each checkpoint",
@@ -145,63 +169,106 @@ def _assumptions(flags: argparse.Namespace) -> Any:
     return Assumptions(dict(flags.key_dtype), dict(flags.dtype), dict(flags.dim))
 
 
+@contextmanager
+def _workspace() -> Iterator[Any]:
+    from shardproof._files.files import Workspace
+
+    # An index makes many small objects that stay, and the collector would go through them often.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        with Workspace() as workspace:
+            yield workspace
+    except UsageError as error:
+        raise UsageError(one_line(str(error))) from None
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _read(
-    flags: argparse.Namespace, paths: list[Path], workspace: Any, given: Any = None
+    flags: argparse.Namespace, places: list[str], workspace: Any, given: Any = None
 ) -> list[Any]:
     from shardproof._files.reading import read_checkpoints
 
-    if len(flags.tables) not in (0, len(paths)):
+    if len(flags.tables) not in (0, len(places)):
         raise UsageError("give --tables once for each checkpoint")
     with reporting_activity(), activity("reading the indexes"):
-        return read_checkpoints(paths, given or _assumptions(flags), workspace, flags.tables)
+        paths, folders = ([*map(workspace.watched, each)] for each in (places, flags.tables))
+        return read_checkpoints(paths, given or _assumptions(flags), workspace, folders)
 
 
 def _inspect(flags: argparse.Namespace) -> int:
-    from shardproof._files.files import Workspace
     from shardproof._files.inspection import inspect
+    from shardproof._files.notes import MOST_IN_JSON
     from shardproof._report.checkpoints import inspection_lines
 
-    with Workspace() as workspace:
+    most = MOST_IN_JSON if flags.json else _MOST_WEIGHTS_LISTED
+    with _workspace() as workspace:
         (checkpoint,) = _read(flags, [flags.checkpoint], workspace)
-        with progress_bar(checkpoint.size + checkpoint.checked_size) as advance:
-            result = inspect(checkpoint, flags.partition, flags.fail_on_nonfinite, advance)
+        with progress_bar(checkpoint.size) as advance:
+            result = inspect(checkpoint, flags.partition, flags.fail_on_nonfinite, advance, most)
     return _show(result, inspection_lines(result), flags)
+
+
+def matchup_of(flags: argparse.Namespace, workspace: Any) -> Any:
+    from shardproof._files.diff import Matchup
+    from shardproof._files.selection import Selection
+
+    first, second = map(Selection(flags.rename).apply, _read(flags, flags.checkpoints, workspace))
+    if flags.weights:
+        from shardproof._files.model_weights import weights_alone
+
+        first, second = weights_alone(first, second)
+    elif not flags.only:
+        first.require_a_resume()
+        second.require_a_resume()
+    first, second = map(Selection((), flags.only, flags.ignore).apply, (first, second))
+    if first.is_empty and second.is_empty:
+        raise UsageError("--weights, --only and --ignore leave nothing to compare")
+    return Matchup(first, second, flags.cast)
 
 
 def _diff(flags: argparse.Namespace) -> int:
     from shardproof._files.diff import diff
-    from shardproof._files.files import Workspace
-    from shardproof._files.selection import Selection
+    from shardproof._files.notes import MOST_IN_JSON
     from shardproof._report.checkpoints import diff_lines
 
-    selection = Selection(flags.rename, flags.only, flags.ignore)
-    with Workspace() as workspace:
-        first, second = map(selection.apply, _read(flags, flags.checkpoints, workspace))
-        if first.is_empty and second.is_empty:
-            raise UsageError("--only and --ignore leave nothing to compare")
-        with progress_bar(first.size + first.checked_size + second.checked_size) as advance:
-            result = diff(first, second, advance)
+    if flags.launcher is None and (flags.ranks or flags.scratch):
+        raise UsageError("--ranks and --scratch are for --launcher")
+    with _workspace() as workspace:
+        matchup, marks = matchup_of(flags, workspace), None
+        tables = sum(table.size for table in matchup.second.tables)
+        with progress_bar(matchup.first.size + tables) as advance:
+            if flags.launcher is None:
+                matchup.screen(advance)
+            else:
+                from shardproof._cli.diff_ranks import screen_on_ranks
+
+                marks = screen_on_ranks(matchup, flags, workspace, advance)
+            result = diff(matchup, advance, MOST_IN_JSON if flags.json else _MOST_IN_DETAIL, marks)
     return _show(result, diff_lines(result), flags)
 
 
 def _fingerprint(flags: argparse.Namespace) -> int:
-    from shardproof._files.files import Workspace
     from shardproof._files.fingerprints import check_files, fingerprint_of_files
     from shardproof._report.checkpoints import fingerprint_lines, notes_of
 
     expected = None if flags.expect is None else _expected_fingerprint(flags.expect)
-    with Workspace() as workspace:
+    with _workspace() as workspace:
 
         def read(given: Any = None) -> Any:
             return _read(flags, [flags.checkpoint], workspace, given)[0]
 
         if expected:
             result = check_files(read, _assumptions(flags), expected)
-            return _show(result, fingerprint_lines(result), flags)
-        result = fingerprint_of_files(read())
+        else:
+            result = fingerprint_of_files(read())
+    if expected:
+        return _show(result, fingerprint_lines(result), flags)
     if not flags.json:  # Standard output has the line alone, so that it can be kept in a file.
-        say(printable("\n".join([f"Read {result['checkpoint']}", *notes_of(result)])))
-    return _show(result, [result["fingerprint"]], flags)
+        say(_as_text([f"Read {result['checkpoint']}", *notes_of(result)]))
+    return _show(result, [result["fingerprint"]], flags, is_cut=False)
 
 
 def _expected_fingerprint(line_or_file: str) -> Any:
@@ -237,6 +304,14 @@ def _verify(flags: argparse.Namespace) -> int:
     return _show(result, verification_lines(result), flags)
 
 
-def _show(result: dict[str, Any], lines: Iterable[str], flags: argparse.Namespace) -> int:
-    text = json.dumps(result, indent=2) if flags.json else printable("\n".join(lines))
+def _as_text(lines: Iterable[str], is_cut: bool = True) -> str:
+    """A name in a checkpoint may be of any length, and must not pass for a line of the result."""
+    cut = (x if len(x) <= _LONGEST_LINE or not is_cut else f"{x[:_LONGEST_LINE]}..." for x in lines)
+    return "\n".join(map(one_line, cut))
+
+
+def _show(
+    result: dict[str, Any], lines: Iterable[str], flags: argparse.Namespace, is_cut: bool = True
+) -> int:
+    text = json.dumps(result, indent=2) if flags.json else _as_text(lines, is_cut)
     return conclude(text, {"equal": 0, "no-problems": 0, "incomplete": 2}.get(result["verdict"], 1))

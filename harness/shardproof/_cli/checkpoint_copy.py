@@ -15,7 +15,7 @@ from google.protobuf import text_encoding
 from shardproof._core.errors import UsageError
 from shardproof._core.progress import activity, printable, say
 from shardproof._files.formats.tensorflow_folders import TABLES
-from shardproof._files.reading import NO_STATE
+from shardproof._files.left_out import is_log
 
 _FICLONE = 0x40049409  # Python names it only from 3.12 on.
 _STATE_FILE = "checkpoint"
@@ -129,10 +129,10 @@ class _Copy:
 
     def _is_state(self, path: Path) -> bool:
         if not path.is_relative_to(self._original):
-            return not NO_STATE.fullmatch(path.name)
+            return not is_log(path.name)
         parts = path.relative_to(self._original).parts
         is_own = not self._prefix or parts[0].startswith((TABLES, _STATE_FILE, self._prefix.stem))
-        return is_own and not any(map(NO_STATE.fullmatch, parts))
+        return is_own and not any(map(is_log, parts))
 
     def _redirect_state_file(self, source: Path, target: Path) -> None:
         """TensorFlow restores from the paths that it records, and deletes old saves by them."""

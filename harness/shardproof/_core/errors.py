@@ -9,5 +9,9 @@ class Undecided(Exception):
     """The environment or shardproof failed, so the case says nothing about the system."""
 
 
+class Malformed(UsageError):
+    """A file does not have the structure of its format, or is past a limit."""
+
+
 class MissingPackage(UsageError):
     """An optional package is needed. That says nothing about the files that were to be read."""

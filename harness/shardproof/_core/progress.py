@@ -25,6 +25,10 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
 def say(news: str) -> None:
     global _last_said
     _last_said = time.monotonic()
@@ -74,7 +78,26 @@ def reporting_activity() -> AbstractContextManager[None]:
 
 @contextmanager
 def progress_bar(total_bytes: int) -> Iterator[Callable[[int], object]]:
-    """Shows a bar on a terminal, and elsewhere a line every few seconds."""
+    """Shows a bar on a terminal, and elsewhere a line every few seconds. Threads may advance it."""
+    started, lock, done, bar = time.monotonic(), threading.Lock(), 0, None
+
+    def advance(size: int) -> None:
+        nonlocal done, bar
+        with lock:
+            done = min(done + size, total_bytes)
+            if bar is not None:
+                bar.update(done - bar.n)
+            elif time.monotonic() > started + 1:  # A short command does not even import tqdm.
+                bar = _bar(total_bytes, done)
+
+    try:
+        yield advance
+    finally:
+        if bar is not None:
+            bar.close()
+
+
+def _bar(total_bytes: int, done: int) -> Any:
     from tqdm import tqdm
 
     lines: dict[str, Any] = {
@@ -83,8 +106,7 @@ def progress_bar(total_bytes: int) -> Iterator[Callable[[int], object]]:
         "file": _ErrorStream(),
     }
     style = {"leave": False} if sys.stderr and sys.stderr.isatty() else lines
-    with tqdm(total=total_bytes, unit="B", unit_scale=True, delay=1, **style) as bar:
-        yield bar.update
+    return tqdm(total=total_bytes, initial=done, unit="B", unit_scale=True, delay=0.1, **style)
 
 
 class _ErrorStream(io.StringIO):

@@ -4,16 +4,19 @@ The locks of futures are taken and released in Python code. A KeyboardInterrupt 
 leaves one held, so that a thread of the pool waits for ever, and the process never exits.
 """
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 from shardproof._core.signals import deferring_interrupts
 
 T = TypeVar("T")
 R = TypeVar("R")
+CORES = len(os.sched_getaffinity(0))
 _INTERRUPT_DELAY_SECONDS = 0.05
 
 
@@ -76,3 +79,22 @@ class InOrder(Generic[T, R]):
 
     def _submit(self, item: T) -> None:
         self._pending.append((item, submit(self._pool, self._work, item)))
+
+
+def in_threads(work: Callable[[T], R], items: Iterable[T], at_once: int = CORES) -> Iterator[R]:
+    """Gives the results in order. Unlike `InOrder`, it leaves no thread at work when it ends."""
+    items = iter(items)
+    first = list(islice(items, 2))
+    if len(first) < 2 or at_once == 1:
+        yield from map(work, chain(first, items))
+        return
+    pool, pending = ThreadPoolExecutor(at_once), deque[Future[R]]()
+    try:
+        for item in chain(first, items):
+            pending.append(submit(pool, work, item))
+            if len(pending) >= 2 * at_once:
+                yield result_of(pending.popleft())
+        while pending:
+            yield result_of(pending.popleft())
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,124 +1,49 @@
-"""What every reader needs from a store: parts of files, indexes, and temporary copies."""
+"""What every reader needs from a store: whole files, indexes, and temporary copies."""
 
-import io
 import json
-import math
 import re
-import tempfile
-from collections.abc import Iterable, Iterator
+import struct
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar, cast
 
-import numpy as np
+from shardproof._core.errors import Malformed, UsageError
+from shardproof._files.regions import Region, StoredPiece
+from shardproof._files.stores import URL, ChangedWhileRead, Store, StorePath
+from shardproof._state.arrays import Damaged, DenseArray
 
-from shardproof._core.errors import UsageError
-from shardproof._files.stores import StorePath
-from shardproof._state.arrays import CHUNK_BYTES, Box, Damaged, DenseArray, Piece, Shape
-from shardproof._state.dtypes import Array, cell_type
-
+T = TypeVar("T")
 LARGEST_INDEX = 256 << 20
 _LFS_POINTER = b"version https://git-lfs."
+_LARGEST_POINTER = 1024
 _MOST_EXPANSION = 1000
 _ANY_EXPANSION = 1 << 30  # Up to this size, an array may come from a file of any size.
 
 
+class Unsupported(Exception):
+    """A file has a known format that shardproof does not read. Its message names that."""
+
+
 @contextmanager
-def parsing(path: StorePath) -> Iterator[None]:
+def parsing(path: StorePath | str) -> Iterator[None]:
     """Whatever does not have the structure of its format is malformed, with status 2."""
     try:
         yield
     except RecursionError:
-        raise UsageError(f"{path} is malformed: it is nested too deeply") from None
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise Malformed(f"{path} is malformed: it is nested too deeply") from None
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+        struct.error,
+    ) as error:
         cause = " ".join(str(error).split()[:30])[:300]
         cause = f"it lacks {cause}" if isinstance(error, KeyError) else cause
-        raise UsageError(f"{path} is malformed: {cause}") from None
-
-
-@dataclass(frozen=True)
-class Region:
-    """A run of bytes in a file."""
-
-    path: StorePath
-    offset: int
-    size: int
-
-    def part(self, offset: int, size: int) -> "Region":
-        if min(offset, size) < 0:
-            raise ValueError("an offset or a size is negative")
-        if offset + size > self.size:
-            raise Damaged(f"{self.path.name} is truncated")
-        return Region(self.path, self.offset + offset, size)
-
-    def read(self) -> bytes:
-        return self.path.store.read(self.path.key, self.offset, self.size)
-
-    def head(self, size: int) -> bytes:
-        return self.part(0, min(size, self.size)).read()
-
-    def mapped(self) -> Array:
-        """Returns read-only bytes, which are loaded on demand."""
-        if not self.size:
-            return np.zeros(0, "u1")
-        return self.path.store.view(self.path.key, self.offset, self.size)
-
-    def chunks(self) -> Iterator[Array]:
-        for start in range(0, self.size, CHUNK_BYTES):
-            yield self.part(start, min(CHUNK_BYTES, self.size - start)).mapped()
-
-    def open(self) -> io.BufferedReader:
-        return io.BufferedReader(_RegionFile(self))
-
-
-class _RegionFile(io.RawIOBase):
-    def __init__(self, region: Region) -> None:
-        self._region = region
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._region.size)[whence]
-        if position < 0:
-            raise OSError("a position lies before the start of the file")
-        self._position = position
-        return position
-
-    def readinto(self, buffer: Any) -> int:
-        start = min(self._position, self._region.size)
-        content = self._region.part(start, min(len(buffer), self._region.size - start)).read()
-        buffer[: len(content)] = content
-        self._position += len(content)
-        return len(content)
-
-
-@dataclass(frozen=True, kw_only=True)
-class StoredPiece(Piece):
-    """A piece of an array whose cells lie in a region, in order."""
-
-    region: Region
-
-    @classmethod
-    def at(cls, region: Region, shape: Shape, width: int) -> "StoredPiece":
-        if region.size != math.prod(shape) * width:
-            raise ValueError(f"{region.size} bytes do not fit the shape {list(shape)}")
-
-        def read(box: Box) -> Array:
-            return np.asarray(region.mapped().view(cell_type(width)).reshape(shape)[box])
-
-        return cls((0,) * len(shape), shape, region.path.name, read, region=region)
-
-
-def as_bytes(name: str, region: Region) -> DenseArray:
-    """Takes data of no known structure for an array."""
-    return DenseArray.whole(name, "bytes", StoredPiece.at(region, (region.size,), 1))
+        raise Malformed(f"{path} is malformed: {cause}") from None
 
 
 def whole(path: StorePath, may_be_empty: bool = False) -> Region:
@@ -128,7 +53,8 @@ def whole(path: StorePath, may_be_empty: bool = False) -> Region:
     region = Region(path, 0, path.status().size)
     if not region.size and not may_be_empty:
         raise Damaged(f"{path.name} is truncated: it is empty")
-    if region.head(len(_LFS_POINTER)) == _LFS_POINTER:
+    # Even a read of nothing tells the store that the file is in use.
+    if region.head(len(_LFS_POINTER) if region.size < _LARGEST_POINTER else 0) == _LFS_POINTER:
         raise Damaged(f"{path.name} is a Git LFS pointer, not the real file: run `git lfs pull`")
     return region
 
@@ -168,6 +94,43 @@ def in_number_order(name: str) -> list[str | int]:
 class Workspace(ExitStack):
     """Holds the open files and the temporary copies of the checkpoints that are being read."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._parsed: dict[tuple[object, bytes], Any] | None = None
+
+    def watched(self, place: str | Path) -> StorePath:
+        """Takes a path or a URL. If a file there changes before the block ends, that is an error.
+
+        It takes the place of any other error or result, which the change may have caused.
+        """
+        if isinstance(place, str) and place.startswith("file://"):
+            place = place.removeprefix("file://")
+        if isinstance(place, str) and URL.match(place):
+            from shardproof._files.remote_store import path_of_url
+
+            path = path_of_url(place)
+        else:
+            path = StorePath.of(Path(place))
+        self.push(lambda kind, *_: _refuse_changes(path.store, kind))
+        return path
+
+    @contextmanager
+    def remembering_indexes(self) -> Iterator[None]:
+        """Two checkpoints of one model often have the same index, which is then parsed once."""
+        self._parsed = {}
+        try:
+            yield
+        finally:
+            self._parsed = None
+
+    def parsed(self, parse: Callable[[bytes], T], content: bytes) -> T:
+        """The result may be shared, so it must not be changed."""
+        if self._parsed is None:
+            return parse(content)
+        if (parse, content) not in self._parsed:
+            self._parsed[parse, content] = parse(content)
+        return cast(T, self._parsed[parse, content])
+
     def store(self, chunks: Iterable[Any]) -> Region:
         """Keeps what is compressed or scattered on disk, and must be read by position."""
         with self._copies.open("ab") as file:
@@ -184,4 +147,20 @@ class Workspace(ExitStack):
 
     @cached_property
     def _copies(self) -> Path:
+        import tempfile  # Most commands need no copies, and start sooner without it.
+
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="shardproof")), "copies")
+
+
+def _refuse_changes(store: Store, raised: type[BaseException] | None) -> None:
+    if raised and not issubclass(raised, Exception):
+        return
+    # If the store has stopped answering, the first error says it best.
+    try:
+        key = store.changed()
+    except UsageError:
+        if raised:
+            return
+        raise
+    if key:
+        raise ChangedWhileRead(store.shown(key)) from None

@@ -9,8 +9,8 @@ from shardproof._core.progress import progress_bar
 from shardproof._core.words import first_few
 from shardproof._files.checksums import failures
 from shardproof._files.contents import NO_CHECKSUM, Assumptions, Checkpoint
-from shardproof._files.inspection import describe
 from shardproof._files.matching import Matches, match, read_as_held, saved_in
+from shardproof._files.notes import describe
 from shardproof._state.arrays import Advance, Damaged
 from shardproof._state.fingerprints import (
     FORMAT,
@@ -26,7 +26,7 @@ _Summarise = Callable[[Part], str]
 
 def fingerprint_of_files(files: Checkpoint) -> dict[str, Any]:
     """Returns the result as JSON."""
-    with progress_bar(files.size + files.checked_size) as advance:
+    with progress_bar(files.size) as advance:
         files.problems += failures(files.checksums, advance)
         summarise = _summariser(files, advance)
         parts = {label_of(part): summarise(part) for part in files.state.parts}
@@ -48,7 +48,7 @@ def check_files(
     tables = {k: table for k, v in expected.parts.items() if (table := TableSummary.read(v))}
     files = read_as_held(read, given, expected.where, tables)
     expected = expected._replace(where=saved_in(files, expected.where))
-    with progress_bar(files.size + files.checked_size) as advance:
+    with progress_bar(files.size) as advance:
         files.problems += failures(files.checksums, advance)
         summarise = _summariser(files, advance)
         matches = _matches(files, expected, summarise)

@@ -1,59 +1,85 @@
 """Looks through a checkpoint's keys and rows for what would make a restore go wrong."""
 
-from typing import Any
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, cast
 
 import numpy as np
 
+from shardproof._core.threads import in_threads
 from shardproof._core.words import first_few
 from shardproof._files.checksums import failures
 from shardproof._files.contents import Checkpoint
-from shardproof._files.plausibility import Values, check_shapes
+from shardproof._files.notes import MOST_IN_JSON, describe
+from shardproof._files.plausibility import Values, are_ordinary, check_shapes
+from shardproof._files.regions import StoredArray, read_together
+from shardproof._files.roles import Roles
 from shardproof._files.tables import RULE_WORDS, RULES, StoredTable, strays
-from shardproof._state.arrays import Advance, DenseArray, chunks
+from shardproof._state.arrays import CHUNK_BYTES, Advance, Box, Damaged, DenseArray, chunks
 from shardproof._state.buckets import Bucket, over_buckets, shared
 from shardproof._state.comparison import Tally
 from shardproof._state.dtypes import Array, cell_size, cell_type
+from shardproof._state.pickles import FoldedPairs
 from shardproof._state.strings import LONGEST_KEY, are_addresses
+
+_SMALL_ARRAY = 1 << 14
 
 
 def inspect(
-    checkpoint: Checkpoint, partition: str | None, fail_on_nonfinite: bool, advance: Advance
+    checkpoint: Checkpoint,
+    partition: str | None,
+    fail_on_nonfinite: bool,
+    advance: Advance,
+    most: int = MOST_IN_JSON,
 ) -> dict[str, Any]:
     """Adds what it finds to `checkpoint`, and returns the result as JSON."""
-    checkpoint.problems += failures(checkpoint.checksums, advance)
+    checkpoint.require_a_resume()
     misplaced = {rule: [Tally() for _ in checkpoint.tables] for rule in RULES}
     for number, table in enumerate(checkpoint.tables):
         tallies = {rule: each[number] for rule, each in misplaced.items()}
         _scan_table(table, tallies, checkpoint, advance).report(checkpoint, fail_on_nonfinite)
         _check_keys(table, checkpoint)
-    for weight in checkpoint.weights.values():
-        with checkpoint.noting_damage():
-            _scan_weight(weight, advance).report(checkpoint, fail_on_nonfinite)
+    roles = Roles(checkpoint.weights, checkpoint.values)
+    for name, values in _scan_weights(checkpoint, advance).items():
+        if values.is_remarkable and roles.of(name) != "other":
+            values.report(checkpoint, fail_on_nonfinite)
+    checkpoint.problems += failures(checkpoint.checksums, advance)
     _judge_places(misplaced, partition, checkpoint)
     check_shapes(checkpoint)
-    has_read = checkpoint.tables or checkpoint.weights or checkpoint.values
+    doubt = None if checkpoint.problems else _why_the_weights_may_be_unread(checkpoint, roles)
+    listed = ((name, checkpoint.weights[name]) for name in sorted(checkpoint.weights)[:most])
     return {
         "format": 1,
-        "verdict": "problems"
-        if checkpoint.problems
-        else "no-problems"
-        if has_read
-        else "incomplete",
+        "verdict": "problems" if checkpoint.problems else "incomplete" if doubt else "no-problems",
         **describe(checkpoint),
+        "doubt": doubt,
         "tables": list(map(_listing, checkpoint.tables)),
         "weights": [
-            {"name": x.name, "dtype": x.dtype, "shape": list(x.shape), "file": _files_of(x)}
-            for _, x in sorted(checkpoint.weights.items())
+            {"name": name, "dtype": x.dtype, "shape": list(x.shape), "file": _files_of(x)}
+            for name, x in listed
         ],
-        "values": list(checkpoint.values),
+        "values": list(islice(checkpoint.values, most)),
+        "counts": {
+            "weights": len(checkpoint.weights),
+            "values": len(checkpoint.values) + len(checkpoint.folded) * FoldedPairs.COUNT,
+        },
     }
 
 
-def describe(checkpoint: Checkpoint) -> dict[str, Any]:
-    names = ("problems", "warnings", "assumed", "not_read")
-    notes = {name: list(dict.fromkeys(getattr(checkpoint, name))) for name in names}
-    skipped = [f"{name}: {why}" for name, why in checkpoint.skipped.items()]
-    return {"checkpoint": checkpoint.chosen, **notes, "skipped": skipped}
+def _why_the_weights_may_be_unread(checkpoint: Checkpoint, roles: Roles) -> str | None:
+    """Of a file that was named by itself, such as an optimizer's, any array will do."""
+    is_a_weight = (checkpoint.is_one_file or roles.of(x) == "weight" for x in checkpoint.weights)
+    if not (checkpoint.tables or any(is_a_weight)):
+        return "no weights were read"
+    if checkpoint.skipped:
+        return "some state was skipped"
+    size = checkpoint.size
+    for name, raw in checkpoint.raw.items() if not checkpoint.has_a_loader else ():
+        if raw.region.size > size and raw.is_binary:
+            return (
+                f"{name} is larger than all the arrays that were read, so it may hold the weights"
+            )
+    return None
 
 
 def _files_of(array: DenseArray) -> str:
@@ -103,13 +129,50 @@ def _scan_table(
     return values
 
 
-def _scan_weight(weight: DenseArray, advance: Advance) -> Values:
-    values = Values(f"weight {weight.name!r}", weight.name, weight.dtype)
-    for box in weight.boxes():
-        cells = weight.read(box)
+def _scan_weights(checkpoint: Checkpoint, advance: Advance) -> dict[str, Values]:
+    """Reads every array, and returns the values of those that needed a closer look."""
+    weights, found = checkpoint.weights, dict[str, Values]()
+
+    def scan(task: list[str] | tuple[str, Box]) -> list[tuple[str, Values | str]]:
+        if isinstance(task, tuple):
+            return [scan_box(*task)]
+        arrays = cast(list[StoredArray], [weights[name] for name in task])
+        content = b"".join(read_together([each.region for each in arrays]))
+        advance(len(content))
+        is_ordinary = are_ordinary(content, arrays[0].dtype)
+        names = (name for name in task if not is_ordinary or Values.depends_on(name))
+        return [scan_box(name, box) for name in names for box in weights[name].boxes()]
+
+    def scan_box(name: str, box: Box) -> tuple[str, Values | str]:
+        values = Values(f"weight {name!r}", name, weights[name].dtype)
+        try:
+            cells = weights[name].read(box)
+        except Damaged as damage:
+            return name, str(damage)
         values.add(np.arange(len(cells)) + (box[0].start if box else 0), cells)
         advance(cells.nbytes)
-    return values
+        return name, values
+
+    for results in in_threads(scan, _tasks(weights), checkpoint.reads_at_once):
+        for name, values in results:
+            if isinstance(values, str):
+                checkpoint.problems.append(values)
+            elif found.setdefault(name, values) is not values:
+                found[name].include(values)
+    return found
+
+
+def _tasks(weights: dict[str, DenseArray]) -> Iterator[list[str] | tuple[str, Box]]:
+    """Yields each box of a large array, and the names of small ones of a dtype in batches."""
+    batches: dict[str, list[str]] = {}
+    for name, array in weights.items():
+        if isinstance(array, StoredArray) and array.region.size <= _SMALL_ARRAY:
+            batches.setdefault(array.dtype, []).append(name)
+            if len(batches[array.dtype]) >= CHUNK_BYTES // _SMALL_ARRAY:
+                yield batches.pop(array.dtype)
+        else:
+            yield from ((name, box) for box in array.boxes())
+    yield from batches.values()
 
 
 def _check_keys(table: StoredTable, checkpoint: Checkpoint) -> None:

@@ -6,8 +6,9 @@ from collections import defaultdict
 import numpy as np
 
 from shardproof._files.contents import Checkpoint
+from shardproof._files.roles import level_starts
 from shardproof._state.comparison import Tally
-from shardproof._state.dtypes import Array, as_floats
+from shardproof._state.dtypes import Array, as_floats, cell_size, cell_type
 
 _HUGE = 1e30  # Memory that was never written, or a flipped exponent, looks like this.
 _EMBEDDING = re.compile(
@@ -23,10 +24,26 @@ class Values:
     def __init__(self, label: str, name: str, dtype: str, is_squares: bool = False) -> None:
         self._label = label
         self._dtype = dtype
-        self._is_squares = is_squares or bool(_SQUARES.fullmatch(name))
-        self._should_vary = bool(_EMBEDDING.fullmatch(name)) and "float" in dtype
-        self._nonfinite, self._huge, self._negative = Tally(), Tally(), Tally()
+        self._is_squares = is_squares or _is_of_squares(name)
+        self._should_vary = "float" in dtype and _is_an_embedding(name)
+        self._tallies = self._nonfinite, self._huge, self._negative = Tally(), Tally(), Tally()
         self._is_zero: bool | None = None
+
+    @staticmethod
+    def depends_on(name: str) -> bool:
+        """Tells whether values that are ordinary elsewhere would be odd under this name."""
+        return _is_an_embedding(name) or _is_of_squares(name)
+
+    @property
+    def is_remarkable(self) -> bool:
+        return any(self._tallies) or bool(self._should_vary and self._is_zero)
+
+    def include(self, later: "Values") -> None:
+        """Takes over the values of further rows."""
+        self._is_zero = self._is_zero and later._is_zero
+        for own, other in zip(self._tallies, later._tallies, strict=True):
+            own.keys = (own.keys + other.keys)[: own.most_keys]
+            own.count += other.count
 
     def add(self, keys: Array, cells: Array) -> None:
         numbers = as_floats(cells, self._dtype)
@@ -58,22 +75,37 @@ class Values:
             checkpoint.warnings.append(f"{self._label} is all zeros")
 
 
+def are_ordinary(content: bytes, dtype: str) -> bool:
+    numbers = as_floats(np.frombuffer(content, cell_type(cell_size(dtype))), dtype)
+    return (
+        numbers is None or not numbers.size or bool(-_HUGE < numbers.min() <= numbers.max() < _HUGE)
+    )
+
+
 def check_shapes(checkpoint: Checkpoint) -> None:
     weights, warnings = checkpoint.weights, checkpoint.warnings
     warnings += (f"{x.part} is empty" for x in checkpoint.tables if not (x.rows or x.part.slot))
-    shapes = defaultdict(set)  # By each way in which an optimizer could name the weight.
     for name, weight in weights.items():
-        if not weight.size and _EMBEDDING.fullmatch(name):
+        if 0 in weight.shape and _is_an_embedding(name):
             warnings.append(f"the embedding {name!r} is empty: its shape is {list(weight.shape)}")
-        for start in [0, *(match.end() for match in re.finditer(r"[./]", name[:1000]))]:
+    slots = [
+        _TORCH_SLOT.fullmatch(name) for name in weights if "state." in name and len(name) < 1000
+    ]
+    named = [slot for slot in slots if slot and not slot[1].isdecimal()]
+    shapes = defaultdict(set)  # By each way in which an optimizer could name the weight.
+    for name, weight in weights.items() if named else ():
+        for start in level_starts(name[:1000]):
             shapes[name[start:]].add(weight.shape)
-    for name, weight in weights.items():
-        slot = _TORCH_SLOT.fullmatch(name[:1000])
-        if (
-            slot
-            and not slot[1].isdecimal()
-            and weight.shape not in (shapes.get(slot[1]) or [weight.shape])
-        ):
-            warnings.append(
-                f"the slot {name!r} has the shape {list(weight.shape)}, unlike its weight"
-            )
+    for slot in named:
+        if (shape := weights[slot[0]].shape) not in (shapes.get(slot[1]) or [shape]):
+            warnings.append(f"the slot {slot[0]!r} has the shape {list(shape)}, unlike its weight")
+
+
+def _is_an_embedding(name: str) -> bool:
+    """The pattern is slow, and few names get as far as it."""
+    lower = name[-1000:].lower()
+    return ("emb" in lower or "wte" in lower) and bool(_EMBEDDING.fullmatch(lower))
+
+
+def _is_of_squares(name: str) -> bool:
+    return name.endswith(("_sq", "_avg", "/v", "/rms")) and bool(_SQUARES.fullmatch(name))

@@ -7,6 +7,8 @@ that a framework itself writes count, and only together. Whatever fits no such s
 
 import re
 from collections.abc import Iterator, Mapping, Set
+from functools import cached_property
+from itertools import chain
 
 from shardproof._state.arrays import DenseArray
 
@@ -15,27 +17,48 @@ _STRUCTURES = {
     "scheduler": [("last_epoch", "_step_count"), ("last_epoch", "_last_lr")],
     "scaler": [("_growth_tracker", "growth_factor")],
     "random-state": [("bit_generator", "has_uint32"), ("bit_generator", "state.key")],
+    # Lightning's `ModelCheckpoint` and `EarlyStopping`, whose best scores start at infinity.
+    "other": [("best_model_path", "kth_value"), ("stopped_epoch", "best_score")],
 }
 _SLOT_OF_TENSORFLOW = "/.OPTIMIZER_SLOT/"  # It escapes a dot in any name that a user gives.
 _TORCH_GENERATOR = ("uint8", (5056,))  # The state of PyTorch's generator on the CPU.
+_TWISTERS = ("'MT19937'", "3")
 _TWISTER_WORDS = 624
 _IN_OPTIMIZER = re.compile(r"(|.*?[./])(state|param_groups)\.(.+)\.([^.]+)", re.S)
 _LONGEST_NAME = 1000  # The structure of a longer one is not looked at, which bounds the work.
 
 
-def roles_of(arrays: Mapping[str, DenseArray], values: Mapping[str, str]) -> dict[str, str]:
-    roles = dict.fromkeys(arrays, "weight") | dict.fromkeys(values, "value")
-    names = [name for name in roles if len(name) <= _LONGEST_NAME]
-    holders = dict(_holders(names, arrays, values))
-    for name in names if holders else ():
-        inner_first = (name[:at] for at in reversed(level_starts(name)))
-        roles[name] = next((holders[x] for x in inner_first if x in holders), roles[name])
-    for name, array in arrays.items():
-        if _SLOT_OF_TENSORFLOW in name:
-            roles[name] = "dense-slot"
-        elif (array.dtype, array.shape) == _TORCH_GENERATOR:
-            roles[name] = "random-state"
-    return roles | dict(_of_torch_optimizers(names, arrays))
+class Roles:
+    """A checkpoint may have very many names, so it works out only those that are asked for."""
+
+    def __init__(self, arrays: Mapping[str, DenseArray], values: Mapping[str, str]) -> None:
+        self._arrays, self._values = arrays, values
+        self._holders = dict(_holders(arrays, values))
+
+    def of(self, name: str) -> str:
+        array = self._arrays.get(name)
+        if (match := _in_an_optimizer(name)) and match[1] in self._optimizers:
+            is_counter = match[4] == "step"
+            is_setting = match[2] == "param_groups"
+            return "hyperparameter" if is_setting else "counter" if is_counter else "dense-slot"
+        if array and _SLOT_OF_TENSORFLOW in name:
+            return "dense-slot"
+        if array and (array.dtype, array.shape) == _TORCH_GENERATOR:
+            return "random-state"
+        starts = level_starts(name) if self._holders and len(name) <= _LONGEST_NAME else []
+        roles = (self._holders.get(name[:at]) for at in reversed(starts))
+        return next(filter(None, roles), "weight" if array else "value")
+
+    @cached_property
+    def _optimizers(self) -> set[str]:
+        """One has parameter groups, or as TorchRec's do, state under the names of weights."""
+        matches = list(filter(None, map(_in_an_optimizer, chain(self._arrays, self._values))))
+        found = {x[1] for x in matches if x[2] == "param_groups"}
+        if others := [each for each in matches if each[1] not in found]:
+            names = (name for name in self._arrays if len(name) <= _LONGEST_NAME)
+            weights = {name[at:] for name in names for at in level_starts(name)}
+            found |= {each[1] for each in others if each[3] in weights}
+        return found
 
 
 def is_below_one_of(weights: Set[str], name: str) -> bool:
@@ -45,36 +68,28 @@ def is_below_one_of(weights: Set[str], name: str) -> bool:
 
 
 def _holders(
-    names: list[str], arrays: Mapping[str, DenseArray], values: Mapping[str, str]
+    arrays: Mapping[str, DenseArray], values: Mapping[str, str]
 ) -> Iterator[tuple[str, str]]:
     """Yields the starts of names below which everything has one role, each with that role."""
-    known = set(names)
-    for name in names:
+    marks = tuple(one for structures in _STRUCTURES.values() for one, _ in structures)
+    marked = [name for name in chain(arrays, values) if name.endswith(marks)]
+    marked += [name for name, text in values.items() if text in _TWISTERS and name.endswith("0")]
+    for name in (each for each in marked if len(each) <= _LONGEST_NAME):
         start = name[: level_starts(name)[-1]]
         for role, structures in _STRUCTURES.items():
-            if any(name == start + one and start + other in known for one, other in structures):
+            others = (start + other for one, other in structures if name == start + one)
+            if any(other in arrays or other in values for other in others):
                 yield start, role
         # NumPy's and Python's global generators are tuples, with the twister's words second.
-        if name == f"{start}0" and values.get(name) in ("'MT19937'", "3"):
+        if name == f"{start}0" and values.get(name) in _TWISTERS:
             array, text = arrays.get(f"{start}1"), values.get(f"{start}1", "")
             if (array and array.shape == (_TWISTER_WORDS,)) or text.count(",") == _TWISTER_WORDS:
                 yield start, "random-state"
 
 
-def _of_torch_optimizers(
-    names: list[str], arrays: Mapping[str, DenseArray]
-) -> Iterator[tuple[str, str]]:
-    """An optimizer has parameter groups, or as TorchRec's do, state under the names of weights."""
-    matches = list(filter(None, map(_IN_OPTIMIZER.fullmatch, names)))
-    if not matches:
-        return
-    weights = {name[at:] for name in names if name in arrays for at in level_starts(name)}
-    optimizers = {x[1] for x in matches if x[2] == "param_groups" or x[3] in weights}
-    for match in (each for each in matches if each[1] in optimizers):
-        if match[2] == "param_groups":
-            yield match[0], "hyperparameter"
-        else:
-            yield match[0], "counter" if match[4] == "step" else "dense-slot"
+def _in_an_optimizer(name: str) -> re.Match[str] | None:
+    is_likely = ("state." in name or "param_groups." in name) and len(name) <= _LONGEST_NAME
+    return _IN_OPTIMIZER.fullmatch(name) if is_likely else None
 
 
 def level_starts(name: str) -> list[int]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from shardproof._files.files import Region
+from shardproof._files.regions import Region
 from shardproof._state import strings
 from shardproof._state.dtypes import Array
 from shardproof._state.state import KeyedRows, Part
@@ -75,11 +76,12 @@ class StoredTable(KeyedRows):
     key_dtype: str
     shards: list[StoredShard]
     row_bytes: int  # It is 0 if no row shows it.
+    is_in_files: ClassVar[bool] = True
     is_tfra: bool = True  # Otherwise it is a plain hash table of TensorFlow.
 
 
 def _rows_of(region: Region, width: int, start: int, stop: int) -> Array:
-    return region.part(start * width, (stop - start) * width).mapped().reshape(stop - start, width)
+    return region.part(start * width, (stop - start) * width).array().reshape(stop - start, width)
 
 
 def strays(keys: Array, place: ShardPlace, rule: str) -> Array:

@@ -7,8 +7,8 @@ from shardproof._core.progress import progress_bar
 from shardproof._core.words import first_few
 from shardproof._files.checksums import failures
 from shardproof._files.contents import Assumptions, Checkpoint
-from shardproof._files.inspection import describe
 from shardproof._files.matching import match, read_as_held, saved_in
+from shardproof._files.notes import describe
 from shardproof._files.roles import is_below_one_of
 from shardproof._state.arrays import Advance
 from shardproof._state.compare import compare
@@ -34,7 +34,7 @@ def compare_with_job(
         if isinstance(table, KeyedRows)
     }
     files = read_as_held(read, Assumptions(), addresses, tables)
-    with progress_bar(files.size + files.checked_size) as advance:
+    with progress_bar(files.size) as advance:
         files.problems += [*failures(files.checksums, advance), *faults]
         comparisons = _compare(files, job, saved_in(files, addresses), advance) if by_rank else []
     if files.tables and not any(table.rows for table in files.tables):

@@ -22,7 +22,7 @@ def array_of_jax(array: Any) -> DenseArray:
     pieces = [
         Piece(start, x.shape, "", partial(_cells, x)) for start, x in shards.items() if x.size
     ]
-    return DenseArray("", array.dtype.name, array.shape, pieces, array.shape)
+    return DenseArray(array.dtype.name, array.shape, pieces, array.shape)
 
 
 def _cells(shard: Any, box: Box) -> Any:

@@ -61,11 +61,11 @@ def stored_in(folder: str, job: LiveJob) -> list[Handed]:
     ]
 
 
-def whole_array(name: str, value: Any) -> DenseArray:
+def whole_array(value: Any) -> DenseArray:
     """Takes anything that NumPy can make an array of numbers or of bytes from."""
     array = np.asarray(value, object if isinstance(value, bytes) else None)
     if array.dtype.kind in "OS":
         dtype, cells = "string", string_cells(array.ravel()).reshape(array.shape)
     else:
         dtype, cells = array.dtype.name, array.view(cell_type(array.itemsize))
-    return DenseArray.whole(name, dtype, Piece.of(cells, ""))
+    return DenseArray.whole(dtype, Piece.of(cells, ""))

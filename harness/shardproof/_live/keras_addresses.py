@@ -117,4 +117,4 @@ def _names_in_keras_files(model: Any, variables: Sequence[tuple[str, str, Any]])
 
 def _summary(value: Any) -> str:
     array = value.numpy() if hasattr(value, "numpy") else value
-    return summary_of(Variable.of(whole_array("", array)))
+    return summary_of(Variable.of(whole_array(array)))

@@ -47,10 +47,10 @@ class KerasModel:
     def parts(self) -> Iterator[LivePart]:
         yield from (table_part(each, self.rank, self.size) for each in self.tables())
         for name, number in hyperparameters(self._optimizer).items():
-            contents = Variable.of(whole_array(name, np.float32(number)))
+            contents = Variable.of(whole_array(np.float32(number)))
             yield LivePart(Part("hyperparameter", name), contents, "same")
         for role, name, variable in self.variables():
-            contents = Variable.of(whole_array(name, variable.numpy()))
+            contents = Variable.of(whole_array(variable.numpy()))
             # Ranks may each keep their own moving averages, of which a checkpoint holds rank 0's.
             is_local = role == "weight" and not variable.trainable
             yield LivePart(Part(role, name), contents, "first" if is_local else "same")
@@ -84,7 +84,7 @@ class KerasModel:
             if name in as_tables:
                 tables.append(arrays.table_shard(name, None, range(len(value)), value))
             else:
-                array = whole_array(name, value)
+                array = whole_array(value)
                 replicas.append(
                     Replica(name=name, role=role, dtype=array.dtype, value=array.tobytes())
                 )

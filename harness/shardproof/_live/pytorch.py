@@ -161,11 +161,11 @@ def is_distributed(model: Any) -> bool:
 def _as_array(held: HeldValue) -> DenseArray:
     """A plain value becomes an array of its numbers if it has only those, or else of its text."""
     if is_tensor(held.value):
-        return array_of(held.name, held.value)
+        return array_of(held.value)
     array = np.asarray(held.value)
     if held.text is not None and array.dtype.kind not in "bif":
         array = np.frombuffer(held.text.encode(errors="backslashreplace"), "u1")
-    return whole_array(held.name, array)
+    return whole_array(array)
 
 
 def _own_rows(

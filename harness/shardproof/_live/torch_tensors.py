@@ -50,12 +50,12 @@ def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def array_of(name: str, tensor: Any) -> DenseArray:
+def array_of(tensor: Any) -> DenseArray:
     """Returns the pieces that this rank holds, which are copied only as they are read."""
     pieces = [
         Piece(start, tuple(own.shape), "", partial(_cells_in, own)) for start, own in blocks(tensor)
     ]
-    return DenseArray(name, dtype_name(tensor), tuple(tensor.shape), pieces, tuple(tensor.shape))
+    return DenseArray(dtype_name(tensor), tuple(tensor.shape), pieces, tuple(tensor.shape))
 
 
 def _cells_in(tensor: Any, box: Box) -> Any:

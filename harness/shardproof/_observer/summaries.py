@@ -89,12 +89,12 @@ def array_from(value: Any) -> DenseArray:
     if hasattr(value, "requires_grad"):
         from shardproof._live.torch_tensors import array_of  # It imports PyTorch.
 
-        return array_of("", value)
+        return array_of(value)
     if hasattr(value, "addressable_shards"):
         from shardproof._live.jax_arrays import array_of_jax  # It imports JAX.
 
         return array_of_jax(value)
-    return whole_array("", value.numpy() if hasattr(value, "numpy") else value)
+    return whole_array(value.numpy() if hasattr(value, "numpy") else value)
 
 
 def marked(

@@ -57,8 +57,11 @@ class Mpi:
     def is_local_open_mpi(self) -> bool:
         return self.is_open_mpi and not names_hosts(self.launcher)
 
-    def command(self, ranks: int, folder: Path, exported: Mapping[str, str]) -> list[str]:
-        """The ranks get the `exported` variables in place of the launcher's own values."""
+    def command(self, ranks: int | None, folder: Path, exported: Mapping[str, str]) -> list[str]:
+        """The ranks get the `exported` variables in place of the launcher's own values.
+
+        With no count of `ranks`, the launcher decides.
+        """
         flags = []
         if self.is_open_mpi:
             flags = ["--oversubscribe"]
@@ -72,7 +75,7 @@ class Mpi:
                     flags += ["--mca", name, value]
             for name, value in exported.items():
                 flags += ["-x", f"{name}={value}"]
-        return [*self.launcher, *flags, "-n", str(ranks)]
+        return [*self.launcher, *flags, *(["-n", str(ranks)] if ranks else [])]
 
     def _settings(self, folder: Path) -> dict[str, str]:
         if names_hosts(self.launcher):

@@ -11,6 +11,7 @@ Result = dict[str, Any]  # What --json prints.
 _SHOWN_SHARDS = 16
 _MOST_EQUAL_LISTED = 20
 _MOST_IN_DETAIL = 20
+_MOST_PARTS_LISTED = 200
 
 
 def inspection_lines(result: Result) -> Iterator[str]:
@@ -25,14 +26,17 @@ def inspection_lines(result: Result) -> Iterator[str]:
         )
     for each in result["weights"]:
         yield f"  weight {each['name']!r}: {each['dtype']} {each['shape']} in {each['file']}"
-    if values := result["values"]:
-        yield f"  {len(values):,} plain values, such as {', '.join(map(repr, values[:3]))}"
-    yield from notes_of(result)
+    if more := result["counts"]["weights"] - len(result["weights"]):
+        yield f"  and {plural(more, 'more weight')}"
+    if values := result["counts"]["values"]:
+        examples = ", ".join(map(repr, result["values"][:3]))
+        yield f"  {plural(values, 'plain value')}" + (f", such as {examples}" if examples else "")
+    yield from notes_of(result, of_bytes="Not read: ")
     count = len(result["problems"])
     yield {
         "problems": f"{count} {'PROBLEMS' if count > 1 else 'PROBLEM'}",
         "no-problems": "NO PROBLEM in what was read",
-        "incomplete": "UNDECIDED: none of it could be read",
+        "incomplete": f"UNDECIDED: {result['doubt']}",
     }[result["verdict"]]
 
 
@@ -40,16 +44,28 @@ def diff_lines(result: Result) -> Iterator[str]:
     yield f"First: {result['first']['checkpoint']}"
     yield f"Second: {result['second']['checkpoint']}"
     yield from _comparison_lines(result["compared"], "the first", "the second")
+    if count := (unlisted := result["unlisted"])["equal"]:
+        yield f"  {count:,} weights and values are equal"
+    if count := unlisted["different"]:
+        more = (
+            f" and {count - len(unlisted['names']):,} others"
+            if count > len(unlisted["names"])
+            else ""
+        )
+        yield f"  {count:,} more DIFFER: {', '.join(map(repr, unlisted['names']))}{more}"
     shared = {name: set(notes) for name, notes in result["first"].items() if name != "problems"}
     yield from notes_of(result["first"], "the first: ")
     yield from notes_of(result["second"], "the second: ", shared)
+    yield from (f"Hint: {each}" for each in result["advice"])
     what = "TABLES" if any(each["role"] == "table" for each in result["compared"]) else "WEIGHTS"
     if what == "TABLES" and any(_is_dense(x) and not x["plain"] for x in result["compared"]):
         what = "WEIGHTS AND TABLES"
+    differing = [each for each in result["compared"] if each["differs"]]
+    is_elsewhere = all(x["plain"] or x["raw"] for x in differing) and not unlisted["different"]
     yield {
         "equal": f"{what} EQUAL. That says nothing of what was not read.",
         "problems": f"PROBLEMS, though the {what.lower()} that could be read are equal",
-        "different": f"{what} DIFFER",
+        "different": "CHECKPOINTS DIFFER" if is_elsewhere else f"{what} DIFFER",
         "incomplete": "UNDECIDED: no difference was found, but some state was skipped",
     }[result["verdict"]]
 
@@ -68,7 +84,7 @@ def verification_lines(result: Result) -> Iterator[str]:
 def fingerprint_lines(result: Result) -> Iterator[str]:
     yield f"Read {result['checkpoint']}"
     differing = [each for each in result["compared"] if each["differs"]]
-    for each in differing:
+    for each in differing[:_MOST_PARTS_LISTED]:
         label, saved_as = each["part"], each["saved_as"]
         if each["found"] is None:
             yield f"  {label}: MISSING: it should be {each['expected']}"
@@ -89,11 +105,16 @@ def fingerprint_lines(result: Result) -> Iterator[str]:
 
 
 def notes_of(
-    result: Result, whose: str = "", said: dict[str, set[str]] | None = None
+    result: Result,
+    whose: str = "",
+    said: dict[str, set[str]] | None = None,
+    of_bytes: str = "Taken as bytes: ",
 ) -> Iterator[str]:
     for name, label in [
         ("assumed", "Assumed: "),
         ("not_read", "Not read: "),
+        ("as_bytes", of_bytes),
+        ("left_out", "Left out as "),
         ("skipped", "SKIPPED: "),
         ("warnings", f"WARNING: {whose}"),
         ("problems", f"PROBLEM: {whose}"),
@@ -116,6 +137,9 @@ def _comparison_lines(compared: list[Result], first: str, second: str) -> Iterat
     detailed = 0
     for each in compared:
         part = Part(each["role"], each["name"], each["slot"])
+        if each.get("raw"):
+            yield f"  file {each['name']!r}: {with_sides(_bytes_in_words(each), first, second)}"
+            continue
         if each["plain"] and not each["differs"]:
             yield f"  {part}: equal"
             continue
@@ -137,6 +161,13 @@ def _comparison_lines(compared: list[Result], first: str, second: str) -> Iterat
                 yield f"      {name}: [{numbers}] (bits {bits})"
 
 
+def _bytes_in_words(compared: Result) -> str:
+    if changed := compared["changed"]["keys"]:
+        count = plural(compared["changed"]["count"], "byte")
+        return f"DIFFERS in {count}, from byte {changed[0]:,} on"
+    return f"DIFFERS: {compared['mismatch']}" if compared["differs"] else "equal"
+
+
 def _is_dense(compared: Result) -> bool:
     return not Part(compared["role"], compared["name"]).is_sharded
 
@@ -146,7 +177,8 @@ def describe_change(compared: Result) -> str:
     amount = f"{plural(count, 'value')} changed"
     amount += "" if largest is None else f", by {'up to ' if count > 1 else ''}{largest:.3g}"
     patterns = [each for each in compared["patterns"] if each != "one value differs"]
-    return "; ".join([amount, *patterns])
+    sample = compared["sampled_rows"]
+    return (f"in the first {sample} of them, " if sample else "") + "; ".join([amount, *patterns])
 
 
 def with_sides(text: str, first: str, second: str) -> str:

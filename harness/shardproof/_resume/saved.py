@@ -10,11 +10,12 @@ from pathlib import Path, PurePosixPath
 
 from shardproof._core.errors import MissingPackage, UsageError
 from shardproof._files.contents import Assumptions, Checkpoint
-from shardproof._files.files import Workspace, as_bytes, whole
+from shardproof._files.files import Workspace, whole
 from shardproof._files.format_table import FOLDERS, PARTS_OF_FOLDERS, SINGLE_FILES, Format, Reading
-from shardproof._files.formats import dcp
+from shardproof._files.formats.marks import is_dcp
 from shardproof._files.formats.tensorflow_folders import prefixes_in
 from shardproof._files.formats.tfra_folders import holds_tables
+from shardproof._files.regions import as_bytes
 from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Damaged
 from shardproof._state.fingerprints import summary_of
@@ -95,7 +96,7 @@ def _groups_in(
     below = {each for each in files if each.startswith(start)}
     if (folder / "_METADATA").is_file():  # Of Orbax.
         yield parent, below, FOLDERS
-    elif dcp.is_dcp(folder):
+    elif is_dcp(folder):
         own = {x for x in below if x.endswith(".distcp") or x == f"{start}.metadata"}
         yield parent, own, FOLDERS
     elif (folder / "saved_model.pb").is_file():
@@ -124,9 +125,9 @@ def _single_file(reading: Reading, folder: Path, path: str) -> SavedItem:
         return SavedItem(path, {path}, content, is_parsed=True)
     parsed = _read(reading, StorePath.of(folder / path), SINGLE_FILES)
     # Other programs use the same endings, as joblib does. So it is no fault if it does not parse.
-    if parsed and not (parsed.problems or parsed.skipped or parsed.is_empty):
+    if parsed and not (parsed.problems or parsed.skipped or parsed.is_empty or "" in parsed.raw):
         return SavedItem(path, {path}, parsed, is_parsed=True)
-    content.add(as_bytes("bytes", whole(StorePath.of(folder / path), may_be_empty=True)))
+    content.add("bytes", as_bytes(whole(StorePath.of(folder / path), may_be_empty=True)))
     return SavedItem(path, {path}, content, is_parsed=False)
 
 

@@ -45,25 +45,24 @@ class Piece:
 
 @dataclass
 class DenseArray:
-    name: str
     dtype: str
     shape: Shape
     pieces: list[Piece]
     grid: Shape  # The shape in cells. It is not `shape` if several values share a byte.
 
-    @classmethod
-    def whole(cls, name: str, dtype: str, piece: Piece) -> DenseArray:
-        return cls(name, dtype, checked_shape(piece.shape), [piece], piece.shape)
+    @staticmethod
+    def whole(dtype: str, piece: Piece) -> DenseArray:
+        return DenseArray(dtype, checked_shape(piece.shape), [piece], piece.shape)
 
-    @classmethod
-    def flat(cls, dtype: str, content: bytes) -> DenseArray:
+    @staticmethod
+    def flat(dtype: str, content: bytes) -> DenseArray:
         """Takes the bytes of an array whose shape is not known."""
         dtype = "bytes" if len(content) % cell_size(dtype) else dtype
         cells = np.frombuffer(content, cell_type(cell_size(dtype)))
-        return cls("", dtype, cells.shape, [Piece.of(cells, "")], cells.shape)
+        return DenseArray(dtype, cells.shape, [Piece.of(cells, "")], cells.shape)
 
-    @classmethod
-    def in_pieces(cls, name: str, dtype: str, shape: Shape, pieces: Sequence[Piece]) -> DenseArray:
+    @staticmethod
+    def in_pieces(name: str, dtype: str, shape: Shape, pieces: Sequence[Piece]) -> DenseArray:
         held = [piece for piece in pieces if math.prod(piece.shape)]
         if not _cover_once(checked_shape(shape), held):
             covered = sum(math.prod(piece.shape) for piece in held)
@@ -71,7 +70,7 @@ class DenseArray:
                 f"the pieces of {name!r} do not cover it exactly once: they hold {covered:,} "
                 f"values, and its shape {list(shape)} has {math.prod(shape):,}"
             )
-        return cls(name, dtype, shape, held, shape)
+        return DenseArray(dtype, shape, held, shape)
 
     @cached_property
     def is_in_one_piece(self) -> bool:

@@ -1,32 +1,33 @@
 """Goes through the keys of tables in sorted buckets, each of which fits in memory.
 
-A key falls in the same bucket in every table. Many keys go through temporary files, once.
+A key falls in the same bucket in every table. Very many keys go through temporary files, once.
 """
 
-import os
 import tempfile
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from shardproof._core.threads import result_of, submit
-from shardproof._state.arrays import chunks
+from shardproof._core.threads import CORES, in_threads
+from shardproof._state.arrays import Advance, chunks
 from shardproof._state.dtypes import Array
-from shardproof._state.state import KeyedRows
+from shardproof._state.row_marks import RowMarks
+from shardproof._state.state import KeyedRows, RowShard
 from shardproof._state.strings import KEY_BYTES
 
 T = TypeVar("T")
-BUCKET_KEYS = 1 << 18
-THREADS = min(4, len(os.sched_getaffinity(0)))
+BUCKET_KEYS = 1 << 17
+MOST_HELD_BYTES = 160 << 20  # Of the records of all buckets. More go into files.
+_THREADS = min(8, CORES)  # Each holds a bucket.
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Bucket(NamedTuple):
-    """Rows are given by their numbers, which count through all shards of the table."""
+    """A row is given by its number through all shards of the table, and then by any mark."""
 
     keys: Array  # Sorted, each once.
     rows: Array
@@ -39,33 +40,74 @@ class Bucket(NamedTuple):
         return np.unique(self.repeated_keys) if len(self.repeated_keys) else self.repeated_keys
 
 
-def over_buckets(tables: Sequence[KeyedRows], work: Callable[[list[Bucket]], T]) -> Iterator[T]:
+class _Run(NamedTuple):
+    shard: RowShard
+    start: int
+    stop: int
+    first: int  # The number of its first row.
+
+
+def over_buckets(
+    tables: Sequence[KeyedRows],
+    work: Callable[[list[Bucket]], T],
+    marks: RowMarks | None = None,
+    advance: Advance = lambda _: None,
+) -> Iterator[T]:
     """Calls `work` with one bucket of each table, in threads. The results keep their order."""
-    count, kind = -(-max(table.rows for table in tables) // BUCKET_KEYS), _key_type(tables)
-    if count <= 1 or kind.hasobject:  # Python's objects are in memory anyway.
+    kind, most = _key_type(tables), max(table.rows for table in tables)
+    if not marks and (most <= BUCKET_KEYS or kind.hasobject):
         everything = (np.concatenate([np.zeros(0, kind), *_keys(x)], dtype=kind) for x in tables)
-        yield work([_sorted(keys, np.arange(len(keys))) for keys in everything])
+        yield work([_sorted(keys, np.arange(len(keys))[:, None]) for keys in everything])
         return
-    record = np.dtype([("key", kind), ("row", "<i8")])
-    with (
-        tempfile.TemporaryDirectory(prefix="shardproof") as scratch,
-        ThreadPoolExecutor(THREADS) as pool,
-    ):
-        folders = [Path(scratch, str(number)) for number in range(len(tables))]
-        pairs = zip(tables, folders, strict=True)
-        for spill in [submit(pool, _spill, *pair, record, count) for pair in pairs]:
-            result_of(spill)
+    record = np.dtype([("key", kind), ("row", "<i8", (3 if marks else 1,))])
+    # Python's objects are in memory anyway.
+    count = 1 if kind.hasobject else max(1, -(-most // BUCKET_KEYS))
 
-        def one(number: int) -> T:
-            spilled = (np.fromfile(folder / str(number), record) for folder in folders)
-            return work([_sorted(np.ascontiguousarray(x["key"]), x["row"]) for x in spilled])
+    def dealt(run: _Run) -> tuple[Array, Array]:
+        records = np.empty(run.stop - run.start, record)
+        records["key"] = run.shard.read_keys(run.start, run.stop)
+        records["row"][:, 0] = np.arange(run.first, run.first + len(records))
+        if marks:
+            records["row"][:, 1:] = marks.of(run.shard, run.start, run.stop)
+            advance(len(records) * run.shard.row_bytes)
+        return _in_bucket_order(records, count)
 
-        pending: deque[Future[T]] = deque()
-        for number in range(count):
-            pending.append(submit(pool, one, number))
-            if len(pending) > THREADS:
-                yield result_of(pending.popleft())
-        yield from map(result_of, pending)
+    with ExitStack() as cleanup:
+        is_large = count > 1 and sum(x.rows for x in tables) * record.itemsize > MOST_HELD_BYTES
+        scratch = is_large and cleanup.enter_context(tempfile.TemporaryDirectory("", "shardproof"))
+        piles = [_Piles(record, count, scratch and f"{scratch}/{x}-") for x in range(len(tables))]
+        for table, own in zip(tables, piles, strict=True):
+            for records, ends in in_threads(dealt, _runs(table, bool(marks)), _THREADS):
+                own.add(records, ends)
+        yield from in_threads(lambda x: work([y.bucket(x) for y in piles]), range(count), _THREADS)
+
+
+class _Piles:
+    """The records of one table, by bucket. With a prefix, they go into files that start so."""
+
+    def __init__(self, record: np.dtype[Any], count: int, prefix: str | bool) -> None:
+        self._record, self._prefix = record, prefix
+        self._held: list[list[Array]] = [[] for _ in range(count)]
+        self._held_bytes = 0
+
+    def add(self, records: Array, ends: Array) -> None:
+        for own, part in zip(self._held, np.split(records, ends), strict=False):
+            if len(part):
+                own.append(part)
+        self._held_bytes += records.nbytes
+        if self._prefix and self._held_bytes > MOST_HELD_BYTES // 4:
+            for number, own in enumerate(self._held):
+                with open(f"{self._prefix}{number}", "ab") as file:
+                    file.writelines(each.view("u1").data for each in own)
+                own.clear()
+            self._held_bytes = 0
+
+    def bucket(self, number: int) -> Bucket:
+        path = Path(f"{self._prefix}{number}")
+        is_spilled = self._prefix and path.exists()
+        spilled = np.fromfile(path, self._record) if is_spilled else np.zeros(0, self._record)
+        parts = [spilled, *self._held[number]]
+        return _sorted(*(np.concatenate([x[field] for x in parts]) for field in ("key", "row")))
 
 
 def shared(first: Array, second: Array) -> tuple[Array, Array]:
@@ -90,10 +132,15 @@ def groups(numbers: Array, count: int) -> Iterator[tuple[int, Array]]:
 class NumberedRows:
     """Finds a table's rows by their numbers."""
 
-    def __init__(self, table: KeyedRows) -> None:
+    def __init__(self, table: KeyedRows, one_by_one: bool = False) -> None:
+        """With `one_by_one` it reads only the rows that are taken, and otherwise all at once."""
         self.shards = table.shards
         self._starts = np.cumsum([0, *(shard.rows for shard in table.shards)])
-        self._contents = [shard.read_rows(0, shard.rows) for shard in table.shards]
+        self._one_by_one = one_by_one
+
+    @cached_property
+    def _contents(self) -> list[Array]:
+        return [shard.read_rows(0, shard.rows) for shard in self.shards]
 
     def shard_of(self, numbers: Array) -> Array:
         return np.asarray(np.searchsorted(self._starts, numbers, "right") - 1)
@@ -107,7 +154,10 @@ class NumberedRows:
         return {str(self.shards[shard].place) for shard in hit}
 
     def take_from(self, shard: int, numbers: Array) -> Array:
-        return np.asarray(np.take(self._contents[shard], numbers - self._starts[shard], axis=0))
+        places = numbers - self._starts[shard]
+        if self._one_by_one:
+            return np.concatenate([self.shards[shard].read_rows(x, x + 1) for x in places.tolist()])
+        return np.asarray(np.take(self._contents[shard], places, axis=0))
 
     def take(self, numbers: Array, row_bytes: int) -> Array:
         rows = np.empty((len(numbers), row_bytes), "u1")
@@ -122,33 +172,36 @@ def _key_type(tables: Sequence[KeyedRows]) -> np.dtype[Any]:
 
 
 def _keys(table: KeyedRows) -> Iterator[Array]:
-    for shard in table.shards:
-        key_bytes = KEY_BYTES if table.key_dtype == "string" else 8
-        for start, stop in chunks(shard.rows, key_bytes):
-            yield shard.read_keys(start, stop)
+    return (shard.read_keys(0, shard.rows) for shard in table.shards if shard.rows)
 
 
-def _spill(table: KeyedRows, folder: Path, record: np.dtype[Any], count: int) -> None:
-    folder.mkdir()
-    for number in range(count):
-        (folder / str(number)).touch()
+def runs_of(shard: RowShard, with_rows: bool) -> list[tuple[int, int]]:
+    return chunks(shard.rows, max(KEY_BYTES, shard.row_bytes if with_rows else 0))
+
+
+def _runs(table: KeyedRows, with_rows: bool) -> Iterator[_Run]:
     first = 0
-    for keys in _keys(table):
-        records = np.empty(len(keys), record)
-        records["key"], records["row"] = keys, np.arange(first, first + len(keys))
-        first += len(keys)
-        mixed = np.zeros(len(records), "u8")
-        for word in records.view("<u8").reshape(len(records), -1).T[:-1]:
-            mixed = (mixed ^ word ^ word >> np.uint64(32)) * _MULTIPLIER
-        numbers = (mixed >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)
-        for number, places in groups(numbers, count):
-            with (folder / str(number)).open("ab") as file:
-                np.take(records, places).tofile(file)
+    for shard in table.shards:
+        yield from (_Run(shard, *run, first + run[0]) for run in runs_of(shard, with_rows))
+        first += shard.rows
+
+
+def _in_bucket_order(records: Array, count: int) -> tuple[Array, Array]:
+    """Also returns where each bucket ends."""
+    if count == 1:
+        return records, np.array([len(records)])
+    mixed = np.zeros(len(records), "u8")
+    for word in records.view("<u8").reshape(len(records), -1).T[: records["key"].itemsize // 8]:
+        mixed = (mixed ^ word ^ word >> np.uint64(32)) * _MULTIPLIER
+    numbers = (mixed >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)
+    small = numbers.astype(np.min_scalar_type(count))  # NumPy sorts narrow integers by radix.
+    order = np.argsort(small, kind="stable")
+    return np.take(records, order), np.cumsum(np.bincount(small, minlength=count))
 
 
 def _sorted(keys: Array, rows: Array) -> Bucket:
     order = np.argsort(keys)
-    keys, rows = keys[order], rows[order]
+    keys, rows = keys[order], np.take(rows, order, axis=0)
     is_repeat = np.zeros(len(keys), bool)
     is_repeat[1:] = keys[1:] == keys[:-1]
     if not is_repeat.any():

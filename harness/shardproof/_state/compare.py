@@ -10,15 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardproof._core.threads import in_threads
 from shardproof._state.arrays import Advance, Box, Damaged, DenseArray, chunks
 from shardproof._state.buckets import Bucket, NumberedRows, groups, over_buckets, shared
 from shardproof._state.comparison import EXAMPLES, Changes, Comparison, Tally
 from shardproof._state.digest import row_digests
 from shardproof._state.dtypes import Array, cell_size, cell_type
+from shardproof._state.row_marks import RowMarks, needs_marks
 from shardproof._state.state import Contents, KeyedRows, Part, State, Variable
 from shardproof._state.strings import are_addresses
 
 _SHOWN_CHARACTERS = 60
+_SAMPLED_ROWS = 256  # Of a table that is compared by marks, so many changed rows are read again.
 _CACHED_BYTES = 1 << 19  # Rows are compared in pieces that stay in the processor's cache.
 
 
@@ -27,10 +30,12 @@ def compare(
     second: State,
     most_keys: int | None = EXAMPLES,
     advance: Advance = lambda _: None,
+    marks: RowMarks | None = None,
 ) -> list[Comparison]:
     """Returns a result for each part that either state has, with up to `most_keys` in a tally.
 
     If several ranks hold a row or a variable in the second state, each copy must be right.
+    `marks` serves large tables in files, if others have worked out the marks of their rows.
     """
     results = []
     for part in {**first.parts, **second.parts}:
@@ -38,7 +43,7 @@ def compare(
         one, other = first.parts.get(part), second.parts.get(part)
         result.is_plain = all(each.dtype == "text" for each in (one, other) if each)
         try:
-            _compare_part(one, other, result, advance)
+            _compare_part(one, other, result, advance, marks)
         except Damaged as damage:
             result.mismatch = str(damage)
     return results
@@ -55,7 +60,7 @@ def away_from_their_table(state: State, slot: Part, most_keys: int | None = None
     def find(buckets: list[Bucket]) -> Array:
         first, second = buckets
         here, there = shared(first.keys, second.keys)
-        is_away = rows[0].ranks_of(first.rows[here]) != rows[1].ranks_of(second.rows[there])
+        is_away = rows[0].ranks_of(first.rows[here, 0]) != rows[1].ranks_of(second.rows[there, 0])
         keys = first.keys[here[is_away]]
         for each in buckets:  # A key that is held twice has no one place.
             keys = np.delete(keys, shared(keys, each.repeated_keys)[0]) if len(keys) else keys
@@ -67,10 +72,15 @@ def away_from_their_table(state: State, slot: Part, most_keys: int | None = None
 
 
 def _compare_part(
-    one: Contents | None, other: Contents | None, result: Comparison, advance: Advance
+    one: Contents | None,
+    other: Contents | None,
+    result: Comparison,
+    advance: Advance,
+    marks: RowMarks | None,
 ) -> None:
     if isinstance(one, KeyedRows) and isinstance(other, KeyedRows):
-        _compare_tables(one, other, result, advance)
+        marks = (marks or RowMarks()) if needs_marks(one) or needs_marks(other) else None
+        _compare_tables(one, other, result, advance, marks)
     elif isinstance(one, Variable) and isinstance(other, Variable):
         for _, copy in other.by_rank:
             _compare_values(one.value, copy, result, advance)
@@ -89,14 +99,18 @@ def _compare_values(
             start = next((at for at, x in enumerate(one) if x != other[at : at + 1]), len(one))
             shown = [_shortened(each, start) for each in (one, other)]
             result.mismatch = f"the first has {shown[0]}, and the second {shown[1]}"
-    elif isinstance(one, str) or isinstance(other, str) or _layout(one) != _layout(other):
+    elif (
+        isinstance(one, str)
+        or isinstance(other, str)
+        or dtype_and_shapes(one) != dtype_and_shapes(other)
+    ):
         result.equal = 0
         result.mismatch = f"the first is {_kind_of(one)}, and the second {_kind_of(other)}"
     else:
         _compare_arrays(one, other, result, advance)
 
 
-def _layout(array: DenseArray) -> object:
+def dtype_and_shapes(array: DenseArray) -> object:
     return array.dtype, array.shape, array.grid
 
 
@@ -110,32 +124,64 @@ def _shortened(text: str, difference: int) -> str:
     return ("..." if start else "") + text[start:stop] + ("..." if len(text) > stop else "")
 
 
+class _ChangedBox(NamedTuple):
+    changes: Changes
+    keys: Array
+    column: int  # The box's first.
+    examples: tuple[Array, Array]  # The first rows that have changed.
+
+
 def _compare_arrays(
     one: DenseArray, other: DenseArray, result: Comparison, advance: Advance
 ) -> None:
-    last_changed = -1
-    for box in one.boxes():
+    columns = math.prod(one.grid[1:])
+
+    def changes_in(box: Box) -> _ChangedBox | None:
         first, second = one.read(box), other.read(box)
         advance(first.nbytes)
-        if not len(places := _unequal_rows(first, second)):
-            continue
-        if last_changed < 0:
-            result.changes = Changes(one.dtype, math.prod(one.grid[1:]))
+        if are_equal(first, second):
+            return None
         start, *corner = [each.start for each in box] or [0]
         column = int(np.ravel_multi_index(corner, one.grid[1:])) if corner else 0
-        result.changes.add(first[places], second[places], column)
-        unequal = (first != second).reshape([each.stop - each.start for each in box])
-        result.changes.add_shards(*(_pieces_hit(each, box, unequal) for each in (one, other)))
-        new = places[start + places > last_changed]  # A very long row comes in several boxes.
-        result.changed.add(start + new)
-        result.add_examples(start + new, first[new], second[new], one.dtype, column)
-        last_changed = start + places[-1]
+        places = (changes := Changes(one.dtype, columns)).add(first, second, column)
+        changes.add_shards(*(_pieces_hit(each, box, first, second) for each in (one, other)))
+        shown = places[:EXAMPLES]
+        return _ChangedBox(changes, start + places, column, (first[shown], second[shown]))
+
+    last_changed = -1
+    for box in filter(None, in_threads(changes_in, one.boxes())):
+        if last_changed < 0:
+            result.changes = Changes(one.dtype, columns)
+        result.changes.include(box.changes)
+        if box.keys[0] > last_changed:  # A very long row comes in several boxes.
+            result.changed.add(box.keys)
+            result.add_examples(box.keys, *box.examples, one.dtype, box.column)
+        last_changed = box.keys[-1]
     result.equal = one.rows - result.changed.count
 
 
-def _pieces_hit(array: DenseArray, box: Box, unequal: Array) -> set[str]:
-    hit = set()
-    for piece in array.pieces if len({each.place for each in array.pieces}) > 1 else ():
+def are_equal(first: Array, second: Array) -> bool:
+    """Takes contiguous cells. It stops at the first difference, and lets other threads run."""
+    word = next(f"u{size}" for size in (8, 4, 2, 1) if first.nbytes % size == 0)
+    first, second = (each.reshape(-1).view(word) for each in (first, second))
+    step = _CACHED_BYTES // first.itemsize
+    return not any(
+        (first[at : at + step] != second[at : at + step]).any() for at in range(0, len(first), step)
+    )
+
+
+def have_equal_cells(one: DenseArray, other: DenseArray) -> bool:
+    boxes = one.boxes()
+    return dtype_and_shapes(one) == dtype_and_shapes(other) and all(
+        are_equal(one.read(box), other.read(box)) for box in boxes
+    )
+
+
+def _pieces_hit(array: DenseArray, box: Box, first: Array, second: Array) -> set[str]:
+    if len({each.place for each in array.pieces}) < 2:
+        return set()
+    hit, unequal = set(), (first != second).reshape([each.stop - each.start for each in box])
+    for piece in array.pieces:
         ends = zip(piece.start, piece.stop, box, strict=True)
         if unequal[
             tuple(slice(max(0, a - x.start), max(0, b - x.start)) for a, b, x in ends)
@@ -161,7 +207,9 @@ class _Pairing(NamedTuple):
     changed_rows: tuple[Array, Array]  # Their numbers in each table.
 
 
-def _compare_tables(one: KeyedRows, other: KeyedRows, result: Comparison, advance: Advance) -> None:
+def _compare_tables(
+    one: KeyedRows, other: KeyedRows, result: Comparison, advance: Advance, marks: RowMarks | None
+) -> None:
     tables = one, other
     widths = {shard.row_bytes for table in tables for shard in table.shards if shard.rows}
     has_other_dtype = one.dtype != other.dtype and not (one.is_guessed or other.is_guessed)
@@ -173,9 +221,9 @@ def _compare_tables(one: KeyedRows, other: KeyedRows, result: Comparison, advanc
         return
     dtype, width = other.dtype if one.is_guessed else one.dtype, max(widths, default=0)
     dtype = "bytes" if width % cell_size(dtype) else dtype
-    rows = NumberedRows(one), NumberedRows(other)
+    rows = NumberedRows(one, bool(marks)), NumberedRows(other, bool(marks))
     result.changes = Changes(dtype, width // cell_size(dtype))
-    for pairing in over_buckets(tables, lambda both: _pair(both[0], both[1], rows)):
+    for pairing in over_buckets(tables, lambda both: _pair(both[0], both[1], rows), marks, advance):
         keys, changed = pairing.first.keys, pairing.changed_keys
         if keys.dtype.kind == "S" and are_addresses(keys).any():
             result.mismatch = "some string keys were saved as memory addresses"
@@ -185,13 +233,19 @@ def _compare_tables(one: KeyedRows, other: KeyedRows, result: Comparison, advanc
         result.only_second.add(pairing.only_second)
         result.changed.add(changed)
         result.equal += len(keys) - len(pairing.only_first) - len(changed)
-        for start, stop in chunks(len(changed), width) if len(widths) == 1 else ():
-            sides = [(x, at[start:stop]) for x, at in zip(rows, pairing.changed_rows, strict=True)]
-            first, second = (x.take(at, width).view(cell_type(cell_size(dtype))) for x, at in sides)
-            result.add_examples(changed[start:stop], first, second, dtype)
-            result.changes.add(first, second)
+        if len(widths) == 1 and len(changed):
+            sides = list(zip(rows, pairing.changed_rows, strict=True))
             result.changes.add_shards(*(x.places_of(at) for x, at in sides))
-        advance(len(keys) * width)
+            earlier = result.changed.count - len(changed)
+            count = min(len(changed), max(0, _SAMPLED_ROWS - earlier)) if marks else len(changed)
+            for start, stop in chunks(count, width):
+                taken = (x.take(at[start:stop], width) for x, at in sides)
+                first, second = (each.view(cell_type(cell_size(dtype))) for each in taken)
+                result.add_examples(changed[start:stop], first, second, dtype)
+                result.changes.add(first, second)
+        advance(0 if marks else len(keys) * width)
+    if marks and result.changed.count > _SAMPLED_ROWS:
+        result.changes.sampled_rows = _SAMPLED_ROWS
 
 
 def _key_dtype(table: KeyedRows) -> str:
@@ -227,12 +281,14 @@ def _pair(first: Bucket, second: Bucket, rows: tuple[NumberedRows, NumberedRows]
         changed = changed[~np.isin(_digests(rows[1], keys[changed], there[changed]), others)]
     if len(second.repeated_keys):
         changed = changed[np.unique(keys[changed], return_index=True)[1]]
-    return _Pairing(first, second, *only, keys[changed], (here[changed], there[changed]))
+    return _Pairing(first, second, *only, keys[changed], (here[changed, 0], there[changed, 0]))
 
 
 def _changed(rows: tuple[NumberedRows, NumberedRows], here: Array, there: Array) -> Array:
     """Returns the places of the pairs of rows that differ."""
-    first, second = rows
+    if here.shape[1] > 1:
+        return np.flatnonzero((here[:, 1] != there[:, 1]) | (here[:, 2] != there[:, 2]))
+    (first, second), here, there = rows, here[:, 0], there[:, 0]
     count, changed = len(second.shards), [np.zeros(0, int)]
     both = first.shard_of(here) * count + second.shard_of(there)
     for number, places in groups(both, len(first.shards) * count):
@@ -247,7 +303,9 @@ def _changed(rows: tuple[NumberedRows, NumberedRows], here: Array, there: Array)
 
 
 def _digests(rows: NumberedRows, keys: Array, numbers: Array) -> Array:
-    digests = np.empty(len(keys), "u8")
+    if numbers.shape[1] > 1:
+        return row_digests(keys, np.ascontiguousarray(numbers[:, 1:]).view("u8"))
+    digests, numbers = np.empty(len(keys), "u8"), numbers[:, 0]
     for shard, places in groups(rows.shard_of(numbers), len(rows.shards)):
         for piece in _in_cached_pieces(places, rows.shards[shard].row_bytes):
             digests[piece] = row_digests(keys[piece], rows.take_from(shard, numbers[piece]))

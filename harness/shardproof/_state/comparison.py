@@ -11,6 +11,7 @@ from shardproof._state.strings import key_in_words
 
 EXAMPLES = 3
 _SHOWN_COLUMNS = 4
+_CACHED_CELLS = 1 << 17
 _SIDES = ("the first", "the second")
 _NARROWER = {"float64": ("float32", "bfloat16", "float16"), "float32": ("bfloat16", "float16")}
 
@@ -90,6 +91,7 @@ class Comparison:
             "examples": self.examples,
             "changed_values": self.changes.values,
             "largest_change": self.changes.largest,
+            "sampled_rows": self.changes.sampled_rows,
             "patterns": self.changes.patterns(),
         }
 
@@ -100,6 +102,7 @@ class Changes:
     def __init__(self, dtype: str, columns: int) -> None:
         self.values = 0
         self.largest: float | None = None  # Of the differences between finite numbers.
+        self.sampled_rows = 0  # If so many changed rows were looked at, and not all.
         self._dtype = dtype
         self._columns = columns
         self._low, self._high = columns, -1
@@ -108,25 +111,51 @@ class Changes:
         self._rounded = {(side, each) for side in _SIDES for each in _NARROWER.get(dtype, ())}
         self._shards: dict[str, set[str]] = {side: set() for side in _SIDES}
 
-    def add(self, first: Array, second: Array, first_column: int = 0) -> None:
-        """Takes the cells of rows that differ."""
+    def add(self, first: Array, second: Array, first_column: int = 0) -> Array:
+        """Takes the cells of some rows, of which at least one differs. Returns those that do."""
         unequal = first != second
+        count = int(np.count_nonzero(unequal))
+        places = np.flatnonzero(unequal.any(axis=1))
         columns = first_column + np.flatnonzero(unequal.any(axis=0))
         self._low, self._high = min(self._low, columns[0]), max(self._high, columns[-1])
-        cells = dict(zip(_SIDES, (first[unequal], second[unequal]), strict=True))
-        one, other = cells.values()
-        self.values += len(one)
+        self.values += count
+        # One row rules most patterns out, so that the changed cells need not all be picked out.
+        self._keep_patterns(*(each[places[0]][unequal[places[0]]] for each in (first, second)))
+        if self._zeros or self._rounded or count < unequal.size // 8:
+            first, second = first[unequal], second[unequal]
+            self._keep_patterns(first, second)
+        self._add_largest(first.ravel(), second.ravel())
+        return places
+
+    def include(self, other: "Changes") -> None:
+        """Takes over the changes in other rows of the same part."""
+        self._bits += other._bits
+        self.values += other.values
+        self.largest = max(
+            (x for x in (self.largest, other.largest) if x is not None), default=None
+        )
+        self._low, self._high = min(self._low, other._low), max(self._high, other._high)
+        self._zeros &= other._zeros
+        self._rounded &= other._rounded
+        self.add_shards(*other._shards.values())
+
+    def _keep_patterns(self, one: Array, other: Array) -> None:
+        cells = dict(zip(_SIDES, (one, other), strict=True))
         if self.values == 1:
             self._bits = int(np.unpackbits(one.view("u1") ^ other.view("u1")).sum())
         self._zeros = {side for side in self._zeros if not cells[side].view("u1").any()}
         with np.errstate(all="ignore"):
             self._rounded = {x for x in self._rounded if self._is_rounded(cells, *x)}
-            numbers = [as_numbers(each, self._dtype) for each in (one, other)]
-            if numbers[0] is not None and numbers[1] is not None and one.itemsize <= 8:
-                wide = "c16" if numbers[0].dtype.kind == "c" else "f8"
-                gaps = np.abs(numbers[0].astype(wide) - numbers[1].astype(wide))
-                if (finite := gaps[np.isfinite(gaps)]).size:
-                    self.largest = max(self.largest or 0.0, float(finite.max()))
+
+    def _add_largest(self, one: Array, other: Array) -> None:
+        if as_numbers(one, self._dtype) is None or one.itemsize > 8:
+            return
+        for start in range(0, len(one), _CACHED_CELLS):
+            pair = [each[start : start + _CACHED_CELLS] for each in (one, other)]
+            with np.errstate(all="ignore"):
+                gap = _largest_gap(pair, self._dtype)
+            if gap is not None:
+                self.largest = max(self.largest or 0.0, gap)
 
     def add_shards(self, first: set[str], second: set[str]) -> None:
         """Takes those in which the changed rows lie. A side that has only one shard gives none."""
@@ -152,6 +181,18 @@ class Changes:
         assert exact is not None
         rounded = exact.astype(numpy_dtype(narrower)).astype(exact.dtype)
         return bool(np.array_equal(rounded.view(other.dtype), cells[side]))
+
+
+def _largest_gap(pair: list[Array], dtype: str) -> float | None:
+    """Returns None if no cell has changed from one finite number to another."""
+    one, other = (as_floats(each, dtype) for each in pair)
+    if one is not None and other is not None:
+        gaps = one - other
+        if 0 < (largest := float(np.maximum(gaps.max(), -gaps.min()))) < np.inf:
+            return largest
+    changed = (each[pair[0] != pair[1]].view(numpy_dtype(dtype)) for each in pair)
+    gaps = np.abs(np.subtract(*(x.astype("c16" if "complex" in dtype else "f8") for x in changed)))
+    return float(finite.max()) if (finite := gaps[np.isfinite(gaps)]).size else None
 
 
 def _plain_keys(keys: Array) -> list[int | str]:

@@ -61,24 +61,24 @@ def _joined_part(
     if "shards" in first:
         shards = [HeldShard(rank, *map(fetch, pair)) for rank, x in held for pair in x["shards"]]
         return KeyedRows(first["dtype"], shards, first["key_dtype"])
-    copies = [
-        (rank, x["text"] if "text" in x else _array(part, rank, x, fetch)) for rank, x in held
-    ]
+    copies = [(rank, x["text"] if "text" in x else _array(rank, x, fetch)) for rank, x in held]
     # A rank's copy of an array has its own pieces, and for the rest those of the first holder.
     pieces: dict[object, dict[object, Piece]] = {}
     for array in (each for _, each in copies if isinstance(each, DenseArray)):
         for piece in array.pieces:
             pieces.setdefault(array.shape, {}).setdefault(piece.start, piece)
     distinct = [x for at, x in enumerate(copies) if not at or _has_its_own(x[1], pieces)]
-    return Variable(first["dtype"], [(rank, _completed(x, pieces)) for rank, x in distinct])
+    return Variable(
+        first["dtype"], [(rank, _completed(part.name, x, pieces)) for rank, x in distinct]
+    )
 
 
-def _array(part: Part, rank: int, own: Handed, fetch: Callable[..., Array]) -> DenseArray:
+def _array(rank: int, own: Handed, fetch: Callable[..., Array]) -> DenseArray:
     pieces = [
         replace(Piece.of(fetch(cells), f"rank {rank}"), start=tuple(start), rank=rank)
         for start, cells in own["pieces"]
     ]
-    return DenseArray(part.name, own["dtype"], tuple(own["shape"]), pieces, tuple(own["shape"]))
+    return DenseArray(own["dtype"], tuple(own["shape"]), pieces, tuple(own["shape"]))
 
 
 def _has_its_own(own: DenseArray | str, pieces: dict[object, dict[object, Piece]]) -> bool:
@@ -89,9 +89,9 @@ def _has_its_own(own: DenseArray | str, pieces: dict[object, dict[object, Piece]
 
 
 def _completed(
-    own: DenseArray | str, pieces: dict[object, dict[object, Piece]]
+    name: str, own: DenseArray | str, pieces: dict[object, dict[object, Piece]]
 ) -> DenseArray | str:
     if isinstance(own, str):
         return own
     everything = pieces.get(own.shape, {}) | {piece.start: piece for piece in own.pieces}
-    return DenseArray.in_pieces(own.name, own.dtype, own.shape, list(everything.values()))
+    return DenseArray.in_pieces(name, own.dtype, own.shape, list(everything.values()))

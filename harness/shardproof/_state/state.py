@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol, TypedDict, Union
+from typing import ClassVar, NamedTuple, Protocol, TypedDict, Union
 
 import numpy as np
 
@@ -147,6 +147,7 @@ class KeyedRows(Contents):
     shards: Sequence[RowShard]
     key_dtype: str | None = None  # None if the source does not say.
     is_guessed: bool = False  # Whether the dtype of its rows is only an assumption.
+    is_in_files: ClassVar[bool] = False  # Whether its rows are slow to read in any order.
 
     @classmethod
     def of_ranks(cls, dtype: str, keys: Sequence[RowKey], answers: Sequence[bytes]) -> KeyedRows:

@@ -17,6 +17,7 @@ _DEEPEST = 100
 _CHARACTERS_A_BYTE = 100
 _FREE_CHARACTERS = 1 << 22
 _PLAIN = (type(None), bool, int, float, str, bytes, bytearray)
+EMPTY = "{}"
 _MAPPINGS = ("dict", "collections.OrderedDict", "collections.defaultdict")
 _SETS = ("set", "builtins.set", "builtins.frozenset")
 
@@ -26,28 +27,33 @@ class Leaf(NamedTuple):
     value: Any  # An array, a plain value, or a list of plain values.
     text: str | None  # It is None for an array.
     is_in_an_object: bool  # Whether it lies in anything but dictionaries, lists and tuples.
+    holder: str = ""  # The name of what it lies in.
 
 
 class Tree:
     """`resolve` replaces each node that stands for an array or a number with that.
 
-    `size` is that of the file in which the structure lies, if it lies in one.
+    `size` is that of the file in which the structure lies, if it lies in one. In a file, an empty
+    dictionary is a leaf, since nothing else would show its name.
     """
 
     def __init__(self, size: float = math.inf, resolve: Callable[[Any], Any] = lambda x: x) -> None:
         self._resolve = resolve
         self._characters_left = _FREE_CHARACTERS + _CHARACTERS_A_BYTE * size
+        self._is_in_a_file = size != math.inf
         self._parents: list[int] = []
 
-    def leaves(self, name: str, node: Any, is_in_an_object: bool = False) -> Iterator[Leaf]:
+    def leaves(
+        self, name: str, node: Any, is_in_an_object: bool = False, holder: str = ""
+    ) -> Iterator[Leaf]:
         self._spend(name)
         identity, node = id(node), self._resolved(node)
         if isinstance(node, _PLAIN):
             yield Leaf(name, node, self._text(node), is_in_an_object)
+        elif not isinstance(node, (dict, list, tuple, Object)):
+            yield Leaf(name, node, None, is_in_an_object, holder)
         elif (items := self._plain_items(node)) is not None:
             yield Leaf(name, items, f"[{', '.join(map(self._text, items))}]", is_in_an_object)
-        elif not isinstance(node, (dict, list, tuple, Object)):
-            yield Leaf(name, node, None, is_in_an_object)
         elif identity in self._parents:
             yield _remark(name, "an object that contains it")
         elif len(self._parents) >= _DEEPEST:
@@ -58,9 +64,12 @@ class Tree:
             if is_object and kind not in _SETS:
                 yield _remark(name, kind)
             self._parents.append(identity)
+            is_empty = True
             for label, child in self._children(node):
-                own = ".".join(filter(None, [name, label]))
-                yield from self.leaves(own, child, is_in_an_object or is_object)
+                own, is_empty = f"{name}.{label}" if name and label else name or label, False
+                yield from self.leaves(own, child, is_in_an_object or is_object, name)
+            if is_empty and self._is_in_a_file and name and not is_object:
+                yield Leaf(name, {}, EMPTY, is_in_an_object)
             self._parents.pop()
 
     def _resolved(self, node: Any) -> Any:
@@ -78,7 +87,7 @@ class Tree:
 
     def _children(self, node: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(node, dict):
-            yield from node.items()
+            yield from ((self._label(key), child) for key, child in node.items())
         elif isinstance(node, (list, tuple)):
             yield from ((str(at), child) for at, child in enumerate(node))
         elif _class_of(node) in _SETS:
@@ -94,9 +103,13 @@ class Tree:
                 yield "items", node.items
             for at, (key, child) in enumerate(node.pairs):
                 if isinstance(key := self._resolved(key), _PLAIN):
-                    yield key if isinstance(key, str) and key else self._text(key), child
+                    yield self._label(key), child
                 else:
                     yield from [(f"{at}.key", key), (f"{at}.value", child)]
+            yield from (("", each) for each in node.inline)
+
+    def _label(self, key: Any) -> str:
+        return key if isinstance(key, str) and key else self._text(key)
 
     def _order(self, item: Any) -> list[str]:
         return [leaf.text or "" for leaf in self.leaves("", item)]

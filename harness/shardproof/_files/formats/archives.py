@@ -6,13 +6,15 @@ import zlib
 from collections.abc import Iterator
 from functools import partial
 
-from shardproof._files.checksums import Checksum, extend_crc32
+from shardproof._files.checksums import CRC32, Checksum
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
-from shardproof._files.files import Region, Workspace, refuse_expansion
+from shardproof._files.files import Workspace, refuse_expansion
+from shardproof._files.formats.marks import ZIP
+from shardproof._files.regions import Region, read_ahead
 from shardproof._state.arrays import CHUNK_BYTES, Damaged
 
-MAGIC = b"PK\x03\x04"
-_LOCAL_HEADER = struct.Struct("<26x2H")  # It ends with the lengths of two fields that follow it.
+_LOCAL_HEADER = struct.Struct("<4s22x2H")  # It ends with the lengths of two fields that follow it.
+_UNREADABLE = 0x61  # The flags of encrypted and of patched data.
 _ENTRY = struct.Struct("<28x3H12x")  # Of the directory, with the lengths of three such fields.
 # The records at an archive's end. The last two are those of Zip64.
 _END = struct.Struct("<4s4H2IH")
@@ -32,21 +34,33 @@ def members_of(
             refuse_expansion(sum(each.file_size for each in infos), archive.size)
             # torch.save can be told to leave every checksum at 0.
             has_checksums = any(each.CRC for each in infos)
-            members = {x.filename: _find(x, opened, archive, workspace) for x in infos}
+            ahead = read_ahead(infos, lambda x: [_start_of(x, archive)])
+            members, failed = {}, []
+            for info in ahead:
+                member = members[info.filename] = _find(info, opened, archive, workspace)
+                is_due = has_checksums and member.size <= _SMALL_MEMBER
+                if is_due and zlib.crc32(member.read()) != info.CRC:
+                    failed.append(info.filename)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
         raise Damaged(f"{what} is truncated or damaged: {error}") from None
     if len(members) < len(infos):
         raise ValueError("two members of the archive have the same name")
     if not has_checksums:
         checkpoint.not_read.append(NO_CHECKSUM.format(archive.path.name))
+    # An array can still be read, and `diff` then shows which value was hit.
+    checkpoint.problems += (f"{what} (member {name}) fails its checksum" for name in failed)
     for info in infos if has_checksums else ():
-        member, name = members[info.filename], f"{what} (member {info.filename})"
-        if member.size > _SMALL_MEMBER:
-            checkpoint.checksums.append(Checksum(name, member, extend_crc32, info.CRC))
-        elif zlib.crc32(member.read()) != info.CRC:
-            # An array can still be read, and `diff` then shows which value was hit.
-            checkpoint.problems.append(f"{name} fails its checksum")
+        if (member := members[info.filename]).size > _SMALL_MEMBER:
+            checksum = Checksum(f"{what} (member {info.filename})", member, CRC32, info.CRC)
+            checkpoint.checksums.append(checksum)
+            members[info.filename] = checksum.region
     return members
+
+
+def _start_of(info: zipfile.ZipInfo, archive: Region) -> Region:
+    """Returns about where the member's header lies, with its data if that is small."""
+    size = 256 + (info.compress_size if info.compress_size <= _SMALL_MEMBER else 0)
+    return Region(archive.path, archive.offset + max(0, info.header_offset), size)
 
 
 def _check_directory(archive: Region, opened: zipfile.ZipFile) -> None:
@@ -74,11 +88,15 @@ def _check_directory(archive: Region, opened: zipfile.ZipFile) -> None:
 def _find(
     info: zipfile.ZipInfo, opened: zipfile.ZipFile, archive: Region, workspace: Workspace
 ) -> Region:
-    with opened.open(info) as member:  # This checks its header against the archive's directory.
-        if info.compress_type != zipfile.ZIP_STORED:
+    if info.compress_type != zipfile.ZIP_STORED:
+        with opened.open(info) as member:
             chunks: Iterator[bytes] = iter(partial(member.read, CHUNK_BYTES), b"")
             return workspace.store(chunks)
-    if info.compress_size != info.file_size or info.volume > 1:
+    if info.compress_size != info.file_size or info.volume > 1 or info.flag_bits & _UNREADABLE:
         raise zipfile.BadZipFile(f"the directory's entry for {info.filename} is inconsistent")
-    lengths = _LOCAL_HEADER.unpack(archive.part(info.header_offset, _LOCAL_HEADER.size).read())
-    return archive.part(info.header_offset + _LOCAL_HEADER.size + sum(lengths), info.file_size)
+    name = info.orig_filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
+    header = archive.part(max(0, info.header_offset), _LOCAL_HEADER.size + len(name)).read()
+    mark, length, further = _LOCAL_HEADER.unpack_from(header)
+    if (mark, length, header[_LOCAL_HEADER.size :]) != (ZIP, len(name), name):
+        raise zipfile.BadZipFile(f"the header of {info.filename} is inconsistent")
+    return archive.part(info.header_offset + len(header) + further, info.file_size)

@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from shardproof._core.errors import UsageError
 from shardproof._files.checksums import Checksum
 from shardproof._files.contents import Checkpoint
-from shardproof._files.files import Region, StoredPiece, as_bytes, parsing, whole
+from shardproof._files.files import parsing, whole
 from shardproof._files.formats.bundle_index import (
-    extend_crc32c,
+    CRC32C,
     read_index,
     slice_key,
     unmasked,
     varint,
 )
 from shardproof._files.formats.tensorflow_messages import decode
+from shardproof._files.regions import Region, as_bytes, in_order
 from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Damaged, DenseArray, Piece, Shape, checked_shape
-from shardproof._state.dtypes import cell_size, string_cells
+from shardproof._state.dtypes import string_cells
 
 VARIABLE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _OBJECT_GRAPH = b"_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -62,7 +64,7 @@ class Bundle:
         self.strings: dict[str, list[bytes]] = {}  # Whole, since they may be a table's keys.
         self._checkpoint = checkpoint
         self._data: list[Region | None] = []
-        index = prefix.extended(".index")
+        checkpoint.files.add(index := prefix.extended(".index"))
         with checkpoint.noting_damage(), parsing(index):
             self._entries = read_index(index)
             self._open_data_files(prefix)
@@ -74,11 +76,12 @@ class Bundle:
     def _open_data_files(self, prefix: StorePath) -> None:
         header = decode("BundleHeader", self._entries[b""])
         if header.endianness:
-            raise ValueError("it is big-endian, which shardproof does not read")
+            raise UsageError(f"{prefix} is big-endian, which shardproof does not support")
         if header.shards not in range(1, _MOST_DATA_FILES + 1):
             raise ValueError(f"it claims {header.shards} data files")
         for number in range(header.shards):
             path = prefix.extended(f".data-{number:05}-of-{header.shards:05}")
+            self._checkpoint.files.add(path)
             self._data.append(None)
             with self._checkpoint.noting_damage():
                 self._data[-1] = whole(path, may_be_empty=True)
@@ -95,9 +98,11 @@ class Bundle:
         if key == _OBJECT_GRAPH:
             (self._checkpoint.object_graph,) = self._strings(name, entry)
         elif dtype == "bytes":
-            self.weights[name] = as_bytes(name, self._opaque(name, entry))
+            self.weights[name] = as_bytes(self._opaque(name, entry))
+        elif not entry.slices:
+            self.weights[name] = self._array(name, entry)
         else:
-            pieces = [replace(self._piece(name, each), start=start) for start, each in parts]
+            pieces = [replace(self._array(name, x).pieces[0], start=start) for start, x in parts]
             self.weights[name] = DenseArray.in_pieces(name, dtype, shape, pieces)
 
     def _slice(self, key: bytes, name: str, where: Any, dtype: int) -> tuple[Shape, Any]:
@@ -113,15 +118,14 @@ class Bundle:
         assert file
         return file.part(entry.offset, entry.size)
 
-    def _piece(self, name: str, entry: Any) -> Piece:
+    def _array(self, name: str, entry: Any) -> DenseArray:
         region, shape = self._region(entry), _shape(entry)
         if _DTYPES[entry.dtype] == "string":
             strings = self._strings(name, entry)
             self.strings.setdefault(name, []).extend(strings)
             cells = string_cells(strings)
-            return Piece.of(cells.reshape(shape), region.path.name)
-        self._check_later(name, entry)
-        return StoredPiece.at(region, shape, cell_size(_DTYPES[entry.dtype]))
+            return DenseArray.whole("string", Piece.of(cells.reshape(shape), region.path.name))
+        return in_order(_DTYPES[entry.dtype], shape, self._checked_later(name, entry))
 
     def _strings(self, name: str, entry: Any) -> list[bytes]:
         """Their lengths come first, then a checksum of those, and then their bytes."""
@@ -141,8 +145,7 @@ class Bundle:
     def _opaque(self, name: str, entry: Any) -> Region:
         """Reads, say, the state of a tf.data iterator. Each element has a length and a checksum."""
         if entry.dtype != _VARIANT:
-            self._check_later(name, entry)
-            return self._region(entry)
+            return self._checked_later(name, entry)
         source, summed = BytesIO(self._region(entry).read()), []
         try:
             for _ in range(math.prod(_shape(entry))):
@@ -154,12 +157,14 @@ class Bundle:
         return self._region(entry)
 
     def _check(self, name: str, entry: Any, content: bytes) -> None:
-        if extend_crc32c(0, content) != unmasked(entry.crc32c):
+        if CRC32C.extend(0, content) != unmasked(entry.crc32c):
             raise self._failure(name, entry)
 
-    def _check_later(self, name: str, entry: Any) -> None:
-        checksum = self._where(name, entry), self._region(entry), extend_crc32c
-        self._checkpoint.checksums.append(Checksum(*checksum, unmasked(entry.crc32c)))
+    def _checked_later(self, name: str, entry: Any) -> Region:
+        where, region = self._where(name, entry), self._region(entry)
+        checksum = Checksum(where, region, CRC32C, unmasked(entry.crc32c))
+        self._checkpoint.checksums.append(checksum)
+        return checksum.region
 
     def _failure(self, name: str, entry: Any) -> Damaged:
         return Damaged(f"{self._where(name, entry)} fails its checksum")

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from io import BytesIO
-from typing import Any
 
 import google_crc32c
 
+from shardproof._files.checksums import Crc
 from shardproof._files.files import index_bytes, whole
+from shardproof._files.formats.marks import TABLE_MARK
 from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Damaged
 
-MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+CRC32C = Crc(google_crc32c.extend, 0x82F63B78)
 _FOOTER_BYTES = 48
+_SNAPPY = 1
+_MOST_GROWTH = 32
 _MASK = 0xA282EAD8
 # A key is stored in full at least every 16 entries, and otherwise shares a prefix with the last.
 _MOST_KEY_GROWTH = 64
@@ -19,7 +22,7 @@ _MOST_KEY_GROWTH = 64
 
 def read_index(path: StorePath) -> dict[bytes, bytes]:
     content = index_bytes(whole(path))
-    if len(content) < _FOOTER_BYTES or not content.endswith(MAGIC):
+    if len(content) < _FOOTER_BYTES or not content.endswith(TABLE_MARK):
         raise Damaged(f"{path.name} is truncated")
     footer = BytesIO(content[-_FOOTER_BYTES:])
     _, index = (_block(content, varint(footer), varint(footer), path) for _ in range(2))
@@ -43,10 +46,6 @@ def varint(source: BytesIO) -> int:
         if byte < 0x80:
             return value
     raise ValueError("a number in it is too long")
-
-
-def extend_crc32c(so_far: int, content: Any) -> int:
-    return int(google_crc32c.extend(so_far, content))
 
 
 def unmasked(stored: int) -> int:
@@ -74,11 +73,23 @@ def _block(content: bytes, offset: int, size: int, path: StorePath) -> bytes:
         content[offset : offset + size + 1],
         content[offset + size + 1 : offset + size + 5],
     )
-    if len(trailer) < 4 or extend_crc32c(0, block) != unmasked(int.from_bytes(trailer, "little")):
+    if len(trailer) < 4 or CRC32C.extend(0, block) != unmasked(int.from_bytes(trailer, "little")):
         raise Damaged(f"{path.name} fails its checksum")
-    if block[-1]:
-        raise ValueError("it is compressed, as no checkpoint's index is")
-    return block[:-1]
+    if block[-1] not in (0, _SNAPPY):
+        raise ValueError("it is compressed in an unknown way")
+    return _decompressed(block[:-1]) if block[-1] else block[:-1]
+
+
+def _decompressed(block: bytes) -> bytes:
+    """The format allows Snappy for each block, and TensorFlow's reader takes it."""
+    import cramjam
+
+    if varint(BytesIO(block)) > _MOST_GROWTH * len(block):
+        raise ValueError("a block in it claims more than Snappy can unpack from it")
+    try:
+        return bytes(cramjam.snappy.decompress_raw(block))
+    except cramjam.DecompressionError as error:
+        raise ValueError(error) from None
 
 
 def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:

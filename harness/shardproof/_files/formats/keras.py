@@ -4,42 +4,34 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from shardproof._files.contents import NO_CHECKSUM, Checkpoint
-from shardproof._files.files import (
-    Region,
-    Workspace,
-    as_bytes,
-    index_bytes,
-    named_by,
-    parsing,
-    read_json,
-    whole,
-)
+from shardproof._files.contents import NO_CHECKSUM, Checkpoint, Raw
+from shardproof._files.files import Workspace, index_bytes, named_by, parsing, read_json, whole
 from shardproof._files.formats.archives import members_of
 from shardproof._files.formats.hdf5 import add_hdf5, read_hdf5
+from shardproof._files.formats.keras_config import add_keras_config
+from shardproof._files.left_out import BOOKKEEPING
+from shardproof._files.regions import as_bytes
 from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Damaged
+from shardproof._state.trees import Tree
 
 _WEIGHTS = "model.weights.h5"
 _CONFIG = "config.json"
-
-
-def is_keras_folder(folder: StorePath) -> bool:
-    metadata = folder / "metadata.json"
-    is_keras = metadata.is_file() and b"keras_version" in Region(metadata, 0, 4096).read()
-    return is_keras and not any(folder.glob("*.weights.json"))
+_METADATA = "metadata.json"  # It has the release of Keras and the date.
 
 
 def read_keras_model(path: StorePath, workspace: Workspace) -> Checkpoint:
     checkpoint = Checkpoint(f"the Keras model {path}")
     with checkpoint.noting_damage(), parsing(path):
         if path.is_dir():
-            checkpoint.files = {path / x for x in (_WEIGHTS, _CONFIG, "metadata.json", "assets")}
+            checkpoint.files = {path / _WEIGHTS, path / _CONFIG}
+            checkpoint.leave_out(BOOKKEEPING, path / _METADATA)
             checkpoint.not_read.append(NO_CHECKSUM.format("HDF5 files"))
             assets = sorted(x for x in (path / "assets").files_below() if x.name[0] != ".")
             members = {
                 str(x.key.relative_to(path.key)): whole(x, may_be_empty=True) for x in assets
             }
+            checkpoint.files.update(assets)
             members |= {name: whole(path / name) for name in (_WEIGHTS, _CONFIG)}
         else:
             members = members_of(whole(path), path.name, checkpoint, workspace)
@@ -50,9 +42,15 @@ def read_keras_model(path: StorePath, workspace: Workspace) -> Checkpoint:
             add_hdf5(
                 members[_WEIGHTS], path / _WEIGHTS if path.is_dir() else path, checkpoint, workspace
             )
-            _check_embeddings(json.loads(index_bytes(members[_CONFIG])), checkpoint)
-        for name in (each for each in members if each.startswith("assets/")):
-            checkpoint.add(as_bytes(name, members[name]))
+            config, own = json.loads(index_bytes(members[_CONFIG])), Checkpoint("")
+            _check_embeddings(config, checkpoint)
+            add_keras_config("", config, Tree(members[_CONFIG].size), own)
+            checkpoint.include(own, f"{_CONFIG}/")
+        for name, member in members.items():
+            if name.startswith("assets/"):
+                checkpoint.add(name, as_bytes(member))
+            elif name not in (_WEIGHTS, _CONFIG, _METADATA):
+                checkpoint.add_raw(name, Raw(member, "Keras did not write it"))
     return checkpoint
 
 

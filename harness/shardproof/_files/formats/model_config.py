@@ -11,6 +11,7 @@ _EMBEDDING = re.compile(
 )
 _HEADS = ("lm_head.weight", "lm_head.decoder.weight", "cls.predictions.decoder.weight")
 _LAYER = re.compile(r"(?:^|[./])(?:layers?|h|blocks?)(?:\.|_\._)(\d{1,6})[./]")
+_REUSE = re.compile("layer|block|group|stack|cycle|loop|recur|repeat|shar")
 _LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers")
 _WIDTHS = (
     "hidden_size",
@@ -29,7 +30,7 @@ _WIDTHS = (
 
 def tied_head(config: dict[str, Any], checkpoint: Checkpoint) -> dict[str, str]:
     """A head that is tied to the embedding is left out of safetensors files, and is in others."""
-    embeddings = [name for name in checkpoint.weights if _EMBEDDING.fullmatch(name)]
+    embeddings = _embeddings(checkpoint) if config else []
     is_tied = config.get("tie_word_embeddings", True) and len(embeddings) == 1
     return dict.fromkeys(_HEADS, embeddings[0]) if config and is_tied else {}
 
@@ -44,17 +45,17 @@ def check_against_config(config: dict[str, Any], checkpoint: Checkpoint) -> None
     # Such a model does not take its shapes from these numbers alone.
     is_unusual = any(key.endswith("_config") or "pad_vocab" in key for key in config)
     notes = checkpoint.warnings if is_unusual else checkpoint.problems
-    embeddings = [each for name, each in weights.items() if _EMBEDDING.fullmatch(name)]
+    embeddings = _embeddings(checkpoint)
     rows = [value for key, value in config.items() if "vocab_size" in key]
     widths = [config[key] for key in _WIDTHS if config.get(key)]
 
     def fits(shape: tuple[int, ...]) -> bool:
         return len(shape) == 2 and shape[0] in rows and (shape[1] in widths or not widths)
 
-    if embeddings and not any(fits(each.shape) for each in embeddings):
+    if embeddings and not any(fits(weights[name].shape) for name in embeddings):
         notes.append(
-            f"{embeddings[0].name!r} has the shape {list(embeddings[0].shape)}, and config.json "
-            f"says {[vocabulary, *widths[:1]]}"
+            f"{embeddings[0]!r} has the shape {list(weights[embeddings[0]].shape)}, and "
+            f"config.json says {[vocabulary, *widths[:1]]}"
         )
     holders = [x for x in weights if weights[x].shape[:1] == (vocabulary,) and weights[x].shape[1:]]
     if not embeddings and not any(is_tied or name not in heads for name in holders):
@@ -64,7 +65,25 @@ def check_against_config(config: dict[str, Any], checkpoint: Checkpoint) -> None
     is_generative = re.search("CausalLM|LMHead", str(config.get("architectures")))
     if is_generative and not is_tied and len(holders) < 2 and embeddings and not heads:
         checkpoint.warnings.append("the model's head is not tied, and is absent")
-    layers = {int(number) for name in weights for number in _LAYER.findall(name)}
+    if embeddings:
+        notes += _missing_layers(config, checkpoint)
+
+
+def _embeddings(checkpoint: Checkpoint) -> list[str]:
+    return [name for name in checkpoint.weights if _EMBEDDING.fullmatch(name)]
+
+
+def _missing_layers(config: dict[str, Any], checkpoint: Checkpoint) -> list[str]:
+    """A model that runs its layers several times counts more of them than it has weights for."""
+    stacks = {
+        (name[: x.start()], int(x[1])) for name in checkpoint.weights for x in _LAYER.finditer(name)
+    }
+    layers = {number for _, number in stacks}
     count = next((config[key] for key in _LAYER_COUNTS if key in config), None)
-    if embeddings and layers and isinstance(count, int) and len(layers) < count:
-        notes.append(f"config.json says {count} layers, and there are weights for {len(layers)}")
+    if not layers or not isinstance(count, int) or len(layers) >= count:
+        return []
+    others = [v for k, v in config.items() if _REUSE.search(k) and type(v) is int]
+    explained = {*others, *(count // each for each in others if each > 0 and each != count)}
+    if layers == set(range(len(layers))) and (len(layers) in explained or len(stacks) == count):
+        return []
+    return [f"config.json says {count} layers, and there are weights for {len(layers)}"]

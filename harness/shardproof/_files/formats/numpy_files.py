@@ -1,37 +1,62 @@
 """Reads NumPy's .npy and .npz files, and the arrays that a pickle holds."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
 
-from shardproof._files.contents import NO_CHECKSUM, Checkpoint
-from shardproof._files.files import Region, StoredPiece, Workspace, as_bytes, parsing, whole
-from shardproof._files.formats.archives import members_of
+from shardproof._files.contents import NO_CHECKSUM, Checkpoint, Raw
+from shardproof._files.files import Workspace, parsing, whole
+from shardproof._files.formats.marks import NPY, is_npy
+from shardproof._files.regions import Region, StoredArray, as_bytes, strides_in_order
 from shardproof._files.stores import StorePath
-from shardproof._state.arrays import Box, DenseArray, Piece, checked_shape
-from shardproof._state.dtypes import Array, cell_size, cell_type
+from shardproof._state.arrays import DenseArray, Piece, checked_shape
+from shardproof._state.dtypes import cell_size, cell_type
 from shardproof._state.pickles import Object
 
+_FUNCTION = re.compile(
+    r"numpy\._?core\.(?:multiarray\.(_reconstruct|scalar)|numeric\.(_frombuffer))"
+)
 _CODES = ("b1", "c8", "c16", "f2", "f4", "f8", *(x + y for x in "iu" for y in "1248"))
 
 
 def read_numpy(path: StorePath, workspace: Workspace) -> Checkpoint:
+    from shardproof._files.formats.archives import members_of  # It takes a while to import.
+
     checkpoint = Checkpoint(str(path))
     with checkpoint.noting_damage(), parsing(path):
-        if path.suffix.lower() == ".npy":
+        if path.suffix.lower() == ".npy" or is_npy(path):
             checkpoint.not_read.append(NO_CHECKSUM.format(".npy files"))
-            _add_array("value", whole(path), checkpoint)
-        else:
-            for name, member in members_of(whole(path), path.name, checkpoint, workspace).items():
-                _add_array(name.removesuffix(".npy"), member, checkpoint)
+            _add_arrays("value", whole(path), checkpoint)
+            return checkpoint
+        for name, member in members_of(whole(path), path.name, checkpoint, workspace).items():
+            if name.endswith(".npy"):
+                _add_arrays(name.removesuffix(".npy"), member, checkpoint)
+            else:
+                checkpoint.add_raw(name, Raw(member, "it is no array"))
     return checkpoint
 
 
-def _add_array(name: str, region: Region, checkpoint: Checkpoint) -> None:
+def _add_arrays(name: str, region: Region, checkpoint: Checkpoint) -> None:
+    """A program may write several into one file."""
+    while True:
+        array, end = _first_array(name, region)
+        checkpoint.add(name, array)
+        region = region.part(end, region.size - end)
+        if region.head(len(NPY)) != NPY:
+            break
+    if region.size:
+        checkpoint.add_raw(f"{name}.further bytes", Raw(region, "it follows the last array"))
+
+
+def _first_array(name: str, region: Region) -> tuple[DenseArray, int]:
+    """Also returns where it ends."""
     formats: Any = np.lib.format
     with region.open() as file:
-        is_first = formats.read_magic(file) == (1, 0)
+        if (version := formats.read_magic(file)) not in ((1, 0), (2, 0), (3, 0)):
+            raise ValueError(f"it has the unknown version {version}")
+        is_first = version == (1, 0)
         read_header = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
         try:
             shape, is_fortran, dtype = read_header(file)
@@ -39,17 +64,10 @@ def _add_array(name: str, region: Region, checkpoint: Checkpoint) -> None:
             raise ValueError(f"the header of {name!r} cannot be read: {error}") from None
         start = file.tell()
     if dtype.hasobject or not _is_plain(dtype):
-        checkpoint.add(as_bytes(name, region))
-        return
+        return as_bytes(region), region.size
     data = region.part(start, math.prod(checked_shape(shape)) * dtype.itemsize)
-
-    def read(box: Box) -> Array:
-        cells = data.mapped().view(cell_type(dtype.itemsize))
-        return np.asarray(cells.reshape(shape, order="F")[box])
-
-    in_order = StoredPiece.at(data, shape, dtype.itemsize)
-    piece = Piece(in_order.start, shape, region.path.name, read) if is_fortran else in_order
-    checkpoint.add(DenseArray.whole(name, dtype.name, piece))
+    strides = strides_in_order(shape[::-1])[::-1] if is_fortran else None
+    return StoredArray(dtype.name, shape, data, strides), start + data.size
 
 
 def from_numpy(node: Object, file: str) -> Any:
@@ -57,19 +75,26 @@ def from_numpy(node: Object, file: str) -> Any:
 
     NumPy's scalars are taken for Python's, since jobs convert between the two freely.
     """
-    if not node.name.startswith("numpy.") or not node.arguments:
+    if not node.arguments or not (function := _FUNCTION.fullmatch(node.name)):
         return node
-    match node.name.rpartition(".")[2], node.arguments, node.state:
-        case "_reconstruct", _, (_, shape, Object() as kind, bool(is_fortran), content):
+    match function[1] or function[2], node.arguments, node.state:
+        case (
+            "_reconstruct",
+            (Object("numpy.ndarray"), (0,), _),
+            (1, shape, Object("numpy.dtype") as kind, bool(is_fortran), content),
+        ):
             order = "F" if is_fortran else "C"
-        case "_frombuffer", (content, Object() as kind, shape, "C" | "F" as order), _:
+        case "_frombuffer", (content, Object("numpy.dtype") as kind, shape, "C" | "F" as order), _:
             pass
-        case "scalar", (Object() as kind, content), _:
+        case "scalar", (Object("numpy.dtype") as kind, content), _:
             shape, order = (), "C"
         case _:
             return node
-    if kind.arguments[0] not in _CODES or kind.state[1] == ">":
-        return node
+    match kind.arguments[0] in _CODES, kind.state:
+        case True, (3, "<" | "|" | "=", None, None, None, -1, -1, 0):
+            pass
+        case _:
+            return node
     if isinstance(content, Object):  # Protocol 2 stores bytes as a call that encodes a string.
         content = content.arguments[0].encode("latin-1") if content.arguments else b""
     dtype = np.dtype(kind.arguments[0])
@@ -77,7 +102,7 @@ def from_numpy(node: Object, file: str) -> Any:
     cells = cells.reshape(checked_shape(shape), order="F" if order == "F" else "C")
     if node.name.endswith(".scalar") and dtype.kind != "c":
         return cells.view(dtype).item()
-    return DenseArray.whole("", dtype.name, Piece.of(cells, file))
+    return DenseArray.whole(dtype.name, Piece.of(cells, file))
 
 
 def _is_plain(dtype: np.dtype[Any]) -> bool:

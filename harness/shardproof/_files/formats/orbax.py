@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import threading
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -11,18 +12,19 @@ import numpy as np
 from shardproof._core.errors import MissingPackage
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
 from shardproof._files.files import named_by, parsing, read_json
+from shardproof._files.formats.marks import is_orbax
 from shardproof._files.formats.orbax_metadata import (
     TREE,
     TreeMetadata,
     check_shardings,
     read_tree_metadata,
 )
+from shardproof._files.left_out import BOOKKEEPING, LOGS, ORBAX_UNFINISHED
 from shardproof._files.stores import StorePath
 from shardproof._state.arrays import CHUNK_BYTES, Box, Damaged, DenseArray, Piece, checked_shape
 from shardproof._state.dtypes import Array, cell_size, cell_type
-from shardproof._state.trees import Tree
+from shardproof._state.trees import EMPTY, Tree
 
-UNFINISHED = ".orbax-checkpoint-tmp"
 _SAVE = "_CHECKPOINT_METADATA"
 _COMMITTED = "commit_success.txt"
 _OWN = (
@@ -35,21 +37,23 @@ _OWN = (
     "d",
     "array_metadatas",
 )
+# No restore needs these items. The second describes a checkpoint that Google has published.
+_OPTIONAL_ITEMS = {"metrics": LOGS, "descriptor": BOOKKEEPING}
+_EMPTY_VALUES = {"None": "None", "Dict": EMPTY, "List": "[]", "Tuple": "[]", "NamedTuple": EMPTY}
+_OF_TREES = ("StandardCheckpointHandler", "PyTreeCheckpointHandler")
 _LARGEST_ARRAY = 1 << 42
 _LARGEST_SLAB = 64 << 30
-
-
-def is_orbax(folder: StorePath) -> bool:
-    marks = TREE, _SAVE, "manifest.ocdbt", "array_metadatas"
-    return any((folder / name).exists() for name in marks)
 
 
 def read_orbax(folder: StorePath) -> Checkpoint:
     """If the save has several items, each is a folder below, and is left to the caller."""
     checkpoint = Checkpoint(f"the Orbax checkpoint {folder}")
     checkpoint.files = {*(folder / name for name in _OWN), *folder.glob("ocdbt.process_*")}
-    if UNFINISHED in folder.resolve().name:
+    if ORBAX_UNFINISHED in folder.resolve().name:
         checkpoint.problems.append(f"{folder.name} is left from a save that did not finish")
+    for name, rule in _OPTIONAL_ITEMS.items():
+        if (folder / name).is_dir() and not (is_orbax(folder / name) or _is_array(folder / name)):
+            checkpoint.leave_out(rule, folder / name)
     items = None
     if (folder / _SAVE).exists():
         with checkpoint.noting_damage(), parsing(folder / _SAVE):
@@ -65,31 +69,43 @@ def _check_save(folder: StorePath, checkpoint: Checkpoint) -> Any:
     save = read_json(folder / _SAVE)
     if not save.get("commit_timestamp_nsecs") and not (folder / _COMMITTED).exists():
         checkpoint.problems.append(f"the save into {folder.name} was never committed")
+    _add_custom_metadata(save.get("custom_metadata"), folder / _SAVE, checkpoint)
     items = save.get("item_handlers")
     for name, handler in items.items() if isinstance(items, dict) else ():
         item = named_by(folder / _SAVE, name)
+        if name in _OPTIONAL_ITEMS and not is_orbax(item):
+            continue
         if not item.is_dir():
             checkpoint.problems.append(f"the item {name!r} is missing")
-        elif ".Json" in str(handler) and name != "metrics":
-            checkpoint.files.add(item)
+        elif ".Json" in str(handler):
             for file in sorted(item.glob("[!._]*")) or [item / "metadata"]:
+                checkpoint.files.add(file)
                 with checkpoint.noting_damage():
                     if file.name != _COMMITTED:
                         content = read_json(file)
                         checkpoint.add_tree(
                             f"{name}/{file.name}", content, Tree(file.status().size)
                         )
-        elif not is_orbax(item) and name != "metrics":
+        elif not is_orbax(item) and str(handler).endswith(_OF_TREES):
             checkpoint.files.add(item)
-            if str(handler).endswith(("StandardCheckpointHandler", "PyTreeCheckpointHandler")):
-                checkpoint.problems.append(f"the item {name!r} holds no tree")
-            else:
-                checkpoint.skipped[name] = f"it was saved by {str(handler).rpartition('.')[2]}"
+            checkpoint.problems.append(f"the item {name!r} holds no tree")
+        elif not any(item.iterdir()):  # The caller reads the files of any other handler.
+            checkpoint.problems.append(f"the item {name!r} is empty")
     return items
+
+
+def _is_array(folder: StorePath) -> bool:
+    return (folder / ".zarray").exists() or (folder / "zarr.json").exists()
+
+
+def _add_custom_metadata(content: Any, file: StorePath, checkpoint: Checkpoint) -> None:
+    if content:
+        checkpoint.add_tree("custom_metadata", content, Tree(file.status().size))
 
 
 def _add_tree(folder: StorePath, checkpoint: Checkpoint) -> None:
     tree = read_tree_metadata(folder)
+    _add_custom_metadata(tree.custom_metadata, folder / TREE, checkpoint)
     with checkpoint.noting_damage():
         check_shardings(folder, tree)
     checkpoint.not_read.append(NO_CHECKSUM.format("chunks of more than 1,024 bytes"))
@@ -100,13 +116,16 @@ def _add_tree(folder: StorePath, checkpoint: Checkpoint) -> None:
         name, about = leaf.name, leaf.value_metadata
         with checkpoint.noting_damage():
             if about.skip_deserialize:
-                if about.value_type not in ("None", "Dict", "List", "Tuple", "NamedTuple"):
+                if about.value_type not in _EMPTY_VALUES:
                     checkpoint.skipped[name] = "it is stored in the older msgpack format"
+                else:
+                    checkpoint.add_value(name, _EMPTY_VALUES[about.value_type])
             elif about.value_type == "string":
                 checkpoint.add_value(name, repr(read_json(folder / "_strings.json")[name]))
             else:
                 checkpoint.files.add(folder / name)
-                checkpoint.add(arrays.weight(name))
+                checkpoint.add(name, arrays.weight(name))
+                checkpoint.holders.add(name[: name.rfind(".") + 1])
 
 
 class _Arrays:
@@ -125,6 +144,7 @@ class _Arrays:
         self._context = self._tensorstore.Context()
         # A chunk can only be decompressed whole, and is usually larger than what is asked for.
         self._slab: Callable[[str, int, int], Array] = lru_cache(maxsize=2)(self._read_slab)
+        self._lock = threading.Lock()
         self._opened: dict[str, Any] = {}
 
     def weight(self, name: str) -> DenseArray:
@@ -157,7 +177,8 @@ class _Arrays:
         return DenseArray.in_pieces(name, dtype, shape, pieces)
 
     def _read(self, name: str, start: int, stop: int, box: Box) -> Array:
-        return np.asarray(self._slab(name, start, stop)[box])
+        with self._lock:  # TensorStore has threads of its own, and two must not unpack one slab.
+            return np.asarray(self._slab(name, start, stop)[box])
 
     def _read_slab(self, name: str, start: int, stop: int) -> Array:
         array = self._opened[name]

@@ -33,6 +33,7 @@ class TreeLeaf(BaseModel):
 
 class TreeMetadata(BaseModel):
     tree_metadata: dict[str, TreeLeaf]
+    custom_metadata: Any = None
     use_ocdbt: bool | None = None
     use_zarr3: bool = False
     store_array_data_equal_to_fill_value: bool = False

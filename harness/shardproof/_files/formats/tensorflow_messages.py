@@ -32,7 +32,10 @@ _SCHEMA = {
     "Child": {1: "int32 node", 2: "string name"},
     "Attribute": {1: "string name", 3: "string key"},
     "Slot": {1: "int32 variable", 2: "string name", 3: "int32 node"},
-    "SavedModel": {2: "[bytes] meta_graphs"},
+    "SavedModel": {2: "[MetaGraph] meta_graphs"},
+    "MetaGraph": {2: "Graph graph", 3: "bytes saver"},
+    "Graph": {1: "[Operation] operations"},
+    "Operation": {2: "string kind"},
 }
 
 

@@ -34,7 +34,7 @@ _AMPLE_BYTES = 8 * 20
 def read_tables(
     folder: StorePath, given: Assumptions, expected: Sequence[TableName] = ()
 ) -> Checkpoint:
-    checkpoint = Checkpoint(f"the tables in {folder}", files=set(folder.glob("*_mht_*")))
+    checkpoint = Checkpoint(f"the tables in {folder}")
     checkpoint.not_read.append("the checkpoint that they belong to")
     add_tables(folder, given, checkpoint, expected)
     return checkpoint

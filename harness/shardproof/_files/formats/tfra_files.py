@@ -7,8 +7,9 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from shardproof._files.contents import Checkpoint
-from shardproof._files.files import Region, whole
+from shardproof._files.files import whole
 from shardproof._files.formats.tfra_names import POLICY_SLOTS, TableName, parts_of
+from shardproof._files.regions import Region
 from shardproof._files.stores import StorePath
 from shardproof._files.tables import ShardPlace
 from shardproof._state.state import Part
@@ -78,6 +79,8 @@ def _find_files(folder: StorePath, checkpoint: Checkpoint) -> dict[str, Files]:
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
         # macOS keeps a file's attributes beside it, under its name with "._" in front.
         match = None if path.name.startswith("._") else TABLE_FILE.fullmatch(path.name)
+        if match:
+            checkpoint.files.add(path)
         if match and match[7]:
             checkpoint.problems.append(f"{path.name} is left from a save that did not finish")
         elif match and path.is_file():
@@ -85,8 +88,6 @@ def _find_files(folder: StorePath, checkpoint: Checkpoint) -> dict[str, Files]:
                 int(match[5] or 1), int(match[3]), int(match[4] or 0), int(match[2]) - 1
             )
             found[match[1]][place][match[6]] = path
-        elif path not in checkpoint.files:
-            checkpoint.not_read.append(f"{path.name}, which is no key or value file")
     return found
 
 

@@ -33,7 +33,6 @@ def find_tables(
     if any(prefix.parent.glob(f"{TABLES}*")) or not (folder := _search(prefix, expected)):
         return usual
     checkpoint.assumed.append(f"FileSystemSaver's save_path was {folder} (--tables)")
-    checkpoint.files |= {folder, *folder.glob("*_mht_*")}
     if later := [each for each in prefixes_in(prefix.parent) if written(each) > written(prefix)]:
         checkpoint.problems.append(f"{later[-1].name} may have written over the tables in {folder}")
     return folder
@@ -44,6 +43,8 @@ def _search(prefix: StorePath, expected: Sequence[TableName]) -> StorePath | Non
     names, home = {each.in_files for each in expected}, prefix.resolve().parent
     is_export = prefix.key.parts[-2:] == ("variables", "variables")
     for parent in [home, home.parent, home.parent.parent][: 3 if is_export else 2]:
+        if not (parent.is_local or parent == home):  # The user gave no URL for it.
+            break
         with suppress(OSError):
             nearby = [parent, *islice(parent.iterdir(), _MOST_NEIGHBOURS)]
             others = (x for x in nearby if not x.name.startswith(TABLES) and x.is_dir())

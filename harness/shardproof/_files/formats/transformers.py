@@ -3,27 +3,32 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
-from shardproof._core.errors import UsageError
-from shardproof._files.contents import Checkpoint
+from shardproof._core.errors import Malformed, UsageError
+from shardproof._files.contents import Checkpoint, Raw
 from shardproof._files.files import named_by, read_json
 from shardproof._files.formats.model_config import check_against_config, tied_head
+from shardproof._files.regions import Region
 from shardproof._files.stores import StorePath
-from shardproof._state.arrays import DenseArray
+from shardproof._state.arrays import Damaged, DenseArray
 from shardproof._state.digest import mix
 
 # In the order in which transformers looks for them.
 _USUAL = [
     f"{name}{index}"
-    for name in ("model.safetensors", "pytorch_model.bin", "tf_model.h5")
+    for name in ("model.safetensors", "pytorch_model.bin", "tf_model.h5", "flax_model.msgpack")
     for index in ("", ".index.json")
 ]
 # A variant, such as fp16, stands before the last suffix.
 _VARIANTS = [re.compile(r"{}\.[^.]+\.{}".format(*map(re.escape, x.rsplit(".", 1)))) for x in _USUAL]
-_SHARD = re.compile(r"(model|pytorch_model|tf_model)(\.[^.]+)?-\d+-of-\d+\.(safetensors|bin|h5)")
+_SHARD = re.compile(
+    r"(|pytorch_|tf_|flax_)model(\.[^.]+)?-\d+-of-\d+\.(safetensors|bin|h5|msgpack)"
+)
 _CONVERSIONS = re.compile(r"(flax_model|rust_model|model|\d+)[.-].*(msgpack|ot|onnx|tflite|gguf).*")
+_LISTS = re.compile(r".*@(layer_names|weight_names|backend|keras_version)(#\d+)?")
 
 ReadFile = Callable[[StorePath], Checkpoint]
 
@@ -37,15 +42,19 @@ def is_transformers_folder(folder: StorePath) -> bool:
 def read_pretrained(folder: StorePath, read_file: ReadFile) -> Checkpoint:
     checkpoint, config = Checkpoint(""), None
     if (folder / "config.json").is_file():
-        checkpoint.files.add(folder / "config.json")
-        with checkpoint.noting_damage():
+        with suppress(Damaged):  # The caller reads it as settings, and reports that.
             config = read_json(folder / "config.json")
     config = config if isinstance(config, dict) else {}
     chosen, *rivals = _in_order_of_preference(folder, config.get("transformers_weights"))
     checkpoint.chosen = str(chosen) + (", which transformers looks for first" if rivals else "")
-    checkpoint.include(read_file(chosen))
+    part = read_file(chosen)
+    if "" in part.raw:
+        checkpoint.add_raw(chosen.name, part.raw.pop(""))
+    checkpoint.include(part)
     checkpoint.files.add(chosen)
-    checkpoint.ties = tied_head(config, checkpoint)
+    checkpoint.ties |= tied_head(config, checkpoint)
+    # transformers finds each weight by its name, and not by Keras's lists of them.
+    checkpoint.values = {k: v for k, v in checkpoint.values.items() if not _LISTS.fullmatch(k)}
     if not checkpoint.problems:
         check_against_config(config, checkpoint)
         for rival in rivals:
@@ -54,9 +63,10 @@ def read_pretrained(folder: StorePath, read_file: ReadFile) -> Checkpoint:
     others += [
         x for x in folder.iterdir() if _SHARD.fullmatch(x.name) or _CONVERSIONS.fullmatch(x.name)
     ]
-    if names := sorted({each.name for each in others if each not in checkpoint.files}):
-        checkpoint.not_read.append(f"weights that would not be loaded: {', '.join(names[:10])}")
-    checkpoint.files.update(others)
+    for path in sorted(each for each in set(others) - checkpoint.files if each.is_file()):
+        checkpoint.files.add(path)
+        region = Region(path, 0, path.status().size)  # It may be a pointer of Git LFS.
+        checkpoint.add_raw(path.name, Raw(region, "it would not be loaded"))
     return checkpoint
 
 
@@ -86,7 +96,7 @@ def _judge_rival(
         return
     try:
         other = read_file(rival)
-    except UsageError as error:
+    except Malformed as error:
         other = Checkpoint("", problems=[str(error)])
     with other.noting_damage():
         if not other.problems and _hold_other_values(checkpoint, other):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from shardproof._core.errors import UsageError
+from shardproof._core.errors import Malformed
 from shardproof._files.contents import Checkpoint
 from shardproof._files.files import in_number_order, named_by, read_json
 from shardproof._files.stores import StorePath
@@ -15,7 +15,11 @@ def read_shards(index: StorePath, read_shard: Callable[[StorePath], Checkpoint])
         listed = _listed(index, checkpoint)
         held: set[tuple[str, StorePath]] = set()
         for path in sorted({path for _, path in listed}, key=lambda x: in_number_order(str(x))):
-            checkpoint.include(shard := read_shard(path))
+            shard = read_shard(path)
+            # Every shard may repeat the same metadata.
+            known = checkpoint.values
+            shard.values = {k: v for k, v in shard.values.items() if known.get(k) != v}
+            checkpoint.include(shard)
             checkpoint.files.add(path)
             if shard.problems:
                 listed = [each for each in listed if each[1] != path]
@@ -33,7 +37,7 @@ def _listed(index: StorePath, checkpoint: Checkpoint) -> list[tuple[str, StorePa
                 if not isinstance(dict(fields).get("metadata"), tuple):
                     checkpoint.problems.append(f"{index.name} lacks 'metadata', which is required")
                 return [(name, named_by(index, file)) for name, file in pairs]
-    raise UsageError(f"{index} is malformed: it should be JSON that maps weights to files")
+    raise Malformed(f"{index} is malformed: it should be JSON that maps weights to files")
 
 
 def _compare(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from shardproof._files.files import StoredPiece
+from shardproof._files.regions import StoredPiece
 from shardproof._resume.saved import SavedItem
 from shardproof._state.dtypes import cell_size, cell_type
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from shardproof._core.progress import activity
 from shardproof._core.words import first_few, joined_with_and
 from shardproof._files.contents import Checkpoint
-from shardproof._files.diff import compare_checkpoints
+from shardproof._files.diff import Matchup
 from shardproof._files.files import in_number_order
 from shardproof._files.selection import Selection
 from shardproof._report.checkpoints import describe_change, with_sides
@@ -26,6 +26,9 @@ _BOOKKEEPING = (
     "*/save_counter",
     "*trainer_state.json/log_history*",
     "*trainer_state.json/stateful_callbacks.TrainerControl.*",
+    # A model that was loaded describes itself otherwise than one that was built.
+    *("*.keras/config.json/*", "*@model_config*", "*@training_config*"),
+    *("*saved_model.pb", "*keras_metadata.pb"),
 )
 # TensorFlow saves the batches that it has prefetched, and how many those are depends on timing.
 _ITERATOR = "/.ATTRIBUTES/ITERATOR_STATE"
@@ -191,7 +194,8 @@ def _changes(job: ResumedJob, folder: Path, item: SavedItem, other: SavedItem) -
             job.results.note("the state of a tf.data iterator, except through what it trains")
         for name, why in each.content.skipped.items():
             job.results.doubt(f"{name} cannot be read, since {why}; --ignore leaves it out")
-    for compared in compare_checkpoints(sides[0], sides[1], lambda _: None):
+    matchup = Matchup(sides[0], sides[1]).screen(lambda _: None)
+    for compared in matchup.compare(None, lambda _: None).compared:
         if compared.differs:
             name = compared.part.name
             is_prose = not item.is_parsed and is_text(folder / item.path)

@@ -1,0 +1,205 @@
+"""The commands that test a library: those of a search, of its reports and of its environments."""
+
+import argparse
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from shardproof._core.budget import Budget
+from shardproof._core.capabilities import describe_choices, topic_of_option
+from shardproof._core.errors import UsageError
+from shardproof._core.options import COMMON, OWN_LEDGER, REPLAY, REPORT_FOLDER, SEARCH, as_argument
+from shardproof._core.progress import conclude, reporting_activity
+from shardproof._core.registry import (
+    all_environments,
+    all_systems,
+    find_system,
+    pick,
+    registered_systems,
+)
+from shardproof._processes.environments import folder_of, interpreter, is_ready
+
+
+def add_commands(commands: Any) -> None:
+    run = commands.add_parser("run", help="search for restore bugs", allow_abbrev=False)
+    run.set_defaults(command=_run, case=None)
+    replay = commands.add_parser("replay", help="run one saved case again", allow_abbrev=False)
+    replay.set_defaults(command=_run)
+    replay.add_argument("case", metavar="CASE", type=Path, help="a case file")
+    for command, options in [(run, SEARCH | COMMON), (replay, REPLAY | COMMON)]:
+        for name, details in options.items():
+            command.add_argument(f"--{name}", dest=name, **as_argument(details))
+
+    judge = commands.add_parser("judge", help="judge a stored history again", allow_abbrev=False)
+    judge.set_defaults(command=_judge)
+    judge.add_argument("history", metavar="HISTORY", type=Path, help="a finding's .history file")
+    for name in "suite", "system", "model", "ledger", "strict", "verbose":
+        judge.add_argument(f"--{name}", dest=name, **as_argument((REPLAY | COMMON)[name]))
+
+    accept = commands.add_parser("accept", help="make a finding known", allow_abbrev=False)
+    accept.set_defaults(command=_accept)
+    accept.add_argument("finding", metavar="FINDING", help="its id, or its case file")
+    for name, default, text in [
+        ("out", REPORT_FOLDER, "the report"),
+        ("ledger", OWN_LEDGER, "your ledger"),
+    ]:
+        accept.add_argument(
+            f"--{name}",
+            metavar="DIR",
+            type=Path,
+            help=f"{text} (default: {default})",
+        )
+
+    report = commands.add_parser("report", help="make every output again from report.json")
+    report.set_defaults(command=_report)
+    report.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path(REPORT_FOLDER))
+    report.add_argument("--verbose", action="store_true", help=COMMON["verbose"]["help"])
+
+    compare = commands.add_parser("compare", help="say what changed between two runs")
+    compare.set_defaults(command=_compare)
+    for name in ("old", "new"):
+        compare.add_argument(name, metavar=f"{name.upper()}_DIR", type=Path)
+
+    commands.add_parser("systems", help="list what can be tested").set_defaults(command=_systems)
+
+    env = commands.add_parser("env", help="manage the pinned environments")
+    actions = env.add_subparsers(required=True, metavar="ACTION")
+    actions.add_parser("list", help="list them").set_defaults(command=_list_environments)
+    for name, text, function in [
+        ("create", "create one", _create_environment),
+        ("path", "print its interpreter, creating it", _create_environment),
+        ("key", "print a key under which CI can cache it", _environment_key),
+    ]:
+        action = actions.add_parser(name, help=text)
+        action.add_argument("name", metavar="NAME")
+        action.set_defaults(command=function, print_path=name == "path")
+
+
+def _run(flags: argparse.Namespace) -> int:
+    started = time.monotonic()
+    # The imports take a second, which the other commands need not pay.
+    from shardproof._config.settings import make_settings, report_folder
+    from shardproof._report.folder import claimed_folder, withdraw_pass
+    from shardproof._report.text import describe_report
+
+    try:
+        settings = make_settings(vars(flags), flags.case)
+    except UsageError as error:
+        if flags.out or not flags.case:
+            withdraw_pass(report_folder(vars(flags), Path.cwd()), str(error))
+        raise
+    out, unfinished = settings.out, settings.empty_report()
+    with claimed_folder(out, unfinished, settings.case_path) if out else nullcontext() as folder:
+        from shardproof._search.execute import Execution
+
+        execution = Execution(settings, folder, Budget(settings.budget, started))
+        execution.search(list(settings.suites.values()))
+        report = execution.end()
+    lines = ["", describe_report(report, settings.verbose)]
+    if settings.out:
+        lines += [
+            f"Report: {settings.out / 'report.json'}",
+            f"Page: {settings.out / 'report.html'}",
+        ]
+    return conclude("\n".join(lines), report.exit_status)
+
+
+def _judge(flags: argparse.Namespace) -> int:
+    from shardproof._report.text import describe_doubt, describe_finding, verdict_in_words
+    from shardproof._search.judging_again import judge_again
+
+    report = judge_again(flags.history, vars(flags))
+    blocks = [describe_finding(report, x, bool(flags.verbose)) for x in reversed(report.findings)]
+    blocks += [*map(describe_doubt, report.undecided), verdict_in_words(report)]
+    return conclude("\n\n".join(blocks), report.exit_status)
+
+
+def _accept(flags: argparse.Namespace) -> int:
+    from shardproof._cli.accept import accept
+    from shardproof._config.project import find_project, project_settings
+
+    project = project_settings(find_project(Path.cwd()))
+    ledgers = [each for each in project.get("ledger", []) if each != "shipped"]
+    out, ledger = project.get("out", REPORT_FOLDER), ledgers[-1] if ledgers else OWN_LEDGER
+    path, entry = accept(flags.finding, flags.out or Path(out), flags.ledger or Path(ledger))
+    trigger = entry.model_dump_json(include={"symptoms", "trigger"}, exclude_none=True)
+    excuses = f"It excuses only these symptoms, in a case that fits the trigger: {trigger}"
+    return conclude(f"Accepted {entry.id} into {path}\n{excuses}", 0)
+
+
+def _report(flags: argparse.Namespace) -> int:
+    from shardproof._report.folder import locked_folder
+    from shardproof._report.report import read_report
+    from shardproof._report.text import describe_report
+
+    report = read_report(flags.folder)
+    folder = flags.folder.parent if flags.folder.is_file() else flags.folder
+    with locked_folder(folder) as locked:
+        locked.write_again(report)
+    return conclude(f"{describe_report(report, flags.verbose)}\nPage: {folder / 'report.html'}", 0)
+
+
+def _compare(flags: argparse.Namespace) -> int:
+    from shardproof._report.changes import RunChanges
+    from shardproof._report.report import read_report
+
+    changes = RunChanges(read_report(flags.old), read_report(flags.new))
+    return conclude(str(changes), changes.exit_status)
+
+
+def _systems(_: argparse.Namespace) -> int:
+    from shardproof._config.suites import obstacle, shipped_suites
+
+    lines = []
+    for system in [*all_systems().values(), *map(find_system, registered_systems())]:
+        capabilities = system.capabilities
+        obstacles = {x.name: why for x in shipped_suites() if (why := obstacle(x, system))}
+        lists = {
+            "environments": [environment.name for environment in system.environments],
+            "suites": [each.name for each in shipped_suites() if each.name not in obstacles],
+            **{f"rows with {keys} keys": rows for keys, rows in capabilities.row_dtypes.items()},
+            "optimizers": capabilities.optimizers,
+            **{
+                topic_of_option(name): option.weights
+                for name, option in capabilities.options.items()
+            },
+        }
+        lines.append(f"{system.name}: {system.summary}")
+        for topic, values in lists.items():
+            lines.append(f"  {topic}: {', '.join(map(str, values))}")
+        for suite, why in obstacles.items():
+            lines.append(f"  not applicable: the {suite} suite, since {why}")
+        for lack in capabilities.not_offered():
+            lines.append(f"  not applicable: {lack}")
+        for exclusion in capabilities.exclusions:
+            others = {k: v for k, v in exclusion.choices.items() if k != "suite"}
+            if suites := exclusion.choices.get("suite"):
+                lines.append(
+                    f"  not applicable with {describe_choices(others)}: "
+                    f"{', '.join(map(str, suites))}, since {exclusion.reason}"
+                )
+            if exclusion.releases:
+                lines.append(
+                    f"  not applicable in {' and '.join(exclusion.releases)}: {exclusion.reason}"
+                )
+    return conclude("\n".join(lines), 0)
+
+
+def _list_environments(_: argparse.Namespace) -> int:
+    lines = []
+    for environment in all_environments().values():
+        state = folder_of(environment) if is_ready(environment) else "not created"
+        lines.append(f"{environment.name}: {environment.summary} ({state})")
+    return conclude("\n".join(lines), 0)
+
+
+def _create_environment(flags: argparse.Namespace) -> int:
+    environment = pick("environment", flags.name, all_environments())
+    with reporting_activity():
+        python = interpreter(environment)
+    return conclude(str(python) if flags.print_path else f"{environment.name} is ready", 0)
+
+
+def _environment_key(flags: argparse.Namespace) -> int:
+    return conclude(folder_of(pick("environment", flags.name, all_environments())).name, 0)
