@@ -46,7 +46,8 @@ save_one, load_one = save, load
 def save(parts, path):
     os.mkdir(path)
     [save_one({{name: each}}, f"{{path}}/{{name}}.h5") for name, each in parts.items()]
-load = lambda path: {{k: v for x in os.listdir(path) for k, v in load_one(f"{{path}}/{{x}}").items()}}
+def load(path):
+    return {{k: v for x in os.scandir(path) for k, v in load_one(x.path).items()}}
 """
 WRITE = """
 import sys, numpy as np
@@ -67,7 +68,8 @@ sys.exit(bool(names))
 SMALL = "{f'layers.{x}.weight': random((8, 8), 'f4') for x in range(count)}"
 LARGE = "{f'layers.{x}.weight': random((1024, 4096), 'f4') for x in range(count)}"
 WORDS = "{f'word{x}': x for x in range(count)}"
-GPT2 = "load(__import__('huggingface_hub').hf_hub_download('openai-community/gpt2', 'model.safetensors'))"
+DOWNLOAD = "from huggingface_hub import hf_hub_download\n"
+GPT2 = "load(hf_hub_download('openai-community/gpt2', 'model.safetensors'))"
 
 
 class Workload(NamedTuple):
@@ -75,7 +77,7 @@ class Workload(NamedTuple):
     environment: str | None  # None is for this one.
     library: str
     parts: str
-    count: int
+    size: int  # A count of parts.
     ending: str
     most: float = 1  # Of the time that loading takes.
 
@@ -125,7 +127,11 @@ def times(shape: Workload, count: int) -> dict[str, tuple[float, float, float]]:
     with tempfile.TemporaryDirectory() as scratch:
         kinds = ["first", "equal", "one part differs", "all parts differ"]
         first, *others = (Path(scratch, kind + shape.ending) for kind in kinds)
-        program = shape.library + WRITE.format(parts=shape.parts)
+        program = (
+            shape.library
+            + (DOWNLOAD if shape.parts == GPT2 else "")
+            + WRITE.format(parts=shape.parts)
+        )
         subprocess.run([python, "-c", program, str(count), first, *others], check=True)
         os.sync()  # Writing them back would otherwise slow whatever is measured first.
         for kind, other in zip(kinds[1:], others, strict=True):
@@ -142,13 +148,13 @@ def times(shape: Workload, count: int) -> dict[str, tuple[float, float, float]]:
 
 def main() -> None:
     for shape in (SHAPES[name] for name in sys.argv[1:] or SHAPES):
-        whole = times(shape, shape.count)
+        whole = times(shape, shape.size)
         for kind, (own, loading, _) in whole.items():
             label = f"{shape.title}, {kind}, against loading ({own:.2f} s, {loading:.2f} s)"
             show(label, own / loading, most=round(shape.most, 2))
         show(f"{shape.title}, MB", max(each[2] for each in whole.values()), most=500)
-        if shape.count:
-            tenth = times(shape, shape.count // 10)
+        if shape.size:
+            tenth = times(shape, shape.size // 10)
             growth = max(whole[kind][0] / tenth[kind][0] for kind in whole)
             show(f"{shape.title}, against a tenth of it", growth, most=12)
 

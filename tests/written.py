@@ -1,7 +1,9 @@
 """Draws arrays for a real framework to save, reads them with shardproof, and harms the files."""
 
 import io
+import json
 import os
+import shutil
 import tempfile
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -57,6 +59,32 @@ harms = st.lists(
 )
 
 
+# Each changes one byte, or removes one file.
+changes = st.lists(
+    st.tuples(st.sampled_from(["byte"] * 7 + ["delete"]), st.integers(0, 2**32)),
+    min_size=8,
+    max_size=8,
+)
+
+
+def save_safetensors(path, arrays, metadata=None):
+    codes = {"float32": "F32", "float16": "F16", "bfloat16": "BF16", "int64": "I64", "int32": "I32"}
+    header, size = {"__metadata__": metadata} if metadata else {}, 0
+    for name, array in arrays.items():
+        offsets = [size, size := size + array.nbytes]
+        dtype = codes[array.dtype.name]
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
+    text, data = json.dumps(header).encode(), b"".join(x.tobytes() for x in arrays.values())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+    return path
+
+
+def save_table(folder, name, keys, rows):
+    np.array(keys, "i8").tofile(folder / f"{name}_mht_1of1_rank0_size1-keys")
+    rows.tofile(folder / f"{name}_mht_1of1_rank0_size1-values")
+
+
 @contextmanager
 def new_folder():
     with tempfile.TemporaryDirectory() as parent:
@@ -92,6 +120,7 @@ def harmed(folder, how, seed, is_text):
     at = int(source.integers(len(before)))
     after = {
         "flip": before[:at] + bytes([before[at] ^ 1 << source.integers(8)]) + before[at + 1 :],
+        "byte": before[:at] + bytes([before[at] ^ source.integers(1, 256)]) + before[at + 1 :],
         "zero": before[:at] + bytes(len(before) - at),
         "cut": before[:at],
     }
@@ -105,6 +134,24 @@ def harmed(folder, how, seed, is_text):
         path.write_bytes(before)
 
 
+def check_changes(folder, load, changes, name=""):
+    """`diff` may call a changed copy equal only if the framework's `load` gives the same state."""
+    original, healthy = shutil.copytree(folder, folder.with_name("original")), load()
+    assert command("diff", original / name, folder / name)[0] == 0
+    for how, seed in changes:
+        with harmed(folder, how, seed, lambda _: False) as file:
+            status, said = command("diff", original / name, folder / name)
+            if status == 0:
+                try:
+                    loaded = load()
+                except KeyboardInterrupt:
+                    raise
+                except BaseException as error:  # PyTorch's CheckpointException is no Exception.
+                    loaded = error
+                assert loaded == healthy, f"{how} {seed} in {file.name}: {loaded!r:.500}\n{said}"
+    shutil.rmtree(original)
+
+
 def check(
     folder, path, expected, load, harms, has_checksum=lambda _: True, is_text=lambda _: False
 ):
@@ -114,6 +161,9 @@ def check(
     status, said = command("inspect", path)
     assert status == 0, said
     healthy = load()
+    seeds = (seed for _, seed in harms)
+    changes = [("delete" if seed % 8 == 7 else "byte", seed) for seed in seeds]
+    check_changes(folder, load, changes, path.relative_to(folder))
     for how, seed in harms:
         with harmed(folder, how, seed, is_text) as file:
             try:

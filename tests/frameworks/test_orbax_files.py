@@ -1,7 +1,9 @@
 """The reader of Orbax's checkpoints, against the real library."""
 
+import json
 import shutil
 
+import flax.serialization
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
@@ -63,3 +65,44 @@ def test_the_step_that_a_manager_would_restore(tmp_path):
     assert command("inspect", tmp_path / "11.orbax-checkpoint-tmp")[0] == 1
     shutil.rmtree(tmp_path / "10" / "state")
     assert "the item 'state' is missing" in command("inspect", tmp_path)[1]
+
+
+def test_a_descriptor_and_the_users_own_metadata(tmp_path):
+    for number in 0, 1:
+        with ocp.CheckpointManager(tmp_path / str(number)) as manager:
+            state = ocp.args.Composite(state=ocp.args.StandardSave({"emb": np.ones(2)}))
+            manager.save(1, args=state, custom_metadata={"position": number})
+    assert (
+        "'custom_metadata.position': DIFFERS" in command("diff", tmp_path / "0", tmp_path / "1")[1]
+    )
+    # Google's own builds add this item, and the public restore passes over it.
+    save = tmp_path / "0" / "1" / "_CHECKPOINT_METADATA"
+    fields = json.loads(save.read_text())
+    fields["item_handlers"]["descriptor"] = "orbax.checkpoint.google.DescriptorHandler"
+    save.write_text(json.dumps(fields))
+    assert command("inspect", tmp_path / "0")[0] == 0
+    assert ocp.CheckpointManager(tmp_path / "0").restore(1)["state"]["emb"].sum() == 2
+    (save.parent / "descriptor").mkdir()
+    (save.parent / "descriptor" / "descriptor.pbtxt").write_text('uuid: "1"')
+    assert [
+        command("inspect", tmp_path / "0")[0],
+        command("diff", save.parent, tmp_path / "0")[0],
+    ] == [0, 0]
+
+
+@examples(25)
+@given(
+    named_arrays(DTYPES), st.sampled_from(["state.msgpack", "checkpoint_3"]), st.booleans(), harms
+)
+def test_flax(arrays, name, is_chunked, harms):
+    with new_folder() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(flax.serialization, "MAX_CHUNK_SIZE", 1000 if is_chunked else 1 << 30)
+        state = {"params": arrays, "step": np.int32(3), "rates": (0.1, 2j), "note": "a"}
+        (folder / name).write_bytes(flax.serialization.to_bytes(state))
+
+        def load():
+            state = flax.serialization.msgpack_restore((folder / name).read_bytes())
+            return {k: described(v) for k, v in state.pop("params").items()}, repr(state)
+
+        expected = {f"params.{name}": described(array) for name, array in arrays.items()}
+        check(folder, folder / name, expected, load, harms, lambda _: False)

@@ -5,24 +5,39 @@ import subprocess
 import sys
 from collections import OrderedDict
 
+import joblib
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
+import torchsnapshot
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.distributed.checkpoint._extension import ZStandard
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
-from written import check, command, examples, harms, named_arrays, new_folder, read
+from written import (
+    changes,
+    check,
+    check_changes,
+    command,
+    examples,
+    harms,
+    named_arrays,
+    new_folder,
+    read,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 OLD_DTYPES = ["float32", "float16", "bfloat16", "float64", "int8", "uint8", "int64", "bool"]
 DTYPES = [*OLD_DTYPES, "int16", "uint16", "complex64", "float8_e4m3fn", "float8_e5m2"]
 SHARDED = """
 import sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+import torchsnapshot
+from torch.distributed._shard import sharded_tensor
+from torch.distributed._shard.sharding_spec import ChunkShardingSpec
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 
 folder, rank, size = sys.argv[1], int(sys.argv[2]), 3
@@ -30,9 +45,19 @@ dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=
 mesh, whole = init_device_mesh("cpu", (size,)), torch.load(f"{folder}/whole.pt")
 for name, place in {"rows": Shard(0), "columns": Shard(1), "copies": Replicate()}.items():
     state = {key: distribute_tensor(each, mesh, [place]) for key, each in whole["model"].items()}
+    writer = dcp.HuggingFaceStorageWriter(f"{folder}/{name}.safetensors", save_distributed=True)
+    dcp.save(state, storage_writer=writer)
     for collectives in True, False:
         to = f"{folder}/{name}-{collectives}"
         dcp.save(whole | {"model": state}, checkpoint_id=to, use_collectives=collectives)
+# TorchSnapshot knows only the older kind of sharded tensor.
+places = [f"rank:{x}/cpu" for x in range(size)]
+table = sharded_tensor.empty(ChunkShardingSpec(0, places), 7, 5)
+table.local_shards()[0].tensor.copy_(whole["model"]["uneven"].chunk(size)[rank])
+state = torchsnapshot.StateDict(whole["model"] | {"uneven": table})
+own = torchsnapshot.StateDict(rank=rank)
+everything = {"model": state, "own": own}
+torchsnapshot.Snapshot.take(f"{folder}/snapshot", everything, replicated=["model/*"])
 dist.barrier()
 """
 
@@ -114,6 +139,58 @@ def test_safetensors(arrays, harms):
         check(folder, path, described(tensors), load, harms, lambda _: False)
 
 
+@examples(15)
+@given(named_arrays(OLD_DTYPES, least=1), st.booleans(), changes)
+def test_torchsnapshot(arrays, is_batched, changes):
+    tensors = {name: tensor_of(array) for name, array in arrays.items()}
+    # The ledger has this as torchsnapshot-odd-bfloat16-cannot-save.
+    is_cut = any(x.dtype == torch.bfloat16 and x.numel() % 2 for x in tensors.values())
+    plain = {"lr": 0.1, "betas": [0.9, 0.99], "no": None}
+    with new_folder() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCHSNAPSHOT_DISABLE_BATCHING", str(is_cut or not is_batched))
+        patch.setenv("TORCHSNAPSHOT_MAX_CHUNK_SIZE_BYTES_OVERRIDE", "9000")
+        torchsnapshot.Snapshot.take(str(folder), {"job": torchsnapshot.StateDict(tensors, **plain)})
+        if is_cut:
+            assert "is truncated" in command("inspect", folder)[1]
+            return
+        torch.save({"job": tensors | plain}, whole := folder.with_name("whole.pt"))
+        assert read(folder) == described(tensors, "job.")
+        assert [command("diff", whole, folder)[0], command("inspect", folder)[0]] == [0, 0]
+
+        def load():
+            state = torchsnapshot.StateDict({k: torch.zeros_like(v) for k, v in tensors.items()})
+            torchsnapshot.Snapshot(str(folder)).restore({"job": state})
+            return described({k: state[k] for k in tensors}), {k: state[k] for k in plain}
+
+        check_changes(folder, load, changes)
+
+
+@examples(10)
+@given(named_arrays(OLD_DTYPES, least=1), st.booleans(), changes)
+def test_the_safetensors_writer_of_dcp(arrays, is_distributed, changes):
+    tensors = {name: tensor_of(array) for name, array in arrays.items()}
+    with new_folder() as folder:
+        writer = dcp.HuggingFaceStorageWriter(str(folder), save_distributed=is_distributed)
+        dcp.save(tensors, storage_writer=writer, no_dist=True)
+        assert (read(folder), command("inspect", folder)[0]) == (described(tensors), 0)
+
+        def load():
+            state = {name: torch.zeros_like(each) for name, each in tensors.items()}
+            dcp.load(state, storage_reader=dcp.HuggingFaceStorageReader(str(folder)), no_dist=True)
+            return described(state)
+
+        check_changes(folder, load, changes)
+
+
+@pytest.mark.parametrize("compress", [0, 3, "gzip"])
+def test_joblib_is_unsupported_and_not_malformed(tmp_path, compress):
+    for number in 0, 1:
+        joblib.dump({"w": np.arange(9) + number}, tmp_path / f"{number}.pkl", compress)
+    status, said = command("inspect", tmp_path / "0.pkl")
+    assert (status, "joblib's format, which is unsupported" in said) == (2, True), said
+    assert command("diff", tmp_path / "0.pkl", tmp_path / "1.pkl")[0] == 1
+
+
 def test_every_dtype_that_safetensors_knows_is_read(tmp_path):
     def write(dtype, size):
         header = json.dumps({"w": {"dtype": dtype, "shape": [2, 4], "data_offsets": [0, size]}})
@@ -150,6 +227,14 @@ def test_every_sharding_of_three_ranks_equals_the_whole(tmp_path, monkeypatch):
     for folder in folders:
         status, said = command("diff", tmp_path / "whole.pt", folder)
         assert status == 0, said
+    for folder in [*tmp_path.glob("*.safetensors"), tmp_path / "snapshot"]:
+        status, said = command("diff", tmp_path / "whole.pt", folder, "--weights")
+        assert (status, command("inspect", folder)[0]) == (0, 0), said
+    assert "'rank 2/own.rank'" in command("inspect", tmp_path / "snapshot", "--json")[1].replace(
+        '"', "'"
+    )
+    next((tmp_path / "rows.safetensors").glob("shard-00002-*")).unlink()
+    assert "do not cover it" in command("inspect", tmp_path / "rows.safetensors")[1]
     model["uneven"][:, 2:4] = 0
     torch.save({"model": model}, tmp_path / "other.pt")
     said = command("diff", tmp_path / "other.pt", tmp_path / "columns-True", "--only", "model.*")[1]

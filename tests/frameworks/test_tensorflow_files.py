@@ -1,5 +1,7 @@
 """The readers of TensorFlow's and Keras 3's files, against the real libraries."""
 
+import shutil
+
 import keras
 import numpy as np
 import pytest
@@ -114,6 +116,54 @@ def test_a_saved_model_equals_a_checkpoint_of_the_same_module(tmp_path):
     assert command("inspect", tmp_path / "export")[0] == 1
 
 
+def test_a_frozen_graph_and_a_model_that_has_lost_its_variables(tmp_path):
+    for number in 0, 1:
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            ends = (
+                {"x": (given := tf.compat.v1.placeholder(tf.float32))},
+                {"y": given * float(number)},
+            )
+            tf.compat.v1.saved_model.simple_save(session, str(tmp_path / str(number)), *ends)
+    assert [command("inspect", tmp_path / "0")[0], command("diff", *tmp_path.iterdir())[0]] == [
+        0,
+        1,
+    ]
+    tf.saved_model.save(tf.train.Checkpoint(w=tf.Variable(1.0)), tmp_path / "export")
+    shutil.rmtree(tmp_path / "export" / "variables")
+    assert command("inspect", tmp_path / "export")[0] == 1
+
+
+def test_two_managers_in_one_folder(tmp_path):
+    for side in "ab":
+        for name in "critic", "generator":
+            state = tf.train.Checkpoint(w=(weight := tf.Variable(0)))
+            manager = tf.train.CheckpointManager(state, tmp_path / side, 2, checkpoint_name=name)
+            for step in range(2):
+                weight.assign(int(side == "b" and step == 0))  # Only the older saves differ.
+                manager.save()
+    assert (said := command("diff", tmp_path / "a", tmp_path / "b"))[0] == 0, said
+    weight.assign(5)
+    state.write(tmp_path / "b" / "critic-2")
+    assert command("diff", tmp_path / "a", tmp_path / "b")[1].count("'critic-N/w': DIFFERS") == 1
+
+
+def test_a_keras_models_configuration_is_state(tmp_path):
+    def save(name, activation):
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input([2]), keras.layers.Dense(2, activation)])
+        model.compile("adam", "mse")
+        model.fit(np.ones([2, 2]), np.ones([2, 2]), verbose=0, steps_per_epoch=1)
+        model.save(tmp_path / f"{name}.keras")
+        return command("diff", tmp_path / "first.keras", tmp_path / f"{name}.keras")
+
+    assert [save(name, "relu")[0] for name in ("first", "again")] == [0, 0]
+    keras.saving.load_model(tmp_path / "first.keras").save(tmp_path / "loaded.keras")
+    assert (said := command("diff", tmp_path / "first.keras", tmp_path / "loaded.keras"))[0] == 0, (
+        said
+    )
+    assert "activation': DIFFERS" in save("other", "relu6")[1]
+
+
 @examples(12)
 @given(
     st.lists(st.tuples(st.integers(1, 90), st.integers(1, 9)), min_size=1, max_size=3),
@@ -143,6 +193,6 @@ def test_keras(shapes, dtype, name, harms):
             own = model if "weights" in name else keras.saving.load_model(path)
             return list(map(described, own.get_weights()))
 
-        # HDF5 itself may crash on a changed byte, and only Keras can judge a changed configuration.
+        # Keras itself may crash on a changed byte of HDF5, and only it can judge a configuration.
         harms = [each for each in harms if name == "model.keras" or each[0] not in ("flip", "zero")]
         check(folder, path, expected, load, harms)

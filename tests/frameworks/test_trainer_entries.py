@@ -1,4 +1,4 @@
-"""The ledger's scripts for accelerate, Lightning and transformers show their bugs."""
+"""The ledger's scripts for the libraries around PyTorch show their bugs."""
 
 import sys
 
@@ -14,6 +14,7 @@ from reproductions.standalone import shows_its_bug
     [
         "accelerate-mid-epoch-resume-reshuffles",
         "lightning-mid-epoch-resume-repeats-batches",
+        "torchsnapshot-odd-bfloat16-cannot-save",
         "transformers-cpu-ranks-cannot-resume",
         "transformers-dead-rank-loses-random-state",
         "transformers-unfinished-save-stops-resume",

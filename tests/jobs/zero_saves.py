@@ -1,7 +1,6 @@
 """Trains under each ZeRO stage, and saves a checkpoint with what DeepSpeed itself gathers of it.
 
-Every rank gets the same batch, and its gradients are sums of few bits, so the rank count does not
-change what is trained. It takes a folder, and the names of the ways to save.
+It takes a folder, and the names of the ways to save. Every rank gets the same batch.
 """
 
 import os

@@ -10,27 +10,13 @@ import numpy as np
 import pytest
 
 from shardproof._files.formats.tfra_names import TableName, parts_of, table_of_entry
+from written import save_safetensors as save
+from written import save_table
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "checkpoints"
 ROWS = np.random.default_rng(0).random([16, 4], "f4")
 CONFIG = {"vocab_size": 16, "hidden_size": 4, "tie_word_embeddings": False}
 LLAMA = {"model.embed_tokens.weight": ROWS, "lm_head.weight": ROWS + 1}
-
-
-def save(path, arrays):
-    header, size = {}, 0
-    for name, array in arrays.items():
-        offsets = [size, size := size + array.nbytes]
-        header[name] = {"dtype": "F32", "shape": array.shape, "data_offsets": offsets}
-    text = json.dumps(header).encode()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(len(text).to_bytes(8, "little") + text + b"".join(map(bytes, arrays.values())))
-    return path
-
-
-def save_table(folder, name, keys, rows):
-    np.array(keys, "i8").tofile(folder / f"{name}_mht_1of1_rank0_size1-keys")
-    rows.tofile(folder / f"{name}_mht_1of1_rank0_size1-values")
 
 
 def test_two_weights_never_share_a_name(ask, tmp_path):

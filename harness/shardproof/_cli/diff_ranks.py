@@ -57,8 +57,9 @@ def screen_on_ranks(
     if status:
         say(printable(tail(process.log, Secrets(mpi.launcher), 1500)))
         raise UsageError(f"the launcher ended with status {status}")
-    ranks, marks = work.collect()
-    say(f"The pieces were read by {plural(ranks, 'rank')}")
+    hosts, marks = work.collect()
+    ranks = f"{plural(len(hosts), 'rank')} on {plural(len(set(hosts)), 'host')}"
+    say(f"The pieces were shared among {ranks}")
     return marks
 
 

@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from shardproof._core.errors import Malformed, UsageError
 from shardproof._files.regions import Region, StoredPiece
 from shardproof._files.stores import URL, ChangedWhileRead, Store, StorePath
 from shardproof._state.arrays import Damaged, DenseArray
+
+if TYPE_CHECKING:
+    from shardproof._files.guarded import GuardedLibrary
 
 T = TypeVar("T")
 LARGEST_INDEX = 256 << 20
@@ -144,6 +147,13 @@ class Workspace(ExitStack):
         if len(array.pieces) == 1 and isinstance(array.pieces[0], StoredPiece):
             return array.pieces[0].region
         return self.store(array.read(box).tobytes() for box in array.boxes())
+
+    @cached_property
+    def guarded(self) -> "GuardedLibrary":
+        from shardproof._files.guarded import GuardedLibrary
+
+        self.callback((library := GuardedLibrary()).close)
+        return library
 
     @cached_property
     def _copies(self) -> Path:

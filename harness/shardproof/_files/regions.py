@@ -24,7 +24,8 @@ class Region(NamedTuple):
     path: StorePath
     offset: int
     size: int
-    listener: Callable[[int, bytes], None] | None = None  # It is given each read, with its offset.
+    # It is given each read with its offset, except for a look through `head` or `open`.
+    listener: Callable[[int, bytes], None] | None = None
 
     def part(self, offset: int, size: int) -> "Region":
         if offset < 0 or size < 0:
@@ -42,18 +43,26 @@ class Region(NamedTuple):
         return content
 
     def head(self, size: int) -> bytes:
-        return self.part(0, min(size, self.size)).read()
+        return Region(self.path, self.offset, min(size, self.size)).read()
 
     def array(self) -> Array:
         return np.frombuffer(self.read(), "u1")
 
     def open(self, buffer_bytes: int = io.DEFAULT_BUFFER_SIZE) -> io.BufferedReader:
-        return io.BufferedReader(_RegionFile(self), buffer_bytes)
+        quiet = self._replace(listener=None)
+        return open_ranges(self.size, lambda *run: quiet.part(*run).read(), buffer_bytes)
 
 
-class _RegionFile(io.RawIOBase):
-    def __init__(self, region: Region) -> None:
-        self._region = region
+def open_ranges(
+    size: int, read: Callable[[int, int], bytes], buffer_bytes: int = io.DEFAULT_BUFFER_SIZE
+) -> io.BufferedReader:
+    """Returns a file of this size. `read` takes an offset and a size."""
+    return io.BufferedReader(_RangesFile(size, read), buffer_bytes)
+
+
+class _RangesFile(io.RawIOBase):
+    def __init__(self, size: int, read: Callable[[int, int], bytes]) -> None:
+        self._size, self._read = size, read
         self._position = 0
 
     def readable(self) -> bool:
@@ -63,15 +72,15 @@ class _RegionFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._region.size)[whence]
+        position = offset + (0, self._position, self._size)[whence]
         if position < 0:
             raise OSError("a position lies before the start of the file")
         self._position = position
         return position
 
     def readinto(self, buffer: Any) -> int:
-        start = min(self._position, self._region.size)
-        content = self._region.part(start, min(len(buffer), self._region.size - start)).read()
+        start = min(self._position, self._size)
+        content = self._read(start, min(len(buffer), self._size - start))
         buffer[: len(content)] = content
         self._position += len(content)
         return len(content)

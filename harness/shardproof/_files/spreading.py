@@ -7,6 +7,7 @@ more. It leaves no data there: only which tasks found a difference, checksums, a
 
 import hashlib
 import json
+import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
@@ -58,15 +59,15 @@ class SharedWork:
 
         done = list(in_threads(carry_out, self._claims(), self._matchup.reads_at_once))
         runs = [(at, list(x.runs.items())) for at, x in enumerate(self._checksums) if x.runs]
-        return {"plan": self._plan, "done": done, "runs": runs}
+        return {"plan": self._plan, "host": os.uname().nodename, "done": done, "runs": runs}
 
     def hand_in(self, result: dict[str, object]) -> None:
         path = self._folder / f"result-{secrets.token_hex(8)}"
         path.with_suffix(".tmp").write_text(json.dumps(result))
         path.with_suffix(".tmp").rename(path.with_suffix(".json"))
 
-    def collect(self) -> tuple[int, RowMarks]:
-        """Takes over what the ranks have found. Returns how many took part, and the marks."""
+    def collect(self) -> tuple[list[str], RowMarks]:
+        """Takes over what the ranks have found. Returns each one's host, and the marks."""
         results = [json.loads(path.read_text()) for path in self._folder.glob("result-*.json")]
         if any(each["plan"] != self._plan for each in results):
             raise UsageError("a rank saw other files than this process does, at the same paths")
@@ -81,7 +82,7 @@ class SharedWork:
             (id(shard), start, stop): self._folder / f"marks-{number}"
             for number, (shard, start, stop) in enumerate(self._runs, self._screened)
         }
-        return sum(bool(each["done"]) for each in results), _MarksOfRanks(self._seed, files)
+        return [each["host"] for each in results], _MarksOfRanks(self._seed, files)
 
     def _claims(self) -> Iterator[int]:
         for start in range(0, self._count, self._step):

@@ -73,7 +73,7 @@ class Tree:
             self._parents.pop()
 
     def _resolved(self, node: Any) -> Any:
-        return _unwrapped(self._resolve(node))
+        return unwrapped(self._resolve(node))
 
     def _plain_items(self, node: Any) -> list[Any] | None:
         if not isinstance(node, (list, tuple)):
@@ -135,7 +135,7 @@ def _class_of(node: Object) -> str:
     return node.name.replace("__builtin__.", "builtins.")
 
 
-def _unwrapped(node: Any) -> Any:
+def unwrapped(node: Any) -> Any:
     """Undoes the calls by which a pickle writes bytes in protocol 2, and a Counter in any."""
     if not (isinstance(node, Object) and isinstance(node.arguments, tuple)):
         return node

@@ -27,9 +27,7 @@ def read_msgpack(path: StorePath, _: Workspace) -> Checkpoint:
     checkpoint = Checkpoint(str(path), not_read=[NO_CHECKSUM.format("msgpack files")])
     with checkpoint.noting_damage(), parsing(path):
         cursor = _Cursor(whole(path))
-        root = cursor.value()
-        if cursor.at < cursor.region.size:
-            raise ValueError("it goes on after its end")
+        root = cursor.only_value()
         checkpoint.add_tree("", root, Tree(cursor.region.size))
     return checkpoint
 
@@ -39,6 +37,12 @@ class _Cursor:
 
     def __init__(self, region: Region) -> None:
         self.region, self.at = region, 0
+
+    def only_value(self) -> Any:
+        value = self.value()
+        if self.at < self.region.size:
+            raise ValueError("it goes on after its end")
+        return value
 
     def value(self) -> Any:
         (mark,) = self.region.part(self.at, 1).read()
@@ -57,7 +61,7 @@ class _Cursor:
 
     def _extension(self, code: int) -> Any:
         if code == _COMPLEX:
-            return repr(complex(*self.value()))
+            return repr(complex(*self.only_value()))
         if code not in (_ARRAY, _SCALAR):
             raise Unsupported(f"MessagePack with the extension {code}, which is not Flax's")
         if self._unpacked("read_array_header") != 3:

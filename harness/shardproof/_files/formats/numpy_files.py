@@ -14,6 +14,7 @@ from shardproof._files.stores import StorePath
 from shardproof._state.arrays import DenseArray, Piece, checked_shape
 from shardproof._state.dtypes import cell_size, cell_type
 from shardproof._state.pickles import Object
+from shardproof._state.trees import unwrapped
 
 _FUNCTION = re.compile(
     r"numpy\._?core\.(?:multiarray\.(_reconstruct|scalar)|numeric\.(_frombuffer))"
@@ -80,9 +81,9 @@ def from_numpy(node: Object, file: str) -> Any:
     match function[1] or function[2], node.arguments, node.state:
         case (
             "_reconstruct",
-            (Object("numpy.ndarray"), (0,), _),
+            (Object("numpy.ndarray"), (0,), code),
             (1, shape, Object("numpy.dtype") as kind, bool(is_fortran), content),
-        ):
+        ) if unwrapped(code) == b"b":
             order = "F" if is_fortran else "C"
         case "_frombuffer", (content, Object("numpy.dtype") as kind, shape, "C" | "F" as order), _:
             pass
@@ -90,13 +91,13 @@ def from_numpy(node: Object, file: str) -> Any:
             shape, order = (), "C"
         case _:
             return node
-    match kind.arguments[0] in _CODES, kind.state:
+    match kind.arguments[0] in _CODES and kind.arguments[1:] == (False, True), kind.state:
         case True, (3, "<" | "|" | "=", None, None, None, -1, -1, 0):
             pass
         case _:
             return node
-    if isinstance(content, Object):  # Protocol 2 stores bytes as a call that encodes a string.
-        content = content.arguments[0].encode("latin-1") if content.arguments else b""
+    if not isinstance(content := unwrapped(content), bytes | bytearray):
+        return node
     dtype = np.dtype(kind.arguments[0])
     cells = np.frombuffer(content, cell_type(dtype.itemsize))
     cells = cells.reshape(checked_shape(shape), order="F" if order == "F" else "C")

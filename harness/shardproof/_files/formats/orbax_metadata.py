@@ -65,7 +65,7 @@ def read_tree_metadata(folder: StorePath) -> TreeMetadata:
 
 def check_shardings(folder: StorePath, tree: TreeMetadata) -> None:
     """A restore needs them for JAX's arrays, unless it is given its own."""
-    for path in folder.glob("array_metadatas/process_*"):
+    for path in (folder / "array_metadatas").glob("process_*"):
         with parsing(path):
             for each in read_json(path)["array_metadatas"]:
                 _Array.model_validate(each["array_metadata"])

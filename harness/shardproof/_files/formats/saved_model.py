@@ -19,6 +19,7 @@ def add_saved_model(folder: StorePath, checkpoint: Checkpoint) -> bool:
         with checkpoint.noting_damage():
             checkpoint.add(f"assets/{asset.name}", as_bytes(whole(asset, may_be_empty=True)))
     checkpoint.leave_out(BOOKKEEPING, *folder.glob("fingerprint.pb"))
+    checkpoint.leave_out(BOOKKEEPING, *(folder / "variables").glob("checkpoint"))
     is_text = (folder / "saved_model.pbtxt").is_file()
     path = folder / ("saved_model.pbtxt" if is_text else "saved_model.pb")
     has_variables = True
