@@ -21,7 +21,7 @@ test-fast: setup
 	.venv/bin/pytest tests/unit -q --numprocesses 2 --dist worksteal -m 'not (processes or long or extended)'
 
 bench: setup
-	for name in launch budget heavy blind_spots diff watching crashes scale detection soak; do .venv/bin/python benchmarks/$$name.py || exit; done
+	for name in launch budget heavy blind_spots diff loading watching crashes scale detection soak; do .venv/bin/python benchmarks/$$name.py || exit; done
 
 docs: setup
 	.venv/bin/python scripts/write_findings_page.py

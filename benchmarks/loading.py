@@ -1,23 +1,38 @@
 """Times `shardproof diff` against a process that loads both sides and compares them.
 
 Each shape is tried with an equal copy, with one that differs in one part, and with one that differs
-in all. Give the names of shapes to run only those.
+in all. It also times `compare` on reports of two sizes, and a diff on MinIO against a download of
+both sides. Give the names of shapes, or "compare" or "minio", to run only those.
 """
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 from figures import show
 
-from shardproof._core.registry import all_environments
+from shardproof._core.registry import all_environments, all_systems
 from shardproof._processes.environments import interpreter
+from shardproof._processes.servers import RunningServer
 
 ROUNDS = 3
+SHARDPROOF = [sys.executable, "-m", "shardproof"]
+REPORT = Path(__file__).parents[1] / "tests" / "unit" / "format1" / "whole-report" / "report.json"
+UPLOAD = """
+import s3fs, sys
+[s3fs.S3FileSystem().put(sys.argv[1], f"{url}/model.safetensors") for url in sys.argv[2:]]
+"""
+DOWNLOAD_BOTH = """
+import s3fs, sys
+objects = [f"{url}/model.safetensors" for url in sys.argv[2:]]
+s3fs.S3FileSystem().get(objects, [f"{sys.argv[1]}{x}" for x in range(2)])
+"""
 # Each defines save(parts, path), load(path), and differs(one, other) for two parts.
 ARRAYS = "import numpy as np\ndiffers = lambda x, y: not np.array_equal(x, y)\n"
 SAFETENSORS = ARRAYS + "from safetensors.numpy import load_file as load, save_file as save\n"
@@ -41,7 +56,8 @@ def load(path):
     with h5py.File(path) as file:
         return {{name: each[()] for name, each in file.items()}}
 """
-HDF5_FILES = f"""{HDF5}import os
+HDF5_FILES = f"""{HDF5}import json
+import os
 save_one, load_one = save, load
 def save(parts, path):
     os.mkdir(path)
@@ -135,7 +151,7 @@ def times(shape: Workload, count: int) -> dict[str, tuple[float, float, float]]:
         subprocess.run([python, "-c", program, str(count), first, *others], check=True)
         os.sync()  # Writing them back would otherwise slow whatever is measured first.
         for kind, other in zip(kinds[1:], others, strict=True):
-            ours = [sys.executable, "-m", "shardproof", "diff", first, other]
+            ours = [*SHARDPROOF, "diff", first, other]
             theirs = [python, "-c", shape.library + COMPARE, first, other]
             rounds = [
                 [measure([*map(str, x)], int(kind != "equal")) for x in (ours, theirs)]
@@ -146,8 +162,60 @@ def times(shape: Workload, count: int) -> dict[str, tuple[float, float, float]]:
     return results
 
 
+def best(command: list[str | Path], status: int = 0) -> float:
+    return min(measure(command, status)[0] for _ in range(ROUNDS))
+
+
+def time_compare() -> None:
+    """The two runs have no finding in common, which is the most work."""
+    report, seconds = json.loads(REPORT.read_text()), []
+    text = json.dumps(next(each for each in report["findings"] if each["pattern"]))
+    for count in 500, 5000:
+        with tempfile.TemporaryDirectory() as scratch:
+            for side in 0, 1:
+                numbers = range(side * count, (side + 1) * count)
+                findings = [
+                    json.loads(text.replace('"user"', f'"user{x}"')) | {"id": f"lost-{x:08}"}
+                    for x in numbers
+                ]
+                Path(scratch, f"{side}.json").write_text(
+                    json.dumps(report | {"findings": findings})
+                )
+            seconds.append(best([*SHARDPROOF, "compare", *sorted(Path(scratch).iterdir())], 1))
+    label = f"compare of 5,000 findings, against 500 ({seconds[1]:.1f} s, {seconds[0]:.1f} s)"
+    show(label, seconds[1] / seconds[0], most=12)
+
+
+def time_minio() -> None:
+    python = interpreter(all_environments()["torch-2.13"])
+    (server,) = (x for x in all_systems()["tfra"].capabilities.servers if x.bucket)
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as cleanup:
+        cleanup.callback((minio := RunningServer(server, Path(scratch))).kill)
+        minio.start(empty=True)
+        os.environ.update(minio.variables, AWS_ENDPOINT_URL=minio.variables["S3_ENDPOINT"])
+        saved = Path(scratch, "model.safetensors")
+        program = f"{SAFETENSORS}count, random = 128, np.random.default_rng().random\n"
+        subprocess.run([python, "-c", f"{program}save({LARGE}, {str(saved)!r})"], check=True)
+        urls = [f"s3://{server.bucket}/{side}" for side in "ab"]
+        subprocess.run([sys.executable, "-c", UPLOAD, saved, *urls], check=True)
+        os.sync()
+        download = best([sys.executable, "-c", DOWNLOAD_BOTH, Path(scratch, "copy"), *urls])
+        # Python ignores the signal, so a write of even one byte would be an error.
+        own, megabytes = min(
+            measure(["prlimit", "--fsize=0", *SHARDPROOF, "diff", *urls], 0) for _ in range(ROUNDS)
+        )
+    label = f"2 GB on MinIO, against a download ({own:.1f} s, {download:.1f} s)"
+    show(label, own / download, most=1.2)
+    show("2 GB on MinIO, MB", megabytes, most=500)
+
+
 def main() -> None:
-    for shape in (SHAPES[name] for name in sys.argv[1:] or SHAPES):
+    others = {"compare": time_compare, "minio": time_minio}
+    for name in sys.argv[1:] or [*SHAPES, *others]:
+        if name in others:
+            others[name]()
+            continue
+        shape = SHAPES[name]
         whole = times(shape, shape.size)
         for kind, (own, loading, _) in whole.items():
             label = f"{shape.title}, {kind}, against loading ({own:.2f} s, {loading:.2f} s)"

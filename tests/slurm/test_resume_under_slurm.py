@@ -1,4 +1,4 @@
-"""`check-resume` with `srun`, on two nodes of a real Slurm."""
+"""`check-resume` and `diff` with `srun`, on two nodes of a real Slurm."""
 
 import os
 import shlex
@@ -6,6 +6,7 @@ import signal
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from launchers import (
@@ -16,6 +17,7 @@ from launchers import (
 )
 from slurm.cluster import Cluster
 from support import Shell, assert_refused, wait_until
+from written import save_safetensors
 
 CHECK = ["check-resume", "--ranks", "2", "--scratch", "shared"]
 SRUN = ["--", "srun", "-n", "{ranks}", *RANKS_JOB]
@@ -115,3 +117,14 @@ def test_a_signal_to_shardproof_leaves_no_step(cluster, user, number):
     driver.send_signal(number)
     assert user.finish(driver).status not in (0, 1)
     assert_nothing_is_left(cluster, user)
+
+
+def test_diff_on_both_nodes(cluster, tmp_path):
+    rows = np.zeros([3000, 3000], "f4")
+    save_safetensors(tmp_path / "a.safetensors", {"w": rows})
+    rows[2900, 0] = 1
+    save_safetensors(tmp_path / "b.safetensors", {"w": rows})
+    flags = ["--launcher", "srun -N 2 -n 2", "--scratch", "shared"]
+    result = run_in("login", cluster, tmp_path, "diff", "a.safetensors", "b.safetensors", *flags)
+    assert (result.status, "1 changed, such as 2900" in result.stdout) == (1, True), result
+    assert "2 ranks on 2 hosts" in result.stderr

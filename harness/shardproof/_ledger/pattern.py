@@ -144,6 +144,13 @@ class Pattern(Record):
         """The symptoms, with their rules and alternatives spelt out."""
         return [form for symptom in self.symptoms for form in _forms_of(symptom)]
 
+    @property
+    def required_facts(self) -> dict[str, Fact]:
+        """Those that must have one value whichever symptom fits, by which it can be looked up."""
+        first, *others = (form | self.trigger for form in self.forms)
+        exact = {k: v for k, v in first.items() if not isinstance(v, Bounds | list)}
+        return {k: v for k, v in exact.items() if all(k in x and x[k] == v for x in others)}
+
     def spelt_out(self) -> "Pattern":
         return Pattern.model_validate({"symptoms": self.forms, "trigger": self.trigger})
 
