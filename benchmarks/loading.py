@@ -5,6 +5,7 @@ in all. It also times `compare` on reports of two sizes, and a diff on MinIO aga
 both sides. Give the names of shapes, or "compare" or "minio", to run only those.
 """
 
+import compileall
 import json
 import os
 import subprocess
@@ -17,6 +18,7 @@ from typing import NamedTuple
 
 from figures import show
 
+import shardproof
 from shardproof._core.registry import all_environments, all_systems
 from shardproof._processes.environments import interpreter
 from shardproof._processes.servers import RunningServer
@@ -28,10 +30,16 @@ UPLOAD = """
 import s3fs, sys
 [s3fs.S3FileSystem().put(sys.argv[1], f"{url}/model.safetensors") for url in sys.argv[2:]]
 """
+# MinIO's own client, on both sides at once. That is faster than s3fs.
 DOWNLOAD_BOTH = """
-import s3fs, sys
-objects = [f"{url}/model.safetensors" for url in sys.argv[2:]]
-s3fs.S3FileSystem().get(objects, [f"{sys.argv[1]}{x}" for x in range(2)])
+import os, sys, minio
+from concurrent.futures import ThreadPoolExecutor
+keys = os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]
+client = minio.Minio(os.environ["S3_ENDPOINT"].removeprefix("http://"), *keys, secure=False)
+def download(url):
+    bucket, side = url.split("/")[2:]
+    client.fget_object(bucket, f"{side}/model.safetensors", sys.argv[1] + side)
+list(ThreadPoolExecutor().map(download, sys.argv[2:]))
 """
 # Each defines save(parts, path), load(path), and differs(one, other) for two parts.
 ARRAYS = "import numpy as np\ndiffers = lambda x, y: not np.array_equal(x, y)\n"
@@ -56,7 +64,8 @@ def load(path):
     with h5py.File(path) as file:
         return {{name: each[()] for name, each in file.items()}}
 """
-HDF5_FILES = f"""{HDF5}import json
+HDF5_FILES = f"""{HDF5}import compileall
+import json
 import os
 save_one, load_one = save, load
 def save(parts, path):
@@ -210,6 +219,7 @@ def time_minio() -> None:
 
 
 def main() -> None:
+    compileall.compile_dir(Path(shardproof.__file__).parent, quiet=1)  # As pip does on installing.
     others = {"compare": time_compare, "minio": time_minio}
     for name in sys.argv[1:] or [*SHAPES, *others]:
         if name in others:

@@ -173,17 +173,25 @@ def _assumptions(flags: argparse.Namespace) -> Any:
 def _workspace() -> Iterator[Any]:
     from shardproof._files.files import Workspace
 
-    # An index makes many small objects that stay, and the collector would go through them often.
-    was_enabled = gc.isenabled()
-    gc.disable()
+    # Once glibc has freed so large a block, it reuses smaller ones and does not give them back to
+    # the kernel after each read. That nearly halves the time of a large diff.
+    bytes(31 << 20)
     try:
         with Workspace() as workspace:
             yield workspace
     except UsageError as error:
         raise UsageError(one_line(str(error))) from None
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """An index makes many small objects that stay, and Python would go through them often."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000, 100, 100)
+    try:
+        yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.set_threshold(*thresholds)
 
 
 def _read(
@@ -193,7 +201,7 @@ def _read(
 
     if len(flags.tables) not in (0, len(places)):
         raise UsageError("give --tables once for each checkpoint")
-    with reporting_activity(), activity("reading the indexes"):
+    with reporting_activity(), activity("reading the indexes"), _seldom_collecting():
         paths, folders = ([*map(workspace.watched, each)] for each in (places, flags.tables))
         return read_checkpoints(paths, given or _assumptions(flags), workspace, folders)
 
@@ -226,7 +234,8 @@ def matchup_of(flags: argparse.Namespace, workspace: Any) -> Any:
     first, second = map(Selection((), flags.only, flags.ignore).apply, (first, second))
     if first.is_empty and second.is_empty:
         raise UsageError("--weights, --only and --ignore leave nothing to compare")
-    return Matchup(first, second, flags.cast)
+    with _seldom_collecting():
+        return Matchup(first, second, flags.cast)
 
 
 def _diff(flags: argparse.Namespace) -> int:

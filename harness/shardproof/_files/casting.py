@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardproof._state.arrays import DenseArray, Piece
-from shardproof._state.dtypes import Array, as_numbers, cell_size, cell_type, is_float, numpy_dtype
+from shardproof._state.dtypes import Array, cell_size, cell_type, is_float, is_number, numpy_dtype
 from shardproof._state.state import KeyedRows, RowShard
-
-_NONE = np.zeros(0, "u1")
 
 
 def common_dtype(one: str, other: str) -> str | None:
@@ -16,9 +14,7 @@ def common_dtype(one: str, other: str) -> str | None:
 
     Integers are compared in the wider dtype, since a cast that wraps around is not exact.
     """
-    if cell_size(one) == cell_size(other) or any(
-        as_numbers(_NONE, x) is None for x in (one, other)
-    ):
+    if cell_size(one) == cell_size(other) or not (is_number(one) and is_number(other)):
         return None
     narrower, wider = sorted((one, other), key=cell_size)
     if is_float(one) and is_float(other):

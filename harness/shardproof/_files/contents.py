@@ -137,12 +137,14 @@ class Checkpoint:
         """Puts the entries of very large dictionaries among the values, which takes time."""
         for start, pairs in self.folded:
             with parsing(self.chosen):
-                entries = pairs.unfolded()[0].pairs
-            # They are named as `Tree` would name them.
-            for key, value in entries:
-                label = key if key and isinstance(key, str) else repr(key)
-                self.add_value(start + label, repr(value))
+                self.add_entries(start, pairs.unfolded()[0].pairs)
         self.folded = []
+
+    def add_entries(self, start: str, entries: list[tuple[object, object]]) -> None:
+        """Takes plain keys and values, and names them as `Tree` would."""
+        for key, value in entries:
+            label = key if key and isinstance(key, str) else repr(key)
+            self.add_value(start + label, repr(value))
 
     def value(self, name: str) -> Any:
         """Returns a number, a string or a list of those as it was saved, or else None."""

@@ -1,6 +1,5 @@
 """Compares two checkpoints, which may differ in format and in sharding."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from shardproof._files import casting, settings
 from shardproof._files.checksums import failures
 from shardproof._files.contents import Checkpoint
 from shardproof._files.files import Workspace
+from shardproof._files.large_dictionaries import compare_folded
 from shardproof._files.notes import MOST_IN_JSON, describe
 from shardproof._files.regions import as_bytes
 from shardproof._files.screening import Screening
@@ -18,7 +18,6 @@ from shardproof._files.tables import ShardPlace, StoredShard, StoredTable
 from shardproof._state.arrays import Advance, DenseArray, chunks
 from shardproof._state.compare import compare
 from shardproof._state.comparison import Comparison
-from shardproof._state.pickles import FoldedPairs
 from shardproof._state.row_marks import RowMarks
 from shardproof._state.state import KeyedRows, Part, State, Variable
 
@@ -33,7 +32,7 @@ class Matchup:
         self.first, self.second, self.casts = first, second, casts
         for own, other in (first, second), (second, first):
             _add_tied(own, other)
-        self.folded = _cancel_equal_pairs(first, second)  # How many values were never unfolded.
+        self._folded = compare_folded(first, second)
         self.names = {**first.weights, **second.weights, **first.raw, **second.raw}.keys()
         self._left_out: set[str] = set()
         self.pairs = dict(self._array_pairs())
@@ -53,8 +52,8 @@ class Matchup:
         arrays = [x for x in self.names if x not in self.pairs or x in self.screening.unequal]
         differing = self._not_left_out([x for x in arrays if x not in tables], self._other_values())
         unequal = {*differing, *self._left_out, *tables}
-        count = len(self.names) + len(first.values) + self.folded
-        outcome = Outcome([], 0, differing[most:] if most else [])
+        count = len(self.names) + len(first.values) + self._folded.equal
+        outcome = Outcome([], 0, differing[most:] if most else [], self._folded.different)
         if most and count - len(unequal) <= most:
             equal = [name for name in [*self.names, *first.values] if name not in unequal]
         else:
@@ -91,7 +90,8 @@ class Matchup:
     def _not_left_out(self, arrays: list[str], values: list[str]) -> list[str]:
         """Takes the names that differ, and notes those that a rule covers."""
         first, second = self.first, self.second
-        for name in [*arrays, *values] if len(values) <= _MOST_SETTINGS else arrays:
+        files = [name for name in arrays if name in first.raw or name in second.raw]
+        for name in [*files, *values] if len(values) <= _MOST_SETTINGS else files:
             sides = [
                 x for x in (first, second) if name in x.values or name in x.raw or name in x.weights
             ]
@@ -145,6 +145,7 @@ class Outcome:
     compared: list[Comparison]
     unlisted_equal: int
     unlisted_different: list[str]
+    unnamed_different: int
 
 
 def diff(
@@ -173,7 +174,7 @@ def diff(
         "compared": [x.as_json() | {"raw": x.part.name in raw} for x in outcome.compared],
         "unlisted": {
             "equal": outcome.unlisted_equal,
-            "different": len(outcome.unlisted_different),
+            "different": len(outcome.unlisted_different) + outcome.unnamed_different,
             "names": outcome.unlisted_different[:_MOST_NAMED],
         },
         "advice": advice(matchup) if differing else [],
@@ -214,19 +215,6 @@ def _add_tied(own: Checkpoint, other: Checkpoint) -> None:
         if name in other.weights and name not in own.weights and to in own.weights:
             own.add(name, own.weights[to])
             own.assumed.append(f"{name!r} loads as {to!r}, since the two are tied")
-
-
-def _cancel_equal_pairs(first: Checkpoint, second: Checkpoint) -> int:
-    """Unfolds only what may differ. Returns how many values it has found equal."""
-    if not (first.folded or second.folded):
-        return 0
-    keys = [[(start, pairs.content) for start, pairs in each.folded] for each in (first, second)]
-    counts = Counter(keys[0]), Counter(keys[1])
-    shared = {key for key, count in counts[0].items() if count == counts[1][key] == 1}
-    for side, own in zip((first, second), keys, strict=True):
-        side.folded = [x for x, key in zip(side.folded, own, strict=True) if key not in shared]
-        side.unfold()
-    return len(shared) * FoldedPairs.COUNT
 
 
 def _aligned(own: State, other: State, workspace: Workspace) -> State:

@@ -69,7 +69,7 @@ class Store(Protocol):
 class LocalStore:
     """It keeps no file open, and maps none: a mapped file that shrinks kills the process."""
 
-    block_bytes = 1 << 19  # It stays in the processor's cache.
+    block_bytes = 1 << 20  # It stays in the processor's cache.
     at_once = CORES
 
     def __init__(self) -> None:

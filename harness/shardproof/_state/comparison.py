@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from shardproof._state.dtypes import Array, as_floats, as_numbers, numpy_dtype, show_cells
+from shardproof._state.dtypes import Array, as_floats, is_number, numpy_dtype, show_cells
 from shardproof._state.state import Part
 from shardproof._state.strings import key_in_words
 
 EXAMPLES = 3
 _SHOWN_COLUMNS = 4
+# The bits that each narrower dtype lacks. They rule most changes out before ml_dtypes is imported.
+_SURE_ZEROS = {"float64": (1 << 29) - 1, "float32": (1 << 13) - 1}
 _CACHED_CELLS = 1 << 17
 _SIDES = ("the first", "the second")
 _NARROWER = {"float64": ("float32", "bfloat16", "float16"), "float32": ("bfloat16", "float16")}
@@ -148,7 +150,7 @@ class Changes:
             self._rounded = {x for x in self._rounded if self._is_rounded(cells, *x)}
 
     def _add_largest(self, one: Array, other: Array) -> None:
-        if as_numbers(one, self._dtype) is None or one.itemsize > 8:
+        if not is_number(self._dtype) or one.itemsize > 8:
             return
         for start in range(0, len(one), _CACHED_CELLS):
             pair = [each[start : start + _CACHED_CELLS] for each in (one, other)]
@@ -176,6 +178,8 @@ class Changes:
         return found + [f"all changes lie in one shard of {k}: {v}" for k, v in alone.items()]
 
     def _is_rounded(self, cells: dict[str, Array], side: str, narrower: str) -> bool:
+        if (cells[side] & _SURE_ZEROS[self._dtype]).any():
+            return False
         (other,) = (each for name, each in cells.items() if name != side)
         exact = as_floats(other, self._dtype)
         assert exact is not None
@@ -190,7 +194,9 @@ def _largest_gap(pair: list[Array], dtype: str) -> float | None:
         gaps = one - other
         if 0 < (largest := float(np.maximum(gaps.max(), -gaps.min()))) < np.inf:
             return largest
-    changed = (each[pair[0] != pair[1]].view(numpy_dtype(dtype)) for each in pair)
+    if one is None or other is None:
+        one, other = (each.view(numpy_dtype(dtype)) for each in pair)
+    changed = (each[pair[0] != pair[1]] for each in (one, other))
     gaps = np.abs(np.subtract(*(x.astype("c16" if "complex" in dtype else "f8") for x in changed)))
     return float(finite.max()) if (finite := gaps[np.isfinite(gaps)]).size else None
 

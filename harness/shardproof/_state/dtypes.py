@@ -30,6 +30,10 @@ def is_float(dtype: str) -> bool:
     return "float" in dtype
 
 
+def is_number(dtype: str) -> bool:
+    return dtype in _NUMBER_SIZES
+
+
 def cell_size(dtype: str) -> int:
     """An array of a dtype that is not known here, such as a packed one, has cells of one byte."""
     return _NUMBER_SIZES.get(dtype) or _OTHER_SIZES.get(dtype, 1)
@@ -49,11 +53,13 @@ def float_info(dtype: str) -> Any:
 
 
 def as_numbers(cells: Array, dtype: str) -> Array | None:
-    return cells.view(numpy_dtype(dtype)) if dtype in _NUMBER_SIZES else None
+    return cells.view(numpy_dtype(dtype)) if is_number(dtype) else None
 
 
 def as_floats(cells: Array, dtype: str) -> Array | None:
     """Returns floats in a type with which NumPy computes quickly."""
+    if dtype == "bfloat16":  # It is the upper half of a float32, so ml_dtypes is not needed.
+        return np.asarray(np.left_shift(cells.view("<u2"), 16, dtype="u4")).view("f4")
     numbers = as_numbers(cells, dtype) if is_float(dtype) else None
     return numbers.astype("f4") if numbers is not None and numbers.itemsize < 4 else numbers
 
@@ -68,8 +74,10 @@ def show_cells(content: bytes, dtype: str) -> tuple[list[str], list[str]]:
         strings = unpack_strings(content)
         return [repr(each)[1:] for each in strings], [f"0x{each.hex()}" for each in strings]
     cells = np.frombuffer(content, cell_type(cell_size(dtype)))
-    numbers = as_numbers(cells, dtype)
     bits = [f"0x{cell.tobytes()[::-1].hex()}" for cell in cells]
+    if dtype == "bfloat16":
+        return [f"{each:g}" for each in np.asarray(as_floats(cells, dtype))], bits
+    numbers = as_numbers(cells, dtype)
     return list(map(str, cells if numbers is None else numbers)), bits
 
 

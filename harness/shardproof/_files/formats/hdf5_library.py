@@ -37,8 +37,8 @@ class Hdf5Contents:
 
 
 def list_contents(source: Source, name: str) -> Hdf5Contents:
-    with _truncation(name), h5py.File(source.opened(), "r", locking=False) as file:
-        return _Hdf5Reader(file, source.size).read()
+    with _truncation(name):
+        return _Hdf5Reader(_opened(source), source.size).read()
 
 
 def read_box(source: Source, name: bytes, box: Box) -> Array:
@@ -49,8 +49,12 @@ def read_box(source: Source, name: bytes, box: Box) -> Array:
 
 @lru_cache(_MOST_OPEN)
 def _kept_open(source: Source, name: bytes) -> Any:
-    """The array's file closes when it is dropped."""
-    return h5py.File(source.opened(), "r", locking=False)[name]
+    return _opened(source)[name]
+
+
+def _opened(source: Source) -> Any:
+    """The file closes when nothing refers to it, which is far faster than `close` is."""
+    return h5py.File(source.opened(), "r", locking=False)
 
 
 def _allow_for(size: int) -> None:
