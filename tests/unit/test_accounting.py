@@ -168,6 +168,15 @@ def test_a_second_model_of_tensorflow_is_compared(ask, tmp_path):
     assert "weight 'critic-N/" in ask("diff", tmp_path / "a", tmp_path / "b")[1]
 
 
+@pytest.mark.parametrize(("name", "pattern"), [("dcp", "*.distcp"), ("0.8-graph", "*.data*")])
+def test_bytes_that_no_index_refers_to_are_named(ask, tmp_path, name, pattern):
+    assert "bytes of" not in ask("inspect", FIXTURES / name)[1]
+    path = min(shutil.copytree(FIXTURES / name, tmp_path / name).glob(pattern))
+    path.write_bytes(path.read_bytes() + b"12345")
+    status, said, _ = ask("diff", FIXTURES / name, path.parent)
+    assert (status, f"5 bytes of {path.name}" in said) == (0, True), said
+
+
 def tar():
     with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
         archive.addfile(tarfile.TarInfo("pickle"))

@@ -40,6 +40,8 @@ def test_two_weights_never_share_a_name(ask, tmp_path):
             "has the shape [0], and config.json says [16, 4]",
         ),
         (LLAMA, {"vocab_size": 17}, 1, "config.json says [17, 4]"),
+        (LLAMA, {"vocab_size": 14, "additional_vocab_size": 2}, 0, "NO PROBLEM"),
+        (LLAMA | {"model.layers.0.w": ROWS}, {"num_hidden_layers": 4, "loops": 4}, 0, "NO PROBLEM"),
         (LLAMA, {"vocab_size": 17, "text_config": {}}, 0, "WARNING"),
         ({"lm_head.weight": ROWS}, {}, 0, "WARNING: no embedding has the 16 rows"),
         ({"lm_head.weight": ROWS}, {"tie_word_embeddings": True}, 0, "NO PROBLEM"),

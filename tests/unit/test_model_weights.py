@@ -9,7 +9,9 @@ import pytest
 from written import save_safetensors, save_table
 
 ROWS = np.random.default_rng(0).random([16, 4], "f4")
+# Two of its layers have names that could stand for something else.
 MODEL = {"model.emb.weight": ROWS, "model.scaler.weight": ROWS[0], "head.weight": ROWS + 1}
+MODEL["model.codes.ema_count"] = ROWS[1]
 OPTIMIZER = {"state": {0: {"exp_avg": ROWS * 2}}, "param_groups": [{"lr": 0.1}]}
 
 
@@ -64,6 +66,13 @@ def test_a_second_model_is_not_dropped(ask, tmp_path):
             "critic.w" in ask("diff", tmp_path / "a.pkl", tmp_path / f"{name}.pkl", "--weights")[1]
         )
         assert ask("diff", tmp_path / "a.pkl", tmp_path / f"{name}.pkl", "--weights")[0] == 1
+
+
+def test_a_layer_of_a_nested_model_may_have_any_name(ask, tmp_path):
+    for number in 0, 1:
+        state = {"params": {"sampler": {"w": ROWS + number}, "out": {"w": ROWS}}}
+        (tmp_path / f"{number}.pkl").write_bytes(pickle.dumps(state))
+    assert ask("diff", tmp_path / "0.pkl", tmp_path / "1.pkl", "--weights")[0] == 1
 
 
 def test_the_flags_are_suggested(ask, tmp_path):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from shardproof._core.threads import CORES
 from shardproof._files.checksums import Checksum
 from shardproof._files.files import parsing
+from shardproof._files.left_out import NEVER_LOADED
 from shardproof._files.regions import Region, StoredArray, as_bytes
 from shardproof._files.roles import Roles
 from shardproof._files.stores import StorePath
@@ -101,6 +102,12 @@ class Checkpoint:
         if paths:
             self.left_out.setdefault(rule, []).extend(each.name for each in paths)
             self.files.update(paths)
+
+    def leave_out_the_rest(self, used: Mapping[StorePath, int]) -> None:
+        """Takes how many bytes of each data file its index refers to."""
+        for path, size in used.items():
+            if path.is_file() and (rest := path.status().size - size) > 0:
+                self.left_out.setdefault(NEVER_LOADED, []).append(f"{rest:,} bytes of {path.name}")
 
     def include(self, other: "Checkpoint", prefix: str = "") -> None:
         """Takes over all that the other holds, with the prefix before each name."""

@@ -1,6 +1,7 @@
 """What every reader needs from a store: whole files, indexes, and temporary copies."""
 
 import json
+import os
 import re
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -108,7 +109,7 @@ class Workspace(ExitStack):
         """
         if isinstance(place, str) and place.startswith("file://"):
             place = place.removeprefix("file://")
-        if isinstance(place, str) and URL.match(place):
+        if isinstance(place, str) and URL.match(place) and not os.path.lexists(place):
             from shardproof._files.remote_store import path_of_url
 
             path = path_of_url(place)

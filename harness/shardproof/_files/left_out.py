@@ -20,7 +20,7 @@ _RULES = {
     UNFINISHED: rf".*({re.escape(ORBAX_UNFINISHED)}.*|[._](tmp|temp|partial))|tmp[-_].*"
     r"|\.tmp\w+",
     LOGS: r"events\.out\.tfevents.*|.*\.(log|md|out|err|png)|(all|train|eval|test)_results\.json"
-    r"|(.*[-_])?(log|logs|loss|losses|history|metrics)\.(txt|json|jsonl|csv)",
+    r"|(.*[-_])?(log|logs|loss|losses|history|metrics|results|summary)\.(txt|json|jsonl|csv)",
     NEVER_LOADED: r"training_args\.bin|zero_to_(fp32|torch)\.py",
 }
 _PATTERNS = {rule: re.compile(pattern, re.DOTALL) for rule, pattern in _RULES.items()}

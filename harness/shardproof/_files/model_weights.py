@@ -107,7 +107,10 @@ def _of_the_model(checkpoint: Checkpoint) -> Checkpoint:
             if not at or name[at - 1] == "/" or name[:at] in nested
         )
         *folders, inside = holder.split("/")
-        if any(map(_NO_MODEL.fullmatch, [*folders, *inside.split(".")])):
+        levels = [*folders, *inside.split(".")]
+        # Inside the model, a layer may have any name. Keras keeps its optimizer there.
+        outside = takewhile(lambda x: not _MODEL.fullmatch(x) and x != "layers", levels)
+        if "optimizer" in levels or any(map(_NO_MODEL.fullmatch, outside)):
             return False
         # A single number beside the model is a loss or a count.
         is_one_number = math.prod(checkpoint.weights[name].shape) == 1
@@ -132,18 +135,19 @@ def _of_the_model(checkpoint: Checkpoint) -> Checkpoint:
 
 def _unwrapped(side: Checkpoint, start: str, inner: set[str], theirs: set[str]) -> Checkpoint:
     """Also leaves out a second copy of the model, such as an average, unless both sides have it."""
-    copies, known = [], inner | {name.removeprefix(start) for name in side.ties}
-    for name in _names(side):
-        is_a_copy = any(
-            name[at:] in known for at in level_starts(name[:_LONGEST_NAME])[not start :]
-        )
-        own = name[len(start) :] if name.startswith(start) else name
-        is_shadowed = not name.startswith(start) and name in inner
-        if is_shadowed or (
-            own not in theirs
-            and (_AVERAGE.search(name) or (is_a_copy and _SECOND_PLACE.match(name)))
-        ):
-            copies.append(name)
+    known = inner | {name.removeprefix(start) for name in side.ties}
+
+    def is_a_copy(name: str) -> bool:
+        is_outside = not name.startswith(start)
+        if is_outside and name in inner:  # It would take the name of one of the model's.
+            return True
+        if name.removeprefix(start) in theirs:
+            return False
+        wrappers = (name[:at] for at in _wrapper_ends(name)[1:] if name[at:] in known)
+        is_known = any(_AVERAGE.search(each) or _SECOND_PLACE.match(each) for each in wrappers)
+        return is_known or (is_outside and bool(_AVERAGE.search(name)))
+
+    copies = list(filter(is_a_copy, _names(side)))
     unwanted = set(copies)
     kept = renamed(side, lambda name: name, lambda name, *_: name not in unwanted)
     if copies:

@@ -1,6 +1,7 @@
 """Reads TensorFlow's TensorBundle: an index, and the data files in which each tensor lies."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 from io import BytesIO
 from typing import Any
@@ -63,6 +64,7 @@ class Bundle:
         self.names: list[str] = []  # Of all entries, also those whose data is lost.
         self.strings: dict[str, list[bytes]] = {}  # Whole, since they may be a table's keys.
         self._checkpoint = checkpoint
+        self._used_bytes: Counter[StorePath] = Counter()
         self._data: list[Region | None] = []
         checkpoint.files.add(index := prefix.extended(".index"))
         with checkpoint.noting_damage(), parsing(index):
@@ -72,6 +74,7 @@ class Bundle:
                 self.names.append(name := key.decode(errors="backslashreplace"))
                 with checkpoint.noting_damage():
                     self._read(key, name)
+            checkpoint.leave_out_the_rest(self._used_bytes)
 
     def _open_data_files(self, prefix: StorePath) -> None:
         header = decode("BundleHeader", self._entries[b""])
@@ -95,6 +98,8 @@ class Bundle:
             raise ValueError(f"{name!r} lies in a data file that the header does not count")
         if any(self._data[each.shard] is None for _, each in parts):
             return  # That file is a problem already.
+        for _, each in parts:
+            self._used_bytes[self._region(each).path] += each.size
         if key == _OBJECT_GRAPH:
             (self._checkpoint.object_graph,) = self._strings(name, entry)
         elif dtype == "bytes":

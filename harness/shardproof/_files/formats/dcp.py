@@ -6,7 +6,7 @@ A chunk or a plain value is stored there as a whole `torch.save` archive.
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from io import BytesIO
@@ -57,6 +57,7 @@ def read_dcp(folder: StorePath, workspace: Workspace) -> Checkpoint:
     if not checkpoint.problems:
         unused = checkpoint.files - {*reader.data_files, *_metadata_files(folder)}
         checkpoint.leave_out(NEVER_LOADED, *sorted(unused))
+        checkpoint.leave_out_the_rest(reader.used_bytes)
     checkpoint.files.update(reader.data_files)
     return checkpoint
 
@@ -83,6 +84,7 @@ class _Tensor:
 class _Reader:
     def __init__(self, checkpoint: Checkpoint, workspace: Workspace) -> None:
         self.data_files: dict[StorePath, Region] = {}
+        self.used_bytes: Counter[StorePath] = Counter()
         self._checkpoint = checkpoint
         self._workspace = workspace
         self._heads: dict[StorePath, bytes] = {}
@@ -175,6 +177,7 @@ class _Reader:
             loaded.add(name, self._from_safetensors(name, file))
             return loaded
         stored = file.part(*checked_shape([location["offset"], location["length"]]))
+        self.used_bytes[path] += stored.size
         for transform in reversed(location.get("transform_descriptors") or ()):
             stored = self._workspace.store(_decompressed(stored, transform))
         try:

@@ -11,7 +11,8 @@ _EMBEDDING = re.compile(
 )
 _HEADS = ("lm_head.weight", "lm_head.decoder.weight", "cls.predictions.decoder.weight")
 _LAYER = re.compile(r"(?:^|[./])(?:layers?|h|blocks?)(?:\.|_\._)(\d{1,6})[./]")
-_REUSE = re.compile("layer|block|group|stack|cycle|loop|recur|repeat|shar")
+_REUSE = re.compile("stack|group|uniq|physical|shar")
+_REPEATS = re.compile("cycle|loop|recur|repeat|shar")
 _LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers")
 _WIDTHS = (
     "hidden_size",
@@ -47,6 +48,8 @@ def check_against_config(config: dict[str, Any], checkpoint: Checkpoint) -> None
     notes = checkpoint.warnings if is_unusual else checkpoint.problems
     embeddings = _embeddings(checkpoint)
     rows = [value for key, value in config.items() if "vocab_size" in key]
+    added = (v for k, v in config.items() if k.endswith("_vocab_size") and type(v) is int)
+    rows += [vocabulary + each for each in added]
     widths = [config[key] for key in _WIDTHS if config.get(key)]
 
     def fits(shape: tuple[int, ...]) -> bool:
@@ -83,7 +86,8 @@ def _missing_layers(config: dict[str, Any], checkpoint: Checkpoint) -> list[str]
     if not layers or not isinstance(count, int) or len(layers) >= count:
         return []
     others = [v for k, v in config.items() if _REUSE.search(k) and type(v) is int]
-    explained = {*others, *(count // each for each in others if each > 0 and each != count)}
+    repeats = [v for k, v in config.items() if _REPEATS.search(k) and type(v) is int and v > 0]
+    explained = {*others, *(count // each for each in repeats)}
     if layers == set(range(len(layers))) and (len(layers) in explained or len(stacks) == count):
         return []
     return [f"config.json says {count} layers, and there are weights for {len(layers)}"]

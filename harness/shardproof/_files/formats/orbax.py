@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shardproof._core.errors import MissingPackage
+from shardproof._core.errors import MissingPackage, UsageError
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
 from shardproof._files.files import named_by, parsing, read_json
 from shardproof._files.formats.marks import is_orbax
@@ -40,6 +40,15 @@ _OWN = (
 # No restore needs these items. The second describes a checkpoint that Google has published.
 _OPTIONAL_ITEMS = {"metrics": LOGS, "descriptor": BOOKKEEPING}
 _EMPTY_VALUES = {"None": "None", "Dict": EMPTY, "List": "[]", "Tuple": "[]", "NamedTuple": EMPTY}
+_OF_SHARDING = ("_sharding", "array_metadatas")
+# These say nothing of the checkpoint.
+_OF_THE_STORE = (
+    "UNAVAILABLE",
+    "PERMISSION_DENIED",
+    "UNAUTHENTICATED",
+    "DEADLINE_EXCEEDED",
+    "ABORTED",
+)
 _OF_TREES = ("StandardCheckpointHandler", "PyTreeCheckpointHandler")
 _LARGEST_ARRAY = 1 << 42
 _LARGEST_SLAB = 64 << 30
@@ -62,6 +71,11 @@ def read_orbax(folder: StorePath) -> Checkpoint:
     if (folder / TREE).exists() or not has_items:
         with checkpoint.noting_damage(), parsing(folder / TREE):
             _add_tree(folder, checkpoint)
+    checkpoint.leave_out(BOOKKEEPING, *(folder / x for x in _OF_SHARDING if (folder / x).exists()))
+    # TensorStore opens these itself, and the store must still notice if one changes.
+    for entry in checkpoint.files - {folder / name for name in _OPTIONAL_ITEMS}:
+        for path in entry, *entry.files_below():
+            path.head(0)
     return checkpoint
 
 
@@ -191,4 +205,5 @@ def _result(future: Any, name: str) -> Any:
         return future.result()
     except ValueError as error:
         cause = str(error).partition(" [")[0][:300]
-        raise Damaged(f"{name!r} cannot be read: {cause}") from None
+        kind = UsageError if cause.startswith(_OF_THE_STORE) else Damaged
+        raise kind(f"{name!r} cannot be read: {cause}") from None

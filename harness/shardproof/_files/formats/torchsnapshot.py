@@ -7,7 +7,7 @@ starts with the rank. A replicated entry is listed for rank 0 alone.
 import base64
 import math
 import struct
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -57,6 +57,7 @@ class _SnapshotReader:
         self._folder, self._checkpoint, self._workspace = folder, checkpoint, workspace
         self._entries: dict[str, _Entry] = fields["manifest"]
         self._ranks = int(fields["world_size"])
+        self._used_bytes: Counter[StorePath] = Counter()
         self._files: dict[str, Region] = {}
 
     def read(self) -> None:
@@ -79,6 +80,7 @@ class _SnapshotReader:
         for name, own in shards.items():
             with self._checkpoint.noting_damage():
                 self._checkpoint.add(name, self._joined(name, own))
+        self._checkpoint.leave_out_the_rest(self._used_bytes)
 
     def _plain_lists(self) -> dict[str, list[Any]]:
         """Each is one value, as it is in a pickle."""
@@ -158,6 +160,7 @@ class _SnapshotReader:
             self._files[location] = whole(path, may_be_empty=True)
         file = self._files[location]
         start, stop = entry.get("byte_range") or (0, file.size)
+        self._used_bytes[file.path] += stop - start
         return file.part(start, stop - start)
 
 
