@@ -123,6 +123,16 @@ def test_what_differs_between_any_two_runs(ask, tmp_path, what):
     assert (status, is_named) == (0, True), said
 
 
+def test_a_fingerprint_has_the_settings_and_not_their_paths(tmp_path):
+    def config(text):
+        return write("config.json", lambda number: text % number)
+
+    for text, status in (b'{"_name_or_path": "/a/%d"}', 0), (b'{"width": %d}', 1):
+        first, second = two_folders(tmp_path, config(text))
+        line = command("fingerprint", first)[1].splitlines()[-1]
+        assert command("fingerprint", second, "--expect", line)[0] == status
+
+
 def test_a_configuration_may_be_absent_only_from_another_format(ask, tmp_path):
     first, second = two_folders(tmp_path, write("config.json", lambda _: b'{"width": 4}'))
     assert ask("diff", first, second / "model.safetensors")[0] == 0

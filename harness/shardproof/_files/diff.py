@@ -45,7 +45,7 @@ class Matchup:
 
     def compare(
         self, most: int | None, advance: Advance, marks: RowMarks | None = None
-    ) -> "Outcome":
+    ) -> "DiffOutcome":
         """It must have been screened. It analyses up to `most` of the variables that differ."""
         first, second = self.first, self.second
         tables = {x.part.full_name for x in first.tables + second.tables}
@@ -53,7 +53,9 @@ class Matchup:
         differing = self._not_left_out([x for x in arrays if x not in tables], self._other_values())
         unequal = {*differing, *self._left_out, *tables}
         count = len(self.names) + len(first.values) + self._folded.equal
-        outcome = Outcome([], 0, differing[most:] if most else [], self._folded.different)
+        outcome = DiffOutcome(
+            [], self._folded.equal, differing[most:] if most else [], self._folded.different
+        )
         if most and count - len(unequal) <= most:
             equal = [name for name in [*self.names, *first.values] if name not in unequal]
         else:
@@ -141,7 +143,7 @@ _GRAPHS_DIFFER = (
 
 
 @dataclass
-class Outcome:
+class DiffOutcome:
     compared: list[Comparison]
     unlisted_equal: int
     unlisted_different: list[str]

@@ -9,8 +9,10 @@ from shardproof._core.progress import progress_bar
 from shardproof._core.words import first_few
 from shardproof._files.checksums import failures
 from shardproof._files.contents import NO_CHECKSUM, Assumptions, Checkpoint
+from shardproof._files.left_out import BOOKKEEPING
 from shardproof._files.matching import Matches, match, read_as_held, saved_in
 from shardproof._files.notes import describe
+from shardproof._files.settings import is_only_structure, why_left_out
 from shardproof._state.arrays import Advance, Damaged
 from shardproof._state.fingerprints import (
     FORMAT,
@@ -26,6 +28,7 @@ _Summarise = Callable[[Part], str]
 
 def fingerprint_of_files(files: Checkpoint) -> dict[str, Any]:
     """Returns the result as JSON."""
+    _drop_what_diff_leaves_out(files)
     with progress_bar(files.size) as advance:
         files.problems += failures(files.checksums, advance)
         summarise = _summariser(files, advance)
@@ -47,6 +50,8 @@ def check_files(
         )
     tables = {k: table for k, v in expected.parts.items() if (table := TableSummary.read(v))}
     files = read_as_held(read, given, expected.where, tables)
+    if expected.source == "files":
+        _drop_what_diff_leaves_out(files)
     expected = expected._replace(where=saved_in(files, expected.where))
     with progress_bar(files.size) as advance:
         files.problems += failures(files.checksums, advance)
@@ -72,6 +77,15 @@ def check_files(
     }
     verdict = next(name for name, applies in verdicts.items() if applies)
     return {"format": 1, "verdict": verdict, **_described(files), "compared": compared}
+
+
+def _drop_what_diff_leaves_out(files: Checkpoint) -> None:
+    """So the line is the same for the same state, in any folder and at any time."""
+    for name, text in list(files.values.items()):
+        rule = BOOKKEEPING if is_only_structure(name, text) else why_left_out(name, text, None)
+        if rule:
+            del files.values[name]
+            files.left_out.setdefault(rule, []).append(name)
 
 
 def _summariser(files: Checkpoint, advance: Advance) -> _Summarise:

@@ -102,11 +102,6 @@ class FolderReader:
                 )
             else:
                 part = self._file(entry, checkpoint)
-            if left_out.LOG_FOLDERS.fullmatch(entry.name) and not (
-                part.has_arrays or part.problems
-            ):
-                checkpoint.leave_out(left_out.LOGS, entry)
-                continue
             if entry == pointed_at or entry in earlier:
                 self._judge_latest(entry, part, earlier.get(entry, []), entry == pointed_at, depth)
             checkpoint.files |= {entry, *part.files}
@@ -114,7 +109,7 @@ class FolderReader:
         return parts
 
     def _is_wanted(self, entry: StorePath, checkpoint: Checkpoint) -> bool:
-        if rule := left_out.rule_for(entry.name):
+        if rule := left_out.rule_for(entry):
             checkpoint.leave_out(rule, entry)
             if rule == left_out.UNFINISHED:
                 checkpoint.warnings.append(f"a save did not finish, and left {entry.name}")
@@ -186,5 +181,5 @@ class FolderReader:
             before, now = (
                 {series.without_steps(x.name) for x in y.iterdir()} for y in (earlier[-1], entry)
             )
-            if lost := sorted(name for name in before - now if not left_out.rule_for(name)):
+            if lost := sorted(name for name in before - now if not left_out.rule_for_name(name)):
                 part.warnings.append(f"it lacks {first_few(lost, 4)}, which {earlier[-1].name} has")

@@ -23,7 +23,7 @@ T = TypeVar("T")
 PATIENCE = 5  # In seconds of processor time, between two calls of `carry_on`.
 
 
-class Source(NamedTuple):
+class GuardedFile(NamedTuple):
     """What the guarded function is given in place of a region."""
 
     key: object  # It is the same for every call on that region.
@@ -54,7 +54,7 @@ class GuardedLibrary:
         path = region.path
         is_whole = not region.offset and region.size == path.status().size
         local = path.store.local_path(path.key) if is_whole else None
-        source = Source(
+        source = GuardedFile(
             (id(path.store), str(path), *region[1:3]), str(local) if local else None, region.size
         )
         with self._lock:

@@ -2,6 +2,8 @@
 
 import re
 
+from shardproof._files.stores import StorePath
+
 # Each goes on from "Left out as".
 BOOKKEEPING = "the format's own bookkeeping"
 LOGS = "logs and notes"
@@ -24,14 +26,25 @@ _RULES = {
     NEVER_LOADED: r"training_args\.bin|zero_to_(fp32|torch)\.py",
 }
 _PATTERNS = {rule: re.compile(pattern, re.DOTALL) for rule, pattern in _RULES.items()}
-# A job may save into such a folder too, so files of weights are still read there.
-LOG_FOLDERS = re.compile("metrics|logs?")
+_LOG_FOLDERS = re.compile("metrics|logs?")
+_OF_ARRAYS = re.compile(
+    r".*\.(pt|pth|ckpt|pkl|pickle|bin|safetensors|np[yz]|h5|hdf5|keras|msgpack|index|distcp|ocdbt|tar)"
+    r"|.*-values",
+    re.DOTALL | re.IGNORECASE,
+)
 
 
-def rule_for(name: str) -> str | None:
+def rule_for(entry: StorePath) -> str | None:
+    """A job may save into a folder of logs too, and then that folder is read."""
+    if _LOG_FOLDERS.fullmatch(entry.name) and entry.is_dir():
+        return None if any(_OF_ARRAYS.fullmatch(x.name) for x in entry.files_below()) else LOGS
+    return rule_for_name(entry.name)
+
+
+def rule_for_name(name: str) -> str | None:
     return next((rule for rule, pattern in _PATTERNS.items() if pattern.fullmatch(name)), None)
 
 
 def is_log(name: str) -> bool:
     """Tells whether another process may write to it without changing the checkpoint."""
-    return rule_for(name) in (LOGS, OF_OTHER_TOOLS) or bool(LOG_FOLDERS.fullmatch(name))
+    return rule_for_name(name) in (LOGS, OF_OTHER_TOOLS) or bool(_LOG_FOLDERS.fullmatch(name))

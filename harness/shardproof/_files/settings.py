@@ -16,7 +16,7 @@ _SETTING = re.compile(
 )
 # What a format has beside the state, where another format has nothing.
 _OF_THE_FORMAT = re.compile(
-    r"(^|/)(__metadata__\.|checkpoint/model_checkpoint_path$|(saved_model|keras_metadata)\.pb)"
+    r"(^|/)(__metadata__\.|(saved_model|keras_metadata)\.pb)"
     r"|(config|metadata|hparams)[^/]*\.(json|ya?ml)(/|$)"
     r"|@(layer_names|weight_names|backend|keras_version|model_config|training_config)"
 )
@@ -68,7 +68,12 @@ def why_left_out(name: str, one: str | None, other: str | None) -> str | None:
 
 def belongs_to_the_format(name: str, text: str | None) -> bool:
     """Tells whether a checkpoint of another format could not be expected to have it."""
-    return text == EMPTY or bool(_OF_THE_FORMAT.search(name))
+    return is_only_structure(name, text) or bool(_OF_THE_FORMAT.search(name))
+
+
+def is_only_structure(name: str, text: str | None) -> bool:
+    """Tells whether the value only shows that an empty dictionary or a pointer file is there."""
+    return text == EMPTY or name.endswith("checkpoint/model_checkpoint_path")
 
 
 def _is_a_path(key: str, text: str) -> bool:

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from shardproof._files.files import refuse_expansion
-from shardproof._files.guarded import PATIENCE, Source, carry_on
+from shardproof._files.guarded import PATIENCE, GuardedFile, carry_on
 from shardproof._state.arrays import CHUNK_BYTES, Box, Damaged, Shape, checked_shape
 from shardproof._state.dtypes import Array, cell_size, cell_type, string_cells
 from shardproof._state.trees import EMPTY
@@ -36,23 +36,23 @@ class Hdf5Contents:
     is_keras_2: bool = False
 
 
-def list_contents(source: Source, name: str) -> Hdf5Contents:
+def list_contents(source: GuardedFile, name: str) -> Hdf5Contents:
     with _truncation(name):
         return _Hdf5Reader(_opened(source), source.size).read()
 
 
-def read_box(source: Source, name: bytes, box: Box) -> Array:
+def read_box(source: GuardedFile, name: bytes, box: Box) -> Array:
     array = _kept_open(source, name)
     _allow_for(math.prod(array.chunks or ()) * array.dtype.itemsize + CHUNK_BYTES)
     return _as_cells(array[box or ...])
 
 
 @lru_cache(_MOST_OPEN)
-def _kept_open(source: Source, name: bytes) -> Any:
+def _kept_open(source: GuardedFile, name: bytes) -> Any:
     return _opened(source)[name]
 
 
-def _opened(source: Source) -> Any:
+def _opened(source: GuardedFile) -> Any:
     """The file closes when nothing refers to it, which is far faster than `close` is."""
     return h5py.File(source.opened(), "r", locking=False)
 

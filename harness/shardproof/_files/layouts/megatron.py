@@ -45,7 +45,7 @@ def check_iteration(folder: SavedFolder) -> bool:
         own = folder.path / name
         if not any(own.glob("model_*rng.pt")):  # Some releases kept the optimizer in another file.
             checkpoint.problems.append(f"{name} lacks {_FILE}")
-        elif not (part := folder.parts[name]).problems:
+        elif (part := folder.parts.get(name)) and not part.problems:
             _check_state(part, name, has_optimizer, arguments, checkpoint)
         is_split = has_optimizer and arguments.get("use_distributed_optimizer")
         if is_split and not (own / "distrib_optim.pt").is_file():
