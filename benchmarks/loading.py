@@ -220,7 +220,8 @@ def time_minio() -> None:
 
 def main() -> None:
     compileall.compile_dir(Path(shardproof.__file__).parent, quiet=1)  # As pip does on installing.
-    others = {"compare": time_compare, "minio": time_minio}
+    # A child's peak of memory starts at this process's, which `time_compare` raises.
+    others = {"minio": time_minio, "compare": time_compare}
     for name in sys.argv[1:] or [*SHAPES, *others]:
         if name in others:
             others[name]()

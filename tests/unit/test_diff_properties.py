@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardproof._files.contents import Assumptions
-from shardproof._files.diff import Matchup, diff
+from shardproof._files.diff import diff
 from shardproof._files.formats.tfra import read_tables
 from shardproof._files.inspection import inspect
+from shardproof._files.matchup import Matchup
 from shardproof._files.stores import StorePath
 from shardproof._state import buckets
 from shardproof._state.digest import row_digests

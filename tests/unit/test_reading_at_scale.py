@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardproof._files import checksums
-from shardproof._files.diff import Matchup
 from shardproof._files.files import Workspace
 from shardproof._files.formats.bundle_index import CRC32C
+from shardproof._files.matchup import Matchup
 from shardproof._files.regions import Region
 from shardproof._files.stores import StorePath
 from shardproof._state import buckets, row_marks

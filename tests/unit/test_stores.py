@@ -14,7 +14,7 @@ import pytest
 import s3fs
 
 from shardproof._core.registry import all_systems
-from shardproof._files.diff import Matchup
+from shardproof._files.matchup import Matchup
 from shardproof._processes.servers import RunningServer
 from written import command, save_safetensors
 

@@ -1,7 +1,6 @@
 """The commands for a user's own checkpoints: `inspect`, `diff`, `fingerprint` and `verify`."""
 
 import argparse
-import gc
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from shardproof._core.collector import seldom_collecting
 from shardproof._core.errors import UsageError
 from shardproof._core.options import COMMON, MAX_RANKS, as_argument, number
 from shardproof._core.progress import (
@@ -183,17 +183,6 @@ def _workspace() -> Iterator[Any]:
         raise UsageError(one_line(str(error))) from None
 
 
-@contextmanager
-def _seldom_collecting() -> Iterator[None]:
-    """An index makes many small objects that stay, and Python would go through them often."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(100_000, 100, 100)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
 def _read(
     flags: argparse.Namespace, places: list[str], workspace: Any, given: Any = None
 ) -> list[Any]:
@@ -201,7 +190,7 @@ def _read(
 
     if len(flags.tables) not in (0, len(places)):
         raise UsageError("give --tables once for each checkpoint")
-    with reporting_activity(), activity("reading the indexes"), _seldom_collecting():
+    with reporting_activity(), activity("reading the indexes"), seldom_collecting():
         paths, folders = ([*map(workspace.watched, each)] for each in (places, flags.tables))
         return read_checkpoints(paths, given or _assumptions(flags), workspace, folders)
 
@@ -220,7 +209,7 @@ def _inspect(flags: argparse.Namespace) -> int:
 
 
 def matchup_of(flags: argparse.Namespace, workspace: Any) -> Any:
-    from shardproof._files.diff import Matchup
+    from shardproof._files.matchup import Matchup
     from shardproof._files.selection import Selection
 
     first, second = map(Selection(flags.rename).apply, _read(flags, flags.checkpoints, workspace))
@@ -234,7 +223,7 @@ def matchup_of(flags: argparse.Namespace, workspace: Any) -> Any:
     first, second = map(Selection((), flags.only, flags.ignore).apply, (first, second))
     if first.is_empty and second.is_empty:
         raise UsageError("--weights, --only and --ignore leave nothing to compare")
-    with _seldom_collecting():
+    with seldom_collecting():
         return Matchup(first, second, flags.cast)
 
 

@@ -15,8 +15,8 @@ from shardproof._core.errors import UsageError
 from shardproof._core.progress import printable, say
 from shardproof._core.redaction import Secrets
 from shardproof._core.words import plural
-from shardproof._files.diff import Matchup
 from shardproof._files.files import Workspace
+from shardproof._files.matchup import Matchup
 from shardproof._files.spreading import SharedWork
 from shardproof._processes.mpi import find_mpi
 from shardproof._processes.outer import outer_variables

@@ -8,6 +8,7 @@ from typing import Any
 
 from shardproof._core.budget import Budget
 from shardproof._core.capabilities import describe_choices, topic_of_option
+from shardproof._core.collector import seldom_collecting
 from shardproof._core.errors import UsageError
 from shardproof._core.options import COMMON, OWN_LEDGER, REPLAY, REPORT_FOLDER, SEARCH, as_argument
 from shardproof._core.progress import conclude, reporting_activity
@@ -144,7 +145,8 @@ def _compare(flags: argparse.Namespace) -> int:
     from shardproof._report.changes import RunChanges
     from shardproof._report.report import read_report
 
-    changes = RunChanges(read_report(flags.old), read_report(flags.new))
+    with seldom_collecting():
+        changes = RunChanges(read_report(flags.old), read_report(flags.new))
     return conclude(str(changes), changes.exit_status)
 
 

@@ -25,9 +25,10 @@ _DATE = re.compile(
     r"\d{4}[-/]\d\d[-/]\d\d([T @_]\d\d[:-]\d\d([:-]\d\d([.,]\d+)?)?(Z|[-+][\d:]+)?)?"
 )
 _TIME_OF_THE_SAVE = re.compile(r"(saved|created)(_at|_on)?|date_saved|(save|creation)_(time|date)")
-_ANY_TIME = re.compile(r".*(time|date|_at$).*")
+_ANY_TIME = re.compile(r"(.*_)?(time|timestamp|date|datetime)(_.*)?|.*_at")
 _DURATION = re.compile(
-    r".*(runtime|_per_second)|elapsed(_time)?|wall_?time|(.*_)?(preparation|compilation|train|training)_time"
+    r"(train|eval|test|predict)_(\w+_)?(runtime|per_second)|elapsed(_time)?|wall_?time"
+    r"|(.*_)?(preparation|compilation|train|training)_time"
 )
 _PATH_KEY = re.compile(
     r"(.*[-_])?(dir|dirpath|directory|folder|path|file|checkpoint|root|url|uri|save|load)"
@@ -81,7 +82,7 @@ def _is_a_path(key: str, text: str) -> bool:
         return True
     if key == "base_model_name_or_path":  # A name on a hub says which model the adapter is for.
         return False
-    is_plain = key.endswith(("dir", "folder", "path"))
+    is_plain = key.endswith(("dir", "folder", "name_or_path"))
     return bool(_PATH_KEY.fullmatch(key)) and (is_plain or "/" in text)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from shardproof._core.errors import UsageError
 from shardproof._core.threads import in_threads
-from shardproof._files.diff import Matchup
+from shardproof._files.matchup import Matchup
 from shardproof._state.buckets import runs_of
 from shardproof._state.dtypes import Array
 from shardproof._state.row_marks import RowMarks, needs_marks

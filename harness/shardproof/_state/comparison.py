@@ -11,8 +11,6 @@ from shardproof._state.strings import key_in_words
 
 EXAMPLES = 3
 _SHOWN_COLUMNS = 4
-# The bits that each narrower dtype lacks. They rule most changes out before ml_dtypes is imported.
-_SURE_ZEROS = {"float64": (1 << 29) - 1, "float32": (1 << 13) - 1}
 _CACHED_CELLS = 1 << 17
 _SIDES = ("the first", "the second")
 _NARROWER = {"float64": ("float32", "bfloat16", "float16"), "float32": ("bfloat16", "float16")}
@@ -178,13 +176,19 @@ class Changes:
         return found + [f"all changes lie in one shard of {k}: {v}" for k, v in alone.items()]
 
     def _is_rounded(self, cells: dict[str, Array], side: str, narrower: str) -> bool:
-        if (cells[side] & _SURE_ZEROS[self._dtype]).any():
-            return False
         (other,) = (each for name, each in cells.items() if name != side)
         exact = as_floats(other, self._dtype)
         assert exact is not None
-        rounded = exact.astype(numpy_dtype(narrower)).astype(exact.dtype)
+        rounded = _rounded(exact, narrower).astype(exact.dtype)
         return bool(np.array_equal(rounded.view(other.dtype), cells[side]))
+
+
+def _rounded(numbers: Array, dtype: str) -> Array:
+    """It rounds to bfloat16 by itself, since ml_dtypes takes longer to import than a diff takes."""
+    if dtype != "bfloat16":
+        return numbers.astype(dtype)
+    bits = numbers.astype("f4").view("u4")
+    return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view("f4")
 
 
 def _largest_gap(pair: list[Array], dtype: str) -> float | None:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from shardproof._core.progress import activity
 from shardproof._core.words import first_few, joined_with_and
 from shardproof._files.contents import Checkpoint
-from shardproof._files.diff import Matchup
 from shardproof._files.files import in_number_order
+from shardproof._files.matchup import Matchup
 from shardproof._files.selection import Selection
 from shardproof._report.checkpoints import describe_change, with_sides
 from shardproof._resume.findings import ROLES_IN_WORDS, Problem
