@@ -151,6 +151,7 @@ def test_a_configuration_may_be_absent_only_from_another_format(ask, tmp_path):
         (["custom_checkpoint_0", "custom_checkpoint_1"], [0, 1], False),
         (["ckpt_0", "ckpt_8"], [100, 100], False),
         (["ckpt_0_step_5", "ckpt_1_step_5"], None, False),
+        (["step=5-rate=0.1", "step=5-rate=0.2"], None, False),
         (["checkpoint_0/model", "checkpoint_1/model"], None, False),
         (["ckpt_2", "ckpt_3"], [2, 3], True),
         (["0", "1"], [1, 2], True),
@@ -264,5 +265,5 @@ def test_a_large_dictionary_is_compared_entry_by_entry(changes, protocol, loses_
         result = json.loads(command("diff", folder / "a.pkl", folder / "b.pkl", "--json")[1])
         assert command("diff", folder / "b.pkl", folder / "c.pkl")[0] == 0
     expected = {f"words.{x}" for x in first if x not in second or repr(first[x]) != repr(second[x])}
-    assert {each["name"] for each in result["compared"]} == expected
-    assert result["unlisted"]["equal"] == 30_002 - len(expected)
+    assert {each["name"] for each in result["compared"] if each["differs"]} == expected
+    assert result["unlisted"]["equal"] + len(result["compared"]) == 30_002

@@ -178,6 +178,13 @@ def test_tables_and_slots_by_the_names_in_the_index():
     assert [part.slot for part in parts_of(names).values()] == [None, None, None, "q"]
 
 
+def test_a_savers_own_path_inside_a_folder_that_is_given_relatively(ask, tmp_path, monkeypatch):
+    folder = shutil.copytree(FIXTURES / "0.8-2-ranks", tmp_path / "job")
+    (folder / "TFRADynamicEmbedding-1").rename(folder / "kv")
+    monkeypatch.chdir(tmp_path)
+    assert ask("diff", "job", FIXTURES / "0.8-2-ranks")[0] == 0
+
+
 def test_tables_under_a_savers_own_path(ask, tmp_path):
     folder = shutil.copytree(FIXTURES / "0.8-2-ranks", tmp_path / "job" / "checkpoints")
     tables = (folder / "TFRADynamicEmbedding-1").rename(tmp_path / "job" / "kv")

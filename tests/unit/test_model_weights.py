@@ -75,6 +75,20 @@ def test_a_layer_of_a_nested_model_may_have_any_name(ask, tmp_path):
     assert ask("diff", tmp_path / "0.pkl", tmp_path / "1.pkl", "--weights")[0] == 1
 
 
+def test_weights_in_a_file_of_no_known_format_are_not_dropped(ask, tmp_path):
+    for number in 0, 1:
+        save_safetensors(tmp_path / str(number) / "scale.safetensors", {"w": ROWS[0]})
+        (tmp_path / str(number) / "model.dat").write_bytes((ROWS + number).tobytes())
+    assert ask("diff", tmp_path / "0", tmp_path / "1", "--weights")[0] == 1
+
+
+def test_the_slots_of_tensorflow_1_are_no_weights(ask, tmp_path):
+    slots = {"emb/Adam": ROWS, "emb/Adam_1": ROWS, "beta1_power": ROWS[0, :1]}
+    saved = save_safetensors(tmp_path / "a.safetensors", {"emb": ROWS} | slots)
+    export = save_safetensors(tmp_path / "b.safetensors", {"emb": ROWS})
+    assert ask("diff", saved, export, "--weights")[0] == 0
+
+
 def test_the_flags_are_suggested(ask, tmp_path):
     plain = save_safetensors(tmp_path / "a.safetensors", MODEL)
     wrapped = save_safetensors(tmp_path / "b.safetensors", below("module.", MODEL))

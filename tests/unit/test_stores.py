@@ -1,5 +1,6 @@
 """`inspect` and `diff` of URLs, on a real MinIO."""
 
+import re
 import shutil
 import socket
 import socketserver
@@ -7,6 +8,7 @@ import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 import fsspec
 import numpy as np
@@ -31,11 +33,13 @@ class Relay(socketserver.ThreadingTCPServer):
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), None)
         self.port, self.received, self.drops = port, 0, 0
+        self.requests = []
 
     def finish_request(self, client, _):
         def forward():
             with suppress(OSError):
                 while request := client.recv(1 << 16):
+                    self.requests.append(request.partition(b"\r\n")[0])
                     server.sendall(request)
                 server.shutdown(socket.SHUT_WR)
 
@@ -160,6 +164,14 @@ def test_a_url_in_a_checkpoint_is_not_followed(relay, tmp_path):
     (folder / "checkpoint").write_text('model_checkpoint_path: "s3://checkpoints/other/ckpt-1"')
     status, said = command("inspect", folder)
     assert (status, "would look there and not here" in said, relay.received) == (0, True, 0)
+
+
+def test_nothing_beside_a_folder_is_asked_for(upload, relay):
+    url = upload(FIXTURES / "0.8-2-ranks", "run")
+    assert command("inspect", url)[0] == 0
+    asked = [unquote(each.decode()) for each in relay.requests]
+    assert asked
+    assert [each for each in asked if not re.search(r"/run[/ &]", each)] == []
 
 
 def test_other_kinds_of_url(tmp_path):

@@ -198,6 +198,13 @@ class Checkpoint:
         return sum(x.size for x in self.tables) + sum(sizes)
 
     @property
+    def unread_weights(self) -> list[str]:
+        """Names the files of unknown format that outweigh its arrays, and so may be the model."""
+        size = self.size if self.raw else 0
+        names = () if self.has_a_loader and self.has_arrays else self.raw
+        return [x for x in names if self.raw[x].region.size > size and self.raw[x].is_binary]
+
+    @property
     def has_arrays(self) -> bool:
         return bool(self.tables or self.weights)
 

@@ -78,6 +78,10 @@ class FolderReader:
         self, folder: StorePath, checkpoint: Checkpoint, depth: int
     ) -> dict[StorePath, tuple[str, Checkpoint]]:
         """Returns what each entry holds, with a label that has no step in it."""
+        if checkpoint.tables:  # Their folder may have been found by another spelling of its path.
+            real = folder.resolve().key
+            below = (x.key for x in checkpoint.files if x.key.is_relative_to(real))
+            checkpoint.files |= {folder / key.relative_to(real) for key in below}
         pointed_at = follow_pointer(folder, checkpoint)
         entries = [x for x in folder.iterdir() if x not in checkpoint.files]
         entries = [x for x in entries if x == pointed_at or self._is_wanted(x, checkpoint)]

@@ -73,12 +73,8 @@ def _why_the_weights_may_be_unread(checkpoint: Checkpoint, roles: Roles) -> str 
         return "no weights were read"
     if checkpoint.skipped:
         return "some state was skipped"
-    size = checkpoint.size
-    for name, raw in checkpoint.raw.items() if not checkpoint.has_a_loader else ():
-        if raw.region.size > size and raw.is_binary:
-            return (
-                f"{name} is larger than all the arrays that were read, so it may hold the weights"
-            )
+    if unread := checkpoint.unread_weights:
+        return f"{unread[0]} is larger than all the arrays that were read, and may hold the weights"
     return None
 
 

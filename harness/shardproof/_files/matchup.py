@@ -50,25 +50,29 @@ class Matchup:
         self.screening.run(advance, self.reads_at_once)
         return self
 
-    def compare(
-        self, most: int | None, advance: Advance, marks: RowMarks | None = None
-    ) -> DiffOutcome:
+    def every_difference(self) -> list[Comparison]:
+        """No rule leaves any out. This is for a caller that sees by itself what runs share."""
+        self.screen(lambda _: None)
+        with Workspace() as workspace:
+            compared = compare(*self._states(self._unequal(), workspace))
+        return [each for each in compared if each.differs]
+
+    def compare(self, most: int, advance: Advance, marks: RowMarks | None = None) -> DiffOutcome:
         """It must have been screened. It lists every table, and up to `most` other differences.
 
         It lists what is equal too, if that is no more than `most`.
         """
         tables = {x.part.full_name for x in self.first.tables + self.second.tables}
         names = {**self._arrays, **self.first.values, **self.second.values}.keys()
-        unequal = {*self._other_values(), *self.screening.unequal}
-        unequal |= self._arrays.keys() - self.pairs.keys()
+        unequal = set(self._unequal())
         differing = self._not_left_out([x for x in names if x in unequal and x not in tables])
         equal = [name for name in names if name not in unequal and name not in tables]
-        listed = equal if most and len(equal) <= most else []
+        listed = equal if len(equal) <= most else []
         wanted = {*differing[:most], *listed, *tables}
         with Workspace() as workspace:
             one, other = self._states([name for name in names if name in wanted], workspace)
             compared = compare(one, other, advance=advance, marks=marks)
-        unlisted = differing[most:] if most else []
+        unlisted = differing[most:]
         unlisted_equal = len(equal) - len(listed) + self._folded.equal
         return DiffOutcome(
             compared, unlisted_equal, len(unlisted) + self._folded.different, unlisted
@@ -87,10 +91,11 @@ class Matchup:
             if name in self.second.raw and raw.region.size == self.second.raw[name].region.size:
                 yield name, (as_bytes(raw.region), as_bytes(self.second.raw[name].region))
 
-    def _other_values(self) -> list[str]:
+    def _unequal(self) -> list[str]:
         ours, theirs = self.first.values, self.second.values
-        changed = [name for name, text in ours.items() if theirs.get(name) != text]
-        return changed + [name for name in theirs if name not in ours]
+        names = [x for x in self._arrays if x not in self.pairs or x in self.screening.unequal]
+        names += [name for name, text in ours.items() if theirs.get(name) != text]
+        return names + [name for name in theirs if name not in ours]
 
     def _not_left_out(self, names: list[str]) -> list[str]:
         """Takes the names that differ, and notes those that a rule covers."""

@@ -21,7 +21,9 @@ _NO_MODEL = re.compile(
 )
 _MODEL = re.compile(r"(?i)(model|module|net|network|params|weights|state_dict|model_state(_dict)?)")
 _AVERAGE = re.compile(r"(?i)(^|[./_])(ema|swa)([./_]|$)")
-_COUNTERS = ("save_counter", "global_step", "step")
+_COUNTERS = ("save_counter", "global_step", "step", "beta1_power", "beta2_power")
+# TensorFlow 1 saves a slot below its weight, under the name of its optimizer.
+_OPTIMIZERS = re.compile(r"(Adam|Adagrad|Adadelta|Momentum|RMSProp|Ftrl)(_\d)?")
 # What torch.compile, FSDP, activation checkpointing and PEFT put inside a name.
 _WRAPPER = re.compile(
     r"(?<![^./])(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
@@ -106,6 +108,9 @@ def _of_the_model(checkpoint: Checkpoint) -> Checkpoint:
             for at in reversed(level_starts(name))
             if not at or name[at - 1] == "/" or name[:at] in nested
         )
+        owner, _, last = name.rpartition("/")
+        if _OPTIMIZERS.fullmatch(last) and owner in checkpoint.weights:
+            return False
         *folders, inside = holder.split("/")
         levels = [*folders, *inside.split(".")]
         # Inside the model, a layer may have any name. Keras keeps its optimizer there.
@@ -120,8 +125,8 @@ def _of_the_model(checkpoint: Checkpoint) -> Checkpoint:
 
     weights = {k: v for k, v in checkpoint.weights.items() if "@" not in k and is_of_the_model(k)}
     tables = [table for table in checkpoint.tables if not table.part.slot]
-    # With no weights that can be read, the bytes are all there is to compare.
-    raw = {} if weights or tables else {k: v for k, v in checkpoint.raw.items() if v.is_binary}
+    unread = replace(checkpoint, weights=weights, tables=tables).unread_weights
+    raw = {name: checkpoint.raw[name] for name in unread}
     left = [name for name in checkpoint.weights if name not in weights]
     left += [*(x.part.full_name for x in checkpoint.tables if x.part.slot), *checkpoint.values]
     left += [name for name in checkpoint.raw if name not in raw]

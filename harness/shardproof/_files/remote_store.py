@@ -56,13 +56,15 @@ class RemoteStore:
                 if (parent := self.status(key.parent)) and parent.is_folder:
                     self.names_in(key.parent)
                 return self._seen.get(key)
-            self._seen[key] = self._asked_status(key)
+            is_wanted = key == self.given or self._has_neighbours
+            self._seen[key] = self._asked_status(key) if is_wanted else None
         return self._seen[key]
 
     def names_in(self, folder: PurePosixPath) -> list[str]:
         if folder not in self._names:
             listed = self._listing(folder)
-            self._seen = {folder / name: each for name, each in listed.items()} | self._seen
+            for name, each in listed.items():
+                self._seen.setdefault(folder / name, each)
             self._names[folder] = sorted(listed)
         return self._names[folder]
 
@@ -117,6 +119,12 @@ class RemoteStore:
             return {"driver": "s3", **place}
         own = {"endpoint": client.endpoint_url, "aws_region": client.region_name or "us-east-1"}
         return {"driver": "s3", **place, **own}
+
+    @property
+    def _has_neighbours(self) -> bool:
+        """An index or a prefix needs the files beside it. A folder or a bucket needs nothing."""
+        status = self.status(self.given)
+        return not (status and status.is_folder) and self._above not in ("", f"{self._protocol}://")
 
     def _path(self, key: PurePosixPath) -> str:
         return f"{self._above}{str(key)[1:]}{self._mark}{self._query}"

@@ -51,6 +51,8 @@ def is_series(members: list[StorePath], read: Read) -> bool:
     steps = [
         _steps_in(x.name) or [int(n) for n in re.findall(r"\d{1,30}$", x.name)] for x in members
     ]
+    if any(x == y for x, y in pairwise(steps)):  # They differ only in what looked like a score.
+        return False
     is_of_a_trainer = members[0].is_dir() and re.fullmatch(r"checkpoint-[1-9]\d*", members[0].name)
     counts_time = bool(_TIME.search(members[-1].name) or is_of_a_trainer)
     # The numbers of ranks and of objects have no gaps, unless a file is lost.

@@ -194,19 +194,17 @@ def _changes(job: ResumedJob, folder: Path, item: SavedItem, other: SavedItem) -
             job.results.note("the state of a tf.data iterator, except through what it trains")
         for name, why in each.content.skipped.items():
             job.results.doubt(f"{name} cannot be read, since {why}; --ignore leaves it out")
-    matchup = Matchup(sides[0], sides[1]).screen(lambda _: None)
-    for compared in matchup.compare(None, lambda _: None).compared:
-        if compared.differs:
-            name = compared.part.name
-            is_prose = not item.is_parsed and is_text(folder / item.path)
-            is_small = _is_small(name, sides[0]) and (item.is_parsed or is_prose)
-            values = sides[0].values.get(name), sides[1].values.get(name)
-            if is_small and item.is_parsed and compared.examples and not compared.is_plain:
-                example = compared.examples[0]
-                values = example["first"]["numbers"][0], example["second"]["numbers"][0]
-            is_short = all(len(each or "") < _SHORT_TEXT for each in values)
-            values = values if is_short else (None, None)
-            yield Change(compared, item.path, is_small, is_prose, values)
+    for compared in Matchup(sides[0], sides[1]).every_difference():
+        name = compared.part.name
+        is_prose = not item.is_parsed and is_text(folder / item.path)
+        is_small = _is_small(name, sides[0]) and (item.is_parsed or is_prose)
+        values = sides[0].values.get(name), sides[1].values.get(name)
+        if is_small and item.is_parsed and compared.examples and not compared.is_plain:
+            example = compared.examples[0]
+            values = example["first"]["numbers"][0], example["second"]["numbers"][0]
+        is_short = all(len(each or "") < _SHORT_TEXT for each in values)
+        values = values if is_short else (None, None)
+        yield Change(compared, item.path, is_small, is_prose, values)
 
 
 def _is_small(name: str, checkpoint: Checkpoint) -> bool:
