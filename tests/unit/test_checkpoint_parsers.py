@@ -121,6 +121,14 @@ def test_a_pickle_past_the_limits(tmp_path, content, words):
     assert (status, words in said) == (2, True), said
 
 
+@pytest.mark.parametrize(("offset", "bit"), [(9, 0x20), (38, 0x10)])
+def test_a_flag_of_a_member_that_pytorch_heeds_and_python_does_not(tmp_path, offset, bit):
+    content = bytearray((FIXTURES / "torch" / "new.pt").read_bytes())
+    content[content.rindex(b"PK\1\2") + offset] ^= bit
+    (tmp_path / "new.pt").write_bytes(content)
+    assert "has a wrong flag" in command("inspect", tmp_path)[1]
+
+
 def test_a_dcp_file_outside_the_folder_is_refused(tmp_path):
     metadata = shutil.copytree(FIXTURES / "dcp", tmp_path / "dcp") / ".metadata"
     metadata.write_bytes(metadata.read_bytes().replace(b"__0_0.distcp", b"../_0.distcp"))

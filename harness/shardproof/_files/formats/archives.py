@@ -14,7 +14,8 @@ from shardproof._files.regions import Region, read_ahead
 from shardproof._state.arrays import CHUNK_BYTES, Damaged
 
 _LOCAL_HEADER = struct.Struct("<4s22x2H")  # It ends with the lengths of two fields that follow it.
-_UNREADABLE = 0x61  # The flags of encrypted and of patched data.
+_UNREADABLE = 0x2061  # The flags of encrypted and of patched data.
+_FOLDER = 0x10  # PyTorch reads nothing of a member with this attribute, and loads stray memory.
 _ENTRY = struct.Struct("<28x3H12x")  # Of the directory, with the lengths of three such fields.
 # The records at an archive's end. The last two are those of Zip64.
 _END = struct.Struct("<4s4H2IH")
@@ -88,11 +89,13 @@ def _check_directory(archive: Region, opened: zipfile.ZipFile) -> None:
 def _find(
     info: zipfile.ZipInfo, opened: zipfile.ZipFile, archive: Region, workspace: Workspace
 ) -> Region:
+    if info.flag_bits & _UNREADABLE or info.external_attr & _FOLDER:
+        raise zipfile.BadZipFile(f"the directory's entry for {info.filename} has a wrong flag")
     if info.compress_type != zipfile.ZIP_STORED:
         with opened.open(info) as member:
             chunks: Iterator[bytes] = iter(partial(member.read, CHUNK_BYTES), b"")
             return workspace.store(chunks)
-    if info.compress_size != info.file_size or info.volume > 1 or info.flag_bits & _UNREADABLE:
+    if info.compress_size != info.file_size or info.volume > 1:
         raise zipfile.BadZipFile(f"the directory's entry for {info.filename} is inconsistent")
     name = info.orig_filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
     header = archive.part(max(0, info.header_offset), _LOCAL_HEADER.size + len(name)).read()
