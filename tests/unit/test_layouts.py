@@ -6,10 +6,12 @@ The other layouts are tested on what the trainers write, in tests/frameworks/tes
 import pickle
 import shutil
 from argparse import Namespace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+FIXTURES = Path(__file__).parents[2] / "fixtures" / "checkpoints"
 TRACKER = "latest_checkpointed_iteration.txt"
 
 
@@ -79,6 +81,19 @@ def test_what_megatron_needs(ask, megatron, harm, words):
     assert (status, words in said, ask("diff", megatron, copy)[0]) == (1, True, 1), said
 
 
+def test_megatrons_distributed_format(ask, tmp_path):
+    saved = shutil.copytree(FIXTURES / "dcp", tmp_path / "iter_0000020")
+    (saved / "metadata.json").write_text('{"sharded_backend": "torch_dist"}')
+    (saved / "common.pt").write_bytes(pickle.dumps({"iteration": 20}))
+    (tmp_path / TRACKER).write_text("20")
+    assert [ask("inspect", each)[0] for each in (saved, tmp_path)] == [0, 0]
+    for name in "metadata.json", "common.pt":
+        content = (saved / name).read_bytes()
+        (saved / name).unlink()
+        assert f"PROBLEM: {name} is missing" in ask("inspect", tmp_path)[1]
+        (saved / name).write_bytes(content)
+
+
 def test_the_pointer_decides_and_not_the_highest_number(ask, megatron):
     (megatron / TRACKER).write_bytes(b"10\r\n")
     remove("*20/mp_rank_01_001")(megatron)
@@ -90,7 +105,7 @@ def test_the_pointer_decides_and_not_the_highest_number(ask, megatron):
 def test_a_pointer_of_any_other_job(ask, tmp_path):
     for step in 1, 2:
         np.save(tmp_path / f"model_iter_{step}.npy", np.full(3, step))
-    (tmp_path / "last_checkpoint").write_text("/work/output/model_iter_1.npy")
+    (tmp_path / "last_checkpoint").write_text("/an/output/model_iter_1.npy")
     assert ask("diff", tmp_path, tmp_path / "model_iter_1.npy")[0] == 0
     (tmp_path / "last_checkpoint").write_text("model_iter_3.npy")
     assert "names model_iter_3.npy, which is missing" in ask("inspect", tmp_path)[1]

@@ -23,9 +23,10 @@ def check_iteration(folder: SavedFolder) -> bool:
     ranks = {
         x[0]: x for x in map(_RANK.fullmatch, folder.names) if x and (folder.path / x[0]).is_dir()
     }
-    is_distributed = checkpoint.has_below("metadata.json/sharded_backend") or (
-        folder.has(r"common\.pt") and folder.has(r"\.metadata")
-    )
+    # Only the folder's own files count: its checkpoint also has all that lies below it.
+    metadata = folder.parts.get("metadata.json", Checkpoint(""))
+    has_its_parts = folder.has(r"common\.pt") and folder.has(r"\.metadata")
+    is_distributed = "sharded_backend" in metadata.values or has_its_parts
     if not (ranks or is_distributed):
         return False
     checkpoint.kind, arguments = "Megatron", _arguments(checkpoint)
