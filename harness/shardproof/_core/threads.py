@@ -66,6 +66,10 @@ class InOrder(Generic[T, R]):
         finally:
             self._pool.shutdown(wait=False, cancel_futures=True)
 
+    def join(self) -> None:
+        """Waits for the items that were at work when the results ended."""
+        self._pool.shutdown()
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Nothing is at work inside it. Items that have not started are put back."""
@@ -82,19 +86,14 @@ class InOrder(Generic[T, R]):
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T], at_once: int = CORES) -> Iterator[R]:
-    """Gives the results in order. Unlike `InOrder`, it leaves no thread at work when it ends."""
+    """Gives the results in order. It leaves no thread at work when it ends."""
     items = iter(items)
     first = list(islice(items, 2))
-    if len(first) < 2 or at_once == 1:
-        yield from map(work, chain(first, items))
+    if len(first) < 2:
+        yield from map(work, first)
         return
-    pool, pending = ThreadPoolExecutor(at_once), deque[Future[R]]()
+    threads = InOrder(work, at_once)
     try:
-        for item in chain(first, items):
-            pending.append(submit(pool, work, item))
-            if len(pending) >= 2 * at_once:
-                yield result_of(pending.popleft())
-        while pending:
-            yield result_of(pending.popleft())
+        yield from threads.results(chain(first, items))
     finally:
-        pool.shutdown(cancel_futures=True)
+        threads.join()

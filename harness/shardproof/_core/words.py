@@ -13,6 +13,10 @@ def first_few(items: Sequence[str], most: int = 10, separator: str = ", ") -> st
     return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 
 
+def are_missing(names: Sequence[str]) -> str:
+    return f"{first_few(names, 4)} {'is' if len(names) == 1 else 'are'} missing"
+
+
 def joined_with_and(items: Sequence[str]) -> str:
     """Lists them all, as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -86,6 +86,11 @@ class Checkpoint:
     def add_raw(self, name: str, raw: Raw) -> None:
         self.raw[self._unused(name)] = raw
 
+    def take_whole_file(self, name: str, file: "Checkpoint") -> None:
+        """A file that is only bytes has no name for them, until its caller gives it this one."""
+        if "" in file.raw:
+            self.add_raw(name, file.raw.pop(""))
+
     def add_tree(self, name: str, root: Any, tree: Tree) -> None:
         """Adds all that one pickle or JSON file holds, with names that start with `name`."""
         for own, value, text, _, holder in tree.leaves(name, root):
@@ -98,7 +103,7 @@ class Checkpoint:
                 self.holders.add(holder and f"{holder}.")
 
     def leave_out(self, rule: str, *paths: StorePath) -> None:
-        """The rule goes on from "Left out, as", as in "a log"."""
+        """The rule is one of those in `left_out`."""
         if paths:
             self.left_out.setdefault(rule, []).extend(each.name for each in paths)
             self.files.update(paths)

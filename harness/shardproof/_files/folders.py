@@ -57,8 +57,7 @@ class FolderReader:
         primary = {entry: part for entry, (_, part) in parts.items() if part.kind}
         is_alone = len(primary) == 1 and was_empty and not claimed
         for entry, (label, part) in parts.items():
-            if "" in part.raw:
-                checkpoint.add_raw(label, part.raw.pop(""))
+            checkpoint.take_whole_file(label, part)
             checkpoint.include(part, "" if is_alone and entry in primary else f"{label}/")
         if is_alone:
             ((entry, part),) = primary.items()

@@ -62,6 +62,5 @@ class CheckpointReader:
             raise UsageError(f"{path} does not exist, and is no checkpoint's prefix")
         checkpoint = read_file(path, self._reading)
         checkpoint.is_one_file = True
-        if "" in checkpoint.raw:
-            checkpoint.add_raw("the file", checkpoint.raw.pop(""))
+        checkpoint.take_whole_file("the file", checkpoint)
         return checkpoint

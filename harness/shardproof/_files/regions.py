@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -184,6 +184,15 @@ def joined_and_shaped(name: str, runs: Sequence[DenseArray], shape: Shape) -> De
 
     place = first_few(list(dict.fromkeys(piece.place for piece in pieces)), 2)
     return DenseArray.whole(flat.dtype, Piece((0,) * len(shape), shape, place, read))
+
+
+def placed_together(
+    name: str, dtype: str, arrays: Iterable[tuple[Shape, DenseArray]]
+) -> DenseArray:
+    """Takes each array with its start, where nothing records the shape of the whole."""
+    pieces = [replace(array.pieces[0], start=start) for start, array in arrays]
+    shape = tuple(map(max, zip(*(piece.stop for piece in pieces), strict=True)))
+    return DenseArray.in_pieces(name, dtype, shape, pieces)
 
 
 def strides_in_order(shape: Sequence[int]) -> Shape:

@@ -74,7 +74,9 @@ def over_buckets(
 
     with ExitStack() as cleanup:
         is_large = count > 1 and sum(x.rows for x in tables) * record.itemsize > MOST_HELD_BYTES
-        scratch = is_large and cleanup.enter_context(tempfile.TemporaryDirectory("", "shardproof"))
+        scratch = ""
+        if is_large:
+            scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardproof"))
         piles = [_Piles(record, count, scratch and f"{scratch}/{x}-") for x in range(len(tables))]
         for table, own in zip(tables, piles, strict=True):
             for records, ends in in_threads(dealt, _runs(table, bool(marks)), _THREADS):
@@ -85,7 +87,7 @@ def over_buckets(
 class _Piles:
     """The records of one table, by bucket. With a prefix, they go into files that start so."""
 
-    def __init__(self, record: np.dtype[Any], count: int, prefix: str | bool) -> None:
+    def __init__(self, record: np.dtype[Any], count: int, prefix: str) -> None:
         self._record, self._prefix = record, prefix
         self._held: list[list[Array]] = [[] for _ in range(count)]
         self._held_bytes = 0
@@ -121,9 +123,7 @@ def shared(first: Array, second: Array) -> tuple[Array, Array]:
 
 def groups(numbers: Array, count: int) -> Iterator[tuple[int, Array]]:
     """Yields each of the numbers below `count` that occurs, with the places at which it does."""
-    small = numbers.astype(np.min_scalar_type(count))  # NumPy sorts narrow integers by radix.
-    order = np.argsort(small, kind="stable")
-    sizes = np.bincount(small)
+    order, sizes = _order_and_counts(numbers, count)
     ends = np.cumsum(sizes)
     for number in np.flatnonzero(sizes).tolist():
         yield number, order[ends[number] - sizes[number] : ends[number]]
@@ -194,9 +194,14 @@ def _in_bucket_order(records: Array, count: int) -> tuple[Array, Array]:
     for word in records.view("<u8").reshape(len(records), -1).T[: records["key"].itemsize // 8]:
         mixed = (mixed ^ word ^ word >> np.uint64(32)) * _MULTIPLIER
     numbers = (mixed >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)
+    order, sizes = _order_and_counts(numbers, count)
+    return np.take(records, order), np.cumsum(sizes)
+
+
+def _order_and_counts(numbers: Array, count: int) -> tuple[Array, Array]:
+    """Returns the places that sort these numbers below `count`, and how often each occurs."""
     small = numbers.astype(np.min_scalar_type(count))  # NumPy sorts narrow integers by radix.
-    order = np.argsort(small, kind="stable")
-    return np.take(records, order), np.cumsum(np.bincount(small, minlength=count))
+    return np.argsort(small, kind="stable"), np.bincount(small, minlength=count)
 
 
 def _sorted(keys: Array, rows: Array) -> Bucket:

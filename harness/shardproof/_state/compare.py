@@ -99,18 +99,14 @@ def _compare_values(
             start = next((at for at, x in enumerate(one) if x != other[at : at + 1]), len(one))
             shown = [_shortened(each, start) for each in (one, other)]
             result.mismatch = f"the first has {shown[0]}, and the second {shown[1]}"
-    elif (
-        isinstance(one, str)
-        or isinstance(other, str)
-        or dtype_and_shapes(one) != dtype_and_shapes(other)
-    ):
+    elif isinstance(one, str) or isinstance(other, str) or _layout(one) != _layout(other):
         result.equal = 0
         result.mismatch = f"the first is {_kind_of(one)}, and the second {_kind_of(other)}"
     else:
         _compare_arrays(one, other, result, advance)
 
 
-def dtype_and_shapes(array: DenseArray) -> object:
+def _layout(array: DenseArray) -> object:
     return array.dtype, array.shape, array.grid
 
 
@@ -172,7 +168,7 @@ def are_equal(first: Array, second: Array) -> bool:
 
 def have_equal_cells(one: DenseArray, other: DenseArray) -> bool:
     boxes = one.boxes()
-    return dtype_and_shapes(one) == dtype_and_shapes(other) and all(
+    return _layout(one) == _layout(other) and all(
         are_equal(one.read(box), other.read(box)) for box in boxes
     )
 

@@ -5,12 +5,12 @@ There is no index. Each file's metadata says where its arrays lie in the whole o
 
 import json
 from collections import defaultdict
-from dataclasses import replace
 
 from shardproof._files.contents import NO_CHECKSUM, Checkpoint
 from shardproof._files.files import Workspace, parsing, whole
 from shardproof._files.formats.marks import DCP_SHARD
 from shardproof._files.formats.safetensors import METADATA, add_metadata, contents_of
+from shardproof._files.regions import placed_together
 from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Damaged, DenseArray, Shape, checked_shape
 
@@ -38,9 +38,7 @@ def read_shards_of_ranks(folder: StorePath, workspace: Workspace) -> Checkpoint:
         with checkpoint.noting_damage(), parsing(folder):
             if len({array.dtype for _, array in own}) > 1:
                 raise Damaged(f"the pieces of {name!r} differ in dtype")
-            pieces = [replace(array.pieces[0], start=start) for start, array in own]
-            shape = tuple(map(max, zip(*(piece.stop for piece in pieces), strict=True)))
-            checkpoint.add(name, DenseArray.in_pieces(name, own[0][1].dtype, shape, pieces))
+            checkpoint.add(name, placed_together(name, own[0][1].dtype, own))
     count = max(int(match[2]) for match in files.values())
     if missing := set(range(1, count + 1)) - {int(match[1]) for match in files.values()}:
         checkpoint.problems.append(f"no rank has the file {min(missing)} of {count}")

@@ -5,8 +5,9 @@ parallelism has a file of the optimizer's state too, and in stage 3 also one of 
 """
 
 from collections import defaultdict
+from pathlib import PurePosixPath
 
-from shardproof._core.words import first_few
+from shardproof._core.words import are_missing
 from shardproof._files.contents import Checkpoint
 from shardproof._files.files import Workspace, parsing
 from shardproof._files.formats.marks import DEEPSPEED_FILE
@@ -21,13 +22,11 @@ def read_deepspeed(folder: StorePath, workspace: Workspace) -> Checkpoint:
     checkpoint = Checkpoint(f"the DeepSpeed checkpoint {folder}")
     # By the rank of model parallelism, and by "model" or "optim".
     files: defaultdict[int, dict[str, ByRank]] = defaultdict(lambda: {"model": {}, "optim": {}})
-    names: dict[int, str] = {}
     for path in folder.iterdir():
         match = DEEPSPEED_FILE.fullmatch(path.name)
         if match and int(match[1] or 0) not in (ranks := files[int(match[2])][match[3]]):
             checkpoint.files.add(path)
-            ranks[int(match[1] or 0)] = file = read_torch_file(path, workspace)
-            names[id(file)] = path.name
+            ranks[int(match[1] or 0)] = read_torch_file(path, workspace)
     is_stage_3 = any(folder.glob("zero_pp_rank_*_model_states.pt"))
     everything = [x for own in files.values() for ranks in own.values() for x in ranks.values()]
     with parsing(folder):
@@ -43,7 +42,7 @@ def read_deepspeed(folder: StorePath, workspace: Workspace) -> Checkpoint:
                 checkpoint.include(joined, prefix)
             else:
                 for file in (each for ranks in own.values() for each in ranks.values()):
-                    checkpoint.include(file, f"{names[id(file)]}/")
+                    checkpoint.include(file, f"{PurePosixPath(file.chosen).name}/")
                 if is_sound:
                     checkpoint.warnings.append("its partitions are of a kind that cannot be joined")
     return checkpoint
@@ -72,8 +71,7 @@ def _check_ranks(
             if count and (extra := [each for each in own[kind] if each >= count]):
                 checkpoint.problems.append(f"rank {extra[0]} is left from a job of more ranks")
     if missing:
-        verb = "is" if len(missing) == 1 else "are"
-        checkpoint.problems.append(f"{first_few(missing, 4)} {verb} missing")
+        checkpoint.problems.append(are_missing(missing))
 
 
 def _count(file: Checkpoint, name: str) -> int:

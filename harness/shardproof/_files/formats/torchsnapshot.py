@@ -9,7 +9,6 @@ import math
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -19,7 +18,7 @@ from shardproof._files.files import Workspace, index_bytes, named_by, parsing, w
 from shardproof._files.formats.marks import SNAPSHOT_MANIFEST
 from shardproof._files.formats.text_files import parse_yaml
 from shardproof._files.formats.torch_save import add_saved
-from shardproof._files.regions import Region, as_bytes, in_order
+from shardproof._files.regions import Region, as_bytes, in_order, placed_together
 from shardproof._files.stores import StorePath
 from shardproof._state.arrays import Damaged, DenseArray, checked_shape
 from shardproof._state.dtypes import cell_size
@@ -132,9 +131,7 @@ class _SnapshotReader:
         if not arrays or any(x.shape != tuple(by_start[at]["sizes"]) for at, x in arrays.items()):
             raise Damaged(f"a shard of {name!r} is not as the manifest describes it")
         (dtype,) = {each.dtype for each in arrays.values()}
-        pieces = [replace(each.pieces[0], start=start) for start, each in arrays.items()]
-        shape = tuple(map(max, zip(*(piece.stop for piece in pieces), strict=True)))
-        return DenseArray.in_pieces(name, dtype, shape, pieces)
+        return placed_together(name, dtype, arrays.items())
 
     def _tensor(self, name: str, entry: _Entry) -> DenseArray:
         region, shape = self._region(entry), checked_shape(entry["shape"])

@@ -48,8 +48,7 @@ def read_pretrained(folder: StorePath, read_file: ReadFile) -> Checkpoint:
     chosen, *rivals = _in_order_of_preference(folder, config.get("transformers_weights"))
     checkpoint.chosen = str(chosen) + (", which transformers looks for first" if rivals else "")
     part = read_file(chosen)
-    if "" in part.raw:
-        checkpoint.add_raw(chosen.name, part.raw.pop(""))
+    checkpoint.take_whole_file(chosen.name, part)
     checkpoint.include(part)
     checkpoint.files.add(chosen)
     checkpoint.ties |= tied_head(config, checkpoint)

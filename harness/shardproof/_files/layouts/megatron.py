@@ -4,7 +4,7 @@ import re
 from itertools import islice, product
 from typing import Any
 
-from shardproof._core.words import first_few
+from shardproof._core.words import are_missing
 from shardproof._files.contents import Checkpoint
 from shardproof._files.layouts.saved_folder import SavedFolder
 
@@ -40,8 +40,7 @@ def check_iteration(folder: SavedFolder) -> bool:
         _check_state(checkpoint, "it", has_optimizer, arguments, checkpoint)
         return True
     if missing := [name for name in _expected_ranks(arguments, ranks) if name not in ranks]:
-        verb = "is" if len(missing) == 1 else "are"
-        checkpoint.problems.append(f"{first_few(missing, 4)} {verb} missing")
+        checkpoint.problems.append(are_missing(missing))
     for name in ranks:
         own = folder.path / name
         if not any(own.glob("model_*rng.pt")):  # Some releases kept the optimizer in another file.

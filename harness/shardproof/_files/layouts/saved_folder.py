@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from shardproof._core.words import first_few
+from shardproof._core.words import are_missing
 from shardproof._files.contents import Checkpoint
 from shardproof._files.stores import StorePath
 
@@ -34,5 +34,4 @@ class SavedFolder:
         numbers = {int(match[1]) for match in map(pattern.fullmatch, self.names) if match}
         count = max(min(count, 1_000_000), max(numbers, default=-1) + 1)
         if missing := [template.format(each) for each in range(count) if each not in numbers]:
-            verb = "is" if len(missing) == 1 else "are"
-            self.checkpoint.lacks.append(f"{first_few(missing, 4)} {verb} missing, so {otherwise}")
+            self.checkpoint.lacks.append(f"{are_missing(missing)}, so {otherwise}")
