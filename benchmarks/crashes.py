@@ -17,7 +17,7 @@ from pathlib import Path
 from figures import show
 from uv import find_uv_bin
 
-from shardproof._processes.machine import cores
+from shardproof._core.cgroups import cores
 from shardproof._resume.crashes.archive import rebuild
 
 ROOT = Path(__file__).parents[1]

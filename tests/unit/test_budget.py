@@ -6,11 +6,10 @@ import time
 
 import pytest
 
-from shardproof._core import progress
+from shardproof._core import cgroups, progress
 from shardproof._core.budget import Budget
 from shardproof._core.errors import Undecided
-from shardproof._processes import machine
-from shardproof._processes.limits import Limits
+from shardproof._processes.limits import Limits, available_megabytes
 from shardproof._search.testbed import usual_jobs
 from support import make_case, wait_until
 
@@ -121,10 +120,10 @@ def test_time_limits_follow_what_the_model_has_taken():
 
 
 def test_ranks_may_use_what_memory_the_machine_has(monkeypatch):
-    monkeypatch.setattr(machine, "available_megabytes", lambda: 20_000)
+    monkeypatch.setattr("shardproof._processes.limits.available_megabytes", lambda: 20_000)
     limits = Limits(None, None, True, Budget(None))
     limits.check_memory(0, 11_000)
-    monkeypatch.setattr(machine, "available_megabytes", lambda: 300)
+    monkeypatch.setattr("shardproof._processes.limits.available_megabytes", lambda: 300)
     with pytest.raises(Undecided, match="out of memory: rank 1 uses 9000 MB"):
         limits.check_memory(1, 9000)
 
@@ -156,10 +155,10 @@ def test_the_limits_of_a_cgroup_count(tmp_path, monkeypatch, files):
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
-    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "self")
-    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda _: range(64))
-    assert (machine.cores(), machine.available_megabytes()) == (3, 130)
+    monkeypatch.setattr(cgroups, "CGROUPS", tmp_path)
+    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "self")
+    monkeypatch.setattr(cgroups.os, "sched_getaffinity", lambda _: range(64))
+    assert (cgroups.cores(), available_megabytes()) == (3, 130)
 
 
 @pytest.mark.parametrize(

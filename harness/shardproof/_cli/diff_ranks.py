@@ -8,12 +8,12 @@ import secrets
 import sys
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from shardproof._cli import checkpoint_commands
 from shardproof._core.errors import UsageError
 from shardproof._core.progress import printable, say
 from shardproof._core.redaction import Secrets
+from shardproof._core.scratch import scratch_folder
 from shardproof._core.words import plural
 from shardproof._files.files import Workspace
 from shardproof._files.matchup import Matchup
@@ -34,10 +34,7 @@ def screen_on_ranks(
     mpi = find_mpi(flags.launcher, None)
     if flags.ranks and any(map(_COUNT_FLAG.fullmatch, mpi.launcher)):
         raise UsageError("give the count of ranks either in --launcher or as --ranks")
-    if flags.scratch:
-        flags.scratch.mkdir(parents=True, exist_ok=True)
-    scratch = TemporaryDirectory(prefix="shardproof", dir=flags.scratch)
-    folder, seed = Path(workspace.enter_context(scratch)).resolve(), secrets.randbits(128)
+    folder, seed = workspace.enter_context(scratch_folder(flags.scratch)), secrets.randbits(128)
     order = {"arguments": flags.command_line, "folder": os.getcwd(), "seed": seed}
     (folder / "order.json").write_text(json.dumps(order))
     work = SharedWork(matchup, folder, seed)

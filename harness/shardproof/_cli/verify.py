@@ -11,11 +11,12 @@ from shardproof._config.settings import Settings
 from shardproof._core.budget import Budget
 from shardproof._core.errors import Undecided, UsageError
 from shardproof._core.progress import reporting_activity, say
+from shardproof._core.scratch import scratch_folder
 from shardproof._files.files import Workspace
 from shardproof._files.reading import CheckpointReader
 from shardproof._files.verification import compare_with_job
 from shardproof._processes.job import RankFailure
-from shardproof._search.launchers import limits_of, open_launcher, temporary_folder
+from shardproof._search.launchers import limits_of, open_launcher
 from shardproof._state.state import Part
 
 
@@ -26,9 +27,7 @@ def verify(path: Path, ranks: int, settings: Settings) -> dict[str, Any]:
     with Workspace() as cleanup:
         # A bad path, or too little room, is refused before the wait for the framework.
         state_bytes = CheckpointReader(cleanup).read(path).size
-        scratch = Path(
-            cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
-        ).resolve()
+        scratch = cleanup.enter_context(scratch_folder(settings.scratch))
         waiting = cleanup.enter_context(ExitStack())
         waiting.enter_context(reporting_activity())
         copy = waiting.enter_context(guarded_copy(path, scratch, state_bytes))

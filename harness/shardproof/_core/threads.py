@@ -4,7 +4,6 @@ The locks of futures are taken and released in Python code. A KeyboardInterrupt 
 leaves one held, so that a thread of the pool waits for ever, and the process never exits.
 """
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
@@ -12,11 +11,12 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
+from shardproof._core.cgroups import cores
 from shardproof._core.signals import deferring_interrupts
 
 T = TypeVar("T")
 R = TypeVar("R")
-CORES = len(os.sched_getaffinity(0))
+CORES = cores()
 _INTERRUPT_DELAY_SECONDS = 0.05
 
 

@@ -1,8 +1,10 @@
 """Works out how long a call may take and how much memory ranks may use, from what was measured."""
 
+import psutil
+
 from shardproof._core.budget import Budget
+from shardproof._core.cgroups import spare_bytes
 from shardproof._core.errors import Undecided
-from shardproof._processes import machine
 
 START_SECONDS = 120
 _USUAL_SECONDS = 30
@@ -15,6 +17,10 @@ _IMPATIENT_SECONDS = 5
 _RESERVE_MEGABYTES = 512
 
 
+def available_megabytes() -> int:
+    return max(0, int(min([psutil.virtual_memory().available, *spare_bytes()])) >> 20)
+
+
 class Limits:
     """All jobs of a run share one. A limit that the user gave is used as it is."""
 
@@ -25,7 +31,7 @@ class Limits:
         # Once a hang is established, waiting out the full limit again would tell nothing new.
         self.is_impatient = False
         self.largest_rank_megabytes = 0
-        available = machine.available_megabytes()
+        available = available_megabytes()
         self._reserve = min(_RESERVE_MEGABYTES, available // 20)
         self.usable_megabytes = available - self._reserve  # By all ranks together.
         self._hang_limit = hang_limit
@@ -53,7 +59,7 @@ class Limits:
     def check_memory(self, rank: int, megabytes: int) -> None:
         self.largest_rank_megabytes = max(self.largest_rank_megabytes, megabytes)
         if self._memory_cap is None:
-            if machine.available_megabytes() < self._reserve:
+            if available_megabytes() < self._reserve:
                 raise Undecided(
                     f"the machine is out of memory: rank {rank} uses {megabytes} MB, and all ranks "
                     f"together had {self.usable_megabytes} MB. Lower --max-ranks or --jobs."

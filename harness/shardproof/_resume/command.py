@@ -18,18 +18,12 @@ from typing import NamedTuple
 
 from shardproof._core.progress import activity, say
 from shardproof._core.redaction import Secrets
+from shardproof._core.scratch import remove_folder
 from shardproof._processes.gate import FileOperation, Gate, gate_variables
 from shardproof._processes.launcher import temporary_parent
 from shardproof._processes.preload import compile_library, find_compiler
 from shardproof._processes.process import Process, tail
-from shardproof._resume.folders import (
-    Stamps,
-    changed_files,
-    copy_folder,
-    move_folder,
-    remove_folder,
-    stamps_of,
-)
+from shardproof._resume.folders import Stamps, changed_files, copy_folder, move_folder, stamps_of
 
 _GRACE_SECONDS = 5
 _MOST_LOG_BYTES = 4 << 20

@@ -4,13 +4,13 @@ import os
 import re
 import shutil
 import stat
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from shardproof._core.errors import UsageError
+from shardproof._core.scratch import remove_folder, scratch_folder
 
 NUMBER = re.compile(r"\d+(?:\.\d+(?:e-?\d+)?)?")
 
@@ -29,13 +29,7 @@ Stamps = Mapping[str, Stamp]  # By the path within a folder.
 def own_folders(parent: Path | None, fixed: Path | None) -> Iterator[tuple[Path, Path]]:
     """Makes a scratch folder and the job's own, which is `fixed` if the job insists on that."""
     with ExitStack() as cleanup:
-        try:
-            if parent:
-                parent.mkdir(parents=True, exist_ok=True)
-            scratch = Path(tempfile.mkdtemp(prefix="shardproof", dir=parent)).resolve()
-        except OSError as error:
-            raise UsageError(f"cannot write in {parent} (--scratch): {error.strerror}") from None
-        cleanup.callback(remove_folder, scratch)
+        scratch = cleanup.enter_context(scratch_folder(parent))
         folder = fixed.resolve() if fixed else scratch / "job"
         try:
             for each in (each for each in reversed(folder.parents) if not each.exists()):
@@ -95,17 +89,6 @@ def move_folder(source: Path, target: Path) -> None:
     except OSError:  # They lie on two file systems.
         copy_folder(source, target)
         remove_folder(source)
-
-
-def remove_folder(folder: Path) -> None:
-    """A job may have made its saves read-only."""
-    if folder.is_symlink():
-        folder.unlink()
-        return
-    for path in ["", *(path for path, each in _stamps(folder, "") if each.is_folder)]:
-        with suppress(OSError):
-            (folder / path).chmod(0o700)
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _remove_if_empty(folder: Path) -> None:

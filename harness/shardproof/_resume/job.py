@@ -9,12 +9,13 @@ from itertools import product
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
+from shardproof._core.scratch import remove_folder
 from shardproof._core.words import first_few
 from shardproof._files.files import Workspace
 from shardproof._processes.mpi import names_hosts
 from shardproof._resume.command import Command, CommandRun, Follower, Stop
 from shardproof._resume.findings import Problem, ResumeFindings, describe_known_bug, failure_of
-from shardproof._resume.folders import kind_of, remove_folder
+from shardproof._resume.folders import kind_of
 from shardproof._resume.saved import SavedItem, path_to_resume_from, read_items
 
 USUAL_STEPS = 20

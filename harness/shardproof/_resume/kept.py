@@ -11,9 +11,10 @@ from pathlib import Path
 
 from shardproof._core import json_files
 from shardproof._core.redaction import Secrets
+from shardproof._core.scratch import remove_folder
 from shardproof._report.report import KeptCheckpoint
 from shardproof._resume.command import CommandRun
-from shardproof._resume.folders import move_folder, remove_folder
+from shardproof._resume.folders import move_folder
 
 
 class KeptCheckpoints:

@@ -1,6 +1,5 @@
 """Brings up the environments and folders that the settings name."""
 
-import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +14,7 @@ from shardproof._core.budget import Budget
 from shardproof._core.capabilities import Capabilities, Environment, System
 from shardproof._core.errors import Undecided, UsageError
 from shardproof._core.progress import activity, say
+from shardproof._core.scratch import scratch_folder
 from shardproof._processes.environments import interpreter
 from shardproof._processes.job import RankFailure
 from shardproof._processes.launcher import Launcher
@@ -37,11 +37,9 @@ def open_launcher(
     with limits.budget.paused("creating an environment"):
         python = environment if isinstance(environment, Path) else interpreter(environment)
     say(f"Loading {system.name} in {python}")
-    shared = None
-    if settings.spans_hosts:
-        shared = Path(
-            cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
-        ).resolve()
+    shared = (
+        cleanup.enter_context(scratch_folder(settings.scratch)) if settings.spans_hosts else None
+    )
     launcher = Launcher(
         system,
         python,
@@ -114,14 +112,3 @@ def with_own_tables(
         raise UsageError(f"the model is past a limit: {error.errors()[0]['msg']}") from None
     row_dtypes = {x["key_dtype"]: tuple({y["dtype"] for y in tables}) for x in tables}
     return replace(capabilities, own_tables=tuple(tables), row_dtypes=row_dtypes)
-
-
-def temporary_folder(parent: Path | None, flag: str) -> "tempfile.TemporaryDirectory[str]":
-    try:
-        if parent:
-            parent.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(
-            prefix="shardproof", dir=parent, ignore_cleanup_errors=True
-        )
-    except OSError as error:
-        raise UsageError(f"cannot write in {parent} ({flag}): {error.strerror}") from None

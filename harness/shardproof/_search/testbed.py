@@ -16,22 +16,18 @@ from shardproof._config.settings import Settings
 from shardproof._config.suites import Suite, plainest_suite
 from shardproof._core.budget import Budget
 from shardproof._core.capabilities import Capabilities, Exclusion, describe_choices
+from shardproof._core.cgroups import cores
 from shardproof._core.errors import UsageError
 from shardproof._core.progress import say
+from shardproof._core.scratch import scratch_folder
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._ledger.catalogue import Catalogue
 from shardproof._ledger.hints import Advice, Hints, advice_for
 from shardproof._ledger.ledger import LedgerEntry, load_ledger
 from shardproof._play.cluster import CaseCluster
-from shardproof._processes import machine
 from shardproof._processes.launcher import Launcher
 from shardproof._processes.servers import obstacle_to_serving
-from shardproof._search.launchers import (
-    limits_of,
-    open_launcher,
-    temporary_folder,
-    with_own_tables,
-)
+from shardproof._search.launchers import limits_of, open_launcher, with_own_tables
 
 _MEMORY_MARGIN = 1.1  # A later case may take a little more than the first.
 # The largest built-in cases fill a buffer of 2 GiB on each of two ranks.
@@ -98,7 +94,7 @@ class Testbed:
         if self.settings.jobs or self.settings.spans_hosts or self.settings.case:
             return self.settings.jobs or 1
         need = self._megabytes_a_rank * self.max_ranks
-        return usual_jobs(machine.cores(), self.limits.usable_megabytes, need)
+        return usual_jobs(cores(), self.limits.usable_megabytes, need)
 
     def fit_to_memory(self) -> str | None:
         """Lowers the most ranks to what memory allows, and says which counts that leaves out.
@@ -188,10 +184,10 @@ def open_testbed(settings: Settings, budget: Budget | None = None) -> Iterator[T
     with ExitStack() as cleanup:
         shipped = load_ledger([settings.shipped_ledger] if settings.shipped_ledger else [])
         accepted = load_ledger(settings.own_ledgers, settings.system)
-        scratch = cleanup.enter_context(temporary_folder(settings.scratch, "--scratch"))
+        scratch = cleanup.enter_context(scratch_folder(settings.scratch))
         limits = limits_of(settings, budget or Budget(None))
         launchers = [open_launcher(settings, x, limits, cleanup) for x in settings.environments]
-        testbed = Testbed(settings, shipped, accepted, launchers, Path(scratch).resolve())
+        testbed = Testbed(settings, shipped, accepted, launchers, scratch)
         if settings.case and (problem := unsupported(settings.case, testbed.capabilities)):
             raise UsageError(f"cannot replay {settings.case_path} on this release: {problem}")
         yield testbed

@@ -16,10 +16,11 @@ from typing import NamedTuple
 
 import psutil
 
+from shardproof._core.scratch import remove_folder
 from shardproof._processes.gate import FileOperation
 from shardproof._resume.by_files.cuts import Cut, MadeFile, first_cut
 from shardproof._resume.command import CommandRun, Follower, Stop
-from shardproof._resume.folders import Stamp, is_text, remove_folder, stamps_of
+from shardproof._resume.folders import Stamp, is_text, stamps_of
 from shardproof._resume.job import ResumedJob
 
 _REARRANGING = ("open", "update", "mkdir", "rename", "link", "unlink", "rmdir")

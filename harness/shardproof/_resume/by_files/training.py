@@ -4,6 +4,7 @@ import time
 from functools import partial
 from typing import NamedTuple
 
+from shardproof._core.scratch import remove_folder
 from shardproof._core.words import first_few, joined_with_and
 from shardproof._resume.by_files import dependence
 from shardproof._resume.by_files.comparing import (
@@ -17,7 +18,6 @@ from shardproof._resume.by_files.recorder import FirstSave, SaveRecorder
 from shardproof._resume.by_files.saving_again import look_for_the_cause, reshard
 from shardproof._resume.by_files.straight import StraightRun
 from shardproof._resume.command import CommandRun, Follower, Stop
-from shardproof._resume.folders import remove_folder
 from shardproof._resume.job import Concluded, ResumedJob, stopping_points
 
 _COMPARISON = "resumed training with a run that never stopped"

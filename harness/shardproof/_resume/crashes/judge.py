@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
+from shardproof._core.scratch import remove_folder
 from shardproof._resume.command import Command, CommandRun, Stop
 from shardproof._resume.crashes.archive import CrashArchive
 from shardproof._resume.crashes.faults import LiveFault
@@ -17,7 +18,7 @@ from shardproof._resume.crashes.recording import (
 )
 from shardproof._resume.crashes.states import CrashState, tree_of
 from shardproof._resume.crashes.tree import RecordedOperation
-from shardproof._resume.folders import kind_of, remove_folder
+from shardproof._resume.folders import kind_of
 from shardproof._resume.job import ResumedJob
 from shardproof._resume.watching.timeline import Timeline
 

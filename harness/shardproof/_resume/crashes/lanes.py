@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import TypeVar
 
+from shardproof._core.cgroups import cores
 from shardproof._core.progress import say
 from shardproof._observer.variables import IMPORTS_VARIABLE
-from shardproof._processes.machine import available_megabytes, cores
+from shardproof._processes.limits import available_megabytes
 from shardproof._resume.command import Command
 from shardproof._resume.crashes.forks import ForkServers
 from shardproof._resume.job import ResumedJob

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
+from shardproof._core.scratch import remove_folder
 from shardproof._resume.command import Command
 from shardproof._resume.crashes.faults import (
     FullDisk,
@@ -22,7 +23,6 @@ from shardproof._resume.crashes.lanes import Lanes
 from shardproof._resume.crashes.points import SavePoint
 from shardproof._resume.crashes.recording import RecordedSave, Recording, RecordingFollower
 from shardproof._resume.crashes.states import CrashState, even_sample
-from shardproof._resume.folders import remove_folder
 
 # The lines of a step before which SIGTERM comes. A long loop is sampled more thinly.
 _LINES = (*range(2, 13), 14, 16, 19, 22, 26, 30, 35, 41, 48, 56, 66, 78, 92, 110)

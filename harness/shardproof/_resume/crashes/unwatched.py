@@ -13,6 +13,7 @@ from functools import partial
 from statistics import median_high
 from typing import NamedTuple
 
+from shardproof._core.scratch import remove_folder
 from shardproof._resume.by_files.comparing import shows_training, some_names
 from shardproof._resume.by_files.cuts import MadeFile, first_cut
 from shardproof._resume.by_files.training import JudgedByFiles
@@ -23,7 +24,7 @@ from shardproof._resume.crashes.lanes import Lanes
 from shardproof._resume.crashes.recording import RecordedSave, Recording, prunes
 from shardproof._resume.crashes.states import CrashState
 from shardproof._resume.crashes.tree import FolderTree, RecordedOperation
-from shardproof._resume.folders import kind_of, remove_folder
+from shardproof._resume.folders import kind_of
 from shardproof._resume.job import stopping_points
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
+from shardproof._core.scratch import remove_folder
 from shardproof._core.words import first_few
 from shardproof._resume.command import Command, CommandRun
 from shardproof._resume.crashes.faults import LiveFault
@@ -12,7 +13,7 @@ from shardproof._resume.crashes.known_states import BATCH, Differences, KnownSta
 from shardproof._resume.crashes.lanes import Lanes
 from shardproof._resume.crashes.recording import EveryStep, RecordedSave, Recording, prunes
 from shardproof._resume.crashes.states import CrashState
-from shardproof._resume.folders import kind_of, remove_folder
+from shardproof._resume.folders import kind_of
 from shardproof._resume.job import USUAL_STEPS, ResumedJob, stopping_points
 from shardproof._resume.watching.pairing import weights_differ
 from shardproof._resume.watching.resuming import Generation

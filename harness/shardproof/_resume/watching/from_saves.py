@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from shardproof._core.scratch import remove_folder
 from shardproof._resume.command import CommandRun, Stop
 from shardproof._resume.findings import Problem
-from shardproof._resume.folders import remove_folder
 from shardproof._resume.job import USUAL_STEPS, Concluded, ResumedJob, stopping_points
 from shardproof._resume.watching.conductor import MOST_STEPS, Conductor, WatchSchedule
 from shardproof._resume.watching.pacer import CannotWatch

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
+from shardproof._core.scratch import remove_folder
 from shardproof._core.words import first_few
-from shardproof._resume.folders import remove_folder
 from shardproof._resume.job import ResumedJob
 from shardproof._resume.watching import verdicts
 from shardproof._resume.watching.conductor import Conductor, WatchSchedule

@@ -1,12 +1,10 @@
-"""Finds the cores and memory that this process may use, within the limits of its cgroups."""
+"""Finds the cores and memory that this process's cgroups, such as a container's, leave it."""
 
 import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
@@ -30,8 +28,8 @@ def cores() -> int:
     return min(counts)
 
 
-def available_megabytes() -> int:
-    amounts = [psutil.virtual_memory().available]
+def spare_bytes() -> Iterator[int]:
+    """Yields the memory that is left under each limit."""
     for folder in _cgroups("memory"):
         for limit, use, prefix in _MEMORY_FILES:
             with suppress(OSError, ValueError):
@@ -39,8 +37,7 @@ def available_megabytes() -> int:
                 stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                 # The use includes cached files, which the kernel drops when it needs the room.
                 cached = (stat.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
-                amounts.append(room + sum(map(int, cached)))
-    return max(0, int(min(amounts)) >> 20)
+                yield room + sum(map(int, cached))
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
