@@ -20,6 +20,8 @@ from shardproof._files.matchup import Matchup
 from shardproof._files.regions import Region
 from shardproof._files.stores import StorePath
 from shardproof._state import buckets, row_marks
+from shardproof._state.compare import compare
+from shardproof._state.state import KeyedRows, Part, State
 from written import command, examples, new_folder, save_safetensors, save_table
 
 ROWS = np.arange(64, dtype="f4").reshape(16, 4)
@@ -172,3 +174,16 @@ def test_a_table_that_is_compared_by_marks(changed, dim, lost):
     assert (compared["changed"]["count"], compared["only_first"]["count"]) == (count, lost)
     assert compared["changed_values"] == min(count, 256) * dim
     assert {each["key"] for each in compared["examples"]} <= changed
+
+
+def test_marks_serve_keys_that_are_pythons_strings(monkeypatch):
+    monkeypatch.setattr(KeyedRows, "is_in_files", True)
+    monkeypatch.setattr(row_marks, "LARGEST_HELD", 0)
+    monkeypatch.setattr(buckets, "BUCKET_KEYS", 1)
+    first, second = (
+        State({Part.of_table("user"): KeyedRows.of_ranks("uint8", keys, [rows])})
+        for keys, rows in [(["a", "b", "c"], b"123"), (["c", "b", "d"], b"3x4")]
+    )
+    (result,) = compare(first, second)
+    tallies = result.changed, result.only_first, result.only_second
+    assert (result.equal, [list(each.keys) for each in tallies]) == (1, [["b"], ["a"], ["d"]])

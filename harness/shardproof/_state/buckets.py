@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -55,27 +56,30 @@ def over_buckets(
 ) -> Iterator[T]:
     """Calls `work` with one bucket of each table, in threads. The results keep their order."""
     kind, most = _key_type(tables), max(table.rows for table in tables)
-    if not marks and (most <= BUCKET_KEYS or kind.hasobject):
-        everything = (np.concatenate([np.zeros(0, kind), *_keys(x)], dtype=kind) for x in tables)
-        yield work([_sorted(keys, np.arange(len(keys))[:, None]) for keys in everything])
-        return
     record = np.dtype([("key", kind), ("row", "<i8", (3 if marks else 1,))])
-    # Python's objects are in memory anyway.
-    count = 1 if kind.hasobject else max(1, -(-most // BUCKET_KEYS))
 
-    def dealt(run: _Run) -> tuple[Array, Array]:
+    def records_of(run: _Run) -> Array:
         records = np.empty(run.stop - run.start, record)
         records["key"] = run.shard.read_keys(run.start, run.stop)
         records["row"][:, 0] = np.arange(run.first, run.first + len(records))
         if marks:
             records["row"][:, 1:] = marks.of(run.shard, run.start, run.stop)
             advance(len(records) * run.shard.row_bytes)
-        return _in_bucket_order(records, count)
+        return records
+
+    if most <= BUCKET_KEYS or kind.hasobject:  # Python's objects are in memory anyway.
+        threads = _THREADS if marks else 1
+        each = (in_threads(records_of, _runs(x, bool(marks)), threads) for x in tables)
+        yield work([_sorted(np.concatenate([np.zeros(0, record), *own])) for own in each])
+        return
+    count = -(-most // BUCKET_KEYS)
+
+    def dealt(run: _Run) -> tuple[Array, Array]:
+        return _in_bucket_order(records_of(run), count)
 
     with ExitStack() as cleanup:
-        is_large = count > 1 and sum(x.rows for x in tables) * record.itemsize > MOST_HELD_BYTES
         scratch = ""
-        if is_large:
+        if sum(x.rows for x in tables) * record.itemsize > MOST_HELD_BYTES:
             scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardproof"))
         piles = [_Piles(record, count, scratch and f"{scratch}/{x}-") for x in range(len(tables))]
         for table, own in zip(tables, piles, strict=True):
@@ -85,31 +89,33 @@ def over_buckets(
 
 
 class _Piles:
-    """The records of one table, by bucket. With a prefix, they go into files that start so."""
+    """The records of one table, by bucket. With a prefix, they go into files that start so.
+
+    It holds them as plain bytes, since NumPy is slow to cut and join many small arrays of records.
+    """
 
     def __init__(self, record: np.dtype[Any], count: int, prefix: str) -> None:
         self._record, self._prefix = record, prefix
-        self._held: list[list[Array]] = [[] for _ in range(count)]
+        self._held: list[list[memoryview]] = [[] for _ in range(count)]
         self._held_bytes = 0
 
     def add(self, records: Array, ends: Array) -> None:
-        for own, part in zip(self._held, np.split(records, ends), strict=False):
-            if len(part):
-                own.append(part)
+        content, stops = records.view("u1").data, (ends * records.itemsize).tolist()
+        for own, (start, stop) in zip(self._held, pairwise([0, *stops]), strict=True):
+            if start < stop:
+                own.append(content[start:stop])
         self._held_bytes += records.nbytes
         if self._prefix and self._held_bytes > MOST_HELD_BYTES // 4:
             for number, own in enumerate(self._held):
                 with open(f"{self._prefix}{number}", "ab") as file:
-                    file.writelines(each.view("u1").data for each in own)
+                    file.write(b"".join(own))
                 own.clear()
             self._held_bytes = 0
 
     def bucket(self, number: int) -> Bucket:
         path = Path(f"{self._prefix}{number}")
-        is_spilled = self._prefix and path.exists()
-        spilled = np.fromfile(path, self._record) if is_spilled else np.zeros(0, self._record)
-        parts = [spilled, *self._held[number]]
-        return _sorted(*(np.concatenate([x[field] for x in parts]) for field in ("key", "row")))
+        spilled = [path.read_bytes()] if self._prefix and path.exists() else []
+        return _sorted(np.frombuffer(b"".join([*spilled, *self._held[number]]), self._record))
 
 
 def shared(first: Array, second: Array) -> tuple[Array, Array]:
@@ -171,10 +177,6 @@ def _key_type(tables: Sequence[KeyedRows]) -> np.dtype[Any]:
     return np.dtype(object if "O" in kinds else f"S{KEY_BYTES}" if "S" in kinds else "<i8")
 
 
-def _keys(table: KeyedRows) -> Iterator[Array]:
-    return (shard.read_keys(0, shard.rows) for shard in table.shards if shard.rows)
-
-
 def runs_of(shard: RowShard, with_rows: bool) -> list[tuple[int, int]]:
     return chunks(shard.rows, max(KEY_BYTES, shard.row_bytes if with_rows else 0))
 
@@ -188,8 +190,6 @@ def _runs(table: KeyedRows, with_rows: bool) -> Iterator[_Run]:
 
 def _in_bucket_order(records: Array, count: int) -> tuple[Array, Array]:
     """Also returns where each bucket ends."""
-    if count == 1:
-        return records, np.array([len(records)])
     mixed = np.zeros(len(records), "u8")
     for word in records.view("<u8").reshape(len(records), -1).T[: records["key"].itemsize // 8]:
         mixed = (mixed ^ word ^ word >> np.uint64(32)) * _MULTIPLIER
@@ -204,9 +204,9 @@ def _order_and_counts(numbers: Array, count: int) -> tuple[Array, Array]:
     return np.argsort(small, kind="stable"), np.bincount(small, minlength=count)
 
 
-def _sorted(keys: Array, rows: Array) -> Bucket:
-    order = np.argsort(keys)
-    keys, rows = keys[order], np.take(rows, order, axis=0)
+def _sorted(records: Array) -> Bucket:
+    order = np.argsort(keys := np.ascontiguousarray(records["key"]))
+    keys, rows = keys[order], np.take(records["row"], order, axis=0)
     is_repeat = np.zeros(len(keys), bool)
     is_repeat[1:] = keys[1:] == keys[:-1]
     if not is_repeat.any():

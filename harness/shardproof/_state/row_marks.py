@@ -14,7 +14,7 @@ from shardproof._state.dtypes import Array
 from shardproof._state.state import KeyedRows, RowShard
 
 LARGEST_HELD = 64 << 20  # Up to this size, a table is read into memory and compared by its bytes.
-_CACHED_BYTES = 1 << 17
+_CACHED_BYTES = 1 << 19
 
 
 def needs_marks(table: KeyedRows) -> bool:
