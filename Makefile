@@ -20,7 +20,9 @@ test-fast: setup
 	.venv/bin/mypy
 	.venv/bin/pytest tests/unit -q --numprocesses 2 --dist worksteal -m 'not (processes or long or extended)'
 
-bench: setup
+bench:
+	@scripts/setup --for-tests
+	UV_SYSTEM_CERTS=1 .venv/bin/tox run -e frameworks --notest
 	for name in launch budget heavy blind_spots diff loading watching crashes scale detection soak; do .venv/bin/python benchmarks/$$name.py || exit; done
 
 docs: setup
