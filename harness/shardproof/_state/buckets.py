@@ -56,26 +56,33 @@ def over_buckets(
 ) -> Iterator[T]:
     """Calls `work` with one bucket of each table, in threads. The results keep their order."""
     kind, most = _key_type(tables), max(table.rows for table in tables)
-    record = np.dtype([("key", kind), ("row", "<i8", (3 if marks else 1,))])
 
-    def records_of(run: _Run) -> Array:
+    def marks_of(run: _Run) -> Array:
+        assert marks
+        advance((run.stop - run.start) * run.shard.row_bytes)
+        return marks.of(run.shard, run.start, run.stop)
+
+    def as_one_bucket(table: KeyedRows) -> Bucket:
+        keys = [shard.read_keys(0, shard.rows) for shard in table.shards if shard.rows]
+        rows = np.arange(table.rows)[:, None]
+        if marks:
+            own = in_threads(marks_of, _runs(table, with_rows=True), _THREADS)
+            rows = np.hstack([rows, np.concatenate([np.zeros((0, 2), "i8"), *own])])
+        return _sorted(np.concatenate([np.zeros(0, kind), *keys], dtype=kind), rows)
+
+    if most <= BUCKET_KEYS or kind.hasobject:  # Python's objects are in memory anyway.
+        yield work([as_one_bucket(table) for table in tables])
+        return
+    record = np.dtype([("key", kind), ("row", "<i8", (3 if marks else 1,))])
+    count = -(-most // BUCKET_KEYS)
+
+    def dealt(run: _Run) -> tuple[Array, Array]:
         records = np.empty(run.stop - run.start, record)
         records["key"] = run.shard.read_keys(run.start, run.stop)
         records["row"][:, 0] = np.arange(run.first, run.first + len(records))
         if marks:
-            records["row"][:, 1:] = marks.of(run.shard, run.start, run.stop)
-            advance(len(records) * run.shard.row_bytes)
-        return records
-
-    if most <= BUCKET_KEYS or kind.hasobject:  # Python's objects are in memory anyway.
-        threads = _THREADS if marks else 1
-        each = (in_threads(records_of, _runs(x, bool(marks)), threads) for x in tables)
-        yield work([_sorted(np.concatenate([np.zeros(0, record), *own])) for own in each])
-        return
-    count = -(-most // BUCKET_KEYS)
-
-    def dealt(run: _Run) -> tuple[Array, Array]:
-        return _in_bucket_order(records_of(run), count)
+            records["row"][:, 1:] = marks_of(run)
+        return _in_bucket_order(records, count)
 
     with ExitStack() as cleanup:
         scratch = ""
@@ -115,7 +122,8 @@ class _Piles:
     def bucket(self, number: int) -> Bucket:
         path = Path(f"{self._prefix}{number}")
         spilled = [path.read_bytes()] if self._prefix and path.exists() else []
-        return _sorted(np.frombuffer(b"".join([*spilled, *self._held[number]]), self._record))
+        records = np.frombuffer(b"".join([*spilled, *self._held[number]]), self._record)
+        return _sorted(np.ascontiguousarray(records["key"]), records["row"])
 
 
 def shared(first: Array, second: Array) -> tuple[Array, Array]:
@@ -204,9 +212,9 @@ def _order_and_counts(numbers: Array, count: int) -> tuple[Array, Array]:
     return np.argsort(small, kind="stable"), np.bincount(small, minlength=count)
 
 
-def _sorted(records: Array) -> Bucket:
-    order = np.argsort(keys := np.ascontiguousarray(records["key"]))
-    keys, rows = keys[order], np.take(records["row"], order, axis=0)
+def _sorted(keys: Array, rows: Array) -> Bucket:
+    order = np.argsort(keys)
+    keys, rows = keys[order], np.take(rows, order, axis=0)
     is_repeat = np.zeros(len(keys), bool)
     is_repeat[1:] = keys[1:] == keys[:-1]
     if not is_repeat.any():
