@@ -1,4 +1,4 @@
-"""Finds the cores and memory that this process's cgroups, such as a container's, leave it."""
+"""Finds the cores and memory that this process may use under the limits of its cgroups."""
 
 import math
 import os

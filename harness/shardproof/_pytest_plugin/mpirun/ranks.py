@@ -7,7 +7,6 @@ import pickle
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from shardproof._core.scratch import scratch_folder
 from shardproof._pytest_plugin.mpirun.files import (
     JobFiles,
     polling,
@@ -41,9 +41,7 @@ class OuterRanks:
     @classmethod
     def alone(cls, scratch: Path, cleanup: ExitStack) -> "OuterRanks":
         """Without a launcher, a crash or hang is left to pytest, as in any other test."""
-        scratch.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.TemporaryDirectory("", "shardproof", scratch, ignore_cleanup_errors=True)
-        return cls(0, 1, JobFiles(Path(cleanup.enter_context(folder)).absolute()), False)
+        return cls(0, 1, JobFiles(cleanup.enter_context(scratch_folder(scratch))), False)
 
     @classmethod
     def of_job(
