@@ -3,7 +3,6 @@
 import os
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
@@ -101,7 +100,8 @@ class Cluster:
         flags += [f"--{each}-file={folder}/munge.{each}" for each in ("pid", "seed")]
         # Without --force, munged minds that anyone may write to the folders above its files.
         self._start(f"munged-{name}", *enter, *AS_NOBODY, "munged", "-F", "--force", *flags)
-        self._wait(Path(f"/proc/{host.pid}/root/run/munge.socket").exists, "munged listens")
+        has_socket = [*enter, "test", "-S", "/run/munge.socket"]
+        self._wait(lambda: subprocess.call(has_socket) == 0, "munged listens")
         return enter
 
     def _start(self, name, *command):
