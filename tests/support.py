@@ -47,6 +47,12 @@ TOY_ENTRY = {
 }
 
 
+def write_ledger(shell, entry):
+    """Makes the entry the user's own ledger."""
+    (shell.folder / "shardproof-ledger").mkdir()
+    (shell.folder / "shardproof-ledger" / "entry.json").write_text(json.dumps(entry))
+
+
 @dataclass
 class Result:
     status: int

@@ -15,6 +15,7 @@ from tempfile import gettempdir
 
 import pytest
 
+from shardproof._processes.builds import Build
 from shardproof._processes.job import Job
 from shardproof._rank import wire
 from shardproof._rank.rank import call_adapter, describe_error
@@ -24,14 +25,18 @@ class ThreadLauncher:
     why_plain = None
     shims = ()
 
-    def __init__(self, settings, environment, limits, cleanup):
-        """It takes the arguments of `open_launcher`."""
+    def __init__(self, settings, environment, limits, cleanup, packages=()):
+        """It takes the arguments of `open_launcher`. An interpreter named "base" has own faults."""
         # They read their faults as they are imported.
         for name in "toy_adapter", "store_adapter", "loading_adapter":
             sys.modules.pop(name, None)
-        self._module = importlib.import_module(settings.system.adapter)
-        self.adapter_file = Path(self._module.__file__)
+        with pytest.MonkeyPatch.context() as patch:
+            if environment.name == "base":
+                patch.setenv("TOY_FAULT", os.environ.get("TOY_BASE_FAULT", ""))
+            self._module = importlib.import_module(settings.system.adapter)
         self.versions = self._module.versions()
+        version = self.versions.get(settings.system.package, "")
+        self.build = Build(version=version, packages=[], hash=f"files-of-{environment.name}")
         self.limits, self.forks, self.folder = limits, settings.fork, Path(gettempdir())
 
     @contextmanager

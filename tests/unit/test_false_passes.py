@@ -61,6 +61,7 @@ def test_rows_that_are_altered_on_their_way_in(toy):
     (finding,) = result.findings()
     assert "changed since they were put in" in finding["title"]
     script = Shell(toy.folder, [toy.command[0], result.out / "findings" / f"{finding['id']}.py"])
+    script.variables["PYTHONPATH"] = toy.variables["PYTHONPATH"]
     assert (script.run(TOY_FAULT="narrows").status, script.run().status) == (1, 0)
 
 

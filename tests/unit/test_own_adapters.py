@@ -26,7 +26,7 @@ def change(project, module, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
-def test_pytest_runs_the_example_and_a_finding_replays_with_and_without_shardproof(project):
+def test_pytest_runs_the_example_and_a_finding_replays(project):
     tests = Shell(project.folder, [sys.executable, "-m", "pytest", "--shardproof-seed=1"])
     assert "4 passed" in tests.run().stdout
     change(project, "row_store", 'self.steps = int(arrays["steps"])', "pass")
@@ -35,8 +35,7 @@ def test_pytest_runs_the_example_and_a_finding_replays_with_and_without_shardpro
     assert (result.status, "counter 'steps'" in finding["title"]) == (1, True)
     assert project.run(*finding["replay"].split()[1:]).status == 1
     assert_refused(project.run("replay", result.out / finding["case"]), "give the --system")
-    script = result.out / "findings" / f"{finding['id']}.py"
-    assert Shell(project.folder, [sys.executable, script]).run().status == 1
+    assert finding["exhibits"]["why_no_script"] == "row-store has no recipe for one"
 
 
 def test_a_system_registered_by_entry_point(project):

@@ -145,7 +145,6 @@ def test_the_launchers_variables_reach_no_replay_command_and_no_log(toy):
     (finding,) = result.findings()
     assert """--launcher 'mpirun -x COLOUR='"${COLOUR:?}\"""" in finding["replay"]
     assert "${COLOUR}" in finding["differences"][0]["log"]
-    del finding["exhibits"]["script"]  # It embeds the toy's source.
     assert value not in repr(result) + json.dumps(finding)
     result = toy.replay(case, "--launcher", f"mpirun -x COLOUR={VALUE} 'unclosed")
     assert_refused(result, "is not a command")

@@ -59,8 +59,8 @@ def test_the_search_finds_a_narrow_counter_and_the_age_that_it_needs(toy):
 
 @pytest.mark.processes
 def test_the_script_of_a_loader_tells_the_fault_from_its_fix(toy):
-    fault = "serves-initial-rows"
-    (finding,) = toy.replay(loaded("server"), TOY_FAULT=fault).findings()
+    fault = "evaluates-nothing"
+    (finding,) = toy.replay(loaded("evaluation"), TOY_FAULT=fault).findings()
     script = toy.folder / "script.py"
     script.write_text(finding["exhibits"]["script"])
     toy.command, toy.with_toy_flags = toy.command[:1], lambda *words: words

@@ -3,13 +3,13 @@
 from itertools import groupby, islice
 from typing import Any, Literal, NamedTuple, get_args
 
-from pydantic import Field
+from pydantic import Field, InstanceOf
 
 from shardproof._check.picture import Picture
 from shardproof._core.json_files import ListOf, Record
 from shardproof._play.location import Location
 from shardproof._state.dtypes import cell_size, show_cells
-from shardproof._state.state import Copy, Part, RowKey
+from shardproof._state.state import Contents, Copy, Part, RowKey
 
 Kind = Literal[
     "missing-rows",
@@ -47,6 +47,9 @@ Holding = Literal[
     "other",
 ]
 HOLDINGS: tuple[Holding, ...] = get_args(Holding)
+
+# What a run's base does where its candidate is wrong. `regressions.py` explains the last three.
+InBase = Literal["right", "other-value", "fails", "unlike", "unreached"]
 
 _SHOWN_COLUMNS = 4
 
@@ -115,6 +118,8 @@ class Evidence(NamedTuple):
     is_failure: bool = False  # The call did not return.
     is_misplaced: bool = False  # The bytes are right, and the ranks wrong.
     older_ranks: int | None = None  # Of an older save, if the restore was compared with that.
+    wanted: InstanceOf[Contents] | None = None  # These two are the whole part.
+    found: InstanceOf[Contents] | None = None
 
 
 class RowGroup(NamedTuple):
@@ -167,6 +172,7 @@ class Difference(Record):
     picture: Picture | None = None
     error: str | None = None
     log: str | None = None
+    in_base: InBase | None = None  # It is set only in a run with --against.
     evidence: Evidence = Field(default=Evidence(), exclude=True)
 
     def shown_by(self, **evidence: Any) -> "Difference":

@@ -40,7 +40,20 @@ def restore_differences(play: Play) -> list[Difference]:
 
 def judge_restores(play: Play) -> list[tuple[str, list[Difference]]]:
     """Returns each restore's outcome and differences."""
+    return _judge_restores(play)[0]
+
+
+def masked_differences(play: Play) -> list[Difference]:
+    """Lists the whole differences of each restore from which some rows are left out.
+
+    Those rows have been reported already, but one build may do worse by them than another.
+    """
+    return _judge_restores(play)[1]
+
+
+def _judge_restores(play: Play) -> tuple[list[tuple[str, list[Difference]]], list[Difference]]:
     judged: list[tuple[str, list[Difference]]] = []
+    masked: list[Difference] = []
     for restore in play.restores:
         earlier = [each for number in restore.inherits_from for each in judged[number][1]]
         undamaged = [each for number in restore.undamaged for each in judged[number][1]]
@@ -49,6 +62,7 @@ def judge_restores(play: Play) -> list[tuple[str, list[Difference]]]:
         origins = [restore.saved, *restore.or_else, *restore.other_states]
         outcome, differences = _judge_restore(restore, origins)
         if reported and differences:
+            masked += differences
             outcome, differences = _judge_restore(_without(restore, reported), origins)
             outcome = outcome if differences else "no-worse"
         # One row on the wrong rank strands those of its slots, so misplaced rows do not count.
@@ -57,7 +71,7 @@ def judge_restores(play: Play) -> list[tuple[str, list[Difference]]]:
         if restore.setting.is_damaged and not (restore.damaged and restore.damaged.is_unchanged):
             counted["kind"] = "silent-damage"
         judged.append((outcome, [*late, *(x.model_copy(update=counted) for x in differences)]))
-    return judged
+    return judged, masked
 
 
 def _misplaced_unseen(restore: Restored, play: Play, earlier: list[Difference]) -> list[Difference]:

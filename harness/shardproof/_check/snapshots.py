@@ -1,6 +1,7 @@
 """Turns the comparison of two snapshots into differences, as findings report them."""
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from shardproof._check.difference import Difference, Evidence, Kind, RowExample
 from shardproof._check.picture import Picture
@@ -56,6 +57,16 @@ def compare_strays(state: Snapshot, setting: Location) -> Iterator[Difference]:
         yield from pair.report("misplaced-rows", keys, "where the table will not look for them")
 
 
+def examples_of(keys: Sequence[RowKey], expected: Contents, actual: Contents) -> list[RowExample]:
+    examples = []
+    for key in keys[:_EXAMPLES]:
+        wanted = next(iter(expected.copies.get(key, [])), None)
+        found = actual.copies.get(key, [])
+        wrong_first = sorted(found, key=lambda copy: bool(wanted and copy.value == wanted.value))
+        examples.append(RowExample.of(key, expected.dtype, wanted, wrong_first[:2]))
+    return examples
+
+
 class _Pair:
     def __init__(self, part: Part, expected: Contents, actual: Contents, setting: Location) -> None:
         self.part, self.expected, self.actual, self.setting = part, expected, actual, setting
@@ -77,18 +88,22 @@ class _Pair:
             keys=list(keys),
             lowest_rank=self.expected.lowest_rank(keys),
             highest_rank=self.expected.highest_rank(keys),
-            examples=[self._example(key) for key in keys[:_EXAMPLES]],
+            examples=examples_of(keys, self.expected, self.actual),
             picture=Picture.of(self.expected, self.actual, keys) if self.part.is_sharded else None,
-            evidence=Evidence(dtype=self.actual.dtype, is_misplaced=kind in _WRONG_RANKS),
+            evidence=self._evidence(dtype=self.actual.dtype, is_misplaced=kind in _WRONG_RANKS),
         )
 
-    def _example(self, key: RowKey) -> RowExample:
-        expected = next(iter(self.expected.copies.get(key, [])), None)
-        actual = self.actual.copies.get(key, [])
-        wrong_first = sorted(
-            actual, key=lambda copy: bool(expected and copy.value == expected.value)
+    def as_a_whole(self, problem: str) -> Difference:
+        return Difference(
+            kind="changed-bits",
+            setting=self.setting,
+            part=self.part,
+            problem=problem,
+            evidence=self._evidence(),
         )
-        return RowExample.of(key, self.expected.dtype, expected, wrong_first[:2])
+
+    def _evidence(self, **more: Any) -> Evidence:
+        return Evidence(wanted=self.expected, found=self.actual, **more)
 
 
 def _of_part(
@@ -102,8 +117,7 @@ def _of_part(
         return
     pair = _Pair(part, wanted or KeyedRows(found.dtype, []), found, setting)
     if pair.expected.dtype != found.dtype:
-        problem = f"its dtype is {found.dtype}, but should be {pair.expected.dtype}"
-        yield Difference(kind="changed-bits", setting=setting, part=part, problem=problem)
+        yield pair.as_a_whole(f"its dtype is {found.dtype}, but should be {pair.expected.dtype}")
     elif not part.is_sharded:
         if absent := sorted(set(range(actual.ranks)) - {x.rank for x in found.copies[None]}):
             yield from pair.report("missing-state", [None], f"it does not exist on ranks {absent}")
@@ -112,7 +126,7 @@ def _of_part(
         elif result.differs:
             yield from pair.report("changed-bits", [None], "its value changed")
     elif result.mismatch and not result.has_paired_keys:
-        yield Difference(kind="changed-bits", setting=setting, part=part, problem=result.mismatch)
+        yield pair.as_a_whole(result.mismatch)
     else:
         yield from _of_rows(result, pair, away_from_their_table(actual, part))
 

@@ -3,6 +3,7 @@
 import argparse
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from shardproof._core.capabilities import describe_choices, topic_of_option
 from shardproof._core.collector import seldom_collecting
 from shardproof._core.errors import UsageError
 from shardproof._core.options import COMMON, OWN_LEDGER, REPLAY, REPORT_FOLDER, SEARCH, as_argument
-from shardproof._core.progress import conclude, reporting_activity
+from shardproof._core.progress import conclude, printable, reporting_activity
 from shardproof._core.registry import (
     all_environments,
     all_systems,
@@ -20,6 +21,9 @@ from shardproof._core.registry import (
     registered_systems,
 )
 from shardproof._processes.environments import folder_of, interpreter, is_ready
+
+_BISECT_FLAGS = ["suite", "system", "model", "env", "python", "launch", "launcher", "scratch"]
+_BISECT_FLAGS += ["hang-limit", "memory-cap"]
 
 
 def add_commands(commands: Any) -> None:
@@ -31,6 +35,26 @@ def add_commands(commands: Any) -> None:
     for command, options in [(run, SEARCH | COMMON), (replay, REPLAY | COMMON)]:
         for name, details in options.items():
             command.add_argument(f"--{name}", dest=name, **as_argument(details))
+
+    bisect = commands.add_parser(
+        "bisect",
+        help="find where a case began to fail",
+        allow_abbrev=False,
+    )
+    bisect.set_defaults(command=_bisect)
+    bisect.add_argument("case", metavar="CASE", type=Path, help="a case file")
+    bisect.add_argument("--repo", metavar="DIR", type=Path, help="a git checkout of the library")
+    bisect.add_argument("--good", metavar="REV", help="a commit at which the case holds")
+    bisect.add_argument("--bad", metavar="REV", help="a commit at which it fails")
+    bisect.add_argument(
+        "--envs",
+        metavar="ENV,ENV",
+        action="extend",
+        nargs="+",
+        help="in place of a checkout, pinned environments or interpreters, the oldest first",
+    )
+    for name in _BISECT_FLAGS:
+        bisect.add_argument(f"--{name}", dest=name, **as_argument((REPLAY | COMMON)[name]))
 
     judge = commands.add_parser("judge", help="judge a stored history again", allow_abbrev=False)
     judge.set_defaults(command=_judge)
@@ -104,6 +128,33 @@ def _run(flags: argparse.Namespace) -> int:
             f"Page: {settings.out / 'report.html'}",
         ]
     return conclude("\n".join(lines), report.exit_status)
+
+
+def _bisect(flags: argparse.Namespace) -> int:
+    from shardproof._cases.case import Case
+    from shardproof._config.settings import environment_named, make_settings
+    from shardproof._core import json_files
+    from shardproof._search.bisecting import bisect_commits, bisect_releases
+
+    of_commits = [flags.repo, flags.good, flags.bad]
+    names = [name for each in flags.envs or () for name in each.split(",") if name.strip()]
+    if (any(of_commits) or len(names) < 2) if flags.envs else not all(of_commits):
+        raise UsageError("give --repo, --good and --bad, or else --envs with two or more")
+    if flags.repo and not flags.repo.is_dir():
+        raise UsageError(f"--repo {flags.repo} is not a folder")
+    given = {name: vars(flags)[name] for name in _BISECT_FLAGS}
+    case = json_files.read(flags.case, Case, "case")
+    settings = make_settings(given, flags.case, defaults={"launch": "fork"}, stored_case=case)
+    places = [environment_named(settings.system, "--envs", name.strip()) for name in names]
+    if any(each.upgrades for each in settings.suites.values()):
+        # The same environment saves each time, and only the one that restores varies.
+        settings = replace(settings, base=(places or settings.environments)[0])
+    with reporting_activity():
+        if flags.repo:
+            found = bisect_commits(settings, flags.repo, flags.good, flags.bad)
+        else:
+            found = bisect_releases([replace(settings, environments=[each]) for each in places])
+    return conclude(printable("\n".join(found.lines)), 0 if found.is_found else 2)
 
 
 def _judge(flags: argparse.Namespace) -> int:

@@ -18,7 +18,8 @@ else:
     import tomli as tomllib
 
 _FLAGS = COMMON | SEARCH
-_PATHS = ("ledger", "out", "scratch", "recheck", "coverage", "python", "restore-python")
+_NAMES_OR_PATHS = ("python", "restore-python", "against")
+_PATHS = ("ledger", "out", "scratch", "recheck", "coverage", "overlay", *_NAMES_OR_PATHS)
 _ALTERNATIVES = [("env", "python"), ("restore-env", "restore-python")]
 
 
@@ -87,7 +88,7 @@ def _parse(name: str, value: Any, folder: Path) -> Any:
         raise ArgumentTypeError(f"{value!r} is not a whole number") from None
     if parsed not in details.get("choices", [parsed]):
         raise ArgumentTypeError(f"{value!r} is not {' or '.join(details['choices'])}")
-    is_name = parsed == "shipped" or ("python" in name and not (folder / parsed).exists())
+    is_name = parsed == "shipped" or (name in _NAMES_OR_PATHS and not (folder / parsed).exists())
     is_path = name in _PATHS or (name == "suite" and names_a_file(parsed))
     if is_path and not is_name and folder != Path.cwd():
         return str(folder / os.path.expanduser(parsed))

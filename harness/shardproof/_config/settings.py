@@ -49,6 +49,8 @@ class Settings:
     import_paths: list[Path]  # Where the user's modules are. Empty for a shipped system.
     # Each is pinned, or the user's own interpreter. A second is where an upgrade restores.
     environments: list[Environment | Path]
+    overlay: Path | None  # A checkout that the first of them imports from.
+    base: Environment | Path | None  # Only what is worse than in this one fails.
     fork: bool
     launcher: str | None
     spans_hosts: bool
@@ -86,7 +88,16 @@ class Settings:
 
     @property
     def environment_names(self) -> list[str]:
-        return [str(each) if isinstance(each, Path) else each.name for each in self.environments]
+        return list(map(_name_of, self.environments))
+
+    @property
+    def base_name(self) -> str:
+        return _name_of(self.base) if self.base else ""
+
+    def needs_a_case(self, name: str) -> bool:
+        """Says whether a run without a case of the suite would not do what it was asked to."""
+        suite = self.suites[name]
+        return self.names_suites or bool(suite.source or (self.base and suite.upgrades))
 
     def is_timed(self, suite: Suite) -> bool:
         """Says whether the budget limits the suite. A fixed amount of work comes on top of it."""
@@ -115,7 +126,8 @@ def make_settings(
 
     They overrule those `in_test`, which overrule pyproject.toml, which overrules `defaults`.
     The user's modules are in `folders`, the working folder or the project's. Under pytest, only
-    suites that were `collected` can run. `stored_case` is the case, if `case_path` is a history.
+    suites that were `collected` can run. A `stored_case` has been read from `case_path` already,
+    by a command that chooses what it is played on, or plays nothing.
     """
     project = find_project(folders[0] if folders else Path.cwd())
     stored = [defaults or {}, project_settings(project), in_test or {}]
@@ -131,12 +143,21 @@ def make_settings(
         raise UsageError(f"cannot replay {case_path}: {problem}")
     if system.listens_everywhere and not find_compiler():
         raise UsageError(f"to keep its servers on loopback, {system.name} {NEEDS_COMPILER}")
-    recorded = (case and case.environments) or (None, None)
+    # Without suites there is no search, and a test's own cluster is judged by the ledger alone.
+    base = None if stored_case or collected == [] else _base(system, flags["against"])
+    needs_own_environments = case and not (base or stored_case)
+    recorded = (case and needs_own_environments and case.environments) or (None, None)
     saving = _environment(system, flags, "", recorded[0]) or _usual_environment(system)
     restoring = _environment(system, flags, "restore-", recorded[1])
+    if restoring and (base or flags["overlay"]):
+        raise UsageError(
+            "--restore-env and --restore-python go with neither --against nor --overlay; "
+            "with --against, the candidate restores what BASE saved"
+        )
     quick = bool(flags["quick"]) and not case
     if case:
-        suites = [suite_of_case(case, given.get("suite"), flags["suite"], restoring is not None)]
+        upgrades = restoring is not None if needs_own_environments else None
+        suites = [suite_of_case(case, given.get("suite"), flags["suite"], upgrades)]
         case = case.model_copy(update={"suite": suites[0].name})
     else:
         suites = choose_suites(flags, bool(given.get("suite")), restoring is not None, collected)
@@ -159,7 +180,10 @@ def make_settings(
         system=system,
         import_paths=[] if system is all_systems().get(system.name) else import_paths,
         environments=[saving, restoring] if restoring else [saving],
-        fork=(flags["launch"] or ("plain" if case else "fork")) == "fork",
+        overlay=None if stored_case else _overlay(flags["overlay"]),
+        base=base,
+        # With a base, a case may be played many times.
+        fork=(flags["launch"] or ("plain" if case and not base else "fork")) == "fork",
         launcher=flags["launcher"],
         spans_hosts=spans_hosts,
         hang_limit=flags["hang-limit"] or (_HANG_LIMIT_AT_SCALE if is_large else None),
@@ -178,7 +202,7 @@ def make_settings(
         left_out=[f"the {each.name} suite, since {why}" for each, why in obstacles.items()],
         quick=quick,
         every_point=bool(flags["every-point"]),
-        whole_ledger=bool(flags["whole-ledger"]) or (budget == 0 and not quick),
+        whole_ledger=bool(flags["whole-ledger"]) or (bool(budget == 0 or base) and not quick),
         max_ranks=min(flags["max-ranks"], system.capabilities.most_ranks),
         examples=flags["examples"],
         jobs=flags["jobs"],
@@ -252,6 +276,10 @@ def _environment(
         raise UsageError(f"the case ran in {recorded!r}; give --{prefix}env or --{prefix}python")
     if (name := recorded if name is None else name) is None:
         return None
+    return _pinned(system, name)
+
+
+def _pinned(system: System, name: str) -> Environment:
     environment = pick(
         "environment", name, all_environments() | {x.name: x for x in system.environments}
     )
@@ -259,6 +287,31 @@ def _environment(
         others = ", ".join(each.name for each in system.environments)
         raise UsageError(f"{system.name} is not applicable in {name}; it runs in {others}")
     return environment
+
+
+def _base(system: System, text: str | None) -> Environment | Path | None:
+    return None if text is None else environment_named(system, "--against", text)
+
+
+def environment_named(system: System, flag: str, text: str) -> Environment | Path:
+    """Takes the name of a pinned environment, or else an interpreter or its folder."""
+    if text.strip().lower() in {*all_environments(), *(x.name for x in system.environments)}:
+        return _pinned(system, text)
+    try:
+        return _interpreter(flag, text)
+    except UsageError as error:
+        pinned = ", ".join(each.name for each in system.environments)
+        raise UsageError(f"{error}, and is none of {pinned}" if pinned else str(error)) from None
+
+
+def _name_of(environment: Environment | Path) -> str:
+    return str(environment) if isinstance(environment, Path) else environment.name
+
+
+def _overlay(text: str | None) -> Path | None:
+    if text is not None and not (text and _path(text).is_dir()):
+        raise UsageError(f"--overlay {text!r} is not a folder")
+    return _path(text) if text else None
 
 
 def _earlier_findings(folder: str | None, system: System) -> list[Finding]:

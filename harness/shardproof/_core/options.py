@@ -50,6 +50,10 @@ COMMON = {
     "model": _flag("MODULE:NAME", "test your own PyTorch, Keras or TFRA model"),
     "env": _flag("NAME", "the pinned environment to test (default: the system's first)"),
     "python": _flag("PATH", "test this interpreter's environment instead; nothing is installed"),
+    "overlay": _flag("DIR", "test this source checkout on top of the environment, with no build"),
+    "against": _flag(
+        "BASE", "fail only on what is worse than in this pinned environment or interpreter"
+    ),
     "restore-env": _flag("NAME", "the environment in which the upgrade suite restores"),
     "restore-python": _flag("PATH", "the same, for an interpreter of your own"),
     "launch": _flag(

@@ -1,20 +1,24 @@
 """Defines what a system needs in order to have short standalone scripts."""
 
+import ast
 import math
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from shardproof._state.strings import unpack_strings
 
 _T = TypeVar("_T")
+_FEW_KEYS = 8
 _STRUCT_CODES = {"float16": "e", "float32": "f", "float64": "d", "bool": "?"}
 _STRUCT_CODES |= {"int8": "b", "int32": "i", "int64": "q"}
 
 
 class NoRecipe(Exception):
-    """A recipe cannot write this case. Its script then embeds the adapter."""
+    """A recipe cannot write this case, so its finding has no script. A message says why."""
 
 
 class Compared(NamedTuple):
@@ -35,13 +39,19 @@ class Brief:
     most_processes: int
     # Whether a resumed job is compared with one that never stopped. Both must then train alike.
     compares_training: bool
+    keys: Mapping[str, list[Any]] = field(default_factory=dict)  # All that each table is given.
+    save_paths: frozenset[str] = frozenset()  # Of all the case's saves.
+    plants_rows: bool = False  # Whether `insert` will be called.
+    # Whether a mixture of two saves is to be shown. Every file must then differ between them.
+    tells_saves_apart: bool = False
 
 
 class Recipe:
     """Each method returns Python source that does what the adapter's method of that name does.
 
     The source runs in one function, in every process of a job. It may read `ranks`, and `seed`,
-    which is 0 in the first job, and use `os` and `np`. Any method may raise `NoRecipe`.
+    which is 0 in the first job, and use `os`, `json`, `time`, `Path` and `np`. Any method may raise
+    `NoRecipe`.
     """
 
     # The options that the recipe writes out. Any other must have its simplest value.
@@ -65,7 +75,7 @@ class Recipe:
         If it has nothing, the case has no recipe.
         """
         if choice not in written:
-            raise NoRecipe(choice)
+            raise NoRecipe(f"the system's recipe does not write {choice!r}")
         return written[choice]
 
     def call(self, function: str, *expressions: str, **values: Any) -> str:
@@ -83,6 +93,33 @@ class Recipe:
         """Returns the name that a table has in the script."""
         return f"table_{self.tables.index(self.table(table)) + 1}" if self.tables[1:] else "table"
 
+    def listed(self, keys: list[Any]) -> str:
+        """Returns an expression for a list of keys, which is short if they are evenly spaced."""
+        if len(keys) > _FEW_KEYS and isinstance(keys[0], int) and keys[0] != keys[1]:
+            spaced = range(keys[0], keys[0] + len(keys) * (keys[1] - keys[0]), keys[1] - keys[0])
+            if keys == list(spaced):
+                return f"list({spaced})"
+        return repr(keys)
+
+    def of_all_ranks(self, keys: str) -> str:
+        """Turns a table's expression in a batch into one for the keys of all ranks."""
+        by_rank = f"[{self.rank}]"
+        is_by_rank = self.brief.most_processes > 1 and keys.endswith(f"]{by_rank}")
+        if not is_by_rank:
+            return keys
+        with suppress(ValueError):  # A range is no literal.
+            return self.listed([*chain(*ast.literal_eval(keys.removesuffix(by_rank)))])
+        return f"sum({keys.removesuffix(by_rank)}, [])"
+
+    def bytes_of(self, array: str) -> str:
+        """Returns an expression, without quotes, for the bytes of a row that `export` gives."""
+        return f"{array}.__array__().tobytes()"
+
+    def array(self, table: str, rows: bytes) -> str:
+        """Returns an expression for rows as an array of the table's dtype."""
+        dtype = self.table(table)["dtype"]
+        return f"np.array({self.rows(table, rows)}, {'object' if dtype == 'string' else dtype!r})"
+
     def rows(self, table: str, rows: bytes) -> str:
         """Returns an expression for rows. They are given as bytes if a list cannot spell them."""
         dtype, dim = self.table(table)["dtype"], self.table(table)["dim"]
@@ -90,10 +127,9 @@ class Recipe:
         if dtype == "string":
             cells = unpack_strings(rows)
         else:
-            cells = [
-                cell for (cell,) in struct.iter_unpack(self.choose(_STRUCT_CODES, dtype), rows)
-            ]
-            if not all(map(math.isfinite, cells)):
+            code = _STRUCT_CODES.get(dtype)
+            cells = [cell for (cell,) in struct.iter_unpack(code, rows)] if code else []
+            if not (code and all(map(math.isfinite, cells))):
                 return f"np.frombuffer(bytes.fromhex({rows.hex()!r}), {dtype!r}).reshape(-1, {dim})"
         return repr([cells[start : start + dim] for start in range(0, len(cells), dim)])
 
@@ -128,6 +164,14 @@ class Recipe:
         """It must give the checkpoint the name that the adapter gives it."""
         raise NoRecipe
 
+    def save_while_training(self, prefix: str, save_path: str, keep: int, training: str) -> str:
+        """`training` has the lines of the step that overlaps the save."""
+        raise NoRecipe
+
+    def barrier(self) -> str:
+        """Writes a line that waits for all ranks. The script of an interrupted save needs it."""
+        raise NoRecipe
+
     def latest(self, folder: str) -> str:
         """Returns an expression for the latest checkpoint's path, or a false value if none."""
         raise NoRecipe
@@ -145,6 +189,14 @@ class Recipe:
 
     def export(self, compared: Compared) -> str:
         """Returns an expression for pairs of a key, or a name, and an array that has `tolist`."""
+        raise NoRecipe
+
+    def lookup(self, table: str, keys: list[Any]) -> str:
+        """Returns an expression for the rows that the model reads under these keys."""
+        raise NoRecipe
+
+    def owners(self, compared: Compared) -> str:
+        """Returns an expression for pairs of a key that is held here, and its rank as an array."""
         raise NoRecipe
 
     def export_served(self, compared: Compared, keys: list[Any]) -> str:

@@ -30,8 +30,9 @@ class Catalogue:
         earlier: Mapping[str, Pattern],
         accepted: Sequence[LedgerEntry] = (),
         is_strict: bool = False,
+        has_base: bool = False,
     ) -> None:
-        """`versions` has one entry for each environment: two if the run has an upgrade.
+        """`versions` has one entry for each environment: two if the run has an upgrade or a base.
 
         `earlier` holds another run's new findings, which keep their ids in this one. `accepted`
         holds the entries of the user's own ledgers, and `ledger` the others.
@@ -39,6 +40,7 @@ class Catalogue:
         self._earlier = earlier
         self._accepted = accepted
         self._is_strict = is_strict
+        self._has_base = has_base
         self._ledger = [*accepted, *ledger]
         self._capabilities = capabilities
         self._releases = [each[system.package] for each in versions]
@@ -54,16 +56,19 @@ class Catalogue:
         """Decides whether a known loss lets a run or a test pass. Nothing else does.
 
         `is_drawn` says that shardproof chose the case: its strategies drew it, or a run took it
-        from the ledger. A user's own model is another system, for which nothing is shipped.
+        from the ledger. A user's own model is another system, for which nothing is shipped. With a
+        base, a known loss is one that the candidate has not brought about, whoever chose the case.
         """
         is_accepted = any(entry is each for each in self._accepted)
-        return (is_drawn or is_accepted) and not self._is_strict
+        return (is_drawn or is_accepted or self._has_base) and not self._is_strict
 
     def _explaining(
         self, ledger: Sequence[LedgerEntry], case: Case, difference: Difference
     ) -> list[LedgerEntry]:
         """Returns the entry that fits the whole, or else those of its pieces, if each has some."""
-        releases = set(self._releases if case.environments else self._releases[:1])
+        releases = set(
+            self._releases if case.environments or self._has_base else self._releases[:1]
+        )
         listed = [entry for entry in ledger if releases & set(entry.releases)]
 
         def entry_of(each: Difference) -> LedgerEntry | None:
@@ -97,7 +102,8 @@ class Catalogue:
     ) -> tuple[str, Pattern]:
         """Names a new finding. The id is the same whatever the seed, suite or release."""
         facts = self.facts(case, differences[0])
-        if twin := self.twin(case, differences[0]):
+        # A regression may fit an entry, and must not be taken for the loss that both sides have.
+        if twin := None if self._has_base else self.twin(case, differences[0]):
             name, pattern = twin.id, twin.spelt_out()
         elif earlier := [each for each in self._earlier.items() if each[1].fits(facts)]:
             name, pattern = earlier[0]

@@ -1,5 +1,6 @@
 """Keeps the reference model of a case's checkpoints in step with the case's folder."""
 
+import zlib
 from collections import defaultdict
 from pathlib import PurePosixPath
 
@@ -14,6 +15,7 @@ from shardproof._play.history import (
     DamagedBytes,
     DamagedSave,
     Harmed,
+    Interrupted,
     LeftOver,
     Listed,
     PlayHistory,
@@ -78,10 +80,12 @@ class CheckpointTracker:
         if self._unlisted is None:
             return
         shards: defaultdict[str, bytes] = defaultdict(bytes)
-        for path in self.disk.changed_files():
+        changes = self.disk.changes()
+        for path in (path for path, size in changes.items() if size is not None):
             if self._storage.kind_of(str(path)) != "other":  # Temporary files have no known kind.
                 shards[self.layout.shard_of(str(path))] += self.disk.inside(path).read_bytes()
         self._unlisted.written = list(shards.values())
+        self._history.plays[-1].of(Interrupted)[-1].left = changes
         self._unlisted = None
         self.disk.note_save(PurePosixPath())
 
@@ -126,10 +130,10 @@ class CheckpointTracker:
         undo_damage(self.disk, self._written[-1])
         path, rewrites = damage(step, self.disk, self._storage, self._written)
         self.disk.publish()
-        self._history.add(Harmed(rewrites))
         written = self._written[-1]
         self._harmed_files = {each.path: self._read(each.path) for each in rewrites}
         before = b"".join(written.get(each, b"") for each in self._harmed_files)
+        self._history.add(Harmed(rewrites, zlib.crc32(before)))
         after = b"".join(filter(None, self._harmed_files.values()))
         narrow = (table.name for table in self._case.model.tables if table.key_dtype == "int32")
         contents = DamagedBytes(before, after, frozenset(narrow), self.layout)

@@ -61,9 +61,11 @@ class Disk:
         """Lists those that have appeared since the last save."""
         return [path for path in self._list() if path not in self._stamps]
 
-    def changed_files(self) -> list[PurePosixPath]:
-        """Lists those that are new or changed since the last whole save."""
-        return sorted(x for x, stamp in self._list().items() if self._stamps.get(x) != stamp)
+    def changes(self) -> dict[PurePosixPath, int | None]:
+        """Returns the size of each file that changed since the last save, or None if it is gone."""
+        now = self._list()
+        paths = sorted(x for x in {*now, *self._stamps} if now.get(x) != self._stamps.get(x))
+        return {path: now[path][1] if path in now else None for path in paths}
 
     def move(self, step: Move) -> None:
         source, to = self.inside(step.folder), self.inside(step.to)

@@ -77,6 +77,9 @@ class Interrupted:
     turns: list[tuple[int, bool]] = field(default_factory=list)  # A rank; is its disk full?
     acknowledged: bool = False
     strike: Strike | None = None  # It is None if a rank failed before that was known.
+    operations: list[str] = field(default_factory=list)  # What was done in each turn.
+    # The files that it made or changed, with their sizes, and those that it removed, with None.
+    left: Mapping[PurePosixPath, int | None] = field(default_factory=dict)
 
 
 @dataclass
@@ -99,6 +102,7 @@ class Rewrite:
 @dataclass
 class Harmed:
     rewrites: list[Rewrite]
+    checksum: int = 0  # Of what the files held before.
 
 
 @dataclass

@@ -11,7 +11,7 @@ def interrupt_save(job: Job, event: Interrupted, plan: Interruption) -> Strike:
     """Ends the job."""
     number = plan.rank % job.size  # One process may hold all the ranks.
     with SaveStepper(job, event.arguments) as save:
-        event.turns = save.turns
+        event.turns, event.operations = save.turns, save.operations
         victim, chief = save.ranks[number], save.ranks[0]
         save.advance([plan.point if rank is victim else plan.others for rank in save.ranks], number)
         operation = victim.operation

@@ -15,6 +15,7 @@ from shardproof._core.budget import OutOfTime
 from shardproof._core.capabilities import System
 from shardproof._core.errors import Undecided, UsageError
 from shardproof._core.redaction import Secrets
+from shardproof._processes.builds import Build
 from shardproof._processes.connections import LocalConnections, NetworkConnections
 from shardproof._processes.job import Job, RankFailure
 from shardproof._processes.limits import Limits
@@ -31,6 +32,8 @@ _LONGEST_TEMP_PATH = 40  # A socket's whole path must fit in 108 bytes.
 
 class Launcher:
     """Entering this context manager proves that the environment can import the system."""
+
+    build: Build  # Whoever has entered it sets this, since it depends on what is being compared.
 
     def __init__(
         self,
@@ -77,7 +80,7 @@ class Launcher:
             self.versions: dict[str, str] = description["versions"]
             self.shims: list[str] = description["shims"]
             self.methods: dict[str, list[str] | None] | None = description["methods"]
-            self.adapter_file = Path(description["adapter"])
+            self.packages = {name: Path(x) for name, x in description["packages"].items()}
             if self._mpi:
                 self.versions["mpi"] = self._mpi.version
             if self.forks:
@@ -244,12 +247,15 @@ def temporary_parent() -> str:
     return usual if fit else "/tmp"
 
 
+def python_path(import_paths: Sequence[Path]) -> str:
+    return os.pathsep.join(filter(None, [*map(str, import_paths), os.environ.get("PYTHONPATH")]))
+
+
 def _worker_variables(system: System, import_paths: Sequence[Path]) -> dict[str, str | None]:
     """Returns the variables that every rank gets. A value of None unsets one."""
-    paths = [*map(str, import_paths), os.environ.get("PYTHONPATH")]
     tunables = [os.environ.get("GLIBC_TUNABLES"), "glibc.malloc.hugetlb=1"]
     return {
-        "PYTHONPATH": os.pathsep.join(filter(None, paths)) or None,
+        "PYTHONPATH": python_path(import_paths) or None,
         **dict.fromkeys(("SHARDPROOF_RANK", "SHARDPROOF_RANKS")),
         "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "1",  # Nothing is written into a user's environment.

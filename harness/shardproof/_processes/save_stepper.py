@@ -39,6 +39,7 @@ class SaveStepper:
     def __init__(self, job: Job, arguments: Mapping[str, Any]) -> None:
         self.ranks: list[GatedRank] = []
         self.turns: list[tuple[int, bool]] = []  # Each operation's rank, and if its disk was full.
+        self.operations: list[str] = []
         self._job = job
         self._arguments = arguments
         self._is_still = False
@@ -74,6 +75,7 @@ class SaveStepper:
             rank = self.ranks[number]
             idle_turns += 1
             while self._arrives(rank) and rank.done + 1 != stops[number]:
+                self.operations.append(str(rank.operation))
                 self._let_through(rank)
                 self.turns.append((number, rank.disk_is_full))
                 idle_turns = 0

@@ -47,7 +47,7 @@ def serve(adapter_name: str, folder: str) -> None:
         "shims": getattr(adapter, "SHIMS", []),
         "threads": threads,
         "methods": methods,
-        "adapter": adapter.__file__,
+        "packages": _loaded_packages(),
     }
     with open(os.path.join(folder, "starting"), "wb") as file:
         file.write(wire.encode(description))
@@ -64,6 +64,16 @@ def serve(adapter_name: str, folder: str) -> None:
             finally:
                 os._exit(0)
         stub.close()
+
+
+def _loaded_packages() -> dict[str, str]:
+    """Says from which folder or file each package that has been imported came."""
+    specs = (getattr(x, "__spec__", None) for k, x in list(sys.modules.items()) if "." not in k)
+    return {
+        spec.name: next(iter(spec.submodule_search_locations or [spec.origin]))
+        for spec in specs
+        if spec and (spec.has_location or spec.submodule_search_locations)
+    }
 
 
 def _become_rank(adapter_name: str, stub: socket.socket) -> None:

@@ -1,13 +1,16 @@
-"""Says what is new, fixed and unchanged between two runs."""
+"""Says what is new, fixed and unchanged between two runs, as far as their cases show it."""
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from shardproof._core.errors import UsageError
 from shardproof._core.progress import printable
+from shardproof._core.words import plural
 from shardproof._ledger.facts import Fact
 from shardproof._report.report import Finding, Report
+from shardproof._report.sides import describe_sides
 from shardproof._report.text import describe_verdict
 
 _Key = tuple[tuple[str, Fact], ...]
@@ -19,7 +22,8 @@ class RunChanges:
             systems = printable(f"{old.system} and the other {new.system}")
             raise UsageError(f"one run tested {systems}: give both the same --system")
         self._old, self._new = old, new
-        self.regressions: list[tuple[Finding, str]] = []
+        self.regressions: list[tuple[Finding, str]] = []  # A case of theirs held in the old run.
+        self.new: list[tuple[Finding, str]] = []  # No case shows that the old run lacked them.
         self.fixed: list[tuple[Finding, str]] = []
         self.unchanged: list[tuple[Finding, str]] = []
         self.not_rerun: list[tuple[Finding, str]] = []
@@ -39,35 +43,55 @@ class RunChanges:
 
     def _passed(self, finding: Finding, report: Report) -> bool:
         fixed, cases = self._held[id(report)]
-        return finding.id in fixed or bool(
-            finding.case_data and finding.case_data.digest() in cases
-        )
+        return finding.id in fixed or not cases.isdisjoint(_cases_of(finding))
 
     def _sort_present(self, finding: Finding, earlier: Finding | None) -> None:
-        if earlier:
+        if self._passed(finding, self._old) and (finding.met_in or not earlier):
+            self.regressions.append((finding, "a case that meets it held in the old run"))
+        elif earlier:
             remark = "" if earlier.id == finding.id else f"it was {earlier.id}"
             self.unchanged.append((finding, remark))
-        elif self._passed(finding, self._old):
-            self.regressions.append((finding, "its case passed in the old run"))
         elif self._old.releases and set(self._old.releases) <= set(finding.listed_for):
             self.unchanged.append((finding, "not met in the old run, but listed for its release"))
         else:
-            self.regressions.append((finding, "not met in the old run"))
+            self.new.append((finding, "no case of it held in the old run, which may have it too"))
+
+    @cached_property
+    def _shared(self) -> set[str]:
+        return _played_in(self._old) & _played_in(self._new)
 
     @property
     def exit_status(self) -> int:
-        return 1 if self.regressions else 2 if self._new.undecided else 0
+        if self.regressions or self.new:
+            return 1
+        return 2 if self._new.undecided or not self._shared else 0
+
+    def _verdict(self) -> str:
+        if self.regressions or self.new:
+            return "REGRESSION" if self.regressions else "NEW FINDINGS"
+        shared = plural(len(self._shared), "shared case")
+        return "UNDECIDED" if self.exit_status else f"NO NEW FAILURE in {shared}"
+
+    def _describe_shared(self) -> Iterator[str]:
+        old, new = (plural(each.cases, "case") for each in (self._old, self._new))
+        yield f"The old run played {old} and the new {new}. They shared {len(self._shared):,}."
+        if both := len(self._shared.difference(self._old.held, self._new.held)):
+            yield f"Of those, {both:,} failed in both, and the new run may have lost more in them."
+        if both or len(self._shared) < self._new.cases:
+            yield "To compare the losses of two builds in the same cases, use run --against."
 
     def __str__(self) -> str:
-        lines = [
-            f"{name}: {each.system} {' to '.join(each.releases)}, {describe_verdict(each)}"
-            for name, each in [("Old", self._old), ("New", self._new)]
-        ]
+        lines = []
+        for name, each in ("Old", self._old), ("New", self._new):
+            releases = " to ".join(each.releases)
+            lines.append(f"{name}: {each.system} {releases}, {describe_verdict(each)}")
+            lines += [f"  {side}" for side in describe_sides(each)]
+        lines += ["", *self._describe_shared()]
         groups = {
             "unchanged": self.unchanged,
             "not run again": self.not_rerun,
             "fixed": self.fixed,
-            "new": self.regressions,
+            "new": self.new + self.regressions,
         }
         for name, group in groups.items():
             if group:
@@ -80,9 +104,8 @@ class RunChanges:
                 "",
                 "A finding is fixed only if its case ran again and held: see run --recheck.",
             ]
-        verdict = ["NO REGRESSION", "REGRESSION", "UNDECIDED"][self.exit_status]
         tally = ", ".join(f"{len(group)} {name}" for name, group in reversed(groups.items()))
-        return printable("\n".join([*lines, "", f"{verdict}: {tally}"]))
+        return printable("\n".join([*lines, "", f"{self._verdict()}: {tally}"]))
 
 
 def _fits(old: Finding, new: Finding) -> bool:
@@ -114,6 +137,15 @@ def _candidates(
             new[key].append(finding)
         backwards.append(map(before.__getitem__, heapq.merge(*(old[x] for x in own & old.keys()))))
     return [new[key] for key in keys], backwards
+
+
+def _cases_of(finding: Finding) -> list[str]:
+    """Returns the digests of the cases that met it. An old report has only its own case."""
+    return finding.met_in or ([finding.case_data.digest()] if finding.case_data else [])
+
+
+def _played_in(report: Report) -> set[str]:
+    return set(report.held).union(*map(_cases_of, report.findings))
 
 
 def _held_in(report: Report) -> tuple[set[str], set[str]]:

@@ -55,6 +55,10 @@ def by_entry(known: Known) -> list[tuple[LedgerEntry, list[Difference]]]:
     return [(entry, [each for owner, each in known if owner is entry]) for entry in entries]
 
 
+def severity_of(difference: Difference) -> Severity:
+    return _SEVERITY_OF.get(difference.kind, "silent")
+
+
 def verdict_of(findings: Iterable[Finding], doubts: list[Doubt]) -> Verdict:
     return "broken" if any(map(fails_run, findings)) else "undecided" if doubts else "holds"
 
@@ -68,10 +72,17 @@ class FindingsCollector:
         self._shown: dict[str, Occurrence] = {}  # The one that each finding is reported with.
         self._reaches: defaultdict[str, set[Reach]] = defaultdict(set)
         self._replaced_by: dict[str, str] = {}
+        self._met_in: defaultdict[str, dict[str, None]] = defaultdict(dict)  # Digests of cases.
+        self._fixed: set[str] = set()  # Even if another case still meets them.
 
     @property
     def findings(self) -> list[Finding]:
-        return sorted(self._findings.values(), key=urgency)
+        def completed(finding: Finding) -> Finding:
+            is_partly_fixed = finding.status == "known" and finding.id in self._fixed
+            more = {"met_in": list(self._met_in[finding.id]), "is_partly_fixed": is_partly_fixed}
+            return finding.model_copy(update=more)
+
+        return sorted(map(completed, self._findings.values()), key=urgency)
 
     @property
     def doubts(self) -> list[Doubt]:
@@ -79,14 +90,14 @@ class FindingsCollector:
 
     def add_new(self, name: str, occurrence: Occurrence, **details: Any) -> None:
         """`details` are fields of the finding, and overrule what its first difference says."""
-        if self.count_repeat(name):
+        if self.count_repeat(name, occurrence.case):
             return
         first = occurrence.differences[0]
         described = {
             "kind": first.kind,
             "title": first.title,
             "summary": describe_pattern(occurrence.differences),
-            "severity": _SEVERITY_OF.get(first.kind, "silent"),
+            "severity": severity_of(first),
         }
         self._show(name, occurrence, id=name, status="new", seen=1, **described | details)
 
@@ -98,7 +109,8 @@ class FindingsCollector:
                 return is_excused, True, 0
             return is_excused, each.case.steps != entry.case.steps, each.case.size
 
-        self.count_repeat(entry.id)
+        # A case in which a race strikes says nothing about a run in which it does not.
+        self.count_repeat(entry.id, None if entry.race else occurrence.case)
         shown, earlier = self._shown.get(entry.id), self._findings.get(entry.id)
         if shown and earlier and rank(shown, earlier.excused) <= rank(occurrence, is_excused):
             return
@@ -113,6 +125,7 @@ class FindingsCollector:
         )
 
     def add_fixed(self, entry: LedgerEntry, case: Case) -> None:
+        self._fixed.add(entry.id)
         if entry.id not in self._findings:
             kinds = entry.forms[0]["kind"]
             self._findings[entry.id] = Finding(
@@ -136,9 +149,11 @@ class FindingsCollector:
             where = self._where(f"undecided-{name}", case.suite, case) if case else {"suite": suite}
             self._doubts[name] = Doubt(reason=reason, **where)
 
-    def count_repeat(self, name: str) -> bool:
+    def count_repeat(self, name: str, case: Case | None = None) -> bool:
         """Counts one more failure for a finding or doubt, and says whether there is such a one."""
         name = self._replaced_by.get(name, name)
+        if case:
+            self.note_case(name, case)
         if (finding := self._findings.get(name)) and finding.status != "fixed":
             self._update(name, seen=finding.seen + 1)
         elif doubt := self._doubts.get(name):
@@ -155,11 +170,9 @@ class FindingsCollector:
 
     def add_lookalike(self, name: str, case: Case | None) -> None:
         """Lets a new finding stand for another failure too, which is taken to have its cause."""
-        finding = self._findings[name]
+        self.count_repeat(name, case)
         listed = [f"{case.suite}: {case.summary()}"] if case else []
-        self._update(
-            name, seen=finding.seen + 1, grouped=(finding.grouped + listed)[:_MOST_GROUPED]
-        )
+        self._update(name, grouped=(self._findings[name].grouped + listed)[:_MOST_GROUPED])
 
     def replace(self, larger: str, by: str) -> None:
         """Drops a new finding in favour of one of the same look, which takes over its count."""
@@ -167,8 +180,13 @@ class FindingsCollector:
         del self._shown[larger]
         self._update(by, seen=self._findings[by].seen + old.seen - 1, grouped=old.grouped)
         self.add_lookalike(by, old.case_data)
+        self._met_in[by] |= self._met_in[larger]
         self._replaced_by = {k: by if v == larger else v for k, v in self._replaced_by.items()}
         self._replaced_by[larger] = by
+
+    def note_case(self, name: str, case: Case) -> None:
+        """Records that a finding was met in the case, which may have been shrunk since."""
+        self._met_in[name][case.digest()] = None
 
     def add_attachments(self, gather: Callable[[Finding, Occurrence], Attachments]) -> None:
         for name, occurrence in self._shown.items():

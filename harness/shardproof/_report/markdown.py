@@ -1,11 +1,22 @@
 """Writes a report as Markdown: a summary for CI, and bug reports to paste upstream."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 
+from shardproof._core import json_files
 from shardproof._core.progress import printable
+from shardproof._core.words import plural
 from shardproof._report.grid import grid
 from shardproof._report.report import Finding, Report, fails_run
+from shardproof._report.sides import (
+    describe_commit,
+    describe_compared,
+    describe_place,
+    describe_sides,
+    describe_unbuilt,
+    sides_of,
+)
 from shardproof._report.text import (
     describe_added_time,
     describe_comparisons,
@@ -47,6 +58,7 @@ def bug_report(report: Report, finding: Finding) -> str:
         f"# {text(headline(finding))}",
         f"Versions: {text(describe_versions(report.versions))}",
     ]
+    blocks += map(text, describe_sides(report))
     if report.restore_versions and case and case.environments:
         blocks.append(f"Restored with: {text(describe_versions(report.restore_versions))}")
     if case:
@@ -63,7 +75,7 @@ def bug_report(report: Report, finding: Finding) -> str:
     if script:
         needs = text(describe_set_up(finding)) or "The script needs only the packages above."
         blocks += [
-            f"{needs} Its status is 1 while the bug is there.",
+            f"{needs} Its status is 1 while the bug is there. It is also a pytest test.",
             code(script_command(finding), "sh"),
             f"<details><summary>{finding.id}.py</summary>",
             code(script, "python"),
@@ -71,6 +83,9 @@ def bug_report(report: Report, finding: Finding) -> str:
         ]
     else:
         blocks.append(code(finding.replay, "sh"))
+        if case:
+            stored = code(json_files.encoded(case).decode(), "json")
+            blocks += [f"<details><summary>{finding.id}.json</summary>", stored, "</details>"]
     return "\n\n".join([*blocks, SIGNATURE]) + "\n"
 
 
@@ -89,6 +104,52 @@ def code(source: str, language: str = "text") -> str:
 def _summary_blocks(report: Report) -> Iterator[str]:
     yield f"## shardproof: {text(report.system)} in {text(report.environment)}\n"
     yield f"**{describe_verdict(report)}**\n"
+    if unbuilt := describe_unbuilt(report):
+        yield f"> {text(unbuilt)}\n"
+    yield from _change_blocks(report) if report.base else _search_blocks(report)
+    covered = code(describe_coverage(report))
+    yield f"\n<details><summary>Covered</summary>\n\n{covered}\n\n</details>"
+
+
+def _change_blocks(report: Report) -> Iterator[str]:
+    """Reads as a comment on a pull request: what the change breaks and mends comes first."""
+    if regressions := [each for each in report.findings if fails_run(each)]:
+        yield "### Regressions\n"
+    for each in regressions:
+        details = code(describe_finding(report, each, verbose=False))
+        yield f"- `{each.id}`: {text(headline(each))}\n\n{textwrap.indent(details, '  ')}\n"
+    if fixes := [x for x in report.findings if x.status == "fixed" or x.is_partly_fixed]:
+        yield "### Fixes\n"
+    for each in fixes:
+        partly = " (only in its own case: others still meet it)" if each.is_partly_fixed else ""
+        yield f"- `{each.id}`: {text(headline(each))}{partly}\n"
+    if report.undecided:
+        yield "### Undecided\n"
+    yield from (f"{code(describe_doubt(doubt))}\n" for doubt in report.undecided)
+    yield "### What was compared\n"
+    yield from _table_of_sides(report)
+    unreached = (f"Not reached, {each}." for each in describe_unreached(report))
+    yield from (f"- {text(line)}" for line in [*describe_compared(report), *unreached])
+    if shared := [each for each in report.findings if each.status == "known"]:
+        listed = "\n".join(f"- `{each.id}`: {text(headline(each))}" for each in shared)
+        heading = f"{plural(len(shared), 'finding')} on both sides"
+        yield f"\n<details><summary>{heading}</summary>\n\n{listed}\n\n</details>"
+
+
+def _table_of_sides(report: Report) -> Iterator[str]:
+    rows = [
+        [role, build.version, describe_commit(build), build.hash, describe_place(build, place)]
+        for role, place, build in sides_of(report)
+    ]
+    if rows:
+        lines = (f"| {' | '.join(map(text, row))} |\n" for row in rows)
+        yield "| Side | Version | Commit | Files | Where |\n|---|---|---|---|---|\n" + "".join(
+            lines
+        )
+
+
+def _search_blocks(report: Report) -> Iterator[str]:
+    yield from (f"{text(side)}.\n" for side in describe_sides(report))
     if added := describe_added_time(report):
         yield f"{text(added)}\n"
     for unreached in describe_unreached(report):
@@ -111,5 +172,3 @@ def _summary_blocks(report: Report) -> Iterator[str]:
         yield f"\nComparisons of {text(line)}."
     if gaps := describe_gaps(report):
         yield f"\nNot covered: {text('; '.join(gaps))}."
-    covered = code(describe_coverage(report))
-    yield f"\n<details><summary>Covered</summary>\n\n{covered}\n\n</details>"

@@ -5,7 +5,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from shardproof._core.progress import printable
-from shardproof._report import text, timeline
+from shardproof._report import sides, text, timeline
 from shardproof._report.grid import grid
 from shardproof._report.report import Report, fails_run
 
@@ -27,5 +27,5 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"text": text, "timeline": timeline}
+    templates.globals |= {"sides": sides, "text": text, "timeline": timeline}
     return templates.get_template("page.html")

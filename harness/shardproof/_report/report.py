@@ -16,6 +16,7 @@ from shardproof._ledger.facts import Fact
 from shardproof._ledger.ledger import Category, FindingId, Severity
 from shardproof._ledger.new_findings import Reach, narrowed
 from shardproof._ledger.pattern import Pattern
+from shardproof._processes.builds import Build
 
 MAX_REPORT_BYTES = 256 << 20
 UNFINISHED = "the run has not finished: it is still going on, or it was killed"
@@ -24,7 +25,7 @@ Verdict = Literal["holds", "broken", "undecided"]
 
 
 class Repeats(Record):
-    """Of so many plainly launched runs, so many failed."""
+    """Of so many runs of a case, so many failed."""
 
     runs: int
     failed: int
@@ -103,7 +104,10 @@ class Finding(Record):
     drawn: bool = True  # Whether shardproof chose its case. Otherwise a user wrote it.
     differences: ListOf[Difference] = []
     shrunk: bool = False  # Whether shrinking ended by itself, so that the trigger is all needed.
-    repeats: Repeats | None = None
+    repeats: Repeats | None = None  # With plainly launched ranks.
+    plays: Repeats | None = None  # Of a regression: the candidate's that were worse than the base.
+    is_partly_fixed: bool = False  # Its ledger entry's case held, but another case met it.
+    met_in: ListOf[str] = []  # The digests of the cases that met it.
     twin: str | None = None  # A ledger entry that fits, but for its releases.
     workaround: str | None = None
     pattern: Pattern | None = None  # By which another run's finding is taken for the same.
@@ -170,6 +174,16 @@ class Trial(Record):
     restores: DictOf[str, str]  # By label, or "latest".
 
 
+class BaseSide(Record):
+    """Describes what a run with --against compared its candidate with."""
+
+    environment: str
+    versions: DictOf[str, str]
+    build: Build
+    cases: int  # Those that it played too.
+    races: int  # Those in which the candidate seemed worse, until both were played again.
+
+
 class Report(Record):
     format: Literal[1] = 1
     verdict: Verdict
@@ -177,6 +191,9 @@ class Report(Record):
     environment: str
     releases: ListOf[str]
     versions: DictOf[str, str]
+    build: Build | None = None
+    base: BaseSide | None = None
+    restore_build: Build | None = None
     restore_environment: str | None = None
     restore_versions: DictOf[str, str] | None = None
     shims: ListOf[str] = []

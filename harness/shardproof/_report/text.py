@@ -18,6 +18,13 @@ from shardproof._report.report import (
     fails_run,
     is_known_loss,
 )
+from shardproof._report.scripts.script import RESTORING_PYTHON
+from shardproof._report.sides import (
+    describe_compared,
+    describe_regression,
+    describe_sides,
+    describe_unbuilt,
+)
 from shardproof._report.triggers import describe_trigger
 
 _SHOWN_DIFFERENCES = 6
@@ -31,6 +38,7 @@ _CATEGORIES = {
     "limitation": "known limitation",
     "intended": "intended behaviour",
 }
+_WITH_A_BASE = {"new": "regression", "known": "on both sides", "fixed": "fixed"}
 _TRIALS = {
     True: "It was run once, and showed the bug.",
     False: "It was run once, and did not show the bug.",
@@ -47,7 +55,7 @@ def describe_finding(report: Report, finding: Finding, verbose: bool = True) -> 
     if finding.repeats:
         runs, failed = finding.repeats.runs, finding.repeats.failed
         lines.append(f"It failed in {failed} of {runs} plainly launched runs.")
-    if finding.twin and not finding.cause:
+    if finding.twin and not (finding.cause or report.base):
         lines.append(f"It looks like {finding.twin}, which no ledger excuses here.")
     if finding.cause and finding.status == "new":
         lines.append(finding.cause)
@@ -56,13 +64,17 @@ def describe_finding(report: Report, finding: Finding, verbose: bool = True) -> 
     if not (finding.excused or report.strict):
         lines.append(why_not_excused(finding.id))
     if finding.exhibits.script_shows_bug is False:
-        lines.append("Its standalone script was run once, and did not show the bug.")
+        lines.append("A standalone script for it was run once, and did not show the bug.")
     if kept := finding.exhibits.checkpoint:
         lines += [f"The checkpoint is kept in {kept.path}. To resume from it:", f"  {kept.command}"]
     if finding.exhibits.rebuild:
         lines += ["To rebuild a state's folder, by its number:", f"  {finding.exhibits.rebuild}"]
     lines.append(finding.replay)
-    return _block(f"{finding.status.upper()} {finding.id}: {headline(finding)}", lines)
+    return _block(f"{status_of(report, finding).upper()} {finding.id}: {headline(finding)}", lines)
+
+
+def status_of(report: Report, finding: Finding) -> str:
+    return _WITH_A_BASE[finding.status] if report.base else finding.status
 
 
 def why_not_excused(name: str) -> str:
@@ -77,10 +89,10 @@ def headline(finding: Finding) -> str:
 
 
 def describe_reach(finding: Finding) -> list[str]:
-    """Says when a new finding happens, as far as shrinking has shown."""
-    lines = (
-        [describe_trigger(finding.pattern.trigger)] if finding.shrunk and finding.pattern else []
-    )
+    """Says when a new finding happens, as far as shrinking has shown, and what a base does then."""
+    lines = describe_regression(finding)
+    if finding.shrunk and finding.pattern:
+        lines.append(describe_trigger(finding.pattern.trigger))
     if count := len(finding.grouped):
         others = plural(count, "other failure")
         lines.append(f"Shrinking was cut short, so it also stands for {others} of the same look.")
@@ -114,7 +126,7 @@ def describe_differences(finding: Finding) -> list[str]:
 def script_command(finding: Finding) -> str:
     has_two_environments = bool(finding.case_data and finding.case_data.environments)
     command = f"python {finding.id}.py"
-    return f"{command} PYTHON_THAT_RESTORES" if has_two_environments else command
+    return f"{command} {RESTORING_PYTHON}" if has_two_environments else command
 
 
 def describe_doubt(doubt: Doubt) -> str:
@@ -125,6 +137,8 @@ def describe_doubt(doubt: Doubt) -> str:
 
 def describe_coverage(report: Report) -> str:
     lines = [f"versions: {describe_versions(report.versions)}"]
+    if report.base:
+        lines.append(f"versions of BASE: {describe_versions(report.base.versions)}")
     if report.restore_versions:
         versions = describe_versions(report.restore_versions)
         lines.append(f"restored in {report.restore_environment}: {versions}")
@@ -179,7 +193,10 @@ def describe_added_time(report: Report) -> str:
 
 def count_findings(report: Report) -> str:
     """Of the known ones, only bugs are in the main count."""
-    statuses = [each.status for each in report.findings]
+    statuses: list[str] = [each.status for each in report.findings]
+    if report.base:
+        new, shared, fixed = map(statuses.count, _WITH_A_BASE)
+        return f"{plural(new, 'regression')}, {fixed} fixed, {shared} on both sides"
     known = Counter(category_of(each) for each in report.findings if each.status == "known")
     counts = [f"{statuses.count('new')} new", plural(known["bug"], "known bug")]
     apart = []
@@ -202,6 +219,12 @@ def describe_known_harm(report: Report) -> str:
 
 
 def verdict_in_words(report: Report) -> str:
+    if report.base and any(each.status == "new" for each in report.findings):
+        return "REGRESSION"
+    if report.base and report.verdict == "holds":
+        losses = plural(report.known_losses, "finding")
+        both = f", but both sides lost data in {losses}" if report.known_losses else ""
+        return f"NO REGRESSION{' in what needs no build' if describe_unbuilt(report) else ''}{both}"
     if report.shown_verdict == "nothing-new":
         return f"NOTHING NEW, but {describe_known_harm(report)}"
     return report.verdict.upper()
@@ -214,9 +237,15 @@ def describe_verdict(report: Report) -> str:
     )
 
 
+def is_news(report: Report, finding: Finding) -> bool:
+    """A fix is what a run with a base is for, as much as a regression is."""
+    is_fix = finding.status == "fixed" or finding.is_partly_fixed
+    return fails_run(finding) or bool(report.base and is_fix)
+
+
 def describe_report(report: Report, verbose: bool) -> str:
     # The most urgent comes last, where the eye lands in a terminal.
-    shown = [each for each in report.findings if verbose or fails_run(each)]
+    shown = [each for each in report.findings if verbose or is_news(report, each)]
     blocks = [describe_coverage(report)] if verbose else []
     blocks += [describe_finding(report, finding, verbose) for finding in reversed(shown)]
     blocks += map(describe_doubt, report.undecided)
@@ -227,6 +256,9 @@ def describe_report(report: Report, verbose: bool) -> str:
             blocks.append(_block("Not reached:", unreached))
     else:
         blocks.append("\n".join(_the_rest(report, shown)))
+    is_plain = not (verbose or report.base or (report.build and report.build.overlay))
+    sides = [] if is_plain else [*describe_sides(report), *describe_compared(report)]
+    blocks += [printable("\n".join(sides)), printable(describe_unbuilt(report))]
     blocks += [describe_added_time(report), describe_verdict(report)]
     return "\n\n".join(filter(None, blocks))
 
@@ -240,7 +272,8 @@ def _the_rest(report: Report, shown: list[Finding]) -> Iterator[str]:
     for status in "known", "fixed":
         ids = [each.id for each in report.findings if each.status == status and each not in shown]
         if ids:
-            yield f"{status.capitalize()}: {first_few(ids, _SHOWN_IDS)}"
+            name = _WITH_A_BASE[status] if report.base else status
+            yield f"{name.capitalize()}: {first_few(ids, _SHOWN_IDS)}"
     counts = report.comparisons.values()
     skipped = sum(sum(each.skipped.values()) for each in counts)
     yield (

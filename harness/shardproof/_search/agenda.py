@@ -81,10 +81,10 @@ class Agenda:
         random = {name: x.at_random(settings.examples) for name, x in self._sources.items()}
         # A self-check has done the work of the first opening case.
         first = [] if played else opening[:1]
-        # A suite that the user named must have a case, so those come next.
+        # The suites that must have a case come next.
         for suite, stream in random.items():
             has_one = suite in played or any(x.case.suite == suite for x in first)
-            if (settings.names_suites or settings.suites[suite].source) and not has_one:
+            if settings.needs_a_case(suite) and not has_one:
                 first += map(Planned, islice(stream.cases, 1))
                 stream.owed = 0
         ledger = [] if settings.whole_ledger else self.ledger
@@ -140,7 +140,7 @@ class Agenda:
                 continue
             topic = "the ledger's cases (--whole-ledger plays them all)"
             planned.append(
-                Planned(case, topic, entry.id, may_shrink=False, entry=entry, was_drawn=True)
+                Planned(case, topic, entry.id, is_stored=True, entry=entry, was_drawn=True)
             )
         planned.sort(key=lambda x: (not (x.entry and x.entry.control), self._cost(x.case)))
         return list(map(self._list, planned))
@@ -159,7 +159,7 @@ class Agenda:
                 continue
             if case and self._belongs(case) and not unsupported(case, testbed.capabilities):
                 topic = "the earlier report's cases"
-                own = Planned(case, topic, finding.id, may_shrink=False, was_drawn=finding.drawn)
+                own = Planned(case, topic, finding.id, is_stored=True, was_drawn=finding.drawn)
                 planned.append(self._list(own))
             else:
                 self._emit(NotApplicable(f"the earlier case of {finding.id}"))

@@ -12,7 +12,7 @@ from shardproof._core.capabilities import Capabilities, topic_of_option
 from shardproof._play.history import Indexed, Play, Pruned, Refused, Restored, Sampled
 from shardproof._play.location import Location
 from shardproof._report.report import RankPair, Trial
-from shardproof._search.events import CaseExamined, Event
+from shardproof._search.events import CaseExamined, Event, FailureCleared
 from shardproof._search.outcome import Outcome
 from shardproof._state.snapshot import Snapshot
 
@@ -36,6 +36,11 @@ class Coverage:
                     self.held[outcome.case.digest()] = None
                 if outcome.play:  # A user's suite may turn a case away before it is played.
                     self._count_case(outcome, outcome.play)
+            case FailureCleared(outcome):
+                for pair in _rank_pairs(outcome.new) & {
+                    k for k, v in self._pairs.items() if v["new"]
+                }:
+                    self._pairs[pair].update(new=-1, known=1)
 
     def _count_case(self, outcome: Outcome, play: Play) -> None:
         case, cluster = outcome.case, outcome.cluster
@@ -115,14 +120,10 @@ class Coverage:
         return {topic: values for topic, values in missed.items() if values}
 
     def _count_pairs(self, play: Play, new: list[Difference], known: list[Difference]) -> None:
-        def pairs(found: Iterable[Difference | Restored]) -> set[tuple[int, int]]:
-            settings = (each.setting for each in found)
-            return {(x.saved_ranks, x.restored_ranks) for x in settings if x.restored_ranks}
-
-        for pair in pairs([*play.restores, *new, *known]):
+        for pair in _rank_pairs([*play.restores, *new, *known]):
             self._pairs[pair]["cases"] += 1
-            self._pairs[pair]["new"] += pair in pairs(new)
-            self._pairs[pair]["known"] += pair in pairs(known) - pairs(new)
+            self._pairs[pair]["new"] += pair in _rank_pairs(new)
+            self._pairs[pair]["known"] += pair in _rank_pairs(known) - _rank_pairs(new)
 
     def _count_history(self, play: Play) -> None:
         events = Counter(pruned=sum(each.count for each in play.of(Pruned)))
@@ -170,6 +171,11 @@ class Coverage:
             for rows in shards.values() if part.role == "table" else ():
                 side = "below" if rows < buffer else "at" if rows == buffer else "above"
                 self._counts["restored_shards"][f"{side} the buffer size"] += 1
+
+
+def _rank_pairs(found: Iterable[Difference | Restored]) -> set[tuple[int, int]]:
+    settings = (each.setting for each in found)
+    return {(x.saved_ranks, x.restored_ranks) for x in settings if x.restored_ranks}
 
 
 def _restore_outcomes(play: Play) -> list[tuple[Location, str]]:

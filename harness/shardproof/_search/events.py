@@ -27,7 +27,7 @@ class Planned:
     topic: str = ""
     name: str = ""
     plain: bool = False
-    may_shrink: bool = True
+    is_stored: bool = False  # It comes from a file, and so is not shrunk, and may show a fix.
     entry: LedgerEntry | None = None  # The entry whose case it is.
     was_drawn: bool = False  # If the case comes from a file, whether shardproof had chosen it.
 
@@ -76,6 +76,7 @@ class FindingConfirmed:
     name: str
     outcome: Outcome
     seen_as: list[Difference]  # All that it has shown, also when forked and before shrinking.
+    first_case: Case  # As it was before shrinking.
     pattern: Pattern
     facts: list[dict[str, Fact]]
     repeats: Repeats
@@ -83,6 +84,15 @@ class FindingConfirmed:
     twin: LedgerEntry | None
     advice: Advice
     replaces: str | None  # A finding of the same look, whose case is larger.
+    plays: Repeats | None  # Of a regression: how many of the candidate's were worse than the base.
+
+
+@dataclass(frozen=True)
+class FailureCleared:
+    """A failure that seemed worse than on the base has turned out not to be."""
+
+    outcome: Outcome
+    is_race: bool
 
 
 @dataclass(frozen=True)
@@ -111,6 +121,7 @@ Event = (
     | NotApplicable
     | CaseExamined
     | FindingConfirmed
+    | FailureCleared
     | FailureRepeated
     | DoubtRaised
 )

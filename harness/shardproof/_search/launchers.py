@@ -1,6 +1,7 @@
 """Brings up the environments and folders that the settings name."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -13,13 +14,16 @@ from shardproof._config.settings import Settings
 from shardproof._core.budget import Budget
 from shardproof._core.capabilities import Capabilities, Environment, System
 from shardproof._core.errors import Undecided, UsageError
-from shardproof._core.progress import activity, say
+from shardproof._core.progress import activity, printable, say
 from shardproof._core.scratch import scratch_folder
+from shardproof._core.words import first_few
+from shardproof._processes.builds import describe_build
 from shardproof._processes.environments import interpreter
 from shardproof._processes.job import RankFailure
-from shardproof._processes.launcher import Launcher
+from shardproof._processes.launcher import Launcher, python_path
 from shardproof._processes.limits import Limits
 from shardproof._processes.mpi import find_mpi
+from shardproof._processes.overlay import Overlay, lay_over
 from shardproof._rank.adapter import Adapter
 from shardproof._rank.shape import parameters_of
 
@@ -29,8 +33,13 @@ def limits_of(settings: Settings, budget: Budget) -> Limits:
 
 
 def open_launcher(
-    settings: Settings, environment: Environment | Path, limits: Limits, cleanup: ExitStack
+    settings: Settings,
+    environment: Environment | Path,
+    limits: Limits,
+    cleanup: ExitStack,
+    packages: Sequence[str] = (),
 ) -> Launcher:
+    """`packages` are those of the other side's build, which this one's hash must cover too."""
     system = settings.system
     own = environment if isinstance(environment, Path) else None
     mpi = find_mpi(settings.launcher, own) if system.uses_mpi else None
@@ -40,6 +49,11 @@ def open_launcher(
     shared = (
         cleanup.enter_context(scratch_folder(settings.scratch)) if settings.spans_hosts else None
     )
+    overlay = None
+    if settings.overlay:
+        folder = cleanup.enter_context(scratch_folder(settings.scratch))
+        variables = os.environ | {"PYTHONPATH": python_path(settings.import_paths)}
+        overlay = lay_over(settings.overlay, python, variables, folder)
     launcher = Launcher(
         system,
         python,
@@ -47,7 +61,7 @@ def open_launcher(
         limits,
         settings.fork,
         settings.interrupts,
-        settings.import_paths,
+        [overlay.import_path, *settings.import_paths] if overlay else settings.import_paths,
         shared,
     )
     with activity(f"loading {system.name}"):
@@ -56,9 +70,29 @@ def open_launcher(
         _check_methods(system, launcher.methods)
     if system.package not in launcher.versions:
         raise UsageError(f"versions() of {system.adapter} must have the entry {system.package!r}")
+    library = _library_of(system, launcher, overlay, packages)
+    launcher.build = describe_build(launcher.versions[system.package], library, overlay)
+    if launcher.build.unbuilt:
+        say(printable(launcher.build.unbuilt))
     if launcher.why_plain:
         say(f"Launching plainly, which is slower: {launcher.why_plain}")
     return launcher
+
+
+def _library_of(
+    system: System, launcher: Launcher, overlay: Overlay | None, others: Sequence[str]
+) -> list[Path]:
+    """Says where the ranks import the library from. Of a user's adapter, that may be itself."""
+    loaded = launcher.packages
+    overlaid = [k for k, v in loaded.items() if overlay and v.parent == overlay.import_path]
+    if overlay and not overlay.packages.keys() & overlaid:
+        raise UsageError(
+            f"--overlay {overlay.checkout} would test nothing: as it loads, {system.name} imports "
+            f"none of {first_few(list(overlay.packages))} from there"
+        )
+    names = dict.fromkeys([system.package, system.module or "", *overlaid, *others])
+    found = [loaded[name] for name in names if name in loaded]
+    return found or [loaded[system.adapter.partition(".")[0]]]
 
 
 def _check_methods(system: System, methods: Mapping[str, list[str] | None]) -> None:

@@ -7,15 +7,23 @@ from functools import partial
 from shardproof._check.difference import Difference
 from shardproof._core.budget import Budget
 from shardproof._core.progress import printable, say
-from shardproof._report.findings import FindingsCollector, Occurrence, by_entry, verdict_of
+from shardproof._report.findings import FindingsCollector, Known, Occurrence, by_entry, verdict_of
 from shardproof._report.folder import ReportFolder
-from shardproof._report.report import UNFINISHED, Doubt, Report, SuiteResult, is_known_loss
-from shardproof._search.attachments import ScriptWriter, attachments_of
+from shardproof._report.report import (
+    UNFINISHED,
+    BaseSide,
+    Doubt,
+    Report,
+    SuiteResult,
+    is_known_loss,
+)
+from shardproof._search.attachments import attachments_of
 from shardproof._search.coverage import Coverage
 from shardproof._search.events import (
     CaseExamined,
     DoubtRaised,
     Event,
+    FailureCleared,
     FailureRepeated,
     FindingConfirmed,
     News,
@@ -25,6 +33,7 @@ from shardproof._search.events import (
 )
 from shardproof._search.outcome import Outcome
 from shardproof._search.pairs import Pairs
+from shardproof._search.scripting import ScriptWriter
 from shardproof._search.testbed import Testbed
 
 _SAVE_SECONDS = 10
@@ -53,7 +62,8 @@ class ReportBuilder:
         self._seconds: defaultdict[str, float] = defaultdict(float)
         self._outstanding: defaultdict[str, list[str]] = defaultdict(list)
         self._not_applicable = testbed.not_applicable
-        self._has_seen_a_failure = False
+        self._failures = 0  # Those that were seen, and not cleared.
+        self._cases_on_base = self._races = 0
 
     def handle(self, event: Event) -> None:
         match event:
@@ -66,17 +76,22 @@ class ReportBuilder:
                 self._outstanding["cases cut short"].append(f"{case.suite}: {case.summary()}")
             case CaseExamined(outcome, planned):
                 if not outcome.undecided:
-                    self._add_known(outcome)
-                    self._has_seen_a_failure |= bool(outcome.new)
+                    self._add_known(outcome, outcome.known)
+                    self._failures += len(outcome.by_step())
                 if planned:
                     self._tick_off(planned, outcome)
             case FindingConfirmed():
                 self._add_new(event)
+            case FailureCleared(outcome, is_race):
+                assert outcome.sides
+                self._add_known(outcome, outcome.sides.named(outcome.new))
+                self._failures -= 1
+                self._races += is_race
             case FailureRepeated(name, outcome, is_lookalike=True):
                 self.collector.add_lookalike(name, outcome.case)
             case FailureRepeated(name, outcome):
                 self.collector.note_reach(name, outcome.new)
-                self.collector.count_repeat(name)
+                self.collector.count_repeat(name, outcome.case)
             case DoubtRaised():
                 self.collector.add_doubt(event.reason, event.case, event.suite, event.name)
 
@@ -86,11 +101,11 @@ class ReportBuilder:
         if not (self._cases or collector.doubts):
             collector.add_doubt("no case ran")
         is_told = collector.doubts or any(each.status == "new" for each in collector.findings)
-        if self._has_seen_a_failure and not is_told:
+        if self._failures and not is_told:
             collector.add_doubt("a case failed, and shardproof lost track of its finding")
         to_run = settings.scripts_to_run if runs_scripts else ()
-        versions = [launcher.versions for launcher in self._testbed.launchers]
-        scripts = ScriptWriter(settings.system, self._testbed.launchers, to_run)
+        scripts = ScriptWriter(self._testbed, to_run, may_play=runs_scripts and bool(settings.out))
+        versions = self._testbed.versions
         collector.add_attachments(partial(attachments_of, scripts=scripts, versions=versions))
 
     def report(self, *more_doubts: Doubt) -> Report:
@@ -111,6 +126,9 @@ class ReportBuilder:
             environment=names[0],
             releases=list(dict.fromkeys(testbed.releases)),
             versions=first.versions,
+            build=first.build,
+            base=self._base(),
+            restore_build=others[0].build if others else None,
             restore_environment=names[1] if others else None,
             restore_versions=others[0].versions if others else None,
             shims=first.shims,
@@ -141,17 +159,29 @@ class ReportBuilder:
             undecided=doubts,
         )
 
+    def _base(self) -> BaseSide | None:
+        if not (base := self._testbed.base):
+            return None
+        return BaseSide(
+            environment=self._testbed.settings.base_name,
+            versions=base.versions,
+            build=base.build,
+            cases=self._cases_on_base,
+            races=self._races,
+        )
+
     def _tick_off(self, planned: Planned, outcome: Outcome) -> None:
-        case, entry = outcome.case, planned.entry
+        case = outcome.case
+        self._cases_on_base += bool(outcome.sides and outcome.sides.bases)
         self._cases[case.suite] += 1
         self._seconds[case.suite] += outcome.seconds
         if planned.topic:
             self._outstanding[planned.topic].remove(planned.name)
-        if entry and outcome.holds and not (entry.control or entry.race):
+        for entry in outcome.fixed:
             self.collector.add_fixed(entry, case)
 
-    def _add_known(self, outcome: Outcome) -> None:
-        for entry, differences in by_entry(outcome.known):
+    def _add_known(self, outcome: Outcome, known: Known) -> None:
+        for entry, differences in by_entry(known):
             is_excused = self._testbed.catalogue.excuses(entry, outcome.is_drawn)
             self.collector.add_known(entry, _occurrence(outcome, differences), is_excused)
 
@@ -164,10 +194,12 @@ class ReportBuilder:
             workaround=event.advice.workaround,
             shrunk=event.is_shrunk,
             repeats=event.repeats,
+            plays=event.plays,
             pattern=event.pattern,
             facts=event.facts,
         )
         self.collector.note_reach(event.name, event.seen_as)
+        self.collector.note_case(event.name, event.first_case)
         if event.replaces:
             self.collector.replace(event.replaces, by=event.name)
 

@@ -10,8 +10,9 @@ from shardproof._cases.support import unsupported
 from shardproof._check.difference import Difference
 from shardproof._config.suites import Suite
 from shardproof._ledger.new_findings import NOT_VARIED, Variations, symptom_of
+from shardproof._search.both_sides import examine_sides
 from shardproof._search.events import Emit, News
-from shardproof._search.outcome import Outcome, examine
+from shardproof._search.outcome import Outcome
 from shardproof._search.shrinking import edits
 from shardproof._search.shrinking.history_passes import as_round_trip
 from shardproof._search.shrinking.shrink import Shrinker
@@ -106,11 +107,13 @@ def _still_fails(testbed: Testbed, smallest: Outcome, edit: edits.Edit) -> bool:
 
 
 def _again(testbed: Testbed, suite: Suite, case: Case, plain: bool = False) -> Outcome:
-    return examine(suite, case, testbed.cluster(suite, plain), testbed.catalogue)
+    return examine_sides(testbed, suite, case, testbed.cluster(suite, plain))
 
 
 def _look_alike(one: Outcome, other: Outcome) -> bool:
-    return symptom_of(one.new[0]) == symptom_of(other.new[0])
+    """A regression must not shrink to a case in which the base can be compared less well."""
+    is_as_clear = one.new[0].in_base in ("right", other.new[0].in_base)
+    return is_as_clear and symptom_of(one.new[0]) == symptom_of(other.new[0])
 
 
 def _harm(difference: Difference) -> tuple[object, ...]:

@@ -15,8 +15,9 @@ from shardproof._core.threads import InOrder
 from shardproof._core.words import plural
 from shardproof._play.history import Strike
 from shardproof._search.agenda import Agenda, fraction_of
+from shardproof._search.both_sides import examine_sides
 from shardproof._search.events import CaseExamined, DoubtRaised, Emit, News, NotApplicable, Planned
-from shardproof._search.outcome import Outcome, examine
+from shardproof._search.outcome import Outcome
 from shardproof._search.pairs import Explored
 from shardproof._search.self_check import check_own_code
 from shardproof._search.tally import SearchTally
@@ -60,7 +61,7 @@ class Search:
             if self._testbed.capabilities.own_tables and not self._settings.case:
                 self._play_usual_lives()
         if self._settings.case:
-            self._play([Planned(self._settings.case, may_shrink=False)])
+            self._play([Planned(self._settings.case, is_stored=True)])
             # A replay that met a finding has shown what it was replayed for.
             doubts = [] if self._triage.has_findings else self._tally.doubts_about_a_replay()
         else:
@@ -102,6 +103,8 @@ class Search:
         if not (self.is_stopped or self._searched):
             self._emit(News(self._describe_plan()))
         self._play(agenda.earlier)
+        if settings.base:  # A change is most likely to mend a known bug, or to make one worse.
+            self._play_whole_ledger(agenda)
         if (fraction := fraction_of(settings, timed, self._searched)) < 1:
             self._turn_end = budget.spent + fraction * budget.left
         if settings.quick:
@@ -115,9 +118,8 @@ class Search:
         self._turn_end = math.inf
         while not (self.is_stopped or budget.is_over) and (spares := self._spares(agenda)):
             self._play(spares)
-        if settings.whole_ledger:
-            with budget.paused("the whole ledger"):
-                self._play(agenda.ledger)
+        if not settings.base:
+            self._play_whole_ledger(agenda)
         for suite in (each for each in suites if each not in timed and each.is_large):
             large = Agenda(self._testbed, [suite], self._explored, self._emit)
             with budget.paused(f"the {suite.name} suite"):
@@ -125,6 +127,11 @@ class Search:
         for suite in (each for each in suites if each not in timed and not each.is_large):
             with budget.paused("the sweep of every point"):
                 self._sweep(suite)
+
+    def _play_whole_ledger(self, agenda: Agenda) -> None:
+        if self._settings.whole_ledger:
+            with self._budget.paused("the whole ledger"):
+                self._play(agenda.ledger)
 
     def _describe_plan(self) -> str:
         budget, most = self._budget, self._testbed.max_ranks
@@ -194,7 +201,11 @@ class Search:
         if self.is_stopped or is_too_long or self._has_had_its_turn(case.suite):
             return planned, None
         suite = self._settings.suites[case.suite]
-        outcome = examine(suite, case, testbed.cluster(suite, planned.plain), testbed.catalogue)
+        cluster, entry = testbed.cluster(suite, planned.plain), planned.entry
+        seeks_fix = planned.is_stored and not (entry and entry.race)
+        outcome = examine_sides(testbed, suite, case, cluster, seeks_fix)
+        if entry and outcome.holds and not (testbed.base or entry.control or entry.race):
+            outcome.fixed = [entry]
         outcome.is_drawn = planned.was_drawn or is_drawn(case)
         return planned, outcome
 
@@ -210,9 +221,13 @@ class Search:
         if outcome.cut_short:
             self._has_given_up |= is_too_short
             return
-        self._triage.take(outcome, planned.may_shrink)
+        self._triage.take(outcome, may_shrink=not planned.is_stored)
         entry = planned.entry
-        if entry and entry.control and not (outcome.undecided or outcome.new or outcome.known):
+        if (
+            entry
+            and entry.control
+            and not (outcome.undecided or outcome.differences or outcome.fixed)
+        ):
             self._emit(DoubtRaised(f"the control {entry.id} should have failed", outcome.case))
         self._undecided_in_a_row = self._undecided_in_a_row + 1 if outcome.undecided else 0
         if self._undecided_in_a_row >= _MOST_UNDECIDED_IN_A_ROW:

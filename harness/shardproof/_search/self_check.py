@@ -6,8 +6,9 @@ from shardproof._config.suites import plainest_suite
 from shardproof._core.capabilities import System
 from shardproof._core.errors import UsageError
 from shardproof._play.history import Unrestored
+from shardproof._search.both_sides import examine_sides
 from shardproof._search.events import Emit, News, Outstanding
-from shardproof._search.outcome import Outcome, examine
+from shardproof._search.outcome import Outcome
 from shardproof._search.testbed import Testbed
 
 _MUST_DIFFER = ("table", "slot", "weight", "counter")
@@ -18,10 +19,10 @@ def check_own_code(testbed: Testbed, emit: Emit) -> Outcome:
     system, suite = testbed.settings.system, plainest_suite()
     case = simplest_round_trip(testbed.space(suite))
     emit(News(f"Checking {system.name} on its simplest case: {case.summary()}"))
-    outcome = examine(suite, case, testbed.first_cluster(), testbed.catalogue)
+    outcome = examine_sides(testbed, suite, case, testbed.first_cluster())
     if any(x.saves and x.failures and not x.of(Unrestored) for x in outcome.cluster.history.plays):
         # A job that cannot even be listed until it has restored will not pass on nothing.
-        outcome = examine(suite, case, testbed.cluster(suite, plain=False), testbed.catalogue)
+        outcome = examine_sides(testbed, suite, case, testbed.cluster(suite, plain=False))
     if outcome.undecided:
         raise UsageError(f"{system.name} fails its self-check: {outcome.undecided}")
     for play in outcome.cluster.history.plays:

@@ -54,8 +54,7 @@ class SearchTally:
 
     def needs(self, suite: str) -> bool:
         """Says whether the run would be undecided if it had no further case of the suite."""
-        settings = self._settings
-        is_owed = settings.names_suites or settings.suites[suite].source or suite in self.played
+        is_owed = self._settings.needs_a_case(suite) or suite in self.played
         return bool(is_owed and suite not in self._conclusive) or not self.played
 
     def stuck(self) -> list[str]:

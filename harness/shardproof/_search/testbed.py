@@ -5,6 +5,7 @@ It is all that playing and judging a case needs, and it records nothing of what 
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -43,13 +44,18 @@ class Testbed:
         accepted: list[LedgerEntry],
         launchers: list[Launcher],
         scratch: Path,
+        base: Launcher | None = None,
     ) -> None:
-        system, versions = settings.system, [launcher.versions for launcher in launchers]
+        system, sides = settings.system, [*launchers, *filter(None, [base])]
+        versions = [each.versions | {system.package: each.build.release} for each in sides]
         self.settings = settings
         self.launchers = launchers
+        self.base = base
+        self.versions = versions  # The base's come last.
         self.limits = launchers[0].limits
         self.budget = self.limits.budget
-        self.releases = [each[system.package] for each in versions]
+        self.releases = [each.build.release for each in launchers]
+        self._all_releases = [each.build.release for each in sides]
         self.max_ranks = settings.max_ranks
         self._scratch = scratch
         self._first_folder = scratch / "first" / "job"
@@ -62,19 +68,26 @@ class Testbed:
         shipped = [entry for entry in shipped if system.name in entry.systems]
         accepted = [entry for entry in accepted if system.name in entry.systems]
         self.ledger = shipped + accepted
-        base = system.resembles
-        self._hints = Hints(load_ledger([LEDGER_FOLDER]), base, self.releases[0]) if base else None
+        like = system.resembles
+        self._hints = Hints(load_ledger([LEDGER_FOLDER]), like, self.releases[0]) if like else None
         shipped += self._hints.of_usual_code() if self._hints else ()
         earlier = {each.id: each.pattern for each in settings.recheck if each.pattern}
         self.catalogue = Catalogue(
-            shipped, system, self.capabilities, versions, earlier, accepted, settings.strict
+            shipped,
+            system,
+            self.capabilities,
+            versions,
+            earlier,
+            accepted,
+            settings.strict,
+            bool(base),
         )
 
     @property
     def not_applicable(self) -> list[str]:
         """Lists what the system, its release or the settings leave out."""
         settings = self.settings
-        lacked = settings.system.capabilities.lacked_by(self.releases) + self._unserved
+        lacked = settings.system.capabilities.lacked_by(self._all_releases) + self._unserved
         return [
             *(exclusion.reason for exclusion in lacked),
             *settings.left_out,
@@ -128,17 +141,26 @@ class Testbed:
             self.launchers[:1], self.capabilities, self._scratch, False, self._first_folder
         )
 
-    def cluster(self, suite: Suite | None, plain: bool) -> CaseCluster:
-        launchers = self.launchers if suite and suite.upgrades else self.launchers[:1]
+    def cluster(self, suite: Suite | None, plain: bool, on_base: bool = False) -> CaseCluster:
+        launchers = [self.base] if on_base and self.base else self.launchers_of(suite)
         return CaseCluster(launchers, self.capabilities, self._scratch, plain)
+
+    def launchers_of(self, suite: Suite | None) -> list[Launcher]:
+        """An upgrade has two: that of its first job, and that of the others."""
+        if not (suite and suite.upgrades):
+            return self.launchers[:1]
+        return [self.base, *self.launchers] if self.base else self.launchers
 
     def environments(self, suite: Suite | None) -> tuple[str, str] | None:
         """Names the environments of an upgrade. A path would not travel with its case."""
         if not (suite and suite.upgrades):
             return None
+        places = [*filter(None, [self.settings.base]), *self.settings.environments]
         saving, restoring = (
-            f"own, release {release}" if isinstance(each, Path) else each.name
-            for each, release in zip(self.settings.environments, self.releases, strict=True)
+            f"own, release {x.build.release}"
+            if isinstance(place, Path) or x.build.overlay
+            else place.name
+            for place, x in zip(places, self.launchers_of(suite), strict=True)
         )
         return saving, restoring
 
@@ -155,7 +177,9 @@ class Testbed:
         settings = self.settings
         for exclusion in self._unserved if not settings.case else ():
             say(f"Leaving out {exclusion.reason}")
-        offered = settings.system.capabilities.in_releases(self.releases).excluding(self._unserved)
+        offered = settings.system.capabilities.in_releases(self._all_releases).excluding(
+            self._unserved
+        )
         chosen = offered.restricted_to(settings.options)
         if problem := chosen.contradiction():
             raise UsageError(f"these values of --option cannot be drawn: {problem}")
@@ -187,7 +211,13 @@ def open_testbed(settings: Settings, budget: Budget | None = None) -> Iterator[T
         scratch = cleanup.enter_context(scratch_folder(settings.scratch))
         limits = limits_of(settings, budget or Budget(None))
         launchers = [open_launcher(settings, x, limits, cleanup) for x in settings.environments]
-        testbed = Testbed(settings, shipped, accepted, launchers, scratch)
+        base = None
+        if settings.base:
+            overlaid = launchers[0].build.packages
+            base = open_launcher(
+                replace(settings, overlay=None), settings.base, limits, cleanup, overlaid
+            )
+        testbed = Testbed(settings, shipped, accepted, launchers, scratch, base)
         if settings.case and (problem := unsupported(settings.case, testbed.capabilities)):
             raise UsageError(f"cannot replay {settings.case_path} on this release: {problem}")
         yield testbed

@@ -16,12 +16,14 @@ from shardproof._search.events import (
     CaseExamined,
     DoubtRaised,
     Emit,
+    FailureCleared,
     FailureRepeated,
     FindingConfirmed,
     News,
 )
 from shardproof._search.outcome import Outcome
 from shardproof._search.reruns import Shrunk, failing_round_trip, plain_repeat, smallest_failure
+from shardproof._search.settling import settle
 from shardproof._search.shrinking.shrink import oddities
 from shardproof._search.testbed import Testbed
 
@@ -109,7 +111,17 @@ class Triage:
         self._waiting.remove(suspect)
 
     def _shrink_and_confirm(self, first: Outcome, may_shrink: bool) -> None:
-        testbed = self._testbed
+        testbed, plays = self._testbed, None
+        if first.sides:
+            settled = settle(testbed, first, self._emit)
+            if settled.verdict == "undecided":
+                self._emit(DoubtRaised(settled.reason, settled.outcome.case))
+            elif settled.verdict != "regression":
+                self.has_findings = True
+                self._emit(FailureCleared(first, is_race=settled.verdict == "race"))
+            if settled.verdict != "regression":
+                return
+            first, plays = settled.outcome, settled.plays
         if may_shrink and (round_trip := failing_round_trip(testbed, first)):
             self._emit(CaseExamined(round_trip, planned=None))
             self.take(round_trip, may_shrink=True)
@@ -118,7 +130,8 @@ class Triage:
             return
         self._emit(News(f"{first.case.suite}: looking into {first.new[0].title}"))
         twin = self._catalogue.twin(first.case, first.new[0])
-        is_explained = twin and not twin.releases  # A hint says all that shrinking would.
+        # A hint says all that shrinking would, but not what makes a regression worse.
+        is_explained = twin and not twin.releases and not first.sides
         whole = smallest = Shrunk(first)
         if may_shrink and not is_explained:
             smallest = smallest_failure(testbed, first, self._emit)
@@ -131,7 +144,7 @@ class Triage:
                     earlier = int(seen.cluster.plain)
                     plain.is_drawn = first.is_drawn
                     repeats = Repeats(runs=runs + earlier, failed=1 + earlier)
-                    self._report(plain, shrunk, first, repeats)
+                    self._report(plain, shrunk, first, repeats, plays)
                     return
         why = f"{_PLAIN_TRIES} plainly launched runs did not repeat it"
         self._report_unconfirmed(first, _PLAIN_TRIES, why)
@@ -147,7 +160,14 @@ class Triage:
             reason = f"a case failed under the fork server, but {why}\n{details}"
             self._emit(DoubtRaised(reason, first.case, name=name))
 
-    def _report(self, plain: Outcome, shrunk: Shrunk, first: Outcome, repeats: Repeats) -> None:
+    def _report(
+        self,
+        plain: Outcome,
+        shrunk: Shrunk,
+        first: Outcome,
+        repeats: Repeats,
+        plays: Repeats | None = None,
+    ) -> None:
         """A fault may show otherwise when forked, so what shrinking saw goes into its pattern."""
         case, differences = plain.case, plain.new + shrunk.outcome.new
         is_cut_short = shrunk.shrinking == "cut-short"
@@ -156,7 +176,7 @@ class Triage:
             return
         name, pattern = self._catalogue.add(case, differences, shrunk.variations)
         twin = self._catalogue.twin(case, plain.new[0])
-        if not (twin or name in self._retired):
+        if not ((twin and twin.id == name) or name in self._retired):
             self._groupable.setdefault(name, (case, plain.new))
         if is_cut_short:
             self._cut_short.add(name)
@@ -171,6 +191,7 @@ class Triage:
                 name=name,
                 outcome=plain,
                 seen_as=differences + first.new,
+                first_case=first.case,
                 pattern=pattern,
                 facts=self._catalogue.facts(case, plain.new[0]),
                 repeats=repeats,
@@ -178,6 +199,7 @@ class Triage:
                 twin=twin,
                 advice=self._testbed.advise(case, plain.new),
                 replaces=larger,
+                plays=plays,
             )
         )
 

@@ -59,6 +59,8 @@ class Adapter(toy_adapter.Adapter):
         checkpoint = self.next_checkpoint(prefix, save_path, keep)
         folder, name = Path(checkpoint).parent, Path(checkpoint).name
         folder.mkdir(parents=True, exist_ok=True)
+        if "keeps-a-log" in FAULTS:
+            (folder / "log").write_text(name)
         keep = keep if save_path == "numbered" else None
         if self.rank == 0 and keep == 1 and "prunes-first" in FAULTS:
             write_catalogue(folder, {})
@@ -113,9 +115,13 @@ class Adapter(toy_adapter.Adapter):
         self.misbehave()
         folder = Path(checkpoint).parent
         shards = read_catalogue(folder)[Path(checkpoint).name]
+        if "truncates-silently" in FAULTS:
+            shards = [each for each in shards if (folder / each[0]).stat().st_size]
         contents = [verified((folder / file).read_text(), expected) for file, expected in shards]
         self.has_rolled_back = any(self.rows.values())
         if "merges" not in FAULTS:
             self.rows = {part: {} for part in self.rows}
+        if "wipes-merged" in FAULTS:
+            self.rows = {part: {k: 0 * v for k, v in x.items()} for part, x in self.rows.items()}
         for content in contents:
             self.load_shard(*content)

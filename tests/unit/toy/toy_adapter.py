@@ -1,6 +1,7 @@
 """A small sharded store for testing shardproof itself. It is correct, but for TOY_FAULT."""
 
 import ctypes
+import itertools
 import json
 import os
 import signal
@@ -15,6 +16,9 @@ import numpy as np
 FAULTS = os.environ.get("TOY_FAULT", "").split()
 SLOTS = {"sgd": [], "adam": ["m", "v"]}
 SLOTS |= dict.fromkeys(["nadam", "lamb"], SLOTS["adam"])
+RENAMED = "2" if "renames-tables" in FAULTS else ""  # In its checkpoints.
+# With "loses-by-turns=01", every second restore loses its rows.
+TURNS = itertools.cycle(next((x.partition("=")[2] for x in FAULTS if "-by-turns" in x), "0"))
 
 if "litters" in FAULTS:
     tempfile.gettempdir()  # Python remembers it, in the fork server too.
@@ -62,7 +66,7 @@ class Adapter:
         self.unlisted += 1
         self.dense = {role: value + 1 for role, value in self.dense.items()}
         self.dense["weight"] += self.dense["dense-slot"]
-        step = np.float32(self.unlisted / 64)
+        step = np.float32(self.unlisted / (32 if "trains-faster" in FAULTS else 64))
         if "unrepeatable" in FAULTS:
             step += np.float32(np.random.random())
         for name in self.dims:
@@ -78,8 +82,8 @@ class Adapter:
 
     def own_rows(self):
         return [
-            [*part, key, row.tobytes().hex()]
-            for part, shard in self.rows.items()
+            [name + RENAMED, slot, key, row.tobytes().hex()]
+            for (name, slot), shard in self.rows.items()
             for key, row in shard.items()
         ]
 
@@ -104,7 +108,8 @@ class Adapter:
             self.dense["dense-slot"] = 0
         if "forgets-unlisted" not in FAULTS:
             self.unlisted = unlisted
-        for name, slot, key, row in rows:
+        for name, slot, key, row in [] if next(TURNS) == "1" else rows:
+            name = name[: len(name) - len(RENAMED)]
             if (self.owns(key) or "everyone-owns" in FAULTS) and not self.loses(name, slot, key):
                 self.rows[name, slot][key] = np.frombuffer(bytes.fromhex(row), "float32")
                 if self.dims[name] >= int(os.environ.get("TOY_ZEROS_FROM_DIM", 10_000)):
@@ -135,6 +140,8 @@ class Adapter:
             raise ValueError("the toy \x1b[31m<broke>")
         if "raises-on-one-rank" in FAULTS and self.size == 1:
             raise ValueError("the toy cannot restore into one rank")
+        if "raises-on-adam" in FAULTS and self.optimizer == "adam":
+            raise ValueError("the toy cannot restore slots")
         if "has-a-typo" in FAULTS:
             self.lod()
         if "disk-full" in FAULTS:
@@ -192,9 +199,10 @@ class Adapter:
 
     def exchange(self, rank, text):
         """Every rank's text, by way of the folder above the checkpoints'."""
-        paths = [Path(f"../{self.salt}.{self.exchanges}.{each}") for each in range(self.size)]
-        Path(f"../{os.getpid()}.new").write_text(text)
-        Path(f"../{os.getpid()}.new").rename(paths[rank])
+        folder = Path(os.environ.get("TOY_MEETING", ".."))
+        paths = [folder / f"{self.salt}.{self.exchanges}.{each}.txt" for each in range(self.size)]
+        (folder / f"{os.getpid()}.txt").write_text(text)
+        (folder / f"{os.getpid()}.txt").rename(paths[rank])
         while not all(path.exists() for path in paths):
             time.sleep(0.001)
         return [path.read_text() for path in paths]

@@ -3,6 +3,7 @@
 import os
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from toy_recipe import ToyRecipe
@@ -24,6 +25,7 @@ TOY = all_systems()["toy"] = System(
     name="toy",
     summary="a store for tests",
     adapter="toy_adapter",
+    recipe=ToyRecipe,
     package="toy",
     uses_mpi=True,
     capabilities=Capabilities(
@@ -35,7 +37,6 @@ TOY = all_systems()["toy"] = System(
     ),
     environments=(Environment("toy-1", "unused", "3", Path(__file__)),),
 )
-all_systems()["scripted"] = replace(TOY, name="scripted", recipe=ToyRecipe)
 all_systems()["optimizers"] = replace(
     TOY,
     name="optimizers",
@@ -45,6 +46,7 @@ all_systems()["store"] = replace(
     TOY,
     name="store",
     adapter="store_adapter",
+    recipe=partial(ToyRecipe, module="store_adapter"),
     capabilities=replace(
         TOY.capabilities,
         options={"save_path": Option({"overwrite": 1, "numbered": 1})},
@@ -63,6 +65,7 @@ all_systems()["loading"] = replace(
     TOY,
     name="loading",
     adapter="loading_adapter",
+    recipe=partial(ToyRecipe, module="loading_adapter"),
     capabilities=replace(
         all_systems()["store"].capabilities,
         counters={"steps": 2**60},

@@ -1,1 +1,1 @@
-"""Standalone reproductions: the calls that a case made, and the adapter code that they ran."""
+"""Writes a finding as a short script that needs only the library, and is a pytest test too."""

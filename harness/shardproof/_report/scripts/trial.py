@@ -1,6 +1,7 @@
 """Runs a standalone script once, to see whether it shows its bug."""
 
 import re
+import shlex
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ def shows_bug(source: str, difference: Difference, launchers: Sequence[Launcher]
     with tempfile.TemporaryDirectory(dir=first.folder) as folder:
         script, log = Path(folder, "script.py"), Path(folder, "log")
         script.write_bytes(source.encode())
-        command = [first.python, script, *(each.python for each in launchers[1:])]
+        command = [first.python, script, *(_python_of(x, Path(folder)) for x in launchers[1:])]
         with Process(command, first.script_variables(), log, is_supervised=True) as process:
             status = process.status(_MOST_SECONDS)
         printed = log.read_text(errors="replace")
@@ -26,3 +27,14 @@ def shows_bug(source: str, difference: Difference, launchers: Sequence[Launcher]
     # The adapter raises this one, where the library only returns a value.
     has_error = not error or error[0] in printed or error[0] == "Refusal"
     return status == 1 and "BUG: " in printed and has_error
+
+
+def _python_of(launcher: Launcher, folder: Path) -> Path:
+    """Makes a program that starts the second side's interpreter, with its overlay if it has one."""
+    path = shlex.quote(launcher.script_variables().get("PYTHONPATH", ""))
+    program = folder / "python"
+    program.write_text(
+        f'#!/bin/sh\nPYTHONPATH={path} exec {shlex.quote(str(launcher.python))} "$@"\n'
+    )
+    program.chmod(0o700)
+    return program

@@ -49,7 +49,7 @@ class SaverRecipe(TensorFlowRecipe):
         step = "" if save_path == "overwrite" else "session.run(step)"
         save = f"{self.saver(save_path)}.save"
         return (
-            f"os.makedirs({os.path.dirname(prefix) or '.'!r}, exist_ok=True)\n"
+            f"tf.io.gfile.makedirs({os.path.dirname(prefix) or '.'!r})\n"
             f"{self.call(save, 'session', repr(prefix), step, write_meta_graph=False)}"
         )
 

@@ -5,84 +5,115 @@ from typing import Any
 
 from shardproof._core.recipe import Brief, Compared, NoRecipe
 from shardproof._systems.tf_common.optimizers import KERAS, STEPS_OF_A_SALT
-from shardproof._systems.tf_common.recipe import KERAS_2, TensorFlowRecipe
-from shardproof._systems.tfra import table_recipe
+from shardproof._systems.tf_common.recipe import KERAS_2
+from shardproof._systems.tfra.table_recipe import TableRecipe
 
 _CHECKPOINT_PATHS = ("checkpoint", "write", "manager")
-_HANDED = {
-    "named": "model=model, optimizer=optimizer",
-    "root": "model, optimizer=optimizer",
-    "compiled": "model",
-    "lists": "models=[model], optimizers=[optimizer]",
-}
 # Old releases have no other family.
-_LEGACY = "legacy = getattr(tf.keras.optimizers, 'legacy', tf.keras.optimizers)\n"
+_LEGACY = "legacy = getattr(tf.keras.optimizers, 'legacy', tf.keras.optimizers)"
 _SAVE_OPTIONS = "options=tf.saved_model.SaveOptions(namespace_whitelist=['TFRA'])"
+_SCHEDULE = "tf.keras.optimizers.schedules.PolynomialDecay(0.05, 1000, 0.01)"
+_HELD = {  # How a model that is no graph holds its tables.
+    "subclassed": "model.tables = [{}]",
+    "built-on-first-call": "",
+    "scoped": "model.tables = [{}]",
+    "containers": "model.parts = {{'sparse': [({},)]}}",
+    "shared": "model.tables = [{0}]\nmodel.evaluation = [{0}]",
+}
+_LAYER = """\
+class Lookup(tf.keras.layers.Layer):
+    def __init__(self, shadow):
+        super().__init__()
+        self.shadow, self.params, self.ids = shadow, shadow.params, shadow.ids
+    def call(self, keys):
+        return de.shadow_ops.embedding_lookup(self.shadow, keys)
+"""
+_WINDOWS = "for x in optimizer.variables() if isinstance(x, de.TrainableWrapper)"
 
 
-class TfraKerasRecipe(TensorFlowRecipe):
-    written_options = (*table_recipe.TABLE_OPTIONS, "api", "keras_optimizer", "handing")
-    same_files = table_recipe.TABLE_FILES
-    uses_horovod = False
+class TfraKerasRecipe(TableRecipe):
+    written_options = (
+        *TableRecipe.written_options,
+        *("api", "keras_optimizer", "handing", "structure", "training", "learning_rate"),
+        *("untrained_state", "optimizers"),
+    )
 
-    def __init__(self, brief: Brief) -> None:
-        super().__init__(brief)
-        if self.options["save_path"] in ("files", "hvd-saver"):
-            raise NoRecipe
-        self.may_crash = any("string" in (x["key_dtype"], x["dtype"]) for x in self.tables)
+    def __init__(self, brief: Brief, uses_horovod: bool) -> None:
+        super().__init__(brief, uses_horovod)
         self._is_bare = self.options.get("api") == "variable"
-        self._exports = self.options["save_path"] not in _CHECKPOINT_PATHS
+        self._exports = bool(brief.save_paths.difference([*_CHECKPOINT_PATHS, "files"]))
+        self._fits = self.options["training"] == "fit"
+        is_functional = self.options["structure"] in ("functional", "sequential")
+        self._is_graph = is_functional or self._exports or self._fits
+        self._optimizers = ["optimizer"]
+        if self.options.get("optimizers") == "two":
+            self._optimizers.append("dense_optimizer")
 
     def start_job(self) -> None:
         self._manager: tuple[str, int] | None = None
+        self._is_built = self._is_graph or self.options["structure"] != "built-on-first-call"
 
     def imports(self) -> str:
-        horovod = ", horovod.tensorflow as hvd" if self.uses_horovod else ""
-        return f"{KERAS_2}\nimport tensorflow as tf{horovod}\n{table_recipe.IMPORT_TFRA}"
+        return "\n".join([KERAS_2, "import tensorflow as tf", *self.tfra_imports()])
 
     def build(self) -> str:
-        lines = ["hvd.init()"] if self.uses_horovod else []
-        lines += table_recipe.creator(self.options, self.uses_horovod)
-        lines += [*map(self._make_table, self.tables), self._make_model(), self._make_optimizer()]
+        lines = [*self.set_up(), *map(self._make_table, self.tables), self._make_model()]
+        if self.has_head:
+            lines.append("model.head = tf.Variable(1.0 + seed, name='head')")
+        if self.options["untrained_state"] == "some":
+            lines.append("model.average = tf.Variable(1.0 + seed, trainable=False)")
+        lines += [_LEGACY] if self.options["keras_optimizer"] == "legacy" else []
+        lines += [f"{name} = {self._make_optimizer()}" for name in self._optimizers]
         if any(part.role == "counter" for part in self.brief.compared):
-            lines.append(f"optimizer.iterations.assign({STEPS_OF_A_SALT} * seed)")
-        if self._exports or self.options["handing"] == "compiled":
+            lines += [f"{x}.iterations.assign({STEPS_OF_A_SALT} * seed)" for x in self._optimizers]
+        if self._exports or self._fits or self.options.get("handing") == "compiled":
             lines.append("model.compile(optimizer, 'mse')")
-        if not self._exports:
-            make = "de.train.DECheckpoint" if self.uses_horovod else "tf.train.Checkpoint"
-            lines.append(f"checkpoint = {make}({_HANDED[self.options['handing']]})")
+        if "handing" in self.options:
+            lines.append(f"checkpoint = {self._make_checkpoint(self._optimizers)}")
+        if self.options["save_path"] == "files":
+            head = ", head=model.head" if self.has_head else ""
+            lines.append(f"checkpoint = tf.train.Checkpoint(steps=optimizer.iterations{head})")
         return "\n".join(lines)
 
+    def params(self, table: str) -> str:
+        return f"{self.variable(table)}.params"
+
+    def slots(self, table: str, slot: str) -> str:
+        shadow = self.variable(table) + ("" if self._is_bare else ".shadow")
+        is_it = f"x.ids is {shadow}.ids and x.params.name.endswith({'/' + slot!r})"
+        return f"[x.params {_WINDOWS} and {is_it}]"
+
+    def values(self, tensors: str) -> str:
+        return f"(x.numpy() for x in {tensors})"
+
     def age(self, steps: int, saves: int) -> str:
-        counts_saves = f"checkpoint.save_counter.assign({saves})" if not self._exports else ""
-        return f"optimizer.iterations.assign({steps})\n{counts_saves}"
+        counts = f"checkpoint.save_counter.assign({saves})" if "handing" in self.options else ""
+        return f"optimizer.iterations.assign({steps})\n{counts}"
 
     def build_slots(self) -> str:
         if self.brief.model["optimizer"] == "sgd":
-            return ""
-        return "optimizer.apply_gradients([(0 * x, x) for x in model.trainable_variables])"
+            return self._first_call()
+        steps = (f"{x}.apply_gradients([(0 * x, x) for x in {y}])" for x, y in self._trained_by())
+        return self._first_call() + "\n".join(steps)
 
     def insert(self, table: str, keys: list[Any], rows: bytes) -> str:
-        if self.brief.most_processes > 1:  # Each rank would have to pick its own keys.
-            raise NoRecipe
-        values = f"tf.constant({self.rows(table, rows)}, {self.table(table)['dtype']!r})"
-        return f"{self.variable(table)}.params.upsert({self._keys(table, repr(keys))}, {values})"
+        return "".join(self.upsert(table, keys, rows))
 
     def train(self, batch: dict[str, str]) -> str:
-        if any("float" not in table["dtype"] for table in self.tables):
-            raise NoRecipe
-        rows = [self._lookup(name, self._keys(name, keys)) for name, keys in batch.items()]
-        loss = f"[{', '.join(rows)}]" if rows[1:] else rows[0]
-        return f"optimizer.minimize(lambda: {loss}, model.trainable_variables)"
+        return self._first_call() + (self._fit(batch) if self._fits else self._step(batch))
 
     def remove(self, table: str, keys: list[Any]) -> str:
-        return f"{self.variable(table)}.params.remove({self._keys(table, repr(keys))})"
+        return f"{self.params(table)}.remove({self.keys(table, self.listed(keys))})"
+
+    def barrier(self) -> str:
+        return "hvd.allreduce(tf.zeros([]))"
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
-        if save_path in _CHECKPOINT_PATHS and self._exports:
-            raise NoRecipe
         if save_path == "manager":
             return self._save_with_manager(prefix, keep)
+        if save_path == "files":
+            tables = self._each_table("save_to_file_system", repr(f"{prefix}.tables"))
+            return f"{tables}\ncheckpoint.write({prefix!r})"
         folder = f"{prefix!r}, {_SAVE_OPTIONS}"
         on_chief = "if hvd.rank() == 0:\n    " if self.uses_horovod else ""
         callback = "callback = de.keras.callbacks.DEHvdModelCheckpoint"
@@ -100,9 +131,20 @@ class TfraKerasRecipe(TensorFlowRecipe):
         return self.choose(written, save_path)
 
     def restore(self, checkpoint: str, save_path: str) -> str:
+        if save_path == "files":
+            return f"checkpoint.read({checkpoint})\n{self._load_files(checkpoint)}"
         if save_path not in _CHECKPOINT_PATHS:
             return f"model.load_weights({checkpoint})"
-        return f"checkpoint.{'read' if save_path == 'write' else 'restore'}({checkpoint})"
+        method = "read" if save_path == "write" else "restore"
+        return f"checkpoint.{method}({checkpoint})\n{self._first_call()}"
+
+    def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> str:
+        if loader == "some-files":
+            return self._load_files(checkpoint, f"[{', '.join(map(self.params, tables))}]")
+        mode = "de.enable_inference_mode()\n" if loader == "inference-mode" else ""
+        return (
+            f"{mode}checkpoint = {self._make_checkpoint([])}\n{self.restore(checkpoint, save_path)}"
+        )
 
     def serve(self, checkpoint: str, save_path: str, loader: str) -> str:
         written = {
@@ -113,77 +155,144 @@ class TfraKerasRecipe(TensorFlowRecipe):
         return f"model = {self.choose(written, loader)}"
 
     def export(self, compared: Compared) -> str:
-        if compared[:2] == ("counter", "iterations"):
-            return "[('iterations', optimizer.iterations.numpy())]"
-        if compared.role not in ("table", "slot"):
-            raise NoRecipe
-        own = self.variable(compared.name)
-        if compared.slot == "restrict-policy":
-            params = f"{own}.params.restrict_policy.status"
-        elif compared.slot and self.options["keras_optimizer"] == "legacy":
-            params = (
-                f"optimizer.get_slot({own}{'' if self._is_bare else '.shadow'}, {compared.slot!r})"
+        if compared.role in ("table", "slot"):
+            return super().export(compared)
+        optimizer = "dense_optimizer" if compared.name.startswith("dense_") else "optimizer"
+        is_slot = "x.dtype.is_floating and not isinstance(x, de.TrainableWrapper)"
+        if compared.role == "dense-slot":  # Their names and order depend on what made them.
+            return (
+                f"[('a slot', x.numpy()) for x in {self._optimizers[-1]}.variables() if {is_slot}]"
             )
-            params += ".params"
-        elif compared.slot:
-            raise NoRecipe
-        else:
-            params = f"{own}.params"
-        return f"zip(*(x.numpy() for x in {params}.export()))"
+        written = {
+            "counter": f"{optimizer}.iterations",
+            "hyperparameter": f"{optimizer}.learning_rate",
+            "weight": "model.average" if "untrained" in compared.name else "model.head",
+        }
+        return f"[({compared.role!r}, {self.choose(written, compared.role)}.numpy())]"
+
+    def lookup(self, table: str, keys: list[Any]) -> str:
+        return f"{self._lookup(table, self.keys(table, self.listed(keys)))}.numpy()"
 
     def export_served(self, compared: Compared, keys: list[Any]) -> str:
-        if compared[:2] == ("counter", "iterations"):
-            return "[('iterations', model.optimizer.iterations.numpy())]"
-        if compared.role != "table" or self.tables[1:]:
-            raise NoRecipe
-        return f"zip({keys!r}, model({self._keys(compared.name, repr(keys))}).numpy())"
+        if compared.role in ("counter", "weight"):
+            return self.export(compared).replace("optimizer.", "model.optimizer.")
+        listed, names = self.listed(keys), [table["name"] for table in self.tables]
+        inputs = [self.keys(name, listed if name == compared.name else "[]") for name in names]
+        if not names[1:]:
+            return f"zip({listed}, model({inputs[0]}).numpy())"
+        return f"zip({listed}, model([{', '.join(inputs)}])[{names.index(compared.name)}].numpy())"
 
     def _make_table(self, table: dict[str, Any]) -> str:
-        arguments = table_recipe.table_arguments(self, table, self.uses_horovod)
-        own = self.variable(table["name"])
+        own, name = self.variable(table["name"]), table["name"]
         if self._is_bare:
+            arguments = self.table_arguments(table, "init_size")
             params = self.call("de.get_variable", *arguments, dim=table["dim"])
-            return f"params = {params}\n{own} = de.shadow_ops.ShadowVariable(params, name={own!r})"
-        layer = "HvdAllToAllEmbedding" if self.uses_horovod else "Embedding"
-        made = self.call(f"de.keras.layers.{layer}", *arguments, embedding_size=table["dim"])
+            shadow = {"name": f"{name}-shadow", "trainable": name in self.trained}
+            made = self.call("de.shadow_ops.ShadowVariable", params, **shadow)
+        else:
+            layer = "HvdAllToAllEmbedding" if self.uses_horovod else "Embedding"
+            arguments = self.table_arguments(table, "init_capacity")
+            made = self.call(f"de.keras.layers.{layer}", *arguments, embedding_size=table["dim"])
+        if self.options["structure"] == "scoped":
+            return (
+                f"with tf.name_scope('towers/tower{self.tables.index(table)}'):\n    {own} = {made}"
+            )
         return f"{own} = {made}"
 
     def _make_model(self) -> str:
+        own, structure = [self.variable(x["name"]) for x in self.tables], self.options["structure"]
+        if not self._is_graph:
+            return f"model = tf.keras.Model()\n{self.choose(_HELD, structure).format(self._held())}"
+        layer = _LAYER if self._is_bare else ""
+        own = [f"Lookup({each})" for each in own] if self._is_bare else own
+        inputs = [f"tf.keras.Input((), dtype={table['key_dtype']!r})" for table in self.tables]
+        if not own[1:]:
+            return f"{layer}model = tf.keras.Sequential([{inputs[0]}, {own[0]}])"
+        outputs = ", ".join(f"{each}(inputs[{at}])" for at, each in enumerate(own))
+        return f"{layer}inputs = [{', '.join(inputs)}]\nmodel = tf.keras.Model(inputs, [{outputs}])"
+
+    def _held(self) -> str:
         own = [self.variable(table["name"]) for table in self.tables]
-        if not self._exports:
-            held = own + [f"{each}.params" for each in own] * self._is_bare
-            return f"model = tf.keras.Model()\nmodel.tables = [{', '.join(held)}]"
-        if own[1:] or self._is_bare:
-            raise NoRecipe
-        keys = f"tf.keras.Input((), dtype={self.tables[0]['key_dtype']!r})"
-        return f"model = tf.keras.Sequential([{keys}, table])"
+        return ", ".join([*own, *(f"{each}.params" for each in own if self._is_bare)])
+
+    def _first_call(self) -> str:
+        """A model that makes its layers when it is first called holds none of them until then."""
+        was_built, self._is_built = self._is_built, True
+        return "" if was_built else f"model.tables = [{self._held()}]\n"
+
+    def _step(self, batch: dict[str, str]) -> str:
+        rows = [self._lookup(name, self.keys(name, batch[name])) for name in self.trained]
+        head = ["model.head ** 2"] if self.has_head else []
+        losses = [rows, head] if self._optimizers[1:] else [rows + head]
+        form = self.choose(
+            {
+                "eager": "{}",
+                "function": "def step():\n    {}\ntf.function(step, autograph=False)()",
+            },
+            self.options["training"],
+        )
+        return "\n".join(
+            form.format(f"{optimizer}.minimize(lambda: [{', '.join(loss)}], {variables})")
+            for (optimizer, variables), loss in zip(self._trained_by(), losses, strict=True)
+            if loss
+        )
+
+    def _fit(self, batch: dict[str, str]) -> str:
+        if self.has_head or len(self.trained) < len(self.tables):
+            raise NoRecipe("with `fit`, the system's recipe writes only tables that train")
+        keys = ", ".join(self.keys(name, each) for name, each in batch.items())
+        pair = "tuple(keys), tuple(tf.zeros([len(x), 1]) for x in keys)"
+        return f"keys = [{keys}]\nmodel.fit(tf.data.Dataset.from_tensors(({pair})), verbose=0)"
 
     def _make_optimizer(self) -> str:
         name, settings = KERAS[self.brief.model["optimizer"]]
-        is_legacy = self.options["keras_optimizer"] == "legacy"
-        inner = self.call(f"{'legacy' if is_legacy else 'tf.keras.optimizers'}.{name}", **settings)
+        family = "legacy" if self.options["keras_optimizer"] == "legacy" else "tf.keras.optimizers"
+        rate = _SCHEDULE if self.options["learning_rate"] == "schedule" else "0.05"
+        if any(part.role == "hyperparameter" for part in self.brief.compared):
+            rate += " / (1 + seed)"
+        inner = self.call(f"{family}.{name}", rate, **settings)
         synchronous = "synchronous=True" if self.uses_horovod else ""
-        made = self.call("de.DynamicEmbeddingOptimizer", inner, synchronous)
-        return f"{_LEGACY if is_legacy else ''}optimizer = {made}"
+        return self.call("de.DynamicEmbeddingOptimizer", inner, synchronous)
+
+    def _make_checkpoint(self, optimizers: list[str]) -> str:
+        named = [f"{each}={each}" for each in optimizers]
+        handed = {
+            "named": ["model=model", *named],
+            "root": ["model", *named],
+            "compiled": ["model"],
+            "lists": ["models=[model]", f"optimizers=[{', '.join(optimizers)}]"],
+        }
+        make = "de.train.DECheckpoint" if self.uses_horovod else "tf.train.Checkpoint"
+        return self.call(make, *handed[self.options["handing"]])
+
+    def _trained_by(self) -> list[tuple[str, str]]:
+        """Returns each optimizer, with an expression for its variables."""
+        if not self._optimizers[1:]:
+            return [("optimizer", "model.trainable_variables")]
+        tables = "[x for x in model.trainable_variables if x is not model.head]"
+        return [("optimizer", tables), ("dense_optimizer", "[model.head]")]
+
+    def _each_table(self, method: str, folder: str, tables: str = "") -> str:
+        own = [self.params(table["name"]) for table in self.tables]
+        if self.options["restrict_policy"] != "none":
+            own += [f"{each}.restrict_policy.status" for each in own]
+        tables = tables or f"[{', '.join(own)}] + [x.params {_WINDOWS}]"
+        call = self.call(f"params.{method}", folder, buffer_size=self.options["buffer_size"])
+        return f"for params in {tables}:\n    {call}"
+
+    def _load_files(self, checkpoint: str, tables: str = "") -> str:
+        method = "load_from_file_system_with_restore_function"
+        return self._each_table(method, f"{checkpoint} + '.tables'", tables)
 
     def _save_with_manager(self, prefix: str, keep: int) -> str:
         if self._manager == (prefix, keep):
             return "manager.save()"
         self._manager, (folder, name) = (prefix, keep), os.path.split(prefix)
-        arguments = f"checkpoint, {folder!r}, {keep}, checkpoint_name={name!r}"
+        arguments = f"checkpoint, {folder or '.'!r}, {keep}, checkpoint_name={name!r}"
         return f"manager = tf.train.CheckpointManager({arguments})\nmanager.save()"
-
-    def _keys(self, table: str, keys: str) -> str:
-        return f"tf.constant({keys}, {self.table(table)['key_dtype']!r})"
 
     def _lookup(self, table: str, keys: str) -> str:
         own = self.variable(table)
         if self._is_bare:
             return f"de.shadow_ops.embedding_lookup({own}, {keys})"
         return f"{own}({keys})"
-
-
-class HorovodRecipe(TfraKerasRecipe):
-    launcher = "mpirun"
-    rank = "hvd.rank()"
-    uses_horovod = True

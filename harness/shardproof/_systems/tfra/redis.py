@@ -10,30 +10,18 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
-_STORE_MODES = {"in-checkpoint": 0, "dump-files": 1, "left-in-redis": 2}
-_SETTINGS: dict[str, dict[str, Any]] = {
-    "default": {},
-    "three-slices": {"storage_slice": 3},
-    "hashed-slices": {"storage_slice": 3, "using_hash_storage_slice": True},
-    "small-batches": {"keys_sending_size": 4},
-}
-_STANDALONE = 2
+from shardproof._systems.tfra.redis_settings import settings_of
+
 _readers: dict[str, Any] = {}
 
 
 def table_creator(options: dict[str, Any], salt: int, saver: Any) -> Any:
     settings = {
         **de.RedisTable.default_redis_params,
-        **_SETTINGS[options["redis_settings"]],
-        "redis_connection_mode": _STANDALONE,
+        **settings_of(options),
         "redis_host_port": [int(os.environ["SHARDPROOF_REDIS_PORT"])],
         "redis_password": os.environ["SHARDPROOF_REDIS_PASSWORD"],
-        # The default of a second is too short for a machine with more ranks than cores.
-        "redis_connect_timeout": 60_000,
-        "redis_socket_timeout": 60_000,
-        "table_store_mode": _STORE_MODES[options.get("table_store_mode", "in-checkpoint")],
         "model_lib_abs_dir": os.path.abspath("dumps") + "/",
-        "model_tag_import": "v0",
         "model_tag_runtime": f"v{salt if options.get('model_tags') == 'new-each-job' else 0}",
     }
     return de.RedisTableCreator(_config(settings), saver=saver)

@@ -1,9 +1,9 @@
+from functools import partial
+
 from shardproof._core.capabilities import Capabilities, Exclusion, Loader, Option, Storage, System
-from shardproof._core.recipe import Brief, Recipe
 from shardproof._systems.tfra import backends, releases
-from shardproof._systems.tfra.graph_recipe import GraphRecipe
-from shardproof._systems.tfra.keras_recipe import TfraKerasRecipe
 from shardproof._systems.tfra.own_system import with_own_model
+from shardproof._systems.tfra.recipes import recipe_for
 
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
 _CHECKPOINT_PATHS = ("checkpoint",)
@@ -14,16 +14,11 @@ _GRAPH_PATHS = ("saver", "tfra-saver")
 _IN_MEMORY = {"store": ("memory",)}
 
 
-def _recipe(brief: Brief) -> Recipe:
-    is_graph = brief.model["options"]["save_path"] in _GRAPH_PATHS
-    return GraphRecipe(brief) if is_graph else TfraKerasRecipe(brief)
-
-
 SYSTEM = System(
     name="tfra",
     summary="TFRA's de.Variable and Keras layers in one process, sharded over devices",
     adapter="shardproof._systems.tfra.adapter",
-    recipe=_recipe,
+    recipe=partial(recipe_for, uses_horovod=False),
     package="tfra",
     module="tensorflow_recommenders_addons",
     with_model=with_own_model,

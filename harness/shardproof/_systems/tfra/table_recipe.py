@@ -1,39 +1,141 @@
-"""How short scripts make TFRA's tables, in Keras and in graphs alike."""
+"""How short scripts make and list TFRA's tables, in Keras and in graphs alike."""
 
 from typing import Any
 
-from shardproof._core.recipe import Recipe
+from shardproof._core.recipe import Brief, Compared, NoRecipe
+from shardproof._systems.tf_common.recipe import TensorFlowRecipe
+from shardproof._systems.tfra.redis_settings import settings_of
 
 _POLICIES = {"frequency": "FrequencyRestrictPolicy", "timestamp": "TimestampRestrictPolicy"}
-TABLE_OPTIONS = ("save_path", "saver", "buffer_size", "restrict_policy")
-TABLE_FILES = r"-(keys|values)$|(^|/)checkpoint$"
-IMPORT_TFRA = "from tensorflow_recommenders_addons import dynamic_embedding as de"
+_BY_HASH = (
+    "lambda keys, shards: tf.cast(tf.strings.to_hash_bucket_strong({}, shards, [1, 2]), 'int32')"
+)
 
 
-def creator(options: dict[str, Any], uses_horovod: bool) -> list[str]:
-    """Returns the line that says how tables are saved, if any does."""
-    if options.get("saver") == "none":
-        return []
-    place = "hvd.size(), hvd.rank(), " if uses_horovod else ""
-    saver = f"de.FileSystemSaver({place}buffer_size={options['buffer_size']})"
-    return [f"creator = de.CuckooHashTableCreator(saver={saver})"]
+class TableRecipe(TensorFlowRecipe):
+    written_options: tuple[str, ...] = (
+        *("save_path", "saver", "buffer_size", "restrict_policy", "partitioner", "capacity"),
+        *("store", "files", "table_store_mode", "server_state", "model_tags", "redis_settings"),
+    )
+    same_files = r"-(keys|values)$|(^|/)checkpoint$"
 
+    def __init__(self, brief: Brief, uses_horovod: bool) -> None:
+        super().__init__(brief)
+        self.uses_horovod = uses_horovod
+        if uses_horovod:
+            self.launcher, self.rank = "mpirun", "hvd.rank()"
+        self.may_crash = any("string" in (x["key_dtype"], x["dtype"]) for x in self.tables)
+        self.trained = [table["name"] for table in self.tables if "float" in table["dtype"]]
+        # The script's model has a dense weight only if the finding needs one.
+        is_dense = any(part.role in ("weight", "dense-slot") for part in brief.compared)
+        self.has_head = is_dense or not self.trained or self.options.get("optimizers") == "two"
+        self._is_in_redis = self.options["store"] == "redis"
 
-def table_arguments(recipe: Recipe, table: dict[str, Any], uses_horovod: bool) -> list[str]:
-    """Returns the arguments that `de.get_variable` and the Keras layers both take."""
-    options, dtype = recipe.options, table["dtype"]
-    arguments = [f"name={table['name']!r}"]
-    arguments += [f"key_dtype=tf.{table['key_dtype']}"] if table["key_dtype"] != "int64" else []
-    arguments += [f"value_dtype=tf.{dtype}"] if dtype != "float32" else []
-    if "float" not in dtype:
-        initial = [{"string": "", "bool": False}.get(dtype, 0)] * table["dim"]
-        arguments += [f"initializer=tf.constant({initial}, tf.{dtype})", "trainable=False"]
-    elif recipe.brief.compares_training:
-        arguments.append("initializer=tf.keras.initializers.Ones()")
-    else:
-        arguments.append("initializer=tf.random_uniform_initializer(1, 2)")
-    arguments.append("devices=['/CPU:0']" + (" * ranks" if not uses_horovod else ""))
-    arguments += ["kv_creator=creator"] if options.get("saver") != "none" else []
-    if policy := _POLICIES.get(options["restrict_policy"]):
-        arguments.append(f"restrict_policy=de.{policy}")
-    return arguments
+    def params(self, table: str) -> str:
+        """Returns an expression for a table's `de.Variable`."""
+        raise NotImplementedError
+
+    def slots(self, table: str, slot: str) -> str:
+        """Returns an expression for a list with the `de.Variable` of the slot, if that exists."""
+        raise NotImplementedError
+
+    def values(self, tensors: str) -> str:
+        """Returns an expression for the arrays of a sequence of tensors."""
+        raise NotImplementedError
+
+    def tfra_imports(self) -> list[str]:
+        lines = ["import horovod.tensorflow as hvd"] if self.uses_horovod else []
+        lines += ["import tensorflow_io"] if self.options.get("files") == "s3" else []
+        return [*lines, "from tensorflow_recommenders_addons import dynamic_embedding as de"]
+
+    def set_up(self) -> list[str]:
+        """Returns the lines that join the job, and say how tables are held and saved."""
+        lines = ["hvd.init()"] if self.uses_horovod else []
+        saver = ""
+        if self.options.get("saver") != "none" and self.options["save_path"] != "files":
+            place = "hvd.size(), hvd.rank(), " if self.uses_horovod else ""
+            saver = f"saver=de.FileSystemSaver({place}buffer_size={self.options['buffer_size']})"
+        if not self._is_in_redis:
+            return [*lines, f"creator = de.CuckooHashTableCreator({saver})"]
+        tag = "f'v{seed}'" if self.options.get("model_tags") == "new-each-job" else "'v0'"
+        settings = self.call(
+            "dict",
+            "de.RedisTable.default_redis_params",
+            "redis_host_port=[int(os.environ['SHARDPROOF_REDIS_PORT'])]",
+            "redis_password=os.environ['SHARDPROOF_REDIS_PASSWORD']",
+            f"model_lib_abs_dir=os.path.abspath('dumps') + '/', model_tag_runtime={tag}",
+            **settings_of(self.options),
+        )
+        return [
+            *lines,
+            f"Path(config := f'redis{{os.getpid()}}.txt').write_text(json.dumps({settings}))",
+            f"creator = {self.call('de.RedisTableCreator', 'de.RedisTableConfig(config)', saver)}",
+        ]
+
+    def table_arguments(self, table: dict[str, Any], capacity: str) -> list[str]:
+        """Returns the arguments that `de.get_variable` and the Keras layers both take."""
+        options, dtype = self.options, table["dtype"]
+        arguments = [f"name={table['name']!r}"]
+        arguments += [f"key_dtype=tf.{table['key_dtype']}"] if table["key_dtype"] != "int64" else []
+        arguments += [f"value_dtype=tf.{dtype}"] if dtype != "float32" else []
+        if "float" not in dtype:
+            initial = {"string": "", "bool": False}.get(dtype, 0)
+            cells = f"tf.constant([{initial!r}] * {table['dim']}, tf.{dtype})"
+            arguments += [f"initializer={cells}", "trainable=False"]
+        elif self.brief.compares_training:
+            arguments.append("initializer=tf.keras.initializers.Ones()")
+        else:
+            arguments.append("initializer=tf.keras.initializers.RandomUniform(1, 2, os.getpid())")
+        arguments.append("devices=['/CPU:0']" + ("" if self.uses_horovod else " * ranks"))
+        arguments.append("kv_creator=creator")
+        if policy := _POLICIES.get(options["restrict_policy"]):
+            arguments.append(f"restrict_policy=de.{policy}")
+        if options["partitioner"] == "own":
+            text = "keys" if table["key_dtype"] == "string" else "tf.as_string(keys)"
+            arguments.append(f"partitioner={_BY_HASH.format(text)}")
+        return [*arguments, f"{capacity}=1"] if options["capacity"] == "one-row" else arguments
+
+    def keys(self, table: str, keys: str) -> str:
+        return f"tf.constant({keys}, {self.table(table)['key_dtype']!r})"
+
+    def upsert(self, table: str, keys: list[Any], rows: bytes) -> tuple[str, str]:
+        """Returns the lines that prepare planted rows, and the expression that stores them."""
+        params, ids = self.params(table), self.keys(table, self.listed(keys))
+        values = f"tf.constant({self.rows(table, rows)}, {self.table(table)['dtype']!r})"
+        if self.brief.most_processes == 1:
+            return "", f"{params}.upsert({ids}, {values})"
+        mine = f"mine = tf.equal({params}.partition_fn(keys, ranks), hvd.rank())"
+        return f"keys = {ids}\n{mine}\n", f"{params}.upsert(keys[mine], {values}[mine])"
+
+    def export(self, compared: Compared) -> str:
+        if self._is_in_redis:  # There, `export` may write a dump in place of giving the rows.
+            keys = self.keys(compared.name, self.listed(self.brief.keys[compared.name]))
+            found = self.values(f"[{keys}, *params.lookup({keys}, return_exists=True)]")
+            listed = f"for key, row, is_there in zip(*{found}) if is_there"
+            return f"[(key, row) for params in {self._variables(compared)} {listed}]"
+        if compared.role == "table":
+            return f"zip(*{self.values(self.params(compared.name) + '.export()')})"
+        listed = f"for row in zip(*{self.values('params.export()')})"
+        return f"[row for params in {self._variables(compared)} {listed}]"
+
+    def owners(self, compared: Compared) -> str:
+        if self._is_in_redis:
+            raise NoRecipe("all ranks share the rows in Redis")
+        rank = "hvd.rank()" if self.uses_horovod else "number"
+        shards = f"for x in {self._variables(compared)} for number, shard in enumerate(x.tables)"
+        return (
+            f"[(key, np.array({rank})) {shards} for key in [*{self.values('shard.export()')}][0]]"
+        )
+
+    def leave(self) -> str:
+        if self.options.get("files") != "s3":
+            return ""
+        shutdown = "hvd.shutdown()\n" if self.uses_horovod else ""
+        return f"{shutdown}os._exit(0)  # The client of S3 crashes in a normal exit."
+
+    def _variables(self, compared: Compared) -> str:
+        if compared.slot == "restrict-policy":
+            return f"[{self.params(compared.name)}.restrict_policy.status]"
+        if compared.slot:
+            return self.slots(compared.name, compared.slot)
+        return f"[{self.params(compared.name)}]"

@@ -1,7 +1,9 @@
+from functools import partial
+
 from shardproof._core.capabilities import Capabilities, Option, Storage, System
 from shardproof._systems.tfra import backends, releases
-from shardproof._systems.tfra.keras_recipe import HorovodRecipe
 from shardproof._systems.tfra.own_system import with_own_model
+from shardproof._systems.tfra.recipes import recipe_for
 
 _CHECKPOINT_PATHS = {"checkpoint": 16, "write": 6, "manager": 6}
 _KERAS_PATHS = {
@@ -18,7 +20,7 @@ SYSTEM = System(
     name="tfra-horovod",
     summary="TFRA's tables sharded over Horovod's ranks",
     adapter="shardproof._systems.tfra_horovod.adapter",
-    recipe=HorovodRecipe,
+    recipe=partial(recipe_for, uses_horovod=True),
     package="tfra",
     module="tensorflow_recommenders_addons",
     with_model=with_own_model,

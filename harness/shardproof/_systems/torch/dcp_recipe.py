@@ -1,0 +1,61 @@
+"""What the short scripts of all systems that save with torch.distributed.checkpoint share."""
+
+from shardproof.system import Recipe
+
+_SLOW_WRITER = """\
+class SlowWriter(dcp.FileSystemWriter):
+    def write_data(self, plan, planner):
+        time.sleep(3)  # The step comes first.
+        return super().write_data(plan, planner)"""
+
+
+class DcpRecipe(Recipe):
+    launcher = "torchrun"
+    rank = "dist.get_rank()"
+
+    def handed(self) -> str:
+        """Returns an expression for the state that is given to a save."""
+        raise NotImplementedError
+
+    def writer_settings(self) -> str:
+        return ""
+
+    def planning(self) -> str:
+        return ""
+
+    def trained_keys(self, table: str, keys: str) -> str:
+        """Every rank trains on the keys of all, so that the rank count changes no gradient."""
+        if self.brief.tells_saves_apart:
+            return self.listed(list(range(self.table(table)["rows"])))
+        return self.of_all_ranks(keys)
+
+    def save(self, prefix: str, save_path: str, keep: int) -> str:
+        where = f"checkpoint_id={prefix!r}"
+        if self.writer_settings() or save_path == "async-save":
+            where = self._writer("dcp.FileSystemWriter", prefix)
+        if save_path == "save":
+            return self.call("dcp.save", self.handed(), where, self.planning())
+        return f"{self._async_save(where)}.result()"
+
+    def save_while_training(self, prefix: str, save_path: str, keep: int, training: str) -> str:
+        saving = self._async_save(self._writer("SlowWriter", prefix))
+        return f"{_SLOW_WRITER}\nsaving = {saving}\n{training}\nsaving.result()"
+
+    def barrier(self) -> str:
+        return "dist.barrier()"
+
+    def bytes_of(self, array: str) -> str:
+        """NumPy has no bfloat16, and a script's record is written outside the function `job`."""
+        if any(table["dtype"] == "bfloat16" for table in self.tables):
+            return f"bytes({array}.clone().untyped_storage())"
+        return super().bytes_of(array)
+
+    def leave(self) -> str:
+        return "dist.destroy_process_group()"
+
+    def _writer(self, kind: str, prefix: str) -> str:
+        return f"storage_writer={self.call(kind, repr(prefix), self.writer_settings())}"
+
+    def _async_save(self, where: str) -> str:
+        group = "process_group=dist.new_group()"
+        return self.call("dcp.async_save", self.handed(), where, group, self.planning())
