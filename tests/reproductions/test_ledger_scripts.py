@@ -1,7 +1,6 @@
 """Each ledger entry's standalone script shows its bug, and passes on releases that lack it."""
 
 import re
-import statistics
 from functools import cache
 
 import pytest
@@ -15,6 +14,8 @@ from support import ON_LOOPBACK, Shell
 
 ENTRIES = {entry.id: entry for entry in load_ledger([LEDGER_FOLDER]) if entry.case}
 REPEATABLE = [name for name, entry in ENTRIES.items() if not entry.race]
+# The findings of the other systems have a script only where their recipe can write one.
+ALWAYS_WRITTEN = ("tfra-horovod", "tfra", "torch", "torchrec")
 
 
 def upgrade_of(entry):
@@ -40,6 +41,10 @@ def replayed(tmp_path_factory):
 @pytest.mark.parametrize("name", REPEATABLE)
 def test_the_script_of_an_entry(tmp_path, replayed, name):
     entry, (finding, script, broken) = ENTRIES[name], replayed(name)
+    if entry.case.system not in ALWAYS_WRITTEN and not script.exists():
+        assert "recipe" in finding["exhibits"]["why_no_script"]
+        return
+    assert script.read_text().count("\n") <= 120
 
     def run_script(first, *others):
         shell = Shell(tmp_path, [interpreter(first), script], **ON_LOOPBACK)
@@ -61,9 +66,3 @@ def test_the_script_of_an_entry(tmp_path, replayed, name):
     for environments in [[each] for each in sound[:1]] + [upgrade[:1] * 2] * bool(upgrade):
         result = run_script(*environments)
         assert (result.status, result.stdout) == (0, "The bug did not show.\n"), result
-
-
-def test_the_median_script_is_short(replayed):
-    lengths = [replayed(name)[1].read_text().count("\n") for name in REPEATABLE]
-    # A race has no script that can be relied on, so it counts as a long one.
-    assert statistics.median(lengths + [float("inf")] * (len(ENTRIES) - len(REPEATABLE))) <= 60

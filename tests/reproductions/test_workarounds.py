@@ -2,6 +2,7 @@
 
 import pytest
 
+from checkouts import write
 from reproductions import edits
 from reproductions.edits import edited, every, loader, optimizer, option, tables
 from shardproof._core.registry import all_environments, all_systems
@@ -65,6 +66,14 @@ IN_THE_CASE = {
 }
 # No case can make these calls. Each pair is text of the entry's script, and what replaces it.
 STATUS = "table.params.restrict_policy.status"
+# The script of an interrupted save has fixed files, so the call itself is wrapped, in an overlay.
+AROUND_A_CALL = {
+    "tfra-save-returns-early": (
+        "tensorflow_recommenders_addons/dynamic_embedding/python/train/checkpoint.py",
+        "\nDECheckpoint.save = lambda self, prefix: [TFCheckpoint.save(self, prefix), "
+        "self._hvd.allreduce(constant_op.constant(0.0))][0]\n",
+    )
+}
 IN_THE_SCRIPT = {
     "tfra-restrict-policy-loses-ranks": [
         ("checkpoint.save(", f"{STATUS}.save_to_file_system('policy'); checkpoint.save("),
@@ -74,32 +83,27 @@ IN_THE_SCRIPT = {
         ),
     ],
     "tfra-s3-saver-loses-tables": [("prefix, step, write", "prefix, None, write")],
-    "tfra-save-returns-early": [
-        (
-            "str(self.checkpoint.save(prefix))",
-            "[self.checkpoint.save(prefix), self.job.place.hvd.allreduce(tf.zeros(1))][0]",
-        )
-    ],
     "torch-full-state-after-evaluation": [
         ("state = torch.load(", "table.reshard(); state = torch.load(")
     ],
     "torch-idle-table-cannot-load": [
         (
             "if number == 1:",
-            "states.get_state_dict(model, optimizer)\n    if number == 1:",
+            "states.get_state_dict(model, optimizers)\n    if number == 1:",
         )
     ],
     "torch-two-stateless-optimizers-cannot-load": [
         (
-            "states.get_state_dict(model, optimizer)",
+            "states.get_state_dict(model, optimizers)",
             "(states.get_model_state_dict(model), "
-            "{str(n): states.get_optimizer_state_dict(model, x) for n, x in enumerate(optimizer)})",
+            "{str(n): states.get_optimizer_state_dict(model, x) "
+            "for n, x in enumerate(optimizers)})",
         ),
         (
-            "states.set_state_dict(model, optimizer, ",
-            "for n, x in enumerate(optimizer): "
+            "states.set_state_dict(model, optimizers, ",
+            "for n, x in enumerate(optimizers): "
             "states.set_optimizer_state_dict(model, x, state['optimizer'][str(n)])\n"
-            "        states.set_state_dict(model, [], ",
+            "            states.set_state_dict(model, [], ",
         ),
     ],
 }
@@ -129,6 +133,17 @@ def test_a_later_release(tmp_path, name):
 def test_a_changed_case(tmp_path, name):
     entry = BUGS[name]
     assert_holds(tmp_path, edited(entry.case, *IN_THE_CASE[name]), newest_with(entry))
+
+
+@pytest.mark.parametrize("name", AROUND_A_CALL)
+def test_a_wrapped_call(tmp_path, name):
+    (module, code), environment = AROUND_A_CALL[name], newest_with(BUGS[name])
+    installed = next(interpreter(environment).parents[1].glob(f"lib/*/site-packages/{module}"))
+    write(tmp_path / "wrapped", {module: installed.read_text() + code})
+    flags = ["--launch", "fork", "--env", environment.name, "--overlay", "wrapped"]
+    result = Shell(tmp_path).replay(BUGS[name].case, *flags)
+    assert name not in [each["id"] for each in result.findings("known")]
+    assert (result.findings(), result.report["undecided"]) == ([], []), result
 
 
 @pytest.mark.parametrize("name", IN_THE_SCRIPT)

@@ -116,6 +116,14 @@ def test_a_known_finding_is_fixed_only_if_the_base_has_it(toy, against):
     assert against(None, "", "", *flags).findings("fixed") == []
 
 
+def test_to_hide_an_error_is_no_fix_though_the_ledgers_case_has_nothing_to_lose(toy, against):
+    case = make_case([1, 1], keys={"item": []}).model_dump()
+    write_ledger(toy, TOY_ENTRY | {"symptoms": [{"kind": "crash"}], "case": case})
+    result = against(None, "raises", "loses-item", "--suite", "round-trip", "--fail-fast")
+    assert (result.status, result.findings("fixed")) == (1, []), result
+    assert result.findings()[0]["kind"] == "missing-rows"
+
+
 def test_the_candidate_must_restore_what_the_base_wrote(against):
     result = against(None, "", "renames-tables", "--quick")
     (finding,) = result.findings()

@@ -219,6 +219,7 @@ def test_a_shipped_entry_has_a_case_that_runs(entry):
 
 def test_every_shipped_bug_has_a_test_of_its_workaround():
     tested = [*workarounds.IN_A_LATER_RELEASE, *workarounds.IN_THE_CASE, *workarounds.IN_THE_SCRIPT]
+    tested += workarounds.AROUND_A_CALL
     assert sorted(tested) == sorted(workarounds.BUGS)
 
 

@@ -49,6 +49,7 @@ def printed(overlay, code):
 
 def test_modules_come_from_the_checkout_and_what_a_build_makes_from_the_environment(checkout):
     write(checkout, {"lib/saving.py": "WAY = 'new'", "lib/old.py": None, "extra/__init__.py": ""})
+    write(checkout, {"lib/core/_ops.so": "left from an old build"})
     before, overlay = contents(checkout.parent), overlaid(checkout)
     code = "import extra, lib.saving, lib.version; print(lib.saving.WAY, lib.version.NUMBER)"
     assert printed(overlay, code) == "new 1"
@@ -114,5 +115,7 @@ def test_the_ranks_import_the_overlay_and_the_base_does_not(toy):
     assert f"commit {head[:12]}" in result.stdout
     assert "1 file that would need a build: kernel.c" in result.stdout
     assert result.report["build"]["hash"] != result.report["base"]["build"]["hash"]
+    on_its_path = {"PYTHONPATH": f"{toy.folder / 'change'}:{TOY_FOLDER}"}
+    assert_refused(toy.replay(case, *flags, "--overlay", "change", **on_its_path), "BASE imports")
     write(toy.folder / "unused", {"hypothesis/__init__.py": ""})
     assert_refused(toy.replay(case, "--overlay", "unused"), "would test nothing")

@@ -20,7 +20,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from shardproof._check.difference import Difference, InBase
-from shardproof._check.losses import WrongValue, Losses, Spot, When
+from shardproof._check.losses import Losses, Spot, When, WrongValue
 from shardproof._check.snapshots import examples_of
 
 UNSETTLED: tuple[InBase, ...] = ("fails", "unlike", "unreached")

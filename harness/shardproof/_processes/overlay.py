@@ -85,7 +85,7 @@ def lay_over(checkout: Path, python: Path, variables: Mapping[str, str], folder:
     installed = _find_installed(python, list(sources), variables)
     for name, source in sources.items():
         place = installed.get(name)
-        if place and place.is_dir() == source.is_dir():
+        if place and _is_source_of(source, place):
             merger = _Merger(source, place)
             merger.merge(source, place, site / source.name)
             overlay.changed += merger.changed
@@ -110,7 +110,15 @@ def _importable(checkout: Path) -> dict[str, Path]:
     folders = filter(Path.is_dir, [checkout, checkout / "src"])
     entries = (entry for folder in folders for entry in sorted(folder.iterdir()))
     named = {x.name.removesuffix(".py"): x for x in entries if x.is_dir() != (x.suffix == ".py")}
-    return {name: entry for name, entry in named.items() if name.isidentifier() and name != _CACHE}
+    return {
+        name: entry for name, entry in named.items() if name.isidentifier() and name[:2] != "__"
+    }
+
+
+def _is_source_of(source: Path, installed: Path) -> bool:
+    """A checkout's folder, such as `build`, may only happen to have the name of a package."""
+    modules = (installed / each.relative_to(source) for each in source.rglob("*.py"))
+    return installed.is_file() if source.is_file() else any(map(Path.exists, modules))
 
 
 def _find_installed(
@@ -143,16 +151,18 @@ class _Merger:
             self.changed.append(str(installed.relative_to(self._home)))
         elif source.is_dir() or installed in self._changed_folders:
             self._merge_folder(source, installed, target)
-        elif not source.is_file():
+        elif not source.is_file() or (".so" in source.suffixes and installed.exists()):
             if installed.exists():
                 target.symlink_to(installed)
         elif installed.is_file() and filecmp.cmp(source, installed, shallow=False):
             target.symlink_to(installed)
             _link_bytecode(installed, target)
+        elif source.suffix != ".py":
+            target.symlink_to(source.absolute())
         else:
             # It is a copy, so that an edit during the run does not change what is tested.
             shutil.copy(source, target)
-            if source.suffix == ".py" and installed.exists():
+            if installed.exists():
                 self.changed.append(str(installed.relative_to(self._home)))
 
     def _merge_folder(self, source: Path, installed: Path, target: Path) -> None:

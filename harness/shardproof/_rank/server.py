@@ -70,7 +70,7 @@ def _loaded_packages() -> dict[str, str]:
     """Says from which folder or file each package that has been imported came."""
     specs = (getattr(x, "__spec__", None) for k, x in list(sys.modules.items()) if "." not in k)
     return {
-        spec.name: next(iter(spec.submodule_search_locations or [spec.origin]))
+        spec.name: str(next(iter(spec.submodule_search_locations or [spec.origin])))
         for spec in specs
         if spec and (spec.has_location or spec.submodule_search_locations)
     }

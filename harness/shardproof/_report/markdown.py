@@ -113,7 +113,7 @@ def _summary_blocks(report: Report) -> Iterator[str]:
 
 def _change_blocks(report: Report) -> Iterator[str]:
     """Reads as a comment on a pull request: what the change breaks and mends comes first."""
-    if regressions := [each for each in report.findings if fails_run(each)]:
+    if regressions := [each for each in report.findings if each.status == "new"]:
         yield "### Regressions\n"
     for each in regressions:
         details = code(describe_finding(report, each, verbose=False))

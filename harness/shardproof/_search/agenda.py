@@ -10,6 +10,7 @@ from shardproof._config.settings import Settings
 from shardproof._config.suites import Suite
 from shardproof._ledger.forecast import Forecast
 from shardproof._search.events import Emit, NotApplicable, Outstanding, PairsDrawn, Planned
+from shardproof._search.fuller_cases import fuller_case
 from shardproof._search.mix import OPENING_SHARE, Source, Stream, in_turns
 from shardproof._search.pairs import Explored
 from shardproof._search.testbed import Testbed
@@ -37,6 +38,10 @@ def _opener(settings: Settings) -> Suite | None:
 
 def _source(testbed: Testbed, suite: Suite, explored: Explored, emit: Emit) -> Source:
     applying = [entry for entry in testbed.ledger if testbed.releases[0] in entry.releases]
+    if (
+        testbed.base
+    ):  # A case that meets a known bug can still show a regression, so none is avoided.
+        applying = []
     novelty = Novelty(
         testbed.capabilities,
         explored.held.get(suite.name),
@@ -101,6 +106,11 @@ class Agenda:
         yield from first
         for case in in_turns([*streams, *random.values()], lambda: settings.searches, self._cost):
             yield by_case.get(id(case)) or Planned(case)
+
+    def fuller_ledger(self) -> list[Planned]:
+        """Returns a larger version of each of the ledger's cases, for a run with a base."""
+        cases = (fuller_case(each.case, self._testbed.capabilities) for each in self.ledger)
+        return [Planned(each, was_drawn=True) for each in cases if each]
 
     def spare(self, suite: str) -> list[Planned]:
         """Draws the next of the suite's spare cases, unless it has none left."""

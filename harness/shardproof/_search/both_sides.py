@@ -4,7 +4,6 @@ Only what is worse than on the base counts as new. The ledger gives names to the
 sides have, and it excuses nothing that the two can be compared on.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from difflib import SequenceMatcher
 
@@ -14,6 +13,8 @@ from shardproof._check.difference import Difference
 from shardproof._check.losses import Losses, operations_by_rank, without_random_parts
 from shardproof._check.regressions import UNSETTLED, worse_than_base
 from shardproof._config.suites import Suite
+from shardproof._core.budget import OutOfTime
+from shardproof._core.errors import Undecided
 from shardproof._core.json_files import digest
 from shardproof._ledger.ledger import LedgerEntry
 from shardproof._ledger.new_findings import symptom_of
@@ -21,6 +22,7 @@ from shardproof._play.cluster import CaseCluster
 from shardproof._play.history import Interrupted
 from shardproof._report.findings import Known, severity_of
 from shardproof._report.patterns import describe_pattern
+from shardproof._search.fuller_cases import fuller_case
 from shardproof._search.outcome import Outcome, examine
 from shardproof._search.testbed import Testbed
 
@@ -46,7 +48,8 @@ class BothSides:
         self.candidates: list[tuple[Outcome, Losses]] = []
         self.bases: list[Losses] = []
         self._testbed, self._suite, self._case = testbed, suite, case
-        self._base_cases: list[Case] = []  # If they differ from the case, they replace it.
+        # What the base plays in place of the case, if anything. It is None until that is known.
+        self._base_cases: list[Case] | None = None
 
     def play(self, cluster: CaseCluster, needs_base: bool = False) -> Outcome:
         """Plays the case on the candidate's cluster, and on the base unless it holds."""
@@ -54,14 +57,17 @@ class BothSides:
         if not outcome.is_decided:
             return outcome
         self.candidates.append((outcome, losses))
-        if outcome.differences or needs_base:
-            stopped = self._play_base(outcome)
-            if not (stopped or self._base_cases) and self.judged(outcome, losses).new:
-                self._base_cases = list(self._with_same_faults(outcome))
-                stopped = self._play_base(outcome) if self._base_cases else None
-            if stopped and stopped.undecided:
-                undecided = f"on BASE, {stopped.undecided}"
-                return replace(outcome, known=[], new=[], undecided=undecided)
+        try:
+            if outcome.differences or needs_base:
+                self._play_base(outcome)
+                if self._base_cases is None and self.judged(outcome, losses).new:
+                    self._base_cases = self._with_same_faults(outcome)
+                    if self._base_cases:
+                        self._play_base(outcome)
+        except (Undecided, OSError) as reason:
+            return replace(outcome, known=[], new=[], undecided=f"on BASE, {reason}")
+        except OutOfTime:
+            pass  # The failure then counts as new, and the base gets its turn when that is settled.
         return self.judged(outcome, losses)
 
     def look_for_fix(self, cluster: CaseCluster) -> Outcome:
@@ -69,6 +75,8 @@ class BothSides:
         outcome = first = self.play(cluster, needs_base=True)
         while outcome.holds and self.bases and all(each.by_spot for each in self.bases):
             if len(self.candidates) == _PLAYS_OF_A_FIX:
+                if self._is_worse_when_fuller(cluster.plain):
+                    return first
                 lost = {id(x.difference): x.difference for x in self.bases[0].by_spot.values()}
                 return replace(first, fixed=[entry for entry, _ in self.named([*lost.values()])])
             outcome = self.play(self._testbed.cluster(self._suite, cluster.plain), needs_base=True)
@@ -77,26 +85,11 @@ class BothSides:
     def judged(self, outcome: Outcome, losses: Losses) -> Outcome:
         """Sorts the differences of one of the candidate's plays, by all plays so far."""
         worse = worse_than_base(losses, self.bases, [each for _, each in self.candidates])
-        is_known = self._testbed.catalogue.known
-        new = [x for x in worse if not (x.in_base in UNSETTLED and is_known(self._case, x))]
+        unsettled, is_known = UNSETTLED if self.bases else (), self._testbed.catalogue.known
+        new = [x for x in worse if not (x.in_base in unsettled and is_known(self._case, x))]
         places = {(each.evidence.moment, each.part) for each in new}
         shared = [x for x in outcome.differences if (x.evidence.moment, x.part) not in places]
         return replace(outcome, known=self.named(shared), new=new, sides=self)
-
-    def _examine(self, case: Case, cluster: CaseCluster) -> tuple[Outcome, Losses]:
-        outcome = examine(self._suite, case, cluster, self._testbed.catalogue, goes_on=True)
-        return outcome, Losses(cluster.history, outcome.differences)
-
-    def _play_base(self, candidate: Outcome) -> Outcome | None:
-        """Returns the outcome of a play that came to no decision, if there is one."""
-        for case in self._base_cases or [self._case]:
-            cluster = self._testbed.cluster(self._suite, candidate.cluster.plain, on_base=True)
-            outcome, losses = self._examine(case, cluster)
-            candidate.seconds += outcome.seconds
-            if not outcome.is_decided:
-                return outcome
-            self.bases.append(losses)
-        return None
 
     def named(self, differences: list[Difference]) -> Known:
         """Gives entries to differences that are no regression, whether a ledger has any or not."""
@@ -107,8 +100,30 @@ class BothSides:
             known += [(entry, each) for entry in entries]
         return known
 
-    def _with_same_faults(self, candidate: Outcome) -> Iterator[Case]:
-        """Yields the case with its faults moved to where the base does what the candidate did.
+    def _is_worse_when_fuller(self, plain: bool) -> bool:
+        testbed = self._testbed
+        if fuller := fuller_case(self._case, testbed.capabilities):
+            cluster = testbed.cluster(self._suite, plain)
+            return bool(BothSides(testbed, self._suite, fuller).play(cluster).new)
+        return False
+
+    def _examine(self, case: Case, cluster: CaseCluster) -> tuple[Outcome, Losses]:
+        outcome = examine(self._suite, case, cluster, self._testbed.catalogue, goes_on=True)
+        return outcome, Losses(cluster.history, outcome.differences)
+
+    def _play_base(self, candidate: Outcome) -> None:
+        for case in self._base_cases or [self._case]:
+            outcome, losses = self._examine(case, self._base_cluster(candidate))
+            candidate.seconds += outcome.seconds
+            if not outcome.is_decided:
+                raise OutOfTime if outcome.cut_short else Undecided(outcome.undecided)
+            self.bases.append(losses)
+
+    def _base_cluster(self, candidate: Outcome) -> CaseCluster:
+        return self._testbed.cluster(self._suite, candidate.cluster.plain, on_base=True)
+
+    def _with_same_faults(self, candidate: Outcome) -> list[Case]:
+        """Returns the case with its faults moved to where the base does what the candidate did.
 
         A point is the number of a file operation, so a change that adds one moves all the others.
         """
@@ -118,13 +133,13 @@ class BothSides:
                 continue
             plan, number = save.strike.plan, save.step_number
             whole = _with_fault(cases[0], number, Interruption(fault="kill", point=_PAST_THE_END))
-            cluster = self._testbed.cluster(self._suite, candidate.cluster.plain, on_base=True)
+            cluster = self._base_cluster(candidate)
             cluster.play(whole.model_copy(update={"steps": whole.steps[:number]}))
             for on_base in cluster.history.plays[0].of(Interrupted):
                 if on_base.step_number == number:
                     plans = _equivalents(plan, save, on_base)
                     cases = [_with_fault(x, number, y) for x in cases for y in plans][:_MOST_POINTS]
-        return iter(cases if cases != [self._case] else [])
+        return cases if cases != [self._case] else []
 
 
 def _equivalents(plan: Interruption, save: Interrupted, on_base: Interrupted) -> list[Interruption]:

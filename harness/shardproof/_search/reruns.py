@@ -53,7 +53,8 @@ def failing_round_trip(testbed: Testbed, first: Outcome) -> Outcome | None:
         return None
     outcome = _again(testbed, suite, case)
     outcome.is_drawn = first.is_drawn
-    return outcome if any(_harm(each) == _harm(first.new[0]) for each in outcome.new) else None
+    clear = (each for each in outcome.new if each.in_base in (None, "right"))
+    return outcome if any(_harm(each) == _harm(first.new[0]) for each in clear) else None
 
 
 def plain_repeat(testbed: Testbed, seen: Outcome) -> Outcome | None:

@@ -131,7 +131,9 @@ class Search:
     def _play_whole_ledger(self, agenda: Agenda) -> None:
         if self._settings.whole_ledger:
             with self._budget.paused("the whole ledger"):
-                self._play(agenda.ledger)
+                self._play(
+                    [*agenda.ledger, *(agenda.fuller_ledger() if self._testbed.base else ())]
+                )
 
     def _describe_plan(self) -> str:
         budget, most = self._budget, self._testbed.max_ranks

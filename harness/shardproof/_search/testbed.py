@@ -202,6 +202,17 @@ def _lacking_servers(settings: Settings, versions: Sequence[Mapping[str, str]]) 
     ]
 
 
+def _require_another_build(base: Launcher, checkout: Path | None) -> None:
+    """PYTHONPATH, a model's folder or an editable install can lead the base to the checkout too."""
+    homes = [checkout.resolve(), (checkout / "src").resolve()] if checkout else []
+    for name in base.build.packages:
+        if base.packages[name].resolve().parent in homes:
+            raise UsageError(
+                f"BASE imports {name} from --overlay {checkout} too, so nothing would be compared; "
+                "give a BASE with its own install, and keep the checkout off its import path"
+            )
+
+
 @contextmanager
 def open_testbed(settings: Settings, budget: Budget | None = None) -> Iterator[Testbed]:
     """Reads the ledgers, and brings up the environments. It leaves no process and no scratch."""
@@ -217,6 +228,7 @@ def open_testbed(settings: Settings, budget: Budget | None = None) -> Iterator[T
             base = open_launcher(
                 replace(settings, overlay=None), settings.base, limits, cleanup, overlaid
             )
+            _require_another_build(base, settings.overlay)
         testbed = Testbed(settings, shipped, accepted, launchers, scratch, base)
         if settings.case and (problem := unsupported(settings.case, testbed.capabilities)):
             raise UsageError(f"cannot replay {settings.case_path} on this release: {problem}")

@@ -23,7 +23,7 @@ from shardproof._search.events import (
 )
 from shardproof._search.outcome import Outcome
 from shardproof._search.reruns import Shrunk, failing_round_trip, plain_repeat, smallest_failure
-from shardproof._search.settling import settle
+from shardproof._search.settling import Settled, settle
 from shardproof._search.shrinking.shrink import oddities
 from shardproof._search.testbed import Testbed
 
@@ -94,7 +94,12 @@ class Triage:
     def abandon_the_rest(self) -> None:
         while self._waiting:
             outcome = self._waiting.pop().outcome
-            if not self._count_repeat(outcome):
+            if self._count_repeat(outcome):
+                continue
+            if outcome.sides:
+                reason = "a case seemed worse than on BASE, but the run ended before a repeat"
+                self._emit(DoubtRaised(f"{reason}\n{outcome.new[0].title}", outcome.case))
+            else:
                 self._report_unconfirmed(outcome, 0, "the run ended before it was confirmed")
 
     def _count_repeat(self, outcome: Outcome) -> bool:
@@ -113,13 +118,7 @@ class Triage:
     def _shrink_and_confirm(self, first: Outcome, may_shrink: bool) -> None:
         testbed, plays = self._testbed, None
         if first.sides:
-            settled = settle(testbed, first, self._emit)
-            if settled.verdict == "undecided":
-                self._emit(DoubtRaised(settled.reason, settled.outcome.case))
-            elif settled.verdict != "regression":
-                self.has_findings = True
-                self._emit(FailureCleared(first, is_race=settled.verdict == "race"))
-            if settled.verdict != "regression":
+            if not (settled := self._settle(first)):
                 return
             first, plays = settled.outcome, settled.plays
         if may_shrink and (round_trip := failing_round_trip(testbed, first)):
@@ -148,6 +147,18 @@ class Triage:
                     return
         why = f"{_PLAIN_TRIES} plainly launched runs did not repeat it"
         self._report_unconfirmed(first, _PLAIN_TRIES, why)
+
+    def _settle(self, suspect: Outcome) -> Settled | None:
+        """Returns the regression, if the suspect is one."""
+        settled = settle(self._testbed, suspect, self._emit)
+        if settled.verdict == "regression":
+            return settled
+        if settled.verdict == "undecided":
+            self._emit(DoubtRaised(settled.reason, settled.outcome.case))
+        else:
+            self.has_findings = True
+            self._emit(FailureCleared(suspect, is_race=settled.verdict == "race"))
+        return None
 
     def _report_unconfirmed(self, first: Outcome, runs: int, why: str) -> None:
         if first.cluster.plain:
