@@ -38,9 +38,7 @@ def _opener(settings: Settings) -> Suite | None:
 
 def _source(testbed: Testbed, suite: Suite, explored: Explored, emit: Emit) -> Source:
     applying = [entry for entry in testbed.ledger if testbed.releases[0] in entry.releases]
-    if (
-        testbed.base
-    ):  # A case that meets a known bug can still show a regression, so none is avoided.
+    if testbed.base:  # A case that meets a known bug can still show a regression.
         applying = []
     novelty = Novelty(
         testbed.capabilities,

@@ -134,7 +134,7 @@ class BothSides:
             plan, number = save.strike.plan, save.step_number
             whole = _with_fault(cases[0], number, Interruption(fault="kill", point=_PAST_THE_END))
             cluster = self._base_cluster(candidate)
-            cluster.play(whole.model_copy(update={"steps": whole.steps[:number]}))
+            cluster.play(whole)
             for on_base in cluster.history.plays[0].of(Interrupted):
                 if on_base.step_number == number:
                     plans = _equivalents(plan, save, on_base)

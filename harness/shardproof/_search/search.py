@@ -130,10 +130,9 @@ class Search:
 
     def _play_whole_ledger(self, agenda: Agenda) -> None:
         if self._settings.whole_ledger:
+            fuller = agenda.fuller_ledger() if self._testbed.base else ()
             with self._budget.paused("the whole ledger"):
-                self._play(
-                    [*agenda.ledger, *(agenda.fuller_ledger() if self._testbed.base else ())]
-                )
+                self._play([*agenda.ledger, *fuller])
 
     def _describe_plan(self) -> str:
         budget, most = self._budget, self._testbed.max_ranks
