@@ -12,14 +12,13 @@ from shardproof._report.scripts.wrapping import WIDTH, wrapped
 from support import HOSTILE, TOY_ENTRY, Shell, make_case, make_history, write_ledger
 
 TRIED = ("--run-scripts", "new")
-TWO_SAVES = [2, [1, 2], Save(label="first", keep=1), [1, 2, 3]]
 NEGATIVE = make_case([1, 1], keys={"user": [-1, 2]})
 
 
 def cut_short(fault, rank, point, save_path="numbered"):
-    save = Save(label="second", keep=1, interrupt=Interruption(fault=fault, rank=rank, point=point))
-    restores = [1, Restore(of="first"), 1, Restore(of="second"), 1, Restore()]
-    return make_history("interruption", *TWO_SAVES, save, *restores, save_path=save_path)
+    save = Save(interrupt=Interruption(fault=fault, rank=rank, point=point))
+    steps = [2, [1, 2], Save(), [1, 2, 3], save, 1, Restore()]
+    return make_history("interruption", *steps, save_path=save_path)
 
 
 def damaged(how):

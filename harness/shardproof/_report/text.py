@@ -124,9 +124,9 @@ def describe_differences(finding: Finding) -> list[str]:
 
 
 def script_command(finding: Finding) -> str:
-    has_two_environments = bool(finding.case_data and finding.case_data.environments)
     command = f"python {finding.id}.py"
-    return f"{command} {RESTORING_PYTHON}" if has_two_environments else command
+    is_upgrade = RESTORING_PYTHON in (finding.exhibits.script or "")
+    return f"{command} {RESTORING_PYTHON}" if is_upgrade else command
 
 
 def describe_doubt(doubt: Doubt) -> str:
