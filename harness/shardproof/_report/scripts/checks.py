@@ -1,6 +1,6 @@
 """Writes what the jobs of a script record, and the assertion that follows the last of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from shardproof._core.recipe import Compared, NoRecipe, Recipe
@@ -12,27 +12,39 @@ _MOST_BESIDE = 3
 _MOST_KEYS = 8  # Of the keys that a check names. A few wrong ones show a bug as well as all do.
 
 
-def compared_parts(outline: Outline) -> tuple[Compared, ...]:
-    """A mixture of two saves shows only beside parts that are right."""
+def compared_parts(outline: Outline, tables_at_risk: Sequence[str]) -> tuple[Compared, ...]:
+    """A mixture of two saves shows only beside parts that are right.
+
+    `tables_at_risk` are those that a race may strike next time, in place of the one that it did.
+    """
     first, evidence = outline.first, outline.evidence
     if evidence.is_failure or not first.part:
         return ()
     beside = [
         x for x in evidence.beside if evidence.expected[1:] and x.role in ("table", "counter")
     ]
-    return tuple(Compared(*part) for part in dict.fromkeys([first.part, *beside[:_MOST_BESIDE]]))
+    parts = [Compared(*part) for part in [first.part, *beside[:_MOST_BESIDE]]]
+    compares_listings = evidence.expected and not (evidence.is_misplaced or _is_of_lookups(outline))
+    if compares_listings and first.part.role == "table":
+        parts += [Compared("table", name) for name in tables_at_risk]
+    return tuple(dict.fromkeys(parts))
 
 
 def record_function(outline: Outline, recipe: Recipe, needs_bytes: bool) -> Iterator[str]:
     if not (parts := recipe.brief.compared):
         return
-    shown = "{key}: {row.tolist()}"
+    # A library lists a string key as bytes, and the script spells it as text.
+    has_strings = any(table["key_dtype"] == "string" for table in recipe.tables)
+    shown = "{key.encode() if isinstance(key, str) else key}" if has_strings else "{key}"
+    shown += ": {row.tolist()}"
     if needs_bytes or any("nan" in str(example) for example in outline.first.examples):
         shown += f" with the bytes {{{recipe.bytes_of('row')}.hex()}}"
-    yield f"def record(name, rows{', label' if parts[1:] else ''}):"
+    lines = f"f'{shown}\\n' for key, row in rows"
+    if parts[1:]:
+        lines = f"f'{{part}} {shown}\\n' for part in rows for key, row in rows[part]"
+    yield "def record(name, rows):"
     yield "    with open(name, 'a', buffering=1) as file:"
-    shown = ("{label} " if parts[1:] else "") + shown
-    yield f"        file.writelines(f'{shown}\\n' for key, row in rows)"
+    yield f"        file.writelines({lines})"
 
 
 def records(
@@ -55,7 +67,7 @@ def records(
             rows = dict(evidence.rows[:_MOST_KEYS])
             planted = recipe.array(parts[0].name, b"".join(rows.values()))
             yield f"record('expected.txt', zip({list(rows)!r}, {planted}))"
-        yield from _states(_file_of_state(outline, at), recipe, served_keys)
+        yield f"record({_file_of_state(outline, at)!r}, {_state(recipe, served_keys)})"
 
 
 def last_check(outline: Outline, files: FileSteps) -> Iterator[str]:
@@ -91,21 +103,25 @@ def _file_of_state(outline: Outline, moment: int) -> str:
     return f"expected{number}.txt"
 
 
-def _states(
-    file: str, recipe: Recipe, served_keys: dict[str, list[object]] | None
-) -> Iterator[str]:
-    def recorded(part: Compared) -> str:
+def _state(recipe: Recipe, served_keys: dict[str, list[object]] | None) -> str:
+    """Returns an expression for the rows of the compared part, or for a dictionary of several."""
+
+    def rows_of(part: Compared) -> str:
         if served_keys is None:
-            rows = recipe.export(part)
-        else:
-            rows = recipe.export_served(part, served_keys.get(part.name, []))
-        return f"record({file!r}, {rows}{f', {part.slot or part.name!r}' if beside else ''})"
+            return recipe.export(part)
+        return recipe.export_served(part, served_keys.get(part.name, []))
+
+    def labelled(part: Compared) -> str:
+        return f"{'/'.join(filter(None, [part.name, part.slot]))!r}: {rows_of(part)}"
 
     wrong, *beside = recipe.brief.compared
-    yield recorded(wrong)
+    if not beside:
+        return rows_of(wrong)
+    listed = [labelled(wrong)]
     for part in beside:
         with suppress(NoRecipe):  # The script's model need not have all that the case's has.
-            yield recorded(part)
+            listed.append(labelled(part))
+    return f"{{{', '.join(listed)}}}"
 
 
 def _comparison(outline: Outline) -> Iterator[str]:

@@ -69,7 +69,7 @@ def write_script(
     system: System, name: str, title: str, case: Case, outline: Outline, tries: int = 1
 ) -> str:
     """A race gets several `tries`. It raises NoRecipe, with the reason, if there is no script."""
-    recipe = _recipe(system, case, outline)
+    recipe = _recipe(system, case, outline, is_race=tries > 1)
     files = FileSteps(outline, recipe, system.capabilities.storage)
     jobs = script_jobs(outline, recipe, files)
     sections = [
@@ -89,14 +89,14 @@ def write_script(
     return script
 
 
-def _recipe(system: System, case: Case, outline: Outline) -> Recipe:
+def _recipe(system: System, case: Case, outline: Outline, is_race: bool) -> Recipe:
     assert system.recipe
     events, capabilities = [outline.events[at] for at in outline.moments], system.capabilities
     options = options_of(case, capabilities)
     saves = (step for step in case.steps if isinstance(step, Save))
     brief = Brief(
         model=case.model.model_dump() | {"options": options},
-        compared=checks.compared_parts(outline),
+        compared=checks.compared_parts(outline, [x.name for x in case.model.tables if is_race]),
         methods=frozenset(each.method for each in events if isinstance(each, Called)),
         most_processes=max(each.processes for each in events if isinstance(each, Started)),
         compares_training=outline.first.kind == "diverged",
@@ -171,11 +171,16 @@ def _run_function(outline: Outline, recipe: Recipe, jobs: list[ScriptJob]) -> It
     environment = ", env" if outline.has(Served) else ""
     yield f"def run(number, ranks{environment}{', python=sys.executable' if is_upgrade else ''}):"
     yield f"    command = list(map(str, [{launcher}, __file__, number, ranks]))"
-    yield f"    result = subprocess.run(command, stdout=2{environment and ', env=env'})"
+    arguments = f"command, stdout=2{environment and ', env=env'}"
+    has_endings = any(job.ending for job in jobs)
+    if not (recipe.may_crash or has_endings):
+        yield f"    subprocess.run({arguments}, check=True)"
+        return
+    yield f"    result = subprocess.run({arguments})"
     if recipe.may_crash:
         yield f"    if -result.returncode in {_MEMORY_SIGNALS} and os.path.exists({LOADING!r}):"
         yield "        raise AssertionError(f'the restore dies of signal {-result.returncode}')"
-    if any(job.ending for job in jobs):
+    if has_endings:
         yield f"    if not os.path.exists(f'{REACHED}'):"
         yield "        result.check_returncode()"
         yield "    return result.returncode == 0"

@@ -17,13 +17,16 @@ class GraphRecipe(TableRecipe, SaverRecipe):
         return "\n".join(lines)
 
     def build(self) -> str:
-        lines, losses = ["tf.disable_eager_execution()", *self.set_up()], []
-        for table in self.tables:
-            own, arguments = self.variable(table["name"]), self.table_arguments(table, "init_size")
-            lines.append(f"{own} = {self.call('de.get_variable', *arguments, dim=table['dim'])}")
-            if table["name"] in self.trained:
-                lines.append(f"{own}_keys = tf.placeholder({table['key_dtype']!r}, [None])")
-                losses.append(f"tf.reduce_sum(tf.cast({self._batch_rows(own)}, 'float32'))")
+        lines = ["tf.disable_eager_execution()", *self.set_up(), *self.assign_tables(self._table)]
+        trained, losses = list(map(self.variable, self.trained)), []
+        if trained[1:]:
+            lines.append(f"tables = [{', '.join(trained)}]")
+            fed = "[tf.placeholder(x.key_dtype, [None]) for x in tables]"
+            lines.append(f"fed = [{', '.join(f'{each}_keys' for each in trained)}] = {fed}")
+            losses.append(f"sum({self._loss('table', 'keys')} for table, keys in zip(tables, fed))")
+        elif trained:
+            lines.append(f"{trained[0]}_keys = tf.placeholder({trained[0]}.key_dtype, [None])")
+            losses.append(self._loss(trained[0], f"{trained[0]}_keys"))
         if self.has_head:
             lines.append("head = tf.Variable(1.0 + seed, name='head')")
             losses.append("head")
@@ -70,9 +73,13 @@ class GraphRecipe(TableRecipe, SaverRecipe):
         listed = {"counter": "[step]", "weight": "[head]", "dense-slot": slots}
         return f"enumerate(session.run({self.choose(listed, compared.role)}))"
 
-    def _batch_rows(self, own: str) -> str:
+    def _table(self, table: dict[str, Any], name: str) -> str:
+        arguments = self.table_arguments(table, "init_size")
+        return self.call("de.get_variable", name, *arguments, dim=table["dim"])
+
+    def _loss(self, table: str, keys: str) -> str:
         """Under Horovod, each rank is fed all keys, and takes those that it owns."""
-        keys = f"{own}_keys"
         if self.brief.most_processes > 1:
-            keys = f"{keys}[tf.equal({own}.partition_fn({keys}, ranks), hvd.rank())]"
-        return f"de.embedding_lookup_unique({own}, {keys}, name='lookup')"
+            keys = f"{keys}[tf.equal({table}.partition_fn({keys}, ranks), hvd.rank())]"
+        rows = f"de.embedding_lookup_unique({table}, {keys}, name='lookup')"
+        return f"tf.reduce_sum(tf.cast({rows}, 'float32'))"

@@ -1,6 +1,7 @@
 """Short scripts for a Keras model with TFRA's tables, in one process or under Horovod."""
 
 import os
+import textwrap
 from typing import Any
 
 from shardproof._core.recipe import Brief, Compared, NoRecipe
@@ -57,13 +58,15 @@ class TfraKerasRecipe(TableRecipe):
         return "\n".join([KERAS_2, "import tensorflow as tf", *self.tfra_imports()])
 
     def build(self) -> str:
-        lines = [*self.set_up(), *map(self._make_table, self.tables), self._make_model()]
+        lines = [*self.set_up(), *self._make_tables(), self._make_model()]
         if self.has_head:
             lines.append("model.head = tf.Variable(1.0 + seed, name='head')")
         if self.options["untrained_state"] == "some":
             lines.append("model.average = tf.Variable(1.0 + seed, trainable=False)")
         lines += [_LEGACY] if self.options["keras_optimizer"] == "legacy" else []
-        lines += [f"{name} = {self._make_optimizer()}" for name in self._optimizers]
+        make = self._make_optimizer()
+        make = f"({make} for _ in range(2))" if self._optimizers[1:] else make
+        lines.append(f"{', '.join(self._optimizers)} = {make}")
         if any(part.role == "counter" for part in self.brief.compared):
             lines += [f"{x}.iterations.assign({STEPS_OF_A_SALT} * seed)" for x in self._optimizers]
         if self._exports or self._fits or self.options.get("handing") == "compiled":
@@ -73,6 +76,10 @@ class TfraKerasRecipe(TableRecipe):
         if self.options["save_path"] == "files":
             head = ", head=model.head" if self.has_head else ""
             lines.append(f"checkpoint = tf.train.Checkpoint(steps=optimizer.iterations{head})")
+        if "train" in self.brief.methods or "save_while_training" in self.brief.methods:
+            batch = {name: f"{self.variable(name)}_keys" for name in self.trained}
+            step = self._fit(batch) if self._fits else self._step(batch)
+            lines += [f"def train({', '.join(batch.values())}):", textwrap.indent(step, "    ")]
         return "\n".join(lines)
 
     def params(self, table: str) -> str:
@@ -100,7 +107,7 @@ class TfraKerasRecipe(TableRecipe):
         return "".join(self.upsert(table, keys, rows))
 
     def train(self, batch: dict[str, str]) -> str:
-        return self._first_call() + (self._fit(batch) if self._fits else self._step(batch))
+        return self._first_call() + self.call("train", *(batch[name] for name in self.trained))
 
     def remove(self, table: str, keys: list[Any]) -> str:
         return f"{self.params(table)}.remove({self.keys(table, self.listed(keys))})"
@@ -182,22 +189,24 @@ class TfraKerasRecipe(TableRecipe):
             return f"zip({listed}, model({inputs[0]}).numpy())"
         return f"zip({listed}, model([{', '.join(inputs)}])[{names.index(compared.name)}].numpy())"
 
-    def _make_table(self, table: dict[str, Any]) -> str:
-        own, name = self.variable(table["name"]), table["name"]
+    def _make_tables(self) -> list[str]:
+        if self.options["structure"] != "scoped":
+            return self.assign_tables(self._table)
+        return [
+            f"with tf.name_scope('towers/tower{number}'):\n"
+            f"    {self.variable(table['name'])} = {self._table(table, repr(table['name']))}"
+            for number, table in enumerate(self.tables)
+        ]
+
+    def _table(self, table: dict[str, Any], name: str) -> str:
         if self._is_bare:
             arguments = self.table_arguments(table, "init_size")
-            params = self.call("de.get_variable", *arguments, dim=table["dim"])
-            shadow = {"name": f"{name}-shadow", "trainable": name in self.trained}
-            made = self.call("de.shadow_ops.ShadowVariable", params, **shadow)
-        else:
-            layer = "HvdAllToAllEmbedding" if self.uses_horovod else "Embedding"
-            arguments = self.table_arguments(table, "init_capacity")
-            made = self.call(f"de.keras.layers.{layer}", *arguments, embedding_size=table["dim"])
-        if self.options["structure"] == "scoped":
-            return (
-                f"with tf.name_scope('towers/tower{self.tables.index(table)}'):\n    {own} = {made}"
-            )
-        return f"{own} = {made}"
+            params = self.call("de.get_variable", name, *arguments, dim=table["dim"])
+            shadow = f"name={name} + '-shadow', trainable={table['name'] in self.trained}"
+            return self.call("de.shadow_ops.ShadowVariable", params, shadow)
+        layer = "HvdAllToAllEmbedding" if self.uses_horovod else "Embedding"
+        arguments = [f"name={name}", *self.table_arguments(table, "init_capacity")]
+        return self.call(f"de.keras.layers.{layer}", *arguments, embedding_size=table["dim"])
 
     def _make_model(self) -> str:
         own, structure = [self.variable(x["name"]) for x in self.tables], self.options["structure"]

@@ -1,5 +1,6 @@
 """How short scripts make and list TFRA's tables, in Keras and in graphs alike."""
 
+from collections.abc import Callable
 from typing import Any
 
 from shardproof._core.recipe import Brief, Compared, NoRecipe
@@ -10,6 +11,10 @@ _POLICIES = {"frequency": "FrequencyRestrictPolicy", "timestamp": "TimestampRest
 _BY_HASH = (
     "lambda keys, shards: tf.cast(tf.strings.to_hash_bucket_strong({}, shards, [1, 2]), 'int32')"
 )
+_ROWS_IN_REDIS = """\
+def rows_of(variables, keys):  # `export` may write a dump, and give no rows.
+    found = ({} for each in variables)
+    return [(key, row) for x in found for key, row, is_there in zip(keys, *x) if is_there]"""
 
 
 class TableRecipe(TensorFlowRecipe):
@@ -66,17 +71,27 @@ class TableRecipe(TensorFlowRecipe):
             f"model_lib_abs_dir=os.path.abspath('dumps') + '/', model_tag_runtime={tag}",
             **settings_of(self.options),
         )
+        if self.brief.compared:
+            lookup = "each.lookup(tf.constant(keys, each.key_dtype), return_exists=True)"
+            lines.append(_ROWS_IN_REDIS.format(self.values(lookup)))
         return [
             *lines,
             f"Path(config := f'redis{{os.getpid()}}.txt').write_text(json.dumps({settings}))",
             f"creator = {self.call('de.RedisTableCreator', 'de.RedisTableConfig(config)', saver)}",
         ]
 
+    def assign_tables(self, make: Callable[[dict[str, Any], str], str]) -> list[str]:
+        """`make` is given a table and an expression for its name. Tables alike share one call."""
+        names = [table["name"] for table in self.tables]
+        first, *others = (make(table, "name") for table in self.tables)
+        if set(others) == {first}:
+            return [f"{', '.join(map(self.variable, names))} = ({first} for name in {names})"]
+        return [f"{self.variable(x)} = {make(self.table(x), repr(x))}" for x in names]
+
     def table_arguments(self, table: dict[str, Any], capacity: str) -> list[str]:
         """Returns the arguments that `de.get_variable` and the Keras layers both take."""
         options, dtype = self.options, table["dtype"]
-        arguments = [f"name={table['name']!r}"]
-        arguments += [f"key_dtype=tf.{table['key_dtype']}"] if table["key_dtype"] != "int64" else []
+        arguments = [f"key_dtype=tf.{table['key_dtype']}"] if table["key_dtype"] != "int64" else []
         arguments += [f"value_dtype=tf.{dtype}"] if dtype != "float32" else []
         if "float" not in dtype:
             initial = {"string": "", "bool": False}.get(dtype, 0)
@@ -108,11 +123,9 @@ class TableRecipe(TensorFlowRecipe):
         return f"keys = {ids}\n{mine}\n", f"{params}.upsert(keys[mine], {values}[mine])"
 
     def export(self, compared: Compared) -> str:
-        if self._is_in_redis:  # There, `export` may write a dump in place of giving the rows.
-            keys = self.keys(compared.name, self.listed(self.brief.keys[compared.name]))
-            found = self.values(f"[{keys}, *params.lookup({keys}, return_exists=True)]")
-            listed = f"for key, row, is_there in zip(*{found}) if is_there"
-            return f"[(key, row) for params in {self._variables(compared)} {listed}]"
+        if self._is_in_redis:
+            keys = self.listed(self.brief.keys[compared.name])
+            return f"rows_of({self._variables(compared)}, {keys})"
         if compared.role == "table":
             return f"zip(*{self.values(self.params(compared.name) + '.export()')})"
         listed = f"for row in zip(*{self.values('params.export()')})"
