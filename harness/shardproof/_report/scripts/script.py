@@ -37,6 +37,11 @@ _LAUNCHERS = {
 }
 _HANG_SECONDS = 90
 _MEMORY_SIGNALS = (6, 7, 11)  # SIGABRT, SIGBUS and SIGSEGV. A job that is killed shows no bug.
+# On an idle machine, ranks keep step with one another, and a race between them hardly ever strikes.
+_UNEVEN_PACE = [
+    "os.sched_setaffinity(0, [min(os.sched_getaffinity(os.getppid()))])",
+    "os.nice(19 * (os.urandom(1)[0] % 2))  # The ranks share a core, and some of them fall behind.",
+]
 _SERVER = """\
 @contextlib.contextmanager
 def server(folder):
@@ -69,11 +74,12 @@ def write_script(
     system: System, name: str, title: str, case: Case, outline: Outline, tries: int = 1
 ) -> str:
     """A race gets several `tries`. It raises NoRecipe, with the reason, if there is no script."""
-    recipe = _recipe(system, case, outline, is_race=tries > 1)
+    is_race = tries > 1
+    recipe = _recipe(system, case, outline, is_race)
     files = FileSteps(outline, recipe, system.capabilities.storage)
     jobs = script_jobs(outline, recipe, files)
     sections = [
-        _job_function(recipe, jobs),
+        _job_function(recipe, jobs, is_race),
         checks.record_function(outline, recipe, files.needs_bytes),
         CUT_SHORT.splitlines() if outline.has(Interrupted) else [],
         _server_function(outline),
@@ -126,7 +132,7 @@ def _imports(body: str) -> str:
     return "\n".join([f"import {', '.join(modules)}", *used])
 
 
-def _job_function(recipe: Recipe, jobs: list[ScriptJob]) -> Iterator[str]:
+def _job_function(recipe: Recipe, jobs: list[ScriptJob], is_race: bool) -> Iterator[str]:
     def branches(builds: bool) -> Iterator[str]:
         for number, job in enumerate(jobs, 1):
             if (job.seed is not None) == builds and job.lines:
@@ -135,7 +141,8 @@ def _job_function(recipe: Recipe, jobs: list[ScriptJob]) -> Iterator[str]:
                 if not builds:
                     yield "    return"
 
-    lines = [*branches(False), *recipe.build().splitlines(), "", *branches(True)]
+    uneven = _UNEVEN_PACE if is_race and recipe.brief.most_processes > 1 else []
+    lines = [*branches(False), *recipe.build().splitlines(), *uneven, "", *branches(True)]
     lines += recipe.leave().splitlines()
     if recipe.launcher == "torchrun":
         lines.append(

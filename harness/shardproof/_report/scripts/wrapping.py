@@ -5,6 +5,7 @@ import tokenize
 from collections.abc import Iterator
 
 WIDTH = 100
+_CLAUSES = ("for", "if", "else", "and")
 
 
 def wrapped(line: str) -> Iterator[str]:
@@ -29,7 +30,7 @@ def _places(line: str) -> list[tuple[int, int]]:
         # From Python 3.12, the inside of an f-string has tokens too. No line may break there.
         name = tokenize.tok_name[token.type]
         is_operator = token.type == tokenize.OP
-        starts_clause = token.type == tokenize.NAME and token.string in ("for", "if", "else")
+        starts_clause = token.type == tokenize.NAME and token.string in _CLAUSES
         if depth > 0 and (previous == "," or starts_clause):
             places.append((depth, token.start[1]))
         depth += (is_operator and token.string in "([{") - (is_operator and token.string in ")]}")
