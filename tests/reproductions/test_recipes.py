@@ -25,6 +25,28 @@ def test_a_script_tells_a_planted_fault_from_the_real_library(
     rows = None if system.startswith("tfra") else 12
     tables = [Table(name="user", dim=4, rows=rows)]
     case = make_case(ranks, system=system, tables=tables, optimizer="adagrad", options=options)
+    assert_script_needs_the_fault(tmp_path, case, environment, fault)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"training": "fit", "handing": "compiled"},
+        {"training": "function", "optimizers": "two", "keras_optimizer": "new"},
+        {"structure": "built-on-first-call"},
+        {"structure": "scoped", "partitioner": "own"},
+        {"structure": "functional", "restrict_policy": "frequency"},
+        {"structure": "containers", "handing": "root", "learning_rate": "schedule"},
+    ],
+    ids=lambda options: "-".join(options.values()),
+)
+def test_each_way_to_write_a_tfra_model(tmp_path, options):
+    keys = {"user": [1, 2, 3], "item": [4]}
+    case = make_case([1, 1], keys, system="tfra-horovod", options=options)
+    assert_script_needs_the_fault(tmp_path, case, "tfra-0.8", "tfra.flipped_bit")
+
+
+def assert_script_needs_the_fault(tmp_path, case, environment, fault):
     with_fault = shell_with_faults(tmp_path)
     result = with_fault.replay(case, "--launch", "fork", "--env", environment, PLANTED_FAULT=fault)
     script = result.out / "findings" / f"{result.findings()[0]['id']}.py"

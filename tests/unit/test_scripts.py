@@ -127,6 +127,15 @@ def test_without_a_short_script_the_bug_report_has_the_case_and_its_replay(toy):
     assert str(keys[-1]) in report.read_text()
 
 
+@pytest.mark.processes
+def test_the_script_of_a_race_sees_it_strike_another_table(toy):
+    entry = TOY_ENTRY | {"race": True, "trigger": {"saved_ranks": {"min": 1}}}
+    write_ledger(toy, entry)
+    alone = script_of(toy, make_case([1, 1], keys={"user": [-1], "item": [1]}), "loses-item")
+    broken = alone.run(TOY_FAULT="loses-negative")
+    assert (broken.status, broken.stdout[:23]) == (1, "BUG: expected ['user -1"), broken
+
+
 def test_evenly_spaced_keys_are_written_as_a_range(toy):
     case = make_case([2, 1], keys={"user": list(range(-3000, 3000, 3))})
     source = script_of(toy, case, "loses-negative").command[1].read_text()
