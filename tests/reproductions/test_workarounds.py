@@ -82,7 +82,7 @@ IN_THE_SCRIPT = {
             f"{STATUS}.load_from_file_system_with_restore_function('policy'); record('actual.txt'",
         ),
     ],
-    "tfra-s3-saver-loses-tables": [("prefix, step, write", "prefix, None, write")],
+    "tfra-s3-saver-loses-tables": [("session.run(step), write", "None, write")],
     "torch-full-state-after-evaluation": [
         ("state = torch.load(", "table.reshard(); state = torch.load(")
     ],
