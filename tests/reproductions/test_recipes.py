@@ -46,6 +46,19 @@ def test_each_way_to_write_a_tfra_model(tmp_path, options):
     assert_script_needs_the_fault(tmp_path, case, "tfra-0.8", "tfra.flipped_bit")
 
 
+def test_a_string_key_that_is_looked_up_equals_the_one_that_is_listed(tmp_path):
+    """Without a saver, another number of devices looks keys up in the wrong shard."""
+    tables, options = [Table(name="a", dim=1, key_dtype="string")], {"saver": "none"}
+    case = make_case([1, 3], {"a": list("abcdé")}, system="tfra", tables=tables, options=options)
+    result = Shell(tmp_path).replay(case, "--launch", "fork")
+    script = result.out / "findings" / "tfra-no-saver-cannot-reshard.py"
+    alone = Shell(tmp_path, [interpreter(all_environments()["tfra-0.8"]), script], **ON_LOOPBACK)
+    assert "record('actual.txt', zip([" in script.read_text()
+    assert alone.run().stdout[:5] == "BUG: "
+    script.write_text(script.read_text().replace("ranks=3", "ranks=1"))
+    assert alone.run().stdout == "The bug did not show.\n"
+
+
 def assert_script_needs_the_fault(tmp_path, case, environment, fault):
     with_fault = shell_with_faults(tmp_path)
     result = with_fault.replay(case, "--launch", "fork", "--env", environment, PLANTED_FAULT=fault)

@@ -20,12 +20,13 @@ def compared_parts(outline: Outline, tables_at_risk: Sequence[str]) -> tuple[Com
     first, evidence = outline.first, outline.evidence
     if evidence.is_failure or not first.part:
         return ()
+    if not evidence.expected or evidence.is_misplaced or _is_of_lookups(outline):
+        return (Compared(*first.part),)  # Planted rows, owners and lookups are of one part.
     beside = [
         x for x in evidence.beside if evidence.expected[1:] and x.role in ("table", "counter")
     ]
     parts = [Compared(*part) for part in [first.part, *beside[:_MOST_BESIDE]]]
-    compares_listings = evidence.expected and not (evidence.is_misplaced or _is_of_lookups(outline))
-    if compares_listings and first.part.role == "table":
+    if first.part.role == "table":
         parts += [Compared("table", name) for name in tables_at_risk]
     return tuple(dict.fromkeys(parts))
 

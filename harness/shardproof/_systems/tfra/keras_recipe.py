@@ -76,7 +76,7 @@ class TfraKerasRecipe(TableRecipe):
         if self.options["save_path"] == "files":
             head = ", head=model.head" if self.has_head else ""
             lines.append(f"checkpoint = tf.train.Checkpoint(steps=optimizer.iterations{head})")
-        if "train" in self.brief.methods or "save_while_training" in self.brief.methods:
+        if "train" in self.brief.methods:
             batch = {name: f"{self.variable(name)}_keys" for name in self.trained}
             step = self._fit(batch) if self._fits else self._step(batch)
             lines += [f"def train({', '.join(batch.values())}):", textwrap.indent(step, "    ")]
