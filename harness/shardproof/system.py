@@ -11,11 +11,13 @@ from shardproof._core.capabilities import (
     Storage,
     System,
 )
+from shardproof._core.checkpoint_code import CheckpointCode, Unreachable
 from shardproof._core.recipe import Brief, Compared, NoRecipe, Recipe
 
 __all__ = [
     "Brief",
     "Capabilities",
+    "CheckpointCode",
     "Compared",
     "Environment",
     "Exclusion",
@@ -27,4 +29,5 @@ __all__ = [
     "Server",
     "Storage",
     "System",
+    "Unreachable",
 ]

@@ -21,6 +21,7 @@ class Launcher:
 
 
 class Job:
+    arcs = frozenset()
     is_killed = False
 
     def __init__(self, launcher, size, workdir):

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from shardproof._core.checkpoint_code import CheckpointCode
 from shardproof._core.options import MAX_RANKS
 from shardproof._core.recipe import Brief, Recipe
 
@@ -293,6 +294,7 @@ class System:
     model_imports: tuple[str, ...] = ()  # A model whose module imports one of these is its.
     resembles: "System | None" = None  # Of a user's model: whose known findings are hints.
     recipe: Callable[[Brief], Recipe] | None = None  # With one, its standalone scripts are short.
+    checkpoint_code: CheckpointCode | None = None  # With it, a run says how much of that it ran.
 
 
 # Listings and coverage put a system's options beside these topics of their own.

@@ -15,6 +15,7 @@ from shardproof._cases.case import Case, Spelling
 from shardproof._cases.steps import Interruption, Move, Step
 from shardproof._core.capabilities import FileLayout, Server
 from shardproof._play.location import Location
+from shardproof._processes.job import Arc
 from shardproof._rank.adapter import Index
 from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import Contents, Part, RowKey
@@ -317,6 +318,7 @@ class Play:
 @dataclass
 class PlayHistory:
     events: list[Event] = field(default_factory=list)
+    arcs: set[Arc] = field(default_factory=set)  # No verdict needs them, so they are not stored.
 
     def add(self, event: Event) -> None:
         self.events.append(event)

@@ -1,7 +1,7 @@
 """Plays a case's jobs one after another, and records what they held. It judges nothing."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -117,7 +117,8 @@ class Player:
         variables = self._servers.before_a_job()
         self._played.history.add(started := Started(processes, launch.is_upgrade))
         starting = launch.launcher.job(processes, self._workdir, launch.plain, variables=variables)
-        with starting as job.job:
+        with ExitStack() as afterwards, starting as job.job:
+            afterwards.callback(self._played.history.arcs.update, job.job.arcs)
             try:
                 self._tracker.list_interrupted_files()
                 self._play_job(job, steps)

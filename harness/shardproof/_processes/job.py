@@ -24,6 +24,8 @@ from shardproof._processes.process import Process, tail
 from shardproof._processes.watch import Watch
 from shardproof._rank import wire
 
+Arc = tuple[str, int, int]  # In a module of the library, one line and the next that a rank ran.
+
 _LOOK_SECONDS = 0.1
 _OUT_OF_RESOURCES = re.compile(
     r"MemoryError|ResourceExhausted|bad_alloc|No space left|Too many open files|quota exceeded"
@@ -62,6 +64,7 @@ class Job:
         self.folder = folder
         self.limits = limits
         self.is_killed = False
+        self.arcs: set[Arc] = set()  # A rank tells them as it leaves or fails, but not if killed.
         self._ranks: list[_Rank] = []
         self._connections = connections
         self._secrets = secrets
@@ -144,6 +147,8 @@ class Job:
             return None
         line, rank.received = rank.received, bytearray()
         reply = wire.decode(bytes(line))
+        for path, arcs in reply.get("arcs", {}).items():
+            self.arcs.update((path, line, to) for line, to in arcs)
         if error := reply.get("error"):
             error |= {x: self._secrets.hidden_in(error[x]) for x in ("message", "traceback")}
         return reply

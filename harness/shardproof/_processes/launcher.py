@@ -23,7 +23,7 @@ from shardproof._processes.mpi import STANDALONE_VARIABLES, Mpi
 from shardproof._processes.outer import outer_variables
 from shardproof._processes.preload import compile_library
 from shardproof._processes.process import Process, tail
-from shardproof._rank import wire
+from shardproof._rank import tracing, wire
 
 _WORKER = Path(_rank.__file__).parent
 _IMPORT_SECONDS = 600
@@ -45,11 +45,14 @@ class Launcher:
         gates: bool = False,
         import_paths: Sequence[Path] = (),
         shared: Path | None = None,
+        trace: str | None = None,
     ) -> None:
         """With `gates`, its jobs' saves can be interrupted.
 
-        With a `shared` folder, its ranks may run on other hosts.
+        With a `shared` folder, its ranks may run on other hosts. `trace` asks them to record the
+        lines that they run.
         """
+        self._trace = trace
         self._shared = shared
         self._gates = gates
         self._import_paths = import_paths
@@ -72,6 +75,7 @@ class Launcher:
             self.folder = Path(tempfile.mkdtemp(prefix="shardproof", dir=temporary_parent()))
             cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
             self._own_variables = _worker_variables(self._system, self._import_paths)
+            self._own_variables[tracing.VARIABLE] = self._trace
             self._set_variables()
             server = self._start_server()
             cleanup.callback(server.kill)
@@ -81,6 +85,8 @@ class Launcher:
             self.shims: list[str] = description["shims"]
             self.methods: dict[str, list[str] | None] | None = description["methods"]
             self.packages = {name: Path(x) for name, x in description["packages"].items()}
+            self.traced = {path: Path(x) for path, x in description["traced"].items()}
+            self.why_not_traced: str | None = description["why_not_traced"]
             if self._mpi:
                 self.versions["mpi"] = self._mpi.version
             if self.forks:
@@ -182,6 +188,8 @@ class Launcher:
             )
             # Ranks end without running their exit handlers, so their files go with the job's.
             local = {**self._variables, **self._mpirun_only, **of_job, "TMPDIR": str(folder)}
+            if plain and self.forks:  # It confirms a finding, so nothing may disturb it.
+                local.pop(tracing.VARIABLE, None)
             outer = outer_variables(with_allocation=False)
             remote = {name: value for name, value in os.environ.items() if name not in outer}
             variables = remote if self._shared else local

@@ -19,6 +19,7 @@ from shardproof._rank.adapter import Refusal
 from shardproof._rank.contact import connect, is_remote
 from shardproof._rank.lifeline import kill_on_close
 from shardproof._rank.shape import checked
+from shardproof._rank.tracing import tracer
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 # An adapter may hold the system's own code, so the type of an error that it raises must tell.
@@ -61,12 +62,15 @@ def serve(adapter_name: str, folder: str) -> None:
                 elif method == "gate":
                     result = _gate_file_operations(connect(folder, arguments["name"]))
                 else:
-                    result = call_adapter(adapter, method, arguments)
-                reply = wire.encode({"result": result})
+                    with tracer().during(method, arguments):
+                        result = call_adapter(adapter, method, arguments)
+                arcs = {"arcs": tracer().arcs()} if method == "leave" else {}
+                reply = wire.encode({"result": result, **arcs})
             except SystemExit:
                 raise
             except BaseException as error:  # PyTorch's CheckpointException is no Exception.
-                reply = wire.encode({"error": describe_error(error, adapter)})
+                described = describe_error(error, adapter)
+                reply = wire.encode({"error": described, "arcs": tracer().arcs()})
             driver.sendall(reply)
             if method == "leave":
                 return

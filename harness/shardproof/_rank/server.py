@@ -27,6 +27,7 @@ import traceback
 
 from shardproof._rank import rank, wire
 from shardproof._rank.shape import parameters_of
+from shardproof._rank.tracing import tracer
 
 
 def serve(adapter_name: str, folder: str) -> None:
@@ -48,6 +49,8 @@ def serve(adapter_name: str, folder: str) -> None:
         "threads": threads,
         "methods": methods,
         "packages": _loaded_packages(),
+        "traced": tracer().files,
+        "why_not_traced": tracer().problem,
     }
     with open(os.path.join(folder, "starting"), "wb") as file:
         file.write(wire.encode(description))

@@ -8,6 +8,7 @@ from shardproof._core import json_files
 from shardproof._core.progress import printable
 from shardproof._core.words import plural
 from shardproof._report.grid import grid
+from shardproof._report.library_coverage import describe_share
 from shardproof._report.report import Finding, Report, fails_run
 from shardproof._report.sides import (
     describe_commit,
@@ -152,6 +153,8 @@ def _search_blocks(report: Report) -> Iterator[str]:
     yield from (f"{text(side)}.\n" for side in describe_sides(report))
     if added := describe_added_time(report):
         yield f"{text(added)}\n"
+    if report.library_code:
+        yield f"{text(describe_share(report.library_code))}\n"
     for unreached in describe_unreached(report):
         yield f"Not reached, {text(unreached)}.\n"
     if report.findings:

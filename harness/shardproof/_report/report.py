@@ -17,6 +17,7 @@ from shardproof._ledger.ledger import Category, FindingId, Severity
 from shardproof._ledger.new_findings import Reach, narrowed
 from shardproof._ledger.pattern import Pattern
 from shardproof._processes.builds import Build
+from shardproof._report.library_coverage import LibraryCoverage
 
 MAX_REPORT_BYTES = 256 << 20
 UNFINISHED = "the run has not finished: it is still going on, or it was killed"
@@ -211,6 +212,7 @@ class Report(Record):
     comparisons: DictOf[str, ComparisonCount] = {}  # By what was compared.
     not_covered: DictOf[str, ListOf[str]] = {}
     pairs: PairCoverage | None = None
+    library_code: LibraryCoverage | None = None
     max_ranks: int | None = None
     rank_pairs: ListOf[RankPair] = []
     held: ListOf[str] = []  # The digest of each case that had no difference at all.

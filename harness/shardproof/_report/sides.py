@@ -3,6 +3,7 @@
 from shardproof._check.difference import Difference, InBase
 from shardproof._core.words import first_few, plural
 from shardproof._processes.builds import Build
+from shardproof._report.library_coverage import describe_changed_lines
 from shardproof._report.report import Finding, Report
 
 _SHORT_COMMIT = 12
@@ -76,7 +77,8 @@ def describe_compared(report: Report) -> list[str]:
             f"In {plural(base.races, 'case')} the candidate seemed worse at first. Both sides were "
             "played again, which showed a race that both have."
         )
-    return lines
+    changed_modules = len(report.build.changed) if report.build else 0
+    return lines + describe_changed_lines(report.library_code, changed_modules)
 
 
 def describe_regression(finding: Finding) -> list[str]:

@@ -9,6 +9,7 @@ from shardproof._check.error_summary import error_summary
 from shardproof._core.progress import printable
 from shardproof._core.words import first_few, joined_with_and, plural
 from shardproof._report.calls import describe_calls
+from shardproof._report.library_coverage import describe_details, describe_share
 from shardproof._report.report import (
     Doubt,
     Finding,
@@ -250,6 +251,8 @@ def describe_report(report: Report, verbose: bool) -> str:
     blocks += [describe_finding(report, finding, verbose) for finding in reversed(shown)]
     blocks += map(describe_doubt, report.undecided)
     if verbose:
+        if code := report.library_code:
+            blocks.append(_block(describe_share(code), describe_details(code)))
         if report.comparisons:
             blocks.append(_block("Comparisons:", describe_comparisons(report)))
         if unreached := describe_unreached(report):
@@ -280,6 +283,8 @@ def _the_rest(report: Report, shown: list[Finding]) -> Iterator[str]:
         f"Seed {report.seed}: {plural(sum(each.made for each in counts), 'comparison')} made, "
         f"{skipped:,} skipped. --verbose says what was and was not covered."
     )
+    if report.library_code:
+        yield printable(describe_share(report.library_code))
     if suites := report.not_reached.get("suites"):
         yield printable(f"Suites that were not reached: {', '.join(suites)}")
 

@@ -20,6 +20,7 @@ from shardproof._report.report import Report
 from shardproof._search.coverage import Coverage
 from shardproof._search.events import Emit, Event
 from shardproof._search.pairs import Pairs, read_coverage
+from shardproof._search.reached_code import ReachedCode
 from shardproof._search.reporting import InterimSaver, ReportBuilder, show_progress
 from shardproof._search.search import Search
 from shardproof._search.testbed import open_testbed
@@ -80,11 +81,13 @@ class Execution:
             raise UsageError(f"{advice} ({stage})") from None
         coverage = Coverage(testbed.capabilities)
         self._pairs = Pairs(explored, " ".join([settings.system.name, *testbed.releases]))
-        self._builder = ReportBuilder(testbed, coverage, self._pairs)
+        reached = ReachedCode(testbed.library_code, testbed.launchers[0].why_not_traced)
+        self._builder = ReportBuilder(testbed, coverage, self._pairs, reached)
         self._listeners = [
             partial(show_progress, self._budget),
             coverage.handle,
             self._pairs.handle,
+            reached.handle,
             self._builder.handle,
         ]
         self._saver = InterimSaver(self._builder, self._folder) if self._folder else None

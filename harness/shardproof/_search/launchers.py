@@ -1,5 +1,6 @@
 """Brings up the environments and folders that the settings name."""
 
+import glob
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -24,8 +25,10 @@ from shardproof._processes.launcher import Launcher, python_path
 from shardproof._processes.limits import Limits
 from shardproof._processes.mpi import find_mpi
 from shardproof._processes.overlay import Overlay, lay_over
+from shardproof._rank import tracing
 from shardproof._rank.adapter import Adapter
 from shardproof._rank.shape import parameters_of
+from shardproof._report.library_coverage import MOST_CHANGED_MODULES
 
 
 def limits_of(settings: Settings, budget: Budget) -> Limits:
@@ -38,6 +41,7 @@ def open_launcher(
     limits: Limits,
     cleanup: ExitStack,
     packages: Sequence[str] = (),
+    traces: bool = False,
 ) -> Launcher:
     """`packages` are those of the other side's build, which this one's hash must cover too."""
     system = settings.system
@@ -63,6 +67,7 @@ def open_launcher(
         settings.interrupts,
         [overlay.import_path, *settings.import_paths] if overlay else settings.import_paths,
         shared,
+        _trace_request(settings, overlay) if traces else None,
     )
     with activity(f"loading {system.name}"):
         cleanup.enter_context(launcher)
@@ -77,6 +82,16 @@ def open_launcher(
     if launcher.why_plain:
         say(f"Launching plainly, which is slower: {launcher.why_plain}")
     return launcher
+
+
+def _trace_request(settings: Settings, overlay: Overlay | None) -> str | None:
+    """A changed line may be anywhere in the library, so with a base every call is traced."""
+    code = settings.system.checkpoint_code
+    paths = code.paths if code else []
+    if settings.base and overlay and len(overlay.changed) <= MOST_CHANGED_MODULES:
+        paths += map(glob.escape, overlay.changed)
+    is_wanted = paths and (settings.base or not settings.case)
+    return tracing.request(paths, every_call=bool(settings.base)) if is_wanted else None
 
 
 def _library_of(

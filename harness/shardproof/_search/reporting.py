@@ -33,6 +33,7 @@ from shardproof._search.events import (
 )
 from shardproof._search.outcome import Outcome
 from shardproof._search.pairs import Pairs
+from shardproof._search.reached_code import ReachedCode
 from shardproof._search.scripting import ScriptWriter
 from shardproof._search.testbed import Testbed
 
@@ -51,13 +52,16 @@ def show_progress(budget: Budget, event: Event) -> None:
 
 
 class ReportBuilder:
-    """Turns events into a report. `coverage` and `pairs` listen to the same events themselves."""
+    """Turns events into a report. The counters that it is given listen to the same events."""
 
-    def __init__(self, testbed: Testbed, coverage: Coverage, pairs: Pairs) -> None:
+    def __init__(
+        self, testbed: Testbed, coverage: Coverage, pairs: Pairs, reached: ReachedCode
+    ) -> None:
         self.collector = FindingsCollector(testbed.settings.replay_command)
         self._testbed = testbed
         self._coverage = coverage
         self._pairs = pairs
+        self._reached = reached
         self._cases: Counter[str] = Counter()  # These two are by suite.
         self._seconds: defaultdict[str, float] = defaultdict(float)
         self._outstanding: defaultdict[str, list[str]] = defaultdict(list)
@@ -149,6 +153,7 @@ class ReportBuilder:
             comparisons=coverage.comparisons.counts(),
             not_covered=coverage.gaps(),
             pairs=None if settings.case else self._pairs.summary(),
+            library_code=self._reached.summary(),
             max_ranks=None if settings.case else testbed.max_ranks,
             rank_pairs=coverage.rank_pairs(),
             held=list(coverage.held),

@@ -6,7 +6,7 @@ It is all that playing and judging a case needs, and it records nothing of what 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from shardproof._cases.case import Case
@@ -18,6 +18,7 @@ from shardproof._config.suites import Suite, plainest_suite
 from shardproof._core.budget import Budget
 from shardproof._core.capabilities import Capabilities, Exclusion, describe_choices
 from shardproof._core.cgroups import cores
+from shardproof._core.checkpoint_code import CheckpointCode
 from shardproof._core.errors import UsageError
 from shardproof._core.progress import say
 from shardproof._core.scratch import scratch_folder
@@ -29,6 +30,7 @@ from shardproof._play.cluster import CaseCluster
 from shardproof._processes.launcher import Launcher
 from shardproof._processes.servers import obstacle_to_serving
 from shardproof._search.launchers import limits_of, open_launcher, with_own_tables
+from shardproof._search.library_code import LibraryCode
 
 _MEMORY_MARGIN = 1.1  # A later case may take a little more than the first.
 # The largest built-in cases fill a buffer of 2 GiB on each of two ranks.
@@ -82,6 +84,15 @@ class Testbed:
             settings.strict,
             bool(base),
         )
+
+    @cached_property
+    def library_code(self) -> LibraryCode | None:
+        """Returns the code that the candidate's ranks trace, if they trace any."""
+        launcher, base = self.launchers[0], self.base
+        if not launcher.traced or launcher.why_not_traced:
+            return None
+        code = self.settings.system.checkpoint_code or CheckpointCode(())
+        return LibraryCode(code, launcher.traced, base.packages if base else None)
 
     @property
     def not_applicable(self) -> list[str]:
@@ -221,7 +232,10 @@ def open_testbed(settings: Settings, budget: Budget | None = None) -> Iterator[T
         accepted = load_ledger(settings.own_ledgers, settings.system)
         scratch = cleanup.enter_context(scratch_folder(settings.scratch))
         limits = limits_of(settings, budget or Budget(None))
-        launchers = [open_launcher(settings, x, limits, cleanup) for x in settings.environments]
+        launchers = [
+            open_launcher(settings, each, limits, cleanup, traces=not number)
+            for number, each in enumerate(settings.environments)
+        ]
         base = None
         if settings.base:
             overlaid = launchers[0].build.packages

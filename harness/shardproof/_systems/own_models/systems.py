@@ -19,6 +19,7 @@ def of_model(base: System, spec: str, adapter: str, capabilities: Capabilities) 
         capabilities=capabilities,
         variables={**base.variables, "SHARDPROOF_MODEL": spec},
         resembles=base,
+        checkpoint_code=None,  # The model decides which of it runs.
     )
 
 

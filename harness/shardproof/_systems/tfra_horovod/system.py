@@ -2,6 +2,7 @@ from functools import partial
 
 from shardproof._core.capabilities import Capabilities, Option, Storage, System
 from shardproof._systems.tfra import backends, releases
+from shardproof._systems.tfra.checkpoint_code import CHECKPOINT_CODE
 from shardproof._systems.tfra.own_system import with_own_model
 from shardproof._systems.tfra.recipes import recipe_for
 
@@ -21,6 +22,7 @@ SYSTEM = System(
     summary="TFRA's tables sharded over Horovod's ranks",
     adapter="shardproof._systems.tfra_horovod.adapter",
     recipe=partial(recipe_for, uses_horovod=True),
+    checkpoint_code=CHECKPOINT_CODE,
     package="tfra",
     module="tensorflow_recommenders_addons",
     with_model=with_own_model,

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from shardproof._systems.own_models.systems import with_torch_model
+from shardproof._systems.torch.checkpoint_code import CHECKPOINT_CODE
 from shardproof._systems.torch.recipe import FsdpRecipe
 from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
 
@@ -16,6 +17,7 @@ SYSTEM = System(
     summary="PyTorch's FSDP2 and DTensor, saved with torch.distributed.checkpoint",
     adapter="shardproof._systems.torch.adapter",
     recipe=FsdpRecipe,
+    checkpoint_code=CHECKPOINT_CODE,
     package="torch",
     module="torch",
     with_model=with_torch_model,
