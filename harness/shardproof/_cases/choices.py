@@ -23,6 +23,14 @@ def pairs_of(case: Case) -> set[str]:
     return {SEPARATOR.join((a, b) if a < b else (b, a)) for a, b in pairs}
 
 
+def choices_of(case: Case) -> set[str]:
+    return choices_of_model(case).union(_of_saves(case), *_of_restores(case))
+
+
+def choices_of_model(case: Case) -> set[str]:
+    return set(_of_model(case)).union(*(_of_table(table, case) for table in case.model.tables))
+
+
 def _of_model(case: Case) -> Iterator[str]:
     yield f"optimizer {case.model.optimizer}"
     yield from (f"{name} {value}" for name, value in case.model.options.items())

@@ -7,6 +7,7 @@ _ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
 
 SUITES_FOLDER = _ROOT / "suites"
 LEDGER_FOLDER = _ROOT / "fixtures" / "ledger"
+OPENINGS_FOLDER = _ROOT / "fixtures" / "openings"
 
 # In the order in which they are reported.
 SUITES = (

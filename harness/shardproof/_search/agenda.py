@@ -13,9 +13,13 @@ from shardproof._search.events import Emit, NotApplicable, Outstanding, PairsDra
 from shardproof._search.fuller_cases import fuller_case
 from shardproof._search.mix import OPENING_SHARE, Source, Stream, in_turns
 from shardproof._search.pairs import Explored
+from shardproof._search.steering import Steering
+from shardproof._search.stored_opening import opening_cases
 from shardproof._search.testbed import Testbed
 
 _LEDGER_SHARE = 5
+_CASES_OF_CHANGES = 6
+_OPENING = "opening cases"
 
 
 def fraction_of(settings: Settings, suites: Sequence[Suite], searched: Collection[str]) -> float:
@@ -36,16 +40,13 @@ def _opener(settings: Settings) -> Suite | None:
     return first if first and first.opening == "rank-pairs" else None
 
 
-def _source(testbed: Testbed, suite: Suite, explored: Explored, emit: Emit) -> Source:
+def forecast_for(testbed: Testbed) -> Forecast:
+    """With a base, a case that meets a known bug can still show a regression."""
     applying = [entry for entry in testbed.ledger if testbed.releases[0] in entry.releases]
-    if testbed.base:  # A case that meets a known bug can still show a regression.
-        applying = []
-    novelty = Novelty(
-        testbed.capabilities,
-        explored.held.get(suite.name),
-        Forecast(applying, testbed.capabilities).meets_known,
-        on_drawn=lambda pairs: emit(PairsDrawn(pairs)),
-    )
+    return Forecast([] if testbed.base else applying, testbed.capabilities)
+
+
+def _source(testbed: Testbed, suite: Suite, explored: Explored, novelty: Novelty) -> Source:
     # With a coverage file, each run draws other candidates, even if it is given the same seed.
     seed = testbed.settings.seed
     varied = f"{seed}+{explored.runs}" if explored.runs else seed
@@ -54,13 +55,31 @@ def _source(testbed: Testbed, suite: Suite, explored: Explored, emit: Emit) -> S
 
 class Agenda:
     def __init__(
-        self, testbed: Testbed, suites: Sequence[Suite], explored: Explored, emit: Emit
+        self,
+        testbed: Testbed,
+        suites: Sequence[Suite],
+        explored: Explored,
+        steering: Steering,
+        emit: Emit,
     ) -> None:
         self._testbed = testbed
         self._settings = testbed.settings
         self._suites = suites
         self._emit = emit
-        self._sources = {suite.name: _source(testbed, suite, explored, emit) for suite in suites}
+        opening = opening_cases(testbed)
+        self._has_stored_opening = bool(opening)
+        self._sources: dict[str, Source] = {}
+        for suite in suites:
+            novelty = Novelty(
+                testbed.capabilities,
+                explored.held.get(suite.name),
+                forecast_for(testbed).meets_known,
+                lambda pairs: emit(PairsDrawn(pairs)),
+                steering.weight_of,
+            )
+            novelty.count_as_tried(case for case, _ in opening if case.suite == suite.name)
+            self._sources[suite.name] = _source(testbed, suite, explored, novelty)
+        self._stored = [(x, runs_change) for x, runs_change in opening if x.suite in self._sources]
         self._spares = {suite: source.spare() for suite, source in self._sources.items()}
         opener = _opener(self._settings)
         self._opener = self._sources.get(opener.name) if opener else None
@@ -74,21 +93,29 @@ class Agenda:
         needed = [*simplest[:1], *(case for each in others for case in each.cases)]
         return list(map(Planned, needed)), list(map(Planned, simplest[1:]))
 
+    def take_cases_of_changes(self) -> list[Planned]:
+        """Takes the first few cases that run a changed function out of the stored opening."""
+        taken = [each for each in self._stored[:_CASES_OF_CHANGES] if each[1]]
+        del self._stored[: len(taken)]
+        return [self._list_stored(case) for case, _ in taken]
+
     def in_turns(self, played: Collection[str]) -> Iterator[Planned]:
-        """After a first opening case, every kind takes turns. The random ones do not end.
+        """After the stored opening, every kind takes turns. The random ones do not end.
 
         `played` has the suites that have had a case already.
         """
         settings = self._settings
-        opening = self._opening_cases()
+        stored = [self._list_stored(case) for case, _ in self._stored]
+        opening = self._drawn_opening()
         random = {name: x.at_random(settings.examples) for name, x in self._sources.items()}
         # A self-check has done the work of the first opening case.
-        first = [] if played else opening[:1]
+        first = [] if played else [*stored, *opening][:1]
         # The suites that must have a case come next.
         for suite, stream in random.items():
             has_one = suite in played or any(x.case.suite == suite for x in first)
             if settings.needs_a_case(suite) and not has_one:
-                first += map(Planned, islice(stream.cases, 1))
+                own = [each for each in stored if each.case.suite == suite]
+                first += own[:1] or map(Planned, islice(stream.cases, 1))
                 stream.owed = 0
         ledger = [] if settings.whole_ledger else self.ledger
         opening = [each for each in opening if each not in first]
@@ -96,12 +123,13 @@ class Agenda:
         part = sum(x.share for x in self._suites) / max(1, sum(x.share for x in timed))
         streams = [_stream(opening, OPENING_SHARE), _stream(ledger, _LEDGER_SHARE * part)]
         for each in self._suites:
-            if each.opening == "save-paths":
+            if each.opening == "save-paths" and self._draws_opening(each):
                 streams.append(self._sources[each.name].opening_histories())
         if self._opener:
             streams.append(self._opener.with_many_ranks(settings.examples))
         by_case = {id(each.case): each for each in [*opening, *ledger]}
         yield from first
+        yield from (each for each in stored if each not in first)
         for case in in_turns([*streams, *random.values()], lambda: settings.searches, self._cost):
             yield by_case.get(id(case)) or Planned(case)
 
@@ -121,12 +149,20 @@ class Agenda:
         self._emit(Outstanding(planned.topic, planned.name))
         return planned
 
-    def _opening_cases(self) -> list[Planned]:
-        if not self._opener:
+    def _list_stored(self, case: Case) -> Planned:
+        return self._list(Planned(case, _OPENING, case.summary(), was_drawn=True))
+
+    def _draws_opening(self, suite: Suite) -> bool:
+        return bool(suite.source) or not self._has_stored_opening
+
+    def _drawn_opening(self) -> list[Planned]:
+        suite = _opener(self._settings)
+        if not (suite and self._opener):
             return []
-        planned = [Planned(x, "opening cases", x.summary()) for x in self._opener.opening().cases]
+        cases = self._opener.opening().cases if self._draws_opening(suite) else ()
+        planned = [Planned(case, _OPENING, case.summary()) for case in cases]
         plain = self._opener.plain()
-        planned.append(Planned(plain, "opening cases", f"{plain.summary()}, plain", plain=True))
+        planned.append(Planned(plain, _OPENING, f"{plain.summary()}, plain", plain=True))
         return list(map(self._list, planned))
 
     def _ledger_cases(self) -> list[Planned]:

@@ -96,6 +96,16 @@ class LibraryCode:
                 spots |= {Spot(path, line) for line in source.changed_from(old)}
         return spots
 
+    @cached_property
+    def changed_functions(self) -> set[str]:
+        return set(map(self.function_of, self.changed))
+
+    @cached_property
+    def near_changes(self) -> set[Spot]:
+        """Holds every statement of those functions."""
+        spots = (Spot(path, line) for path, x in self.sources.items() for line in x.function_at)
+        return {spot for spot in spots if self.function_of(spot) in self.changed_functions}
+
     def reached(self, arcs: Iterable[Arc]) -> set[Spot]:
         by_path = defaultdict(list)
         for path, line, to in arcs:

@@ -29,7 +29,15 @@ class Stream:
 class Source:
     """Draws one suite's cases."""
 
-    def __init__(self, space: Space, suite: Suite, seed: object, novelty: Novelty) -> None:
+    def __init__(
+        self,
+        space: Space,
+        suite: Suite,
+        seed: object,
+        novelty: Novelty,
+        candidates: int = _CANDIDATES,
+    ) -> None:
+        self._candidate_count = candidates
         self._space = space
         self._suite = suite
         self._seed = seed
@@ -105,7 +113,7 @@ class Source:
         return self._novelty.choose(self._candidates(space, label))
 
     def _candidates(self, space: Space, label: str) -> list[Case]:
-        seeds = (f"{self._seed} {space.suite} {label} {n}" for n in range(_CANDIDATES))
+        seeds = (f"{self._seed} {space.suite} {label} {n}" for n in range(self._candidate_count))
         return [draw_case(self._suite.cases, space, seed) for seed in seeds]
 
 

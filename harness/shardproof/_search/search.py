@@ -20,6 +20,7 @@ from shardproof._search.events import CaseExamined, DoubtRaised, Emit, News, Not
 from shardproof._search.outcome import Outcome
 from shardproof._search.pairs import Explored
 from shardproof._search.self_check import check_own_code
+from shardproof._search.steering import Steering
 from shardproof._search.tally import SearchTally
 from shardproof._search.testbed import Testbed
 from shardproof._search.triage import Triage
@@ -39,6 +40,7 @@ class Search:
         self._explored = explored
         self._emit = emit
         self._triage = Triage(testbed, emit)
+        self._steering = Steering(testbed.library_code)
         self._tally = SearchTally(testbed.settings, testbed.budget)
         self._searched: set[str] = set()  # The suites whose search has ended.
         self._has_given_up = False
@@ -99,10 +101,12 @@ class Search:
     def _follow_agenda(self, suites: Sequence[Suite]) -> None:
         settings, budget = self._settings, self._budget
         timed = [each for each in suites if settings.is_timed(each)]
-        agenda = Agenda(self._testbed, timed, self._explored, self._emit)
+        agenda = Agenda(self._testbed, timed, self._explored, self._steering, self._emit)
         if not (self.is_stopped or self._searched):
             self._emit(News(self._describe_plan()))
         self._play(agenda.earlier)
+        if settings.base and not settings.quick:
+            self._play(agenda.take_cases_of_changes())
         if settings.base:  # A change is most likely to mend a known bug, or to make one worse.
             self._play_whole_ledger(agenda)
         if (fraction := fraction_of(settings, timed, self._searched)) < 1:
@@ -121,7 +125,7 @@ class Search:
         if not settings.base:
             self._play_whole_ledger(agenda)
         for suite in (each for each in suites if each not in timed and each.is_large):
-            large = Agenda(self._testbed, [suite], self._explored, self._emit)
+            large = Agenda(self._testbed, [suite], self._explored, self._steering, self._emit)
             with budget.paused(f"the {suite.name} suite"):
                 self._play([*large.earlier, *large.quick()[0], *large.ledger])
         for suite in (each for each in suites if each not in timed and not each.is_large):
@@ -172,19 +176,25 @@ class Search:
         strikes: list[Strike] = []
         self._too_long_in_a_row = 0
         examining = InOrder(self._examine, self._testbed.jobs)
-        for planned, outcome in examining.results(itertools.takewhile(self._goes_on, plans)):
+        for planned, outcome in examining.results(self._while_there_is_time(plans)):
             if self.is_stopped:
                 break
             self._too_long_in_a_row = 0 if outcome else self._too_long_in_a_row + 1
             if outcome and outcome.play:
                 strikes += outcome.play.strikes.values()
             if outcome:
+                self._steering.note_ended(planned.case, outcome)
                 # Looking into a new failure stops the budget's clock and changes the hang limit.
                 with examining.paused() if outcome.new else nullcontext():
                     self._record(planned, outcome)
             if not outcome or outcome.cut_short:
                 self._tally.note_too_long(planned.case, outcome.seconds if outcome else 0)
         return strikes
+
+    def _while_there_is_time(self, plans: Iterable[Planned]) -> Iterator[Planned]:
+        for planned in itertools.takewhile(self._goes_on, plans):
+            self._steering.note_planned(planned.case)
+            yield planned
 
     def _goes_on(self, planned: Planned) -> bool:
         is_futile = self._too_long_in_a_row >= _MOST_TOO_LONG_IN_A_ROW

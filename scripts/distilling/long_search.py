@@ -1,0 +1,141 @@
+"""Plays the long search from which an opening is chosen, and keeps what each case has shown."""
+
+import itertools
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import get_args
+
+from distilling.situations import SeenCase, damage_name, observe, strike_name
+from shardproof._cases.case import Case
+from shardproof._cases.steps import Damage, Fault, Harm, Interruption, Restore, Save, Start, Step
+from shardproof._cases.strategies.novelty import Novelty, cost
+from shardproof._cases.support import unsupported
+from shardproof._check.losses import operations_by_rank
+from shardproof._core import json_files
+from shardproof._core.threads import InOrder
+from shardproof._play.history import Interrupted
+from shardproof._search.agenda import forecast_for
+from shardproof._search.mix import OPENING_SHARE, Source, Stream, in_turns
+from shardproof._search.outcome import Outcome, examine
+from shardproof._search.steering import Steering
+from shardproof._search.testbed import Testbed
+
+_CANDIDATES = 16  # More than a run draws, since each case here may be played for years.
+_PAST_THE_END = 10**9
+
+
+class LongSearch:
+    def __init__(self, testbed: Testbed, folder: Path) -> None:
+        """It goes on from what `folder` holds."""
+        self._testbed = testbed
+        self._folder = folder
+        self._steering = Steering(testbed.library_code)
+        self._log = folder / "seen.jsonl"
+        folder.mkdir(parents=True, exist_ok=True)
+        self._log.touch()
+        earlier = map(SeenCase.model_validate_json, self._log.read_text().splitlines())
+        self.seen = [each for each in earlier if not unsupported(each.case, testbed.capabilities)]
+
+    def draw(self, seconds: float) -> None:
+        end, capabilities = time.monotonic() + seconds, self._testbed.capabilities
+        cases = in_turns(self._streams(), lambda: True, lambda case: cost(case, capabilities))
+        self._play(itertools.takewhile(lambda _: time.monotonic() < end, cases))
+
+    def aim(self) -> None:
+        """Chance is slow to bring each harm and fault to each kind of file, so this arranges it."""
+        self._play(self._harms())
+        self._play(self._faults())
+
+    def _streams(self) -> list[Stream]:
+        testbed, streams = self._testbed, []
+        for suite in filter(testbed.settings.is_timed, testbed.settings.suites.values()):
+            novelty = Novelty(
+                testbed.capabilities,
+                meets_known=forecast_for(testbed).meets_known,
+                weight_of=self._steering.weight_of,
+            )
+            novelty.count_as_tried(x.case for x in self.seen if x.case.suite == suite.name)
+            seed = f"opening {len(self.seen)}"
+            source = Source(testbed.space(suite), suite, seed, novelty, _CANDIDATES)
+            streams.append(source.at_random(None))
+            if suite is testbed.round_trips:
+                streams.append(Stream(source.opening().cases, OPENING_SHARE, owed=0))
+            if suite.opening == "save-paths":
+                streams.append(source.opening_histories())
+        return streams
+
+    def _harms(self) -> Iterator[Case]:
+        """For each kind of file, a cheap case that has one does every harm to it."""
+        assert self._testbed.capabilities.storage
+        for kind in [*self._testbed.capabilities.storage.file_kinds, "other"]:
+            names = {damage_name(how, kind) for how in get_args(Harm)}
+            having = (x for x in self.seen if any(y.damage in names for y in x.restores))
+            if cheapest := min(having, key=lambda each: each.seconds, default=None):
+                yield _with_every_harm(cheapest.case, kind)
+
+    def _faults(self) -> list[Case]:
+        """Cheap cases have their first fault moved to each kind of file that their save writes."""
+        storage, cases = self._testbed.capabilities.storage, dict[str, Case]()
+        assert storage
+        struck = sorted((x for x in self.seen if x.strikes), key=lambda each: each.seconds)
+        by_model = {_way_to_save(each.case): each.case for each in reversed(struck)}
+        for case in reversed(list(by_model.values())):
+            whole = self._examine(
+                _with_fault(case, Interruption(fault="kill", point=_PAST_THE_END))
+            )
+            saves = whole.play.of(Interrupted) if whole.play else []
+            for rank, operations in operations_by_rank(saves[0]).items() if saves else ():
+                # From the end, since by then something of the file has been written.
+                for point, operation in reversed(list(enumerate(operations, 1))):
+                    for fault in get_args(Fault):
+                        plan = Interruption(fault=fault, rank=rank, point=point)
+                        name = strike_name(fault, storage.kind_of(operation))
+                        cases.setdefault(name, _with_fault(case, plan))
+        return list(cases.values())
+
+    def _play(self, cases: Iterable[Case]) -> None:
+        def planned() -> Iterator[Case]:
+            for case in cases:
+                self._steering.note_planned(case)
+                yield case
+
+        testbed = self._testbed
+        assert testbed.library_code
+        for outcome in InOrder(self._examine, testbed.jobs).results(planned()):
+            case = outcome.case
+            print(f"{case.suite}: {case.summary()}: {outcome}, {outcome.seconds:.1f} s", flush=True)
+            self._steering.note_ended(case, outcome)
+            if outcome.new or outcome.undecided:
+                json_files.write(self._folder / f"failed-{case.digest()}.json", case)
+            # Every run would play it, so its result must not be left to chance.
+            elif outcome.play and not any(entry.race for entry, _ in outcome.known):
+                self.seen.append(observe(outcome, testbed.library_code, testbed.capabilities))
+                with self._log.open("a") as log:
+                    print(self.seen[-1].model_dump_json(), file=log)
+
+    def _examine(self, case: Case) -> Outcome:
+        suite = self._testbed.settings.suites[case.suite]
+        return examine(suite, case, self._testbed.cluster(suite, False), self._testbed.catalogue)
+
+
+def _way_to_save(case: Case) -> tuple[object, ...]:
+    return case.model.options.get("save_path"), case.model.options.get("store")
+
+
+def _with_every_harm(case: Case, kind: str) -> Case:
+    first = next(at for at, step in enumerate(case.steps) if isinstance(step, Damage))
+    start, restore = case.steps[first + 1 : first + 3]
+    assert isinstance(start, Start)
+    assert isinstance(restore, Restore)
+    steps: list[Step] = case.steps[:first]
+    for number, how in enumerate(get_args(Harm)):
+        steps += [Damage(how=how, file=kind, number=number), start, restore]
+    return case.model_copy(update={"steps": steps})
+
+
+def _with_fault(case: Case, plan: Interruption) -> Case:
+    steps = list(case.steps)
+    at = next(at for at, step in enumerate(steps) if isinstance(step, Save) and step.interrupt)
+    steps[at] = steps[at].model_copy(update={"interrupt": plan})
+    return case.model_copy(update={"steps": steps})
