@@ -43,9 +43,13 @@ class SourceFile:
             if line in self.function_at and exits.get(line, 0) > 1 and line not in certain
         }
 
+    def start_of(self, line: int) -> int:
+        """Returns the first line of the statement that this one belongs to."""
+        return min(self._reader.translate_lines([line]))
+
     def statement(self, line: int) -> str:
         """Returns the statement that starts there, on one line and without its block."""
-        own = takewhile(lambda x: self._reader.translate_lines([x]) == {line}, count(line))
+        own = takewhile(lambda x: self.start_of(x) == line, count(line))
         return " ".join(self._text[each - 1].strip() for each in own)[:_LONGEST_STATEMENT]
 
     def ran(self, arcs: list[tuple[int, int]]) -> Iterator[tuple[int, int | None]]:
