@@ -68,10 +68,9 @@ def survey(system: str) -> Any:
     """Says where the library's files are, and which cases run each statement that is named."""
     if not (kept := kept_file(system, (system,))).exists():
         with open_testbed(make_settings({"system": system})) as testbed:
-            assert (code := testbed.library_code)
-            runs: dict[str, list[int]] = {
-                f"{x.path}:{x.line}": [] for x in sorted(code.named, key=str)
-            }
+            code = testbed.library_code
+            assert code
+            runs: dict[str, list[int]] = {f"{x.path}:{x.line}": [] for x in code.named}
             cases = [case for case, _ in opening_cases(testbed)]
             for number, outcome in enumerate(in_threads(partial(play, testbed), cases)):
                 if outcome.new or outcome.undecided:
@@ -98,9 +97,8 @@ def mutants_of(library: str, seed: int) -> Iterator[Mutant]:
         text = libcst.ensure_type(module.deep_replace(node, changed), libcst.Module).code
         lines = difflib.unified_diff(module.code.splitlines(), text.splitlines(), n=0)
         change = "\n".join(islice(lines, 3, None))
-        yield Mutant(
-            f"{Path(path).name}:{line}:{digest(change)}", library, path, line, text, change
-        )
+        name = f"{Path(path).name}:{line}:{digest(change)}"
+        yield Mutant(name, library, path, line, text, change)
 
 
 def cases_that_run(mutant: Mutant) -> list[tuple[str, int]]:

@@ -22,10 +22,10 @@ from shardproof._rank.rank import call_adapter, describe_error
 
 
 class ThreadLauncher:
-    why_plain = None
+    why_plain = why_not_traced = traced = None
     shims = ()
 
-    def __init__(self, settings, environment, limits, cleanup, packages=()):
+    def __init__(self, settings, environment, limits, cleanup, packages=(), traces=False):
         """It takes the arguments of `open_launcher`. An interpreter named "base" has own faults."""
         # They read their faults as they are imported.
         for name in "toy_adapter", "store_adapter", "loading_adapter":
@@ -47,6 +47,7 @@ class ThreadLauncher:
 
 class ThreadJob:
     is_killed = False
+    arcs = frozenset()
     call, result = Job.call, Job.result
 
     def __init__(self, module, threads, size, workdir, is_forked):

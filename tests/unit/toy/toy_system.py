@@ -19,6 +19,7 @@ from shardproof._core.capabilities import (
     Storage,
     System,
 )
+from shardproof._core.checkpoint_code import CheckpointCode, Unreachable
 from shardproof._core.registry import all_systems
 
 TOY = all_systems()["toy"] = System(
@@ -41,6 +42,17 @@ all_systems()["optimizers"] = replace(
     TOY,
     name="optimizers",
     capabilities=replace(TOY.capabilities, optimizers={"sgd": 0, "adam": 2, "nadam": 2, "lamb": 2}),
+)
+all_systems()["measured"] = replace(
+    TOY,
+    name="measured",
+    checkpoint_code=CheckpointCode(
+        tuple(f"toy_adapter.py:Adapter.{x}" for x in ("save", "restore", "remove")),
+        (
+            Unreachable("Adapter.save", "a planted fault", '^if "save-drops', cannot_run=True),
+            Unreachable("Adapter.remove", "only a history removes rows"),
+        ),
+    ),
 )
 all_systems()["store"] = replace(
     TOY,
