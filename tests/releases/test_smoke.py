@@ -4,11 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from shardproof._config.settings import make_settings
 from shardproof._config.suites import obstacle, shipped_suite
+from shardproof._core.checkpoint_code import CheckpointCode
 from shardproof._core.options import DEFAULT_SYSTEM
 from shardproof._core.registry import all_environments, all_systems
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._ledger.ledger import load_ledger
+from shardproof._search.testbed import open_testbed
 from shardproof.steps import Table
 from support import Shell, make_case
 
@@ -43,6 +46,20 @@ def test_a_case_of_each_suite_raises_no_alarm(tmp_path, system, environment, sui
     assert [each["name"] for each in result.report["suites"] if each["cases"]] == suites
     has_slots = any(tested.capabilities.optimizers.values())
     assert result.report["coverage"]["compared"]["slot rows" if has_slots else "rows"] > 0
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    "system", all_systems().values(), ids=lambda x: f"{x.name}-{x.environments[0].name}"
+)
+def test_the_save_and_restore_code_that_a_system_names_is_there(system):
+    with open_testbed(make_settings({"system": system.name})) as testbed:
+        code = testbed.library_code
+    found = {tuple(code.function_of(spot).split(":")) for spot in code.named}
+    for pattern in system.checkpoint_code.modules:
+        assert any(CheckpointCode((pattern,)).has(*each) for each in found), pattern
+    branches = [x for x in code.named if x.to is not None]
+    assert set(map(code.why_unreached, branches)) >= set(system.checkpoint_code.unreachable)
 
 
 @pytest.mark.parametrize("environment", ["tfra-0.8"])

@@ -94,7 +94,7 @@ def test_a_rank_whose_python_cannot_run_coverage_says_so(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("ranks", "taken"), [(1, 3), (2, 5)])
 def test_the_report_counts_the_branches_of_every_rank(toy, ranks, taken):
     toy.system = "measured"
-    result = toy.run("run", "--quick", "--max-ranks", ranks, "--verbose")
+    result = toy.run("run", "--suite=chain", "--budget=0", "--max-ranks", ranks, "--verbose")
     code = result.report["library_code"]
     assert (result.status, code["branches"], code["reached_branches"]) == (0, 8, taken), result
     assert code["unreached_functions"] == ["toy_adapter.py:Adapter.remove"]

@@ -44,9 +44,11 @@ def describe_share(coverage: LibraryCoverage) -> str:
     reached, total = coverage.reached_branches, coverage.branches_that_can_run
     share = f" ({100 * reached // total}%)" if total else ""
     left = plural(len(coverage.unreached_functions), "function")
+    others = coverage.branches - total
     return (
-        f"The cases took {reached:,} of the {total:,} branches{share} that the library's save and "
-        f"restore code can take here, and left {left} of it uncalled."
+        f"The cases took {reached:,} of the {total:,} branches{share} in the library's save and "
+        f"restore code, and left {left} of it uncalled."
+        + (f" Another {others:,} of its branches cannot run here." if others else "")
     )
 
 

@@ -90,7 +90,7 @@ def _trace_request(settings: Settings, overlay: Overlay | None) -> str | None:
     paths = code.paths if code else []
     if settings.base and overlay and len(overlay.changed) <= MOST_CHANGED_MODULES:
         paths += map(glob.escape, overlay.changed)
-    is_wanted = paths and (settings.base or not settings.case)
+    is_wanted = paths and (settings.base or not (settings.case or settings.quick))
     return tracing.request(paths, every_call=bool(settings.base)) if is_wanted else None
 
 

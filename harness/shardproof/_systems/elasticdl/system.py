@@ -8,6 +8,7 @@ from shardproof._core.capabilities import (
     Storage,
     System,
 )
+from shardproof._core.checkpoint_code import CheckpointCode
 from shardproof._systems.tf_common import releases
 
 SYSTEM = System(
@@ -15,6 +16,13 @@ SYSTEM = System(
     summary="ElasticDL's parameter servers, over gRPC",
     adapter="shardproof._systems.elasticdl.adapter",
     package="elasticdl",
+    checkpoint_code=CheckpointCode(
+        (
+            "elasticdl/python/common/save_utils.py",
+            "elasticdl/python/ps/parameters.py:*_model_pb",
+            "elasticdl/python/ps/servicer.py:*_checkpoint*",
+        )
+    ),
     uses_mpi=False,
     capabilities=Capabilities(
         row_dtypes={"int64": ("float32",)},

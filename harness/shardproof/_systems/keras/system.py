@@ -2,7 +2,16 @@ from pathlib import Path
 
 from shardproof._systems.keras.recipe import KerasRecipe
 from shardproof._systems.own_models.systems import with_keras_model
-from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
+from shardproof.system import (
+    Capabilities,
+    CheckpointCode,
+    Environment,
+    Exclusion,
+    Loader,
+    Option,
+    Storage,
+    System,
+)
 
 _FILES = ("sharded", "weights", "archive", "load-model")
 _SAVE_PATHS = {"sharded": 5, "weights": 1, "archive": 1, "load-model": 2, "folder": 1}
@@ -14,6 +23,14 @@ SYSTEM = System(
     adapter="shardproof._systems.keras.adapter",
     recipe=KerasRecipe,
     package="keras",
+    checkpoint_code=CheckpointCode(
+        (
+            "keras/src/saving/saving_api.py",
+            "keras/src/saving/saving_lib.py",
+            "keras/src/layers/core/embedding.py:*_own_variables",
+            "keras/src/optimizers/base_optimizer.py:*_own_variables",
+        )
+    ),
     module="keras",
     with_model=with_keras_model,
     model_imports=("keras",),

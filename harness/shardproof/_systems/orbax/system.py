@@ -1,7 +1,16 @@
 from pathlib import Path
 
 from shardproof._systems.orbax.recipe import OneDeviceRecipe
-from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
+from shardproof.system import (
+    Capabilities,
+    CheckpointCode,
+    Environment,
+    Exclusion,
+    Loader,
+    Option,
+    Storage,
+    System,
+)
 
 _SAVE_PATHS = {"checkpointer": 3, "async-checkpointer": 2, "manager": 3, "pruning-manager": 3}
 _MANAGERS = ("manager", "pruning-manager")
@@ -14,6 +23,18 @@ SYSTEM = System(
     adapter="shardproof._systems.orbax.adapter",
     recipe=OneDeviceRecipe,
     package="orbax-checkpoint",
+    checkpoint_code=CheckpointCode(
+        (
+            "orbax/checkpoint/checkpoint_manager.py",
+            "orbax/checkpoint/_src/checkpointers/checkpointer.py",
+            "orbax/checkpoint/_src/checkpointers/async_checkpointer.py",
+            "orbax/checkpoint/_src/handlers/base_pytree_checkpoint_handler.py",
+            "orbax/checkpoint/_src/serialization/jax_array_handlers.py",
+            "orbax/checkpoint/_src/serialization/replica_slices.py",
+            "orbax/checkpoint/_src/serialization/serialization.py",
+            "orbax/checkpoint/_src/path/atomicity.py",
+        )
+    ),
     capabilities=Capabilities(
         row_dtypes={"int64": ("float32", "bfloat16", "float16")},
         optimizers={"sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 1, "adam": 2, "lion": 1},

@@ -1,4 +1,5 @@
 from shardproof._core.capabilities import Capabilities, Exclusion, Loader, Option, Storage, System
+from shardproof._core.checkpoint_code import CheckpointCode
 from shardproof._systems.tf_common import releases
 
 _CHECKPOINT_PATHS = {"checkpoint": 3, "write": 2, "manager": 2}
@@ -9,6 +10,17 @@ SYSTEM = System(
     summary="TensorFlow's ShardedVariable under ParameterServerStrategy",
     adapter="shardproof._systems.tf_ps.adapter",
     package="tensorflow",
+    checkpoint_code=CheckpointCode(
+        (
+            "tensorflow/python/checkpoint/checkpoint.py",
+            "tensorflow/python/checkpoint/checkpoint_management.py",
+            "tensorflow/python/checkpoint/functional_saver.py",
+            "tensorflow/python/checkpoint/restore.py",
+            "tensorflow/python/checkpoint/save_util.py",
+            "tensorflow/python/checkpoint/sharding/sharding_*.py",
+            "tensorflow/python/distribute/sharded_variable.py:*_gather_saveables*",
+        )
+    ),
     uses_mpi=False,
     capabilities=Capabilities(
         row_dtypes={"int64": _FLOATS, "int32": _FLOATS},

@@ -1,4 +1,5 @@
 from shardproof._core.capabilities import Capabilities, Exclusion, Loader, Option, Storage, System
+from shardproof._core.checkpoint_code import CheckpointCode
 from shardproof._systems.tf_common import releases
 from shardproof._systems.tf_saver.recipe import PartitionedRecipe
 
@@ -11,6 +12,15 @@ SYSTEM = System(
     adapter="shardproof._systems.tf_saver.adapter",
     recipe=PartitionedRecipe,
     package="tensorflow",
+    checkpoint_code=CheckpointCode(
+        (
+            "tensorflow/python/training/saver.py",
+            "tensorflow/python/training/saving/saveable_object_util.py",
+            "tensorflow/python/training/warm_starting_util.py",
+            "tensorflow/python/training/checkpoint_utils.py",
+            "tensorflow/python/checkpoint/checkpoint_management.py:*checkpoint_state*",
+        )
+    ),
     uses_mpi=False,
     capabilities=Capabilities(
         row_dtypes={"int64": _FLOATS, "int32": _FLOATS},

@@ -2,7 +2,16 @@ from pathlib import Path
 
 from shardproof._systems.own_models.systems import with_torch_model
 from shardproof._systems.torchrec.recipe import BagsRecipe
-from shardproof.system import Capabilities, Environment, Exclusion, Loader, Option, Storage, System
+from shardproof.system import (
+    Capabilities,
+    CheckpointCode,
+    Environment,
+    Exclusion,
+    Loader,
+    Option,
+    Storage,
+    System,
+)
 
 _PLANS = {
     "row-wise": 4,
@@ -24,6 +33,18 @@ SYSTEM = System(
     adapter="shardproof._systems.torchrec.adapter",
     recipe=BagsRecipe,
     package="torchrec",
+    checkpoint_code=CheckpointCode(
+        (
+            "torchrec/optim/keyed.py:*state_dict*",
+            "torchrec/distributed/model_parallel.py:*state_dict*",
+            "torchrec/distributed/embedding.py:*state_dict*",
+            "torchrec/distributed/embeddingbag.py:*state_dict*",
+            "torchrec/distributed/mc_modules.py:*state_dict*",
+            "torchrec/distributed/embedding.py:*_initialize_torch_state*",
+            "torchrec/distributed/embeddingbag.py:*_initialize_torch_state*",
+            "torchrec/distributed/mc_modules.py:*_initialize_torch_state*",
+        )
+    ),
     module="torch",
     with_model=with_torch_model,
     model_imports=("torchrec",),

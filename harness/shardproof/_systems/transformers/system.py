@@ -8,6 +8,7 @@ from shardproof._core.capabilities import (
     Storage,
     System,
 )
+from shardproof._core.checkpoint_code import CheckpointCode
 from shardproof._systems.tf_common import releases
 from shardproof._systems.transformers.recipe import PretrainedRecipe
 
@@ -19,6 +20,14 @@ SYSTEM = System(
     adapter="shardproof._systems.transformers.adapter",
     recipe=PretrainedRecipe,
     package="transformers",
+    checkpoint_code=CheckpointCode(
+        (
+            "transformers/modeling_tf_utils.py:*.save_pretrained",
+            "transformers/modeling_tf_utils.py:*.from_pretrained",
+            "transformers/modeling_tf_utils.py:tf_shard_checkpoint",
+            "transformers/modeling_tf_utils.py:load_tf_*",
+        )
+    ),
     uses_mpi=False,
     capabilities=Capabilities(
         row_dtypes={"int64": ("float32",)},
