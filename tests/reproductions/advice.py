@@ -113,8 +113,14 @@ FOLLOWING = {
         where(option("saved_after", "zero-grad", "evaluation"), save_path=["full"]),
         where(edits.restore_in_new_jobs, save_path=["full"]),
     ],
+    "torch-frozen-weight-loses-slots": [
+        where(option("extras", "none", "frozen", "frozen-left-out"), optimizer=["adagrad"])
+    ],
     "torch-idle-table-cannot-load": [option("idle_tables", "zero-gradient")],
     "torch-nadam-product-is-rounded": [where(tables("dtype", "float32"), optimizer=["nadam"])],
+    "torch-partial-load-destroys-extra-state": [
+        where(loader(None, "some-tables"), extras=["extra-state"], save_path=["full"])
+    ],
     "torch-per-rank-save-cannot-reshard": [option("planning", "default", "per-rank")],
     "torch-safetensors-format-cannot-load": [option("writer", "default", "safetensors")],
     "torch-stateless-optimizer-cannot-load-whole": [WITH_STATE],

@@ -57,6 +57,7 @@ IN_THE_CASE = {
     ],
     "tfra-weights-callback-loses-ranks": [option("save_path", "checkpoint")],
     "torch-broadcast-skips-model": [option("full_loading", "from-rank-0")],
+    "torch-frozen-weight-loses-slots": [option("state", "plain")],
     "torch-nadam-product-is-rounded": [tables("dtype", "float32")],
     "torch-stateless-optimizer-cannot-load-whole": [loader("without-optimizer", None)],
     "torchrec-async-by-id-cannot-save": [option("save_path", "async-save")],
@@ -91,6 +92,9 @@ IN_THE_SCRIPT = {
             "if number == 1:",
             "states.get_state_dict(model, optimizers)\n    if number == 1:",
         )
+    ],
+    "torch-partial-load-destroys-extra-state": [
+        ("{k: v for", "{'1._extra_state': statistics.state} | {k: v for")
     ],
     "torch-two-stateless-optimizers-cannot-load": [
         (

@@ -15,7 +15,8 @@ from torch.distributed.checkpoint.state_dict import StateDictOptions
 from torch.distributed.tensor import DTensor
 
 from shardproof._systems.torch.checkpoints import TorchCheckpoints
-from shardproof._systems.torch.model import Recommender, bits, local_block, make_optimizers, shard
+from shardproof._systems.torch.model import Recommender, bits, local_block, make_optimizers
+from shardproof._systems.torch.sharding import distribute
 from shardproof._systems.torch.state import JobState, Progress
 from shardproof.adapter import (
     Peers,
@@ -57,13 +58,15 @@ class Adapter:
         if salt and options["restored_sharding"] != "same":
             sharding = options["restored_sharding"]
         self._model = Recommender(tables, options, salt)
-        shard(self._model, sharding, self.size)
+        self._root = distribute(self._model, sharding, options, self.size)
         # After a forward pass, FSDP2's modules hold gathered copies in place of these.
         self._tables = {name: tower.table.weight for name, tower in self._model.towers.items()}
-        self._heads = list(self._model.heads)
-        self._optimizers = make_optimizers(
-            self._model, model["optimizer"], options["optimizers"], salt
-        )
+        # A weight that no checkpoint holds is not compared.
+        is_left_out = options["extras"] == "frozen-left-out"
+        self._heads = [x for x in self._model.heads if x.requires_grad or not is_left_out]
+        is_ignored = sharding.startswith("fsdp") and options.get("fsdp") == "ignored-heads"
+        self._unsynced = [x for x in self._heads if x.requires_grad and is_ignored]
+        self._optimizers = make_optimizers(self._model, model["optimizer"], options, salt)
         self._schedulers = {
             f"scheduler{index}": torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.75)
             for index, optimizer in enumerate(self._optimizers)
@@ -72,10 +75,14 @@ class Adapter:
         has_random = options["untrained_state"] == "some"
         generator = torch.Generator().manual_seed(salt) if has_random else None
         self._progress = Progress(_STEPS_OF_A_SALT * salt, generator)
-        how = StateDictOptions(flatten_optimizer_state_dict=options.get("state") == "flattened")
+        how = StateDictOptions(
+            flatten_optimizer_state_dict=options.get("state") == "flattened",
+            ignore_frozen_params=is_left_out,
+            strict=not is_left_out,
+        )
         others = {"progress": self._progress, **self._schedulers}
         is_plain = options.get("state") == "plain"
-        state = JobState(self._model, self._optimizers, others, None if is_plain else how)
+        state = JobState(self._root, self._optimizers, others, None if is_plain else how)
         self._checkpoints = TorchCheckpoints(state, options, self._writers)
 
     def age(self, steps: int, saves: int) -> None:
@@ -85,7 +92,7 @@ class Adapter:
 
     def build_slots(self) -> None:
         for weight in *self._tables.values(), *self._heads:
-            weight.grad = torch.zeros_like(weight)
+            weight.grad = torch.zeros_like(weight) if weight.requires_grad else None
         for optimizer in self._optimizers:
             optimizer.step()
             optimizer.zero_grad()
@@ -110,6 +117,8 @@ class Adapter:
         self._count_earlier_steps()
         if generator := self._progress.generator:
             self._model.average.lerp_(torch.rand(3, generator=generator), 0.5)
+        if self._model.statistics:
+            self._model.statistics.update()
         if self._options["saved_after"] != "step":
             self._zero_gradients()
 
@@ -149,9 +158,10 @@ class Adapter:
                 else:
                     replicas.append(_scalar(f"{name}.{slot}", value))
         for index, head in enumerate(self._heads):
-            replicas.append(replica(f"head{index}", "weight", _gathered(head)))
+            owner = f"head{index}" if head.requires_grad else f"head{index}_frozen"
+            replicas.append(replica(owner, "weight", _gathered(head)))
             for slot, value in self._state_of(head).items():
-                name = f"head{index}.{slot}"
+                name = f"{owner}.{slot}"
                 is_slot = bool(value.ndim)
                 replicas.append(
                     replica(name, "dense-slot", _gathered(value))
@@ -162,7 +172,7 @@ class Adapter:
 
     def lookup(self, table: str, keys: list[Any]) -> bytes:
         with torch.no_grad():
-            rows = self._model({table: keys})[0][table]
+            rows = self._root({table: keys})[0][table]
         return bytes(self._comparable(rows).tobytes())
 
     def leave(self) -> None:
@@ -170,13 +180,15 @@ class Adapter:
 
     def _backward(self, batch: dict[str, list[Any]]) -> None:
         self._zero_gradients()
-        rows, heads = self._model(batch)
+        rows, heads = self._root(batch)
         loss = torch.zeros(())
         for name, head in zip(self._tables, heads):
             gradients = torch.tensor(slopes(batch.get(name, []), len(head)))
             loss += (head * gradients[:1]).sum()
             loss += (rows[name].float() * gradients).sum() if name in rows else 0
         loss.backward()
+        for head in self._unsynced:
+            dist.all_reduce(head.grad)
 
     def _count_earlier_steps(self) -> None:
         """An optimizer has nowhere to count them until its first step."""
@@ -191,7 +203,7 @@ class Adapter:
 
     def _evaluate(self) -> None:
         with torch.no_grad():
-            self._model({name: [0] for name in self._tables})
+            self._root({name: [0] for name in self._tables})
 
     def _before_saving(self) -> None:
         if self._options["saved_after"] == "evaluation":
@@ -207,6 +219,9 @@ class Adapter:
             yield replica(f"lr{index}", "hyperparameter", group["lr"])
         for name, scheduler in self._schedulers.items():
             yield replica(f"{name}.last_epoch", "counter", scheduler.last_epoch)
+        if self._model.statistics:
+            for name, value in self._model.statistics.parts().items():
+                yield replica(f"statistics.{name}", "weight", value)
         if generator := self._progress.generator:
             yield replica("average", "weight", self._model.average)
             yield replica("random state", "hyperparameter", generator.get_state())

@@ -23,6 +23,18 @@ class DcpRecipe(Recipe):
     def planning(self) -> str:
         return ""
 
+    def group(self) -> str:
+        """Returns the argument that gives `dcp.save` a process group, if it has one."""
+        return ""
+
+    def background(self) -> str:
+        """Returns the arguments that only `async_save` takes."""
+        return ""
+
+    def written(self, saving: str) -> str:
+        """Returns an expression that waits for the files, given what `async_save` returned."""
+        return f"{saving}.result()"
+
     def trained_keys(self, table: str, keys: str) -> str:
         """Every rank trains on the keys of all, so that the rank count changes no gradient."""
         if self.brief.tells_saves_apart:
@@ -34,12 +46,12 @@ class DcpRecipe(Recipe):
         if self.writer_settings() or save_path == "async-save":
             where = self._writer("dcp.FileSystemWriter", prefix)
         if save_path == "save":
-            return self.call("dcp.save", self.handed(), where, self.planning())
-        return f"{self._async_save(where)}.result()"
+            return self.call("dcp.save", self.handed(), where, self.planning(), self.group())
+        return self.written(self._async_save(where))
 
     def save_while_training(self, prefix: str, save_path: str, keep: int, training: str) -> str:
         saving = self._async_save(self._writer("SlowWriter", prefix))
-        return f"{_SLOW_WRITER}\nsaving = {saving}\n{training}\nsaving.result()"
+        return f"{_SLOW_WRITER}\nsaving = {saving}\n{training}\n{self.written('saving')}"
 
     def barrier(self) -> str:
         return "dist.barrier()"
@@ -58,4 +70,5 @@ class DcpRecipe(Recipe):
 
     def _async_save(self, where: str) -> str:
         group = "process_group=dist.new_group()"
-        return self.call("dcp.async_save", self.handed(), where, group, self.planning())
+        arguments = where, group, self.planning(), self.background()
+        return self.call("dcp.async_save", self.handed(), *arguments)

@@ -1,25 +1,17 @@
-"""Tables and dense weights, sharded by FSDP2 or held as DTensors, and their optimizers."""
+"""Tables and dense weights, and their optimizers."""
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial
 
 from shardproof._systems.torch.optimizers import OPTIMIZERS
 from shardproof.adapter import head_weights, initial_rows
-
-_PLACEMENTS = {
-    "rows": [Shard(0)],
-    "columns": [Shard(1)],
-    "grid": [Shard(0), Shard(1)],
-    "replicated": [Replicate()],
-}
 
 
 class EmbeddingTable(nn.Embedding):  # type: ignore[misc]
@@ -51,6 +43,33 @@ class Tower(nn.Module):  # type: ignore[misc]
         return self.layers(ids)
 
 
+class Statistics(nn.Module):  # type: ignore[misc]
+    """It keeps its state in containers, and not in buffers."""
+
+    def __init__(self, salt: int) -> None:
+        super().__init__()
+        totals = [torch.full([2], 1.0 + salt), torch.full([1], 2.0 + salt)]
+        counts = OrderedDict(batches=[3 + salt], span=(salt, 4 + salt))
+        self.state: Any = {"totals": totals, "counts": counts}
+
+    def update(self) -> None:
+        for total in self.state["totals"]:
+            total.add_(0.25)
+        self.state["counts"]["batches"][0] += 1
+
+    def parts(self) -> dict[str, Any]:
+        if not isinstance(self.state, dict):  # A load has put something else in its place.
+            return {}
+        totals = {f"total{index}": total for index, total in enumerate(self.state["totals"])}
+        return {**totals, **{name: np.array(x) for name, x in self.state["counts"].items()}}
+
+    def get_extra_state(self) -> Any:
+        return self.state
+
+    def set_extra_state(self, state: Any) -> None:
+        self.state = state
+
+
 class Recommender(nn.Module):  # type: ignore[misc]
     def __init__(self, tables: list[dict[str, Any]], options: dict[str, Any], salt: int) -> None:
         super().__init__()
@@ -63,6 +82,10 @@ class Recommender(nn.Module):  # type: ignore[misc]
         )
         if options["untrained_state"] == "some":
             self.register_buffer("average", torch.full([3], 1.0 + salt))
+        if options["extras"].startswith("frozen"):
+            frozen = nn.Parameter(torch.arange(5.0) + 8 * salt, requires_grad=False)
+            self.heads.append(frozen)
+        self.statistics = Statistics(salt) if options["extras"] == "extra-state" else None
 
     def forward(self, batch: dict[str, list[int]]) -> Any:
         """Returns the rows of the tables in the batch, and the heads."""
@@ -70,28 +93,11 @@ class Recommender(nn.Module):  # type: ignore[misc]
         return rows, [_whole(head) + 0 for head in self.heads]
 
 
-def shard(model: Recommender, sharding: str, size: int) -> None:
-    rows = 2 if size % 2 == 0 else 1
-    shape = (rows, size // rows) if sharding in ("fsdp-hybrid", "grid") else (size,)
-    mesh = init_device_mesh("cpu", shape, mesh_dim_names=("outer", "inner")[-len(shape) :])
-    if sharding in _PLACEMENTS:
-        _distribute(model, mesh, _PLACEMENTS[sharding])
-        return
-
-    def by_columns(weight: Any) -> Any:
-        """FSDP2 cuts only the first dimension unevenly."""
-        return Shard(1 if weight.ndim == 2 and weight.shape[1] % size == 0 else 0)
-
-    place = by_columns if sharding == "fsdp-columns" else None
-    for module in *model.towers.values(), model:
-        fully_shard(module, mesh=mesh, shard_placement_fn=place)
-        # An average over 3 ranks would round differently from one over 2.
-        module.set_gradient_divide_factor(1.0)
-        module.set_force_sum_reduction_for_comms(True)
-
-
-def make_optimizers(model: Recommender, name: str, arrangement: str, salt: int) -> list[Any]:
+def make_optimizers(model: Recommender, name: str, options: dict[str, Any], salt: int) -> list[Any]:
     own_name, arguments = OPTIMIZERS[name]
+    arrangement = options["optimizers"]
+    if options["kernel"] == "fused":
+        arguments = {**arguments, "fused": True}
     make = getattr(torch.optim, own_name)
     rate, tables, heads = 0.05 / (1 + salt), [*model.towers.parameters()], [*model.heads]
     if arrangement == "two":
@@ -115,16 +121,6 @@ def local_block(tensor: Any) -> tuple[int, int, Any]:
 def bits(tensor: Any) -> Any:
     """Returns a NumPy array that shares its memory. NumPy has no bfloat16."""
     return np.asarray(tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor)
-
-
-def _distribute(model: Recommender, mesh: Any, placements: list[Any]) -> None:
-    for tower in model.towers.values():
-        weight = nn.Parameter(distribute_tensor(tower.table.weight.detach(), mesh, placements))
-        for layer in tower.modules():
-            if hasattr(layer, "weight"):
-                layer.weight = weight
-    for index, head in enumerate(model.heads):
-        model.heads[index] = nn.Parameter(distribute_tensor(head.detach(), mesh))
 
 
 def _whole(weight: Any) -> Any:

@@ -1,37 +1,15 @@
 """Short scripts for embeddings under FSDP2, or as DTensors."""
 
 import os
+import textwrap
 from typing import Any
 
+from shardproof._systems.torch import recipe_parts as parts
 from shardproof._systems.torch.dcp_recipe import DcpRecipe
 from shardproof._systems.torch.optimizers import OPTIMIZERS
 from shardproof.system import Brief, Compared, NoRecipe
 
 _FULL = "options=states.StateDictOptions(full_state_dict=True, {})"
-_WRITERS = {
-    "default": "",
-    "file-per-tensor": "single_file_per_rank=False",
-    "threads": "thread_count=3",
-    "zstd": "_extensions=[dcp._extension.ZStandard()]",
-    "safetensors": "serialization_format=dcp.filesystem.SerializationFormat.SAFETENSORS",
-}
-_PLANNERS = {"cached": "enable_plan_caching=True", "lowest-rank": "dedup_save_to_lowest_rank=True"}
-_LINE = "init_device_mesh('cpu', (ranks,))"
-_GRID = (
-    "init_device_mesh('cpu', (2 - ranks % 2, ranks // (2 - ranks % 2)), mesh_dim_names=('a', 'b'))"
-)
-_BY_COLUMNS = "shard_placement_fn=lambda x: tensor.Shard(int(x.shape[1] % ranks == 0))"
-_FSDP = {
-    "fsdp-rows": "",
-    "fsdp-columns": _BY_COLUMNS,
-    "fsdp-hybrid": f"mesh=dist.device_mesh.{_GRID}",
-}
-_PLACEMENTS = {
-    "rows": (_LINE, "tensor.Shard(0)"),
-    "columns": (_LINE, "tensor.Shard(1)"),
-    "grid": (_GRID, "tensor.Shard(0), tensor.Shard(1)"),
-    "replicated": (_LINE, "tensor.Replicate()"),
-}
 
 
 class FsdpRecipe(DcpRecipe):
@@ -39,13 +17,21 @@ class FsdpRecipe(DcpRecipe):
         *("save_path", "sharding", "restored_sharding", "state", "writer", "planning"),
         *("full_loading", "structure", "optimizers", "learning_rate", "untrained_state"),
         *("saved_after", "restored_after", "idle_tables", "restored_dtype"),
+        *("background", "fsdp", "wrapper", "extras", "kernel"),
     )
 
     def __init__(self, brief: Brief) -> None:
         super().__init__(brief)
         self._has_two = self.options["optimizers"] == "two"
+        self._has_frozen = self.options["extras"].startswith("frozen")
+        self._is_left_out = self.options["extras"] == "frozen-left-out"
+        self._fsdp = self.options.get("fsdp", "default")
+        self._background = self.options.get("background", "thread")
         is_of_head = any(part.name.startswith("head") for part in brief.compared)
-        self._has_head = is_of_head or self.options["optimizers"] != "one"
+        self._has_head = (
+            is_of_head or self.options["optimizers"] != "one" or self._fsdp in parts.FSDP_OF_HEAD
+        )
+        self._has_plain_weights = "ddp" in self._shardings() or self._fsdp == "ignored-heads"
         self._has_schedule = self.options["learning_rate"] == "schedule"
         self._counts_steps = any(part.name == "steps" for part in brief.compared)
 
@@ -63,22 +49,32 @@ class FsdpRecipe(DcpRecipe):
         lines = ["dist.init_process_group('gloo')", "torch.manual_seed(seed)"]
         lines += map(self._make_table, self.tables)
         layers = [self.variable(table["name"]) for table in self.tables]
+        if self._has_frozen:
+            lines.append("frozen = torch.nn.Linear(1, 1, bias=False)")
+            layers.append("frozen")
         if self._has_head:
             lines.append("head = torch.nn.Linear(1, 1, bias=False)")
             layers.append("head")
         lines += [f"layers = [{', '.join(layers)}]", "for layer in layers:", *self._shard_layers()]
         is_nested = self.options["structure"] == "nested"
         members = "map(torch.nn.Sequential, layers)" if is_nested else "layers"
+        if wrap := parts.LAYER_WRAPPERS.get(self.options["wrapper"]):
+            members = f"map({wrap}, {members})"
         lines.append(f"model = torch.nn.ModuleList({members})")
+        lines += ["frozen.requires_grad_(False)"] if self._has_frozen else []
+        lines += [parts.STATISTICS] if self.options["extras"] == "extra-state" else []
         lines.append("weights = [x.weight for x in layers]  # A forward pass replaces them.")
         if self.options["untrained_state"] == "some":
             lines.append("model.register_buffer('average', torch.rand(3))")
+        lines += self._wrap_model()
+        lines += [parts.WHOLE] if self._has_plain_weights else []
+        lines += [parts.BACKGROUNDS[self._background]] if self._background != "thread" else []
         if self._counts_steps:
             lines.append("progress = {'steps': 700 * seed}")
         lines.append(f"optimizers = {self._make_optimizers()}")
         if self._has_schedule:
             lines.append("scheduler = torch.optim.lr_scheduler.StepLR(optimizers[0], 2, 0.75)")
-        if settings := _PLANNERS.get(self.options.get("planning", "")):
+        if settings := parts.PLANNERS.get(self.options.get("planning", "")):
             lines.append(f"planner = dcp.DefaultSavePlanner({settings})")
         return "\n".join([*lines, *self._state_class()])
 
@@ -93,14 +89,20 @@ class FsdpRecipe(DcpRecipe):
     def build_slots(self) -> str:
         if self.brief.model["optimizer"] == "sgd":
             return ""
-        return "for x in weights:\n    x.grad = 0 * x.detach()\n" + self._step(is_training=False)
+        zeros = "0 * x.detach()" + (" if x.requires_grad else None" if self._has_frozen else "")
+        return f"for x in weights:\n    x.grad = {zeros}\n" + self._step(is_training=False)
 
     def insert(self, table: str, keys: list[Any], rows: bytes) -> str:
         weight, dtype = self._weight(table), self.table(table)["dtype"]
         values = f"torch.frombuffer(bytearray.fromhex({rows.hex()!r}), dtype=torch.{dtype})"
+        planted = f"[{self.listed(keys)}] = {values}.view({len(keys)}, -1)"
+        if self.options["sharding"] == "ddp" and not self._shardings()[1:]:
+            return f"{weight}.detach(){planted}"
+        if "ddp" in self._shardings():
+            raise NoRecipe("the recipe does not plant rows if only some jobs use DDP")
         return (
             f"whole = {weight}.detach().full_tensor()\n"
-            f"whole[{self.listed(keys)}] = {values}.view({len(keys)}, -1)\n"
+            f"whole{planted}\n"
             f"part = tensor.distribute_tensor(whole, {weight}.device_mesh, {weight}.placements)\n"
             f"{weight}.detach().to_local().copy_(part.to_local())"
         )
@@ -111,6 +113,8 @@ class FsdpRecipe(DcpRecipe):
         loss = self._loss({name: self.trained_keys(name, keys) for name, keys in batch.items()})
         lines = [f"({loss}).backward()", self._step(is_training=True)]
         lines += ["progress['steps'] += 1"] if self._counts_steps else []
+        if self.options["extras"] == "extra-state":
+            lines.append("statistics.state['totals'][0] += 1")
         if self._earlier_steps:
             states = "(x for each in optimizers for x in each.state.values() if 'step' in x)"
             lines.append(f"for state in {states}:\n    state['step'] += {self._earlier_steps}")
@@ -120,7 +124,7 @@ class FsdpRecipe(DcpRecipe):
     def save(self, prefix: str, save_path: str, keep: int) -> str:
         before = self._evaluation() if self.options["saved_after"] == "evaluation" else ""
         if save_path != "full":
-            return before + super().save(prefix, save_path, keep)
+            return before + self._on_saving_ranks(super().save(prefix, save_path, keep))
         options = _FULL.format("cpu_offload=True")
         return (
             f"{before}state = states.get_state_dict(model, optimizers, {options})\n"
@@ -129,17 +133,34 @@ class FsdpRecipe(DcpRecipe):
             f"    torch.save(state, {prefix + '.pt'!r})"
         )
 
+    def save_while_training(self, prefix: str, save_path: str, keep: int, training: str) -> str:
+        if self._background == "process" or self.options["planning"] == "rank-0-alone":
+            raise NoRecipe("the recipe holds back only a thread that writes on every rank")
+        if self._background == "staging-thread":
+            training = f"saving.staging_completion.result()\n{training}"
+        return super().save_while_training(prefix, save_path, keep, training)
+
     def handed(self) -> str:
-        return "{'job': State()}" if self.options["state"] == "stateful" else "State().state_dict()"
+        return "gathered" if self.options["planning"] == "rank-0-alone" else self._state()
 
     def writer_settings(self) -> str:
-        return self.choose(_WRITERS, self.options.get("writer", "default"))
+        return self.choose(parts.WRITERS, self.options.get("writer", "default"))
 
     def planning(self) -> str:
-        written = {"per-rank": "use_collectives=False"} | dict.fromkeys(
-            _PLANNERS, "planner=planner"
-        )
+        written = {"per-rank": "use_collectives=False", "rank-0-alone": "no_dist=True"}
+        written |= dict.fromkeys(parts.PLANNERS, "planner=planner")
         return written.get(self.options["planning"], "")
+
+    def group(self) -> str:
+        return parts.OWN_GROUP if self.options["planning"] == "own-group" else ""
+
+    def background(self) -> str:
+        written = {"thread": "", "process": "async_checkpointer_type=in_process"}
+        return written.get(self._background, "async_stager=stager")
+
+    def written(self, saving: str) -> str:
+        is_staged_later = self._background == "staging-thread"
+        return super().written(f"{saving}.upload_completion" if is_staged_later else saving)
 
     def restore(self, checkpoint: str, save_path: str) -> str:
         before = {
@@ -149,7 +170,8 @@ class FsdpRecipe(DcpRecipe):
         }[self.options["restored_after"]]
         if save_path == "full":
             return before + self._restore_whole(checkpoint)
-        load = f"{before}dcp.load(state := {self.handed()}, checkpoint_id={checkpoint})"
+        arguments = f"state := {self._state()}", f"checkpoint_id={checkpoint}", self.group()
+        load = before + self.call("dcp.load", *arguments)
         return (
             load
             if self.options["state"] == "stateful"
@@ -157,51 +179,63 @@ class FsdpRecipe(DcpRecipe):
         )
 
     def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> str:
-        is_stateful, lines = self.options.get("state") == "stateful", []
-        wanted, settings = "states.get_model_state_dict(model)", f"strict={not tables}"
-        if save_path == "full":
-            wanted = f"torch.load({checkpoint})[0]"
-        elif loader == "converted":
-            converted = "converted := f'converted{os.getpid()}.pt'"
-            lines = [
-                "from torch.distributed.checkpoint.format_utils import dcp_to_torch_save",
-                f"dcp_to_torch_save({checkpoint}, {converted})",
-            ]
+        strict = not (tables or self._is_left_out)
+        settings, lines = f"strict={strict}", []
+        wanted = "states.get_model_state_dict(model)"
+        is_stateful = self.options.get("state") == "stateful"
+        if self._is_left_out:
+            left_out = "options=states.StateDictOptions(ignore_frozen_params=True)"
+            wanted = self.call("states.get_model_state_dict", "model", left_out)
+        is_broadcast = loader == "converted" or (
+            save_path == "full" and loader not in parts.LOADERS
+        )
+        if loader == "converted":
+            lines = [parts.CONVERSION.format(checkpoint)]
             wanted = "torch.load(converted)['job']" if is_stateful else "torch.load(converted)"
             wanted += "['model']"
+        elif is_broadcast:
+            wanted = f"torch.load({checkpoint})[0]"
+        elif loader == "broadcasting-reader":
+            wanted = self.call("states.get_model_state_dict", "model", _FULL.format("strict=True"))
+            settings += ", full_state_dict=True"
         if tables:
             prefixes = tuple(f"{self.tables.index(self.table(name))}." for name in tables)
             wanted = f"{{k: v for k, v in {wanted}.items() if k.startswith({prefixes})}}"
-        if save_path == "full" or loader == "converted":
+        if is_broadcast:
             lines.append(f"state = {{'model': {wanted} if dist.get_rank() == 0 else {{}}}}")
             settings += ", full_state_dict=True, broadcast_from_rank0=True"
         else:
             handed = "{'job': state}" if is_stateful else "state"
-            alone = "no_dist=True" if loader == "each-rank-alone" else ""
+            loading = parts.LOADERS.get(loader, "dcp.load({state}, checkpoint_id={path})")
             lines.append(f"state = {{'model': {wanted}}}")
-            lines.append(self.call("dcp.load", handed, f"checkpoint_id={checkpoint}", alone))
+            prefix = "job.model." if is_stateful else "model."
+            lines.append(loading.format(state=handed, path=checkpoint, prefix=prefix))
         options = f"options=states.StateDictOptions({settings})"
         return "\n".join([*lines, f"states.set_model_state_dict(model, state['model'], {options})"])
 
     def export(self, compared: Compared) -> str:
         owner, _, slot = compared.name.partition(".")
         if not compared.role.startswith(("table", "slot")) and owner.startswith("head"):
-            weight = "weights[-1]"
+            weight = f"weights[{len(self.tables) if owner.endswith('_frozen') else -1}]"
         elif owner in (table["name"] for table in self.tables):
             weight = self._weight(owner)
         else:
             return self._export_other(compared.name)
         if not (slot := compared.slot or slot):
-            return f"enumerate({weight}.detach().full_tensor())"
+            return f"enumerate({self._whole(f'{weight}.detach()')})"
         # A restore may lose the whole state of a weight.
         found = f"for each in optimizers for name, x in each.state.get({weight}, {{}}).items()"
-        rows = "enumerate(x.full_tensor()) if isinstance(x, tensor.DTensor) else [(name, x)]"
+        has_rows = "x.ndim" if self._has_plain_weights else "isinstance(x, tensor.DTensor)"
+        rows = f"enumerate({self._whole('x')}) if {has_rows} else [(name, x)]"
         return f"[row {found} if name == {slot!r} for row in ({rows})]"
 
     def lookup(self, table: str, keys: list[Any]) -> str:
         return f"{self._rows(table, self.listed(keys))}.detach()"
 
     def _export_other(self, name: str) -> str:
+        if name.startswith("statistics.total"):
+            total = f"statistics.state['totals'][{name[-1]}]"
+            return f"[({name!r}, {total})] if isinstance(statistics.state, dict) else []"
         written = {"average": "model.average"} if self.options["untrained_state"] == "some" else {}
         written["lr0"] = "np.array(optimizers[0].param_groups[0]['lr'])"
         if self._has_schedule and self.options["save_path"] != "full":
@@ -209,6 +243,30 @@ class FsdpRecipe(DcpRecipe):
         if self.options["save_path"] != "full":
             written["steps"] = "np.array(progress['steps'])"
         return f"[({name!r}, {self.choose(written, name)})]"
+
+    def _whole(self, weight: str) -> str:
+        return f"gather({weight})" if self._has_plain_weights else f"{weight}.full_tensor()"
+
+    def _state(self) -> str:
+        return "{'job': State()}" if self.options["state"] == "stateful" else "State().state_dict()"
+
+    def _on_saving_ranks(self, saving: str) -> str:
+        if self.options["planning"] != "rank-0-alone":
+            return saving
+        gathered = "State().state_dict(full_state_dict=True, cpu_offload=True)"
+        if self.options["state"] == "stateful":
+            gathered = f"{{'job': {gathered}}}"
+        return f"gathered = {gathered}\nif dist.get_rank() == 0:\n{textwrap.indent(saving, '    ')}"
+
+    def _wrap_model(self) -> list[str]:
+        first, *later = self._shardings()
+        wrapped = "model = torch.nn.parallel.DistributedDataParallel(model)"
+        lines = [wrapped] if "ddp" in (first, *later) else []
+        if lines and later:
+            lines = [f"if seed {'==' if first == 'ddp' else '!='} 0:", f"    {wrapped}"]
+        if self.options["wrapper"] == "compiled":
+            lines.append("model = torch.compile(model, backend='eager')")
+        return lines
 
     def _make_table(self, table: dict[str, Any]) -> str:
         own, dtype = self.variable(table["name"]), f"torch.{table['dtype']}"
@@ -228,9 +286,12 @@ class FsdpRecipe(DcpRecipe):
 
     def _shard_layers(self) -> list[str]:
         def lines(sharding: str, indent: str) -> list[str]:
-            if sharding in _FSDP:
-                return [indent + self.call("fsdp.fully_shard", "layer", _FSDP[sharding])]
-            mesh, placements = _PLACEMENTS[sharding]
+            if sharding == "ddp":
+                return [f"{indent}pass  # Each rank has all of it."]
+            if sharding in parts.FSDP:
+                settings = parts.FSDP[sharding], parts.FSDP_SETTINGS.get(self._fsdp, "")
+                return [indent + self.call("fsdp.fully_shard", "layer", *settings)]
+            mesh, placements = parts.PLACEMENTS[sharding]
             whole = f"layer.weight.detach(), dist.device_mesh.{mesh}, [{placements}]"
             own = [f"layer.weight = torch.nn.Parameter(tensor.distribute_tensor({whole}))"]
             if self.options["structure"] == "tied":
@@ -246,6 +307,8 @@ class FsdpRecipe(DcpRecipe):
 
     def _make_optimizers(self) -> str:
         name, settings = OPTIMIZERS[self.brief.model["optimizer"]]
+        if self.options["kernel"] == "fused":
+            settings = {**settings, "fused": True}
         rate = "0.05 / (1 + seed)"
         weights = {
             "one": "weights",
@@ -262,12 +325,17 @@ class FsdpRecipe(DcpRecipe):
     def _state_class(self) -> list[str]:
         if self.options["save_path"] == "full":
             return []
-        options = ""
-        if self.options["state"] == "flattened":
-            options = "options=states.StateDictOptions(flatten_optimizer_state_dict=True)"
-        parts = "model_state_dict=state['model'], optim_state_dict=state['optimizer']"
+        is_flattened = self.options["state"] == "flattened"
+        settings = ["flatten_optimizer_state_dict=True"] if is_flattened else []
+        settings += ["ignore_frozen_params=True, strict=False"] if self._is_left_out else []
+        options = f"options={self.call('states.StateDictOptions', *settings)}" if settings else ""
+        both = "model_state_dict=state['model'], optim_state_dict=state['optimizer']"
+        sets = [self.call("states.set_state_dict", "model", "optimizers", both, options)]
+        signature = "self"
+        if self.options["planning"] == "rank-0-alone":
+            signature = "self, **more"
+            options = f"options={self.call('states.StateDictOptions', *settings, '**more')}"
         get = self.call("states.get_state_dict", "model", "optimizers", options)
-        sets = [self.call("states.set_state_dict", "model", "optimizers", parts, options)]
         if self.options["state"] == "plain":
             get = "model.state_dict(), {str(at): x.state_dict() for at, x in enumerate(optimizers)}"
             sets = ["model.load_state_dict(state['model'])", "for at, x in enumerate(optimizers):"]
@@ -279,7 +347,7 @@ class FsdpRecipe(DcpRecipe):
             sets.append("progress.update(state['progress'])")
         return [
             "class State:",
-            "    def state_dict(self):",
+            f"    def state_dict({signature}):",
             f"        return dict(zip(['model', 'optimizer'], ({get})){more})",
             "    def load_state_dict(self, state):",
             *(f"        {line}" for line in sets),
@@ -322,5 +390,5 @@ class FsdpRecipe(DcpRecipe):
                 f"state = {read}\nstates.set_model_state_dict(model, state[0], {options})\n"
                 f"states.set_optimizer_state_dict(model, optimizers, state[1], {options})"
             )
-        parts = "model_state_dict=state[0], optim_state_dict=state[1]"
-        return f"state = {read}\nstates.set_state_dict(model, optimizers, {parts}, {options})"
+        both = "model_state_dict=state[0], optim_state_dict=state[1]"
+        return f"state = {read}\nstates.set_state_dict(model, optimizers, {both}, {options})"

@@ -8,8 +8,17 @@ from shardproof.system import Capabilities, Environment, Exclusion, Loader, Opti
 _DCP_PATHS = {"save": 6, "async-save": 4, "async-by-id": 1}
 _FULL_PATHS = {"full": 2}
 _DCP = {"save_path": tuple(_DCP_PATHS)}
+_FULL = {"save_path": tuple(_FULL_PATHS)}
 _SHARDINGS = {"fsdp-rows": 6, "fsdp-columns": 2, "fsdp-hybrid": 1}
-_SHARDINGS |= {"rows": 2, "columns": 2, "grid": 1, "replicated": 1}
+_SHARDINGS |= {"rows": 2, "columns": 2, "grid": 1, "replicated": 1, "ddp": 1}
+_RENAMING = (
+    {"wrapper": ("compiled", "compiled-layers")},
+    {"sharding": ("ddp",)},
+    {"restored_sharding": ("ddp",)},
+)
+_ONLY_TENSORS = {"extras": ("none", "frozen", "frozen-left-out")}
+_COLLECTIVE = ("default", "cached", "lowest-rank", "own-group", "rank-0-alone")
+_NOT_ADAM = ("sgd", "momentum", "adagrad", "rmsprop", "nadam")
 _LATER_JOBS_TRAIN = ("resume", "chain", "history", "damage", "interruption")
 
 SYSTEM = System(
@@ -35,10 +44,19 @@ SYSTEM = System(
                 {"default": 4, "file-per-tensor": 1, "threads": 1, "zstd": 1, "safetensors": 1},
                 {"save_path": ("save", "async-save")},
             ),
-            "planning": Option({"default": 4, "cached": 1, "lowest-rank": 1, "per-rank": 1}, _DCP),
+            "background": Option(
+                {"thread": 12, "blocking-stager": 2, "default-stager": 2, "shared-memory": 2}
+                | {"staging-thread": 2, "process": 1},
+                {"save_path": ("async-save",)},
+            ),
+            "planning": Option(
+                {"default": 8, "cached": 2, "lowest-rank": 2, "per-rank": 2}
+                | {"own-group": 1, "rank-0-alone": 1},
+                _DCP,
+            ),
             "full_loading": Option(
                 {"each-rank": 3, "from-rank-0": 3, "from-rank-0-at-once": 1},
-                {"save_path": tuple(_FULL_PATHS)},
+                _FULL,
             ),
             "structure": Option({"flat": 2, "nested": 1, "tied": 1}, is_everyday=True),
             "optimizers": Option({"one": 2, "two-groups": 1, "two": 1}, is_everyday=True),
@@ -48,6 +66,16 @@ SYSTEM = System(
             "restored_after": Option({"nothing": 3, "evaluation": 1, "backward": 2}),
             "idle_tables": Option({"zero-gradient": 1, "no-gradient": 1}),
             "restored_dtype": Option({"same": 9, "other": 1}),
+            "fsdp": Option(
+                {"default": 12, "kept-gathered": 1, "always-resharded": 1}
+                | {"mixed-precision": 1, "ignored-heads": 1},
+                {"sharding": ("fsdp-rows", "fsdp-columns", "fsdp-hybrid")},
+            ),
+            "wrapper": Option(
+                {"none": 12, "checkpointed-layers": 1, "compiled": 1, "compiled-layers": 1}
+            ),
+            "extras": Option({"none": 12, "frozen": 1, "frozen-left-out": 1, "extra-state": 1}),
+            "kernel": Option({"default": 7, "fused": 1}),
         },
         exclusions=(
             Exclusion(
@@ -62,16 +90,59 @@ SYSTEM = System(
                 {"dtype": ("float64",), "restored_dtype": ("other",)},
                 "rows of two dtypes are compared as float64, with one pattern for every NaN",
             ),
+            *(
+                Exclusion(
+                    {"state": ("plain",), **wrapped},
+                    "a plain state dict has the wrapper's names, which other jobs and loaders lack",
+                )
+                for wrapped in _RENAMING
+            ),
+            Exclusion(
+                {"state": ("plain",), "planning": ("rank-0-alone",)},
+                "only get_state_dict gathers a full state dict",
+            ),
+            Exclusion(
+                {"state": ("plain",), "extras": ("frozen-left-out",)},
+                "only get_state_dict leaves frozen weights out",
+            ),
+            Exclusion(
+                {**_FULL, "extras": ("frozen-left-out",)},
+                "frozen weights are left out only of a sharded state dict",
+            ),
+            Exclusion(
+                {"kernel": ("fused",), "optimizer": _NOT_ADAM},
+                "only Adam and AdamW are drawn with a fused kernel",
+            ),
+            Exclusion(
+                {"kernel": ("fused",), "fsdp": ("ignored-heads",)},
+                "a fused kernel cannot take DTensors and plain tensors together",
+            ),
+            Exclusion(
+                {"idle_tables": ("no-gradient",), "extras": ("frozen-left-out",)},
+                "leaving weights out needs strict off, which also accepts a table without slots",
+            ),
+            Exclusion(
+                {"background": ("process",), "planning": ("rank-0-alone",)},
+                "the writing processes of all ranks must start together",
+            ),
+            Exclusion(
+                {"suite": ("interruption",), "background": ("process",)},
+                "only a rank's own file operations can be interrupted",
+            ),
         ),
         name_rules=(({}, r"(?!(keys|values|items)$)[^.]+"),),  # It is a key of a ModuleDict.
         usual_dtype="float32",
         fixed_size=True,
         most_ranks=32,
+        # Each rank starts a process for it, which imports PyTorch anew.
+        rank_limits=(({"background": ("process",)}, 2),),
+        slow_saves=(({"background": ("process",)}, 10),),
         removes_rows=False,
         lists_before_restoring=True,
         slots_need_a_gradient={"idle_tables": ("no-gradient",)},
         # Each step computes every row, and a 16-bit row rounds by its place in its shard.
-        depends_on_ranks=({"dtype": ("bfloat16", "float16")},),
+        # A fused kernel has other code for the last few cells of a shard.
+        depends_on_ranks=({"dtype": ("bfloat16", "float16")}, {"kernel": ("fused",)}),
         saves_while_training={"save_path": ("async-save",)},
         saves_a_snapshot=True,
         may_refuse={"restored_dtype": ("other",)},
@@ -80,6 +151,12 @@ SYSTEM = System(
             "some-tables": Loader("warm-start"),
             "converted": Loader("evaluation", _DCP),
             "each-rank-alone": Loader("evaluation", _DCP),
+            "partial": Loader("evaluation", _DCP),
+            # What a per-rank save fails to fill would be stray memory here.
+            "into-meta": Loader("evaluation", _DCP | {"planning": _COLLECTIVE}),
+            "unflattened": Loader("evaluation", _DCP | _ONLY_TENSORS),
+            "converted-to-dcp": Loader("evaluation", _FULL),
+            "broadcasting-reader": Loader("evaluation", _FULL | _ONLY_TENSORS),
         },
         counters={"steps": 2**24},  # PyTorch counts in a float32, which then stands still.
         storage=Storage(

@@ -1,0 +1,97 @@
+"""The source that a short script has for each value of an option, and for each loader."""
+
+WRITERS = {
+    "default": "",
+    "file-per-tensor": "single_file_per_rank=False",
+    "threads": "thread_count=3",
+    "zstd": "_extensions=[dcp._extension.ZStandard()]",
+    "safetensors": "serialization_format=dcp.filesystem.SerializationFormat.SAFETENSORS",
+}
+PLANNERS = {"cached": "enable_plan_caching=True", "lowest-rank": "dedup_save_to_lowest_rank=True"}
+_LINE = "init_device_mesh('cpu', (ranks,))"
+_GRID = (
+    "init_device_mesh('cpu', (2 - ranks % 2, ranks // (2 - ranks % 2)), mesh_dim_names=('a', 'b'))"
+)
+_BY_COLUMNS = "shard_placement_fn=lambda x: tensor.Shard(int(x.shape[1] % ranks == 0))"
+FSDP = {
+    "fsdp-rows": "",
+    "fsdp-columns": _BY_COLUMNS,
+    "fsdp-hybrid": f"mesh=dist.device_mesh.{_GRID}",
+}
+PLACEMENTS = {
+    "rows": (_LINE, "tensor.Shard(0)"),
+    "columns": (_LINE, "tensor.Shard(1)"),
+    "grid": (_GRID, "tensor.Shard(0), tensor.Shard(1)"),
+    "replicated": (_LINE, "tensor.Replicate()"),
+}
+FSDP_OF_HEAD = {
+    "mixed-precision": "mp_policy=fsdp.MixedPrecisionPolicy(torch.bfloat16, torch.float32)",
+    "ignored-heads": "ignored_params={head.weight}",
+}
+FSDP_SETTINGS = {
+    "kept-gathered": "reshard_after_forward=False",
+    "always-resharded": "reshard_after_forward=True",
+    **{name: f"**(dict({x}) if layer is head else {{}})" for name, x in FSDP_OF_HEAD.items()},
+}
+LAYER_WRAPPERS = {
+    "checkpointed-layers": "dist.algorithms._checkpoint.checkpoint_wrapper.checkpoint_wrapper",
+    "compiled-layers": "lambda x: torch.compile(x, backend='eager')",
+}
+WHOLE = "gather = lambda x: x.full_tensor() if isinstance(x, tensor.DTensor) else x"
+STATISTICS = """\
+class Statistics(torch.nn.Module):
+    def get_extra_state(self):
+        return self.state
+    def set_extra_state(self, state):
+        self.state = state
+model.append(statistics := Statistics())
+statistics.state = {'totals': [torch.rand(2), torch.rand(1)], 'seed': seed}"""
+OWN_GROUP = "process_group=dist.new_group()"
+
+# The arguments are pinned memory, shared memory, staging in a thread, and copies that do not block.
+_STAGER = "stager = dcp.staging.DefaultStager(dcp.staging.StagingOptions(False, {}, {}, False))"
+BACKGROUNDS = {
+    "blocking-stager": "stager = dcp.staging.BlockingAsyncStager()",
+    "default-stager": _STAGER.format(False, False),
+    "shared-memory": _STAGER.format(True, False),
+    "staging-thread": _STAGER.format(False, True),
+    "process": (
+        "os.environ['DCP_USE_PREFIX_STORE'] = '1'  # The writers meet at torchrun's store.\n"
+        "in_process = dcp.state_dict_saver.AsyncCheckpointerType.PROCESS"
+    ),
+}
+
+CONVERSION = """\
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+dcp_to_torch_save({}, converted := f'converted{{os.getpid()}}.pt')"""
+# A script's full state dict is a pair, so it is first written again with the model under its name.
+_MODEL_ALONE = """\
+from torch.distributed.checkpoint import format_utils
+torch.save(dict(model=torch.load({path})[0]), whole := f'model{{os.getpid()}}.pt')
+"""
+# Each fills `state`, which has the model's state dict under 'model'.
+LOADERS = {
+    "each-rank-alone": "dcp.load({state}, checkpoint_id={path}, no_dist=True)",
+    "partial": (
+        "state['added'] = torch.zeros(1)\n"
+        "partial = dcp.DefaultLoadPlanner(allow_partial_load=True)\n"
+        "dcp.load({state}, checkpoint_id={path}, planner=partial)"
+    ),
+    "into-meta": (
+        "on_meta = lambda x: x.to('meta') if torch.is_tensor(x) else x\n"
+        "state['model'] = {{k: on_meta(v) for k, v in state['model'].items()}}\n"
+        "dcp.load({state}, checkpoint_id={path})"
+    ),
+    "unflattened": (
+        "flat = {{{prefix!r} + key: x for key, x in state['model'].items()}}\n"
+        "dcp.load(flat, checkpoint_id={path}, planner=dcp.DefaultLoadPlanner(False, False))"
+    ),
+    "converted-to-dcp": (
+        _MODEL_ALONE + "format_utils.torch_save_to_dcp(whole, whole + '.dcp')\n"
+        "dcp.load({state}, checkpoint_id=whole + '.dcp')"
+    ),
+    "broadcasting-reader": (
+        _MODEL_ALONE + "reader = format_utils.BroadcastingTorchSaveReader(whole)\n"
+        "dcp.load({state}, storage_reader=reader, planner=format_utils.DynamicMetaLoadPlanner())"
+    ),
+}
