@@ -74,7 +74,7 @@ def _shard(model: Recommender, sharding: str, fsdp: str, size: int) -> None:
 
     place = by_columns if sharding == "fsdp-columns" else None
     for module in *model.towers.values(), model:
-        settings = _RESHARDING.get(fsdp, {})
+        settings: dict[str, Any] = _RESHARDING.get(fsdp, {})
         if module is model and fsdp == "mixed-precision":
             settings = {"mp_policy": MixedPrecisionPolicy(torch.bfloat16, torch.float32)}
         elif module is model and fsdp == "ignored-heads":
