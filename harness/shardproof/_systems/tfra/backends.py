@@ -5,6 +5,7 @@ from shardproof.system import Exclusion, Option, Server
 _IN_REDIS = {"store": ("redis",)}
 _ON_S3 = {"files": ("s3",)}
 _OWN_SAVING = {**_IN_REDIS, "saver": ("none",)}  # A FileSystemSaver would replace the table's own.
+_NEW_SLICES = {"slice_count": ("changing",)}
 _LATER_JOBS_SAVE = ("chain", "history", "damage", "interruption")
 
 SERVERS = (
@@ -56,7 +57,19 @@ OPTIONS = {
         _IN_REDIS,
         is_everyday=True,
     ),
+    "slice_count": Option(
+        {"same": 2, "changing": 1},
+        {
+            "redis_settings": ("default",),
+            # A dump has a file for each slice, and an old tag keeps the slices that it had.
+            "table_store_mode": ("in-checkpoint", "left-in-redis", None),
+            "model_tags": ("same", None),
+        },
+    ),
 }
+
+# Each shard would move the rows to the new slices, at the same time as the others.
+RANK_LIMITS = ((_NEW_SLICES, 1),)
 
 # A space in a name crashes the client, and "a/b" shares its rows with "a_b", with no save at all.
 NAME_RULE = (_IN_REDIS, "[^ /]+")
@@ -80,6 +93,10 @@ EXCLUSIONS = (
     Exclusion(
         {"model_tags": ("new-each-job",), "suite": _LATER_JOBS_SAVE},
         "a job must know the tag of its checkpoint before it is built",
+    ),
+    *(
+        Exclusion({**_NEW_SLICES, part: ("string",)}, "new slices would follow stray pointers")
+        for part in ("key_dtype", "dtype")
     ),
     Exclusion(
         {**_ON_S3, "suite": ("interruption",)},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
@@ -55,6 +56,8 @@ class GraphJob:
     def __init__(self, model: dict[str, Any], salt: int, place: tables.JobLayout) -> None:
         self._place = place
         self._salt = salt
+        self._model = model
+        self._options = model["options"]
         self._session = v1.Session(graph=tf.Graph(), config=training.session_config())
         self._graph_mode = ExitStack()  # Never closed: the graph serves until the process ends.
         self._graph_mode.enter_context(self._session.graph.as_default())
@@ -62,9 +65,7 @@ class GraphJob:
         self._weights: list[tf.Variable] = []
         losses = []
         for index, table in enumerate(model["tables"]):
-            arguments = tables.table_arguments(table, model["options"], place, salt)
-            made = _Table(de.get_variable(dim=table["dim"], **arguments), place)
-            self._tables[table["name"]] = made
+            self._tables[table["name"]] = made = self._make_table(table)
             kernel, bias = head_weights(index, table["dim"], salt)
             head = [
                 tf.Variable(kernel, name=f"kernel{index}"),
@@ -81,7 +82,6 @@ class GraphJob:
             if not isinstance(each, de.TrainableWrapper)
         ]
         self._exports = self._make_exports()
-        self._save_path = model["options"]["save_path"]
         self._session.run(v1.global_variables_initializer())
 
     def age(self, steps: int, saves: int) -> None:
@@ -114,18 +114,38 @@ class GraphJob:
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
         tf.io.gfile.makedirs(os.path.dirname(prefix) or ".")
-        step = int(self._session.run(self._step))
-        return str(self._saver.save(self._session, prefix, step, write_meta_graph=False))
+        call, number = self._options["saver_call"], int(self._session.run(self._step))
+        step = {"step-variable": self._step, "no-step": None}.get(call, number)
+        with_graph = call == "meta-graph"
+        return str(self._saver.save(self._session, prefix, step, write_meta_graph=with_graph))
 
     def next_checkpoint(self, prefix: str, save_path: str, keep: int) -> str:
-        return f"{prefix}-{self._session.run(self._step)}"
+        step = self._session.run(self._step)
+        endings = {"no-step": "", "padded-step": f"-{step:08d}"}
+        return prefix + endings.get(self._options["saver_call"], f"-{step}")
 
     def restore(self, checkpoint: str, save_path: str) -> None:
         self._saver.restore(self._session, checkpoint)
 
     def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> None:
         chosen = [self._tables[name].params for name in tables]
-        self._session.run(de.warm_start(checkpoint, chosen))
+        if loader == "warm-start":
+            self._session.run(de.warm_start(checkpoint, chosen))
+        elif loader == "warm-start-renamed":
+            old_names = {self._rename(name): name for name in tables}
+            renamed = [self._tables[name].params for name in tables]
+            self._session.run(de.warm_start(checkpoint, renamed, old_names))
+        else:
+            # TFRA looks for names in this collection, and leaves it to the user to fill it.
+            for table in self._tables.values():
+                v1.add_to_collection(de.GraphKeys.DYNAMIC_EMBEDDING_VARIABLES, table.params)
+            patterns = [f"{re.escape(name)}$" for name in tables]
+            if loader == "warm-start-by-name":
+                self._session.run(de.warm_start(checkpoint, patterns))
+            else:
+                hook = de.WarmStartHook(checkpoint, "|".join(patterns))
+                hook.begin()  # A MonitoredSession makes these two calls.
+                hook.after_create_session(self._session, None)
 
     def export(self) -> list[Shard]:
         roles = {"counter": [self._step], "weight": self._weights, "dense-slot": self._dense_slots}
@@ -150,6 +170,17 @@ class GraphJob:
             self._session.run(ops.lookup, {ops.keys: tables.key_array(keys, ops.params)})
         )
 
+    def _make_table(self, table: dict[str, Any]) -> _Table:
+        arguments = tables.table_arguments(table, self._options, self._place, self._salt)
+        return _Table(de.get_variable(dim=table["dim"], **arguments), self._place)
+
+    def _rename(self, name: str) -> str:
+        """From now on, the job lists and looks up a new table in place of this one."""
+        table = next(each for each in self._model["tables"] if each["name"] == name)
+        self._tables[name] = self._make_table({**table, "name": f"renamed_{name}"})
+        self._exports = self._make_exports()
+        return f"renamed_{name}"
+
     def _minimize(self, loss: tf.Tensor) -> Any:
         hvd = self._place.hvd
         gradients = [
@@ -171,12 +202,24 @@ class GraphJob:
                 exports.append(((name, slot, params), tables.exported(params, self._place)))
         return exports
 
+    def _listed_variables(self) -> list[Any]:
+        """Returns what a Saver finds by itself, with each table as its `de.Variable`."""
+        own = [params for (_, _, params), _ in self._exports]
+        return [self._step, *self._weights, *self._dense_slots, *own]
+
     @cached_property
     def _saver(self) -> Any:
         """Made on first use: a Saver that cannot be built is a save that fails."""
         # TFRA replaces the class in its module, but TensorFlow's public name keeps the original.
-        make = saver_module.Saver if self._save_path == "tfra-saver" else v1.train.Saver
-        if self._place.hvd:
+        make = saver_module.Saver if self._options["save_path"] == "tfra-saver" else v1.train.Saver
+        if self._place.hvd or self._options.get("classes") == "for-horovod":
             make = de.train.DEHvdSaver
-        # These are for users who restore older saves, and who move their folders.
-        return make(max_to_keep=None, save_relative_paths=True)
+        call = self._options["saver_call"]
+        return make(
+            self._listed_variables() if call == "listed-variables" else None,
+            sharded=call == "sharded",
+            pad_step_number=call == "padded-step",
+            # These are for users who restore older saves, and who move their folders.
+            max_to_keep=None,
+            save_relative_paths=True,
+        )

@@ -1,5 +1,7 @@
 """Short scripts for TFRA in graph mode, in one process or under Horovod."""
 
+import os
+import re
 from typing import Any
 
 from shardproof._core.recipe import Compared
@@ -8,8 +10,12 @@ from shardproof._systems.tfra.table_recipe import TableRecipe
 
 _SAVERS = {"saver": "tf.train.Saver", "tfra-saver": "Saver", "hvd-saver": "de.train.DEHvdSaver"}
 
+_DENSE_SLOTS = "[x for x in optimizer.variables() if not isinstance(x, de.TrainableWrapper)]"
+
 
 class GraphRecipe(TableRecipe, SaverRecipe):
+    written_options = (*TableRecipe.written_options, "saver_call", "classes")
+
     def imports(self) -> str:
         lines = [KERAS_2, "import tensorflow.compat.v1 as tf", *self.tfra_imports()]
         if self.options["save_path"] == "tfra-saver":
@@ -46,7 +52,23 @@ class GraphRecipe(TableRecipe, SaverRecipe):
         return f"de.DynamicEmbeddingOptimizer({optimizer})"
 
     def saver(self, save_path: str) -> str:
-        return f"{self.choose(_SAVERS, save_path)}(max_to_keep=None, save_relative_paths=True)"
+        is_for_horovod = self.options.get("classes") == "for-horovod"
+        make = self.choose(_SAVERS, "hvd-saver" if is_for_horovod else save_path)
+        written = {
+            "padded-step": "pad_step_number=True",
+            "sharded": "sharded=True",
+            "listed-variables": self._listed_variables(),
+        }
+        arguments = written.get(self.options["saver_call"], "")
+        return self.call(make, arguments, max_to_keep=None, save_relative_paths=True)
+
+    def save(self, prefix: str, save_path: str, keep: int) -> str:
+        call, save = self.options["saver_call"], f"{self.saver(save_path)}.save"
+        step = {"step-variable": "step", "no-step": ""}.get(call, "session.run(step)")
+        saving = self.call(
+            save, "session", repr(prefix), step, write_meta_graph=call == "meta-graph"
+        )
+        return f"tf.io.gfile.makedirs({os.path.dirname(prefix) or '.'!r})\n{saving}"
 
     def insert(self, table: str, keys: list[Any], rows: bytes) -> str:
         lines, upsert = self.upsert(table, keys, rows)
@@ -62,16 +84,44 @@ class GraphRecipe(TableRecipe, SaverRecipe):
         return "session.run(hvd.allreduce(tf.zeros([])))"
 
     def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> str:
+        chosen = f"[{', '.join(map(self.variable, tables))}]"
+        if loader == "warm-start":
+            return f"session.run(de.warm_start({checkpoint}, {chosen}))"
+        if loader == "warm-start-renamed":
+            old_names = {f"renamed_{name}": name for name in tables}
+            lines = [
+                f"{self.variable(old)} = {self._table(self.table(old), repr(new))}"
+                for new, old in old_names.items()
+            ]
+            return "\n".join(
+                [*lines, f"session.run(de.warm_start({checkpoint}, {chosen}, {old_names}))"]
+            )
+        patterns = [f"{re.escape(name)}$" for name in tables]
+        written = {
+            "warm-start-by-name": f"session.run(de.warm_start({checkpoint}, {patterns}))",
+            "warm-start-hook": f"hook = de.WarmStartHook({checkpoint}, {'|'.join(patterns)!r})\n"
+            "hook.begin()\nhook.after_create_session(session, None)",
+        }
         return (
-            f"session.run(de.warm_start({checkpoint}, [{', '.join(map(self.variable, tables))}]))"
+            f"for each in {self._all_tables()}:\n"
+            "    tf.add_to_collection(de.GraphKeys.DYNAMIC_EMBEDDING_VARIABLES, each)\n"
+            f"{self.choose(written, loader)}"
         )
 
     def export(self, compared: Compared) -> str:
         if compared.role in ("table", "slot"):
             return super().export(compared)
-        slots = "[x for x in optimizer.variables() if not isinstance(x, de.TrainableWrapper)]"
-        listed = {"counter": "[step]", "weight": "[head]", "dense-slot": slots}
+        listed = {"counter": "[step]", "weight": "[head]", "dense-slot": _DENSE_SLOTS}
         return f"enumerate(session.run({self.choose(listed, compared.role)}))"
+
+    def _all_tables(self) -> str:
+        return f"[{', '.join(self.variable(table['name']) for table in self.tables)}]"
+
+    def _listed_variables(self) -> str:
+        policy = "" if self.options["restrict_policy"] == "none" else "x.restrict_policy.status, "
+        parts = f"[x, {policy}*x.get_slot_variables(optimizer)]"
+        own = f"[y for x in {self._all_tables()} for y in {parts}]"
+        return f"[step{', head' * self.has_head}] + {_DENSE_SLOTS} + {own}"
 
     def _table(self, table: dict[str, Any], name: str) -> str:
         arguments = self.table_arguments(table, "init_size")

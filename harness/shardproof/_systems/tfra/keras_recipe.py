@@ -12,7 +12,15 @@ from shardproof._systems.tfra.table_recipe import TableRecipe
 _CHECKPOINT_PATHS = ("checkpoint", "write", "manager")
 # Old releases have no other family.
 _LEGACY = "legacy = getattr(tf.keras.optimizers, 'legacy', tf.keras.optimizers)"
-_SAVE_OPTIONS = "options=tf.saved_model.SaveOptions(namespace_whitelist=['TFRA'])"
+_IO_DEVICE = "experimental_io_device='/job:localhost'"
+_CALLBACKS = {  # Each has further arguments, and the hook that makes it save.
+    "each-epoch": ("", "on_epoch_end(0, {})"),
+    "best-only": ("monitor='loss', save_best_only=True", "on_epoch_end(0, {'loss': 1.0})"),
+    "each-batch": ("save_freq=1", "on_train_batch_end(0, {})"),
+}
+_FILE_NAMES = (
+    "file_name_list=[f'{sha1(params.name.encode()).hexdigest()}_{x}' for x in range(ranks)]"
+)
 _SCHEDULE = "tf.keras.optimizers.schedules.PolynomialDecay(0.05, 1000, 0.01)"
 _HELD = {  # How a model that is no graph holds its tables.
     "subclassed": "model.tables = [{}]",
@@ -36,7 +44,8 @@ class TfraKerasRecipe(TableRecipe):
     written_options = (
         *TableRecipe.written_options,
         *("api", "keras_optimizer", "handing", "structure", "training", "learning_rate"),
-        *("untrained_state", "optimizers"),
+        *("untrained_state", "optimizers", "io_device", "classes"),
+        *("file_call", "export_call", "callback_call"),
     )
 
     def __init__(self, brief: Brief, uses_horovod: bool) -> None:
@@ -46,6 +55,9 @@ class TfraKerasRecipe(TableRecipe):
         self._fits = self.options["training"] == "fit"
         is_functional = self.options["structure"] in ("functional", "sequential")
         self._is_graph = is_functional or self._exports or self._fits
+        self._io_device = _IO_DEVICE if self.options.get("io_device") == "localhost" else ""
+        self._io_options = self._io_device and f"options=tf.train.CheckpointOptions({_IO_DEVICE})"
+        self._names_files = self.options.get("file_call") == "named-files"
         self._optimizers = ["optimizer"]
         if self.options.get("optimizers") == "two":
             self._optimizers.append("dense_optimizer")
@@ -55,7 +67,8 @@ class TfraKerasRecipe(TableRecipe):
         self._is_built = self._is_graph or self.options["structure"] != "built-on-first-call"
 
     def imports(self) -> str:
-        return "\n".join([KERAS_2, "import tensorflow as tf", *self.tfra_imports()])
+        lines = [KERAS_2, "import tensorflow as tf", *self.tfra_imports()]
+        return "\n".join(lines + ["from hashlib import sha1"] * self._names_files)
 
     def build(self) -> str:
         lines = [*self.set_up(), *self._make_tables(), self._make_model()]
@@ -121,16 +134,25 @@ class TfraKerasRecipe(TableRecipe):
         if save_path == "files":
             tables = self._each_table("save_to_file_system", repr(f"{prefix}.tables"))
             return f"{tables}\ncheckpoint.write({prefix!r})"
-        folder = f"{prefix!r}, {_SAVE_OPTIONS}"
+        options = self.call(
+            "tf.saved_model.SaveOptions", self._io_device, namespace_whitelist=["TFRA"]
+        )
+        folder = f"{prefix!r}, options={options}"
         on_chief = "if hvd.rank() == 0:\n    " if self.uses_horovod else ""
-        callback = "callback = de.keras.callbacks.DEHvdModelCheckpoint"
-        ends_epoch = "callback.set_model(model)\ncallback.on_epoch_end(0, {})"
+        exports = {
+            "options": f"save_model(model, {folder})",
+            "no-options": f"save_model(model, {prefix!r})",
+            "old-name": f"de_hvd_save_model(model, {folder})",
+            "no-traces": f"save_model(model, {folder}, save_traces=False)",
+        }
         written = {
-            "checkpoint": f"checkpoint.save({prefix!r})",
-            "write": f"checkpoint.write({prefix!r})",
-            "save-model": f"de.keras.models.save_model(model, {folder})",
-            "callback": f"{callback}({folder})\n{ends_epoch}",
-            "weights-callback": f"{callback}({prefix!r}, save_weights_only=True)\n{ends_epoch}",
+            "checkpoint": self.call("checkpoint.save", repr(prefix), self._io_options),
+            "write": self.call("checkpoint.write", repr(prefix), self._io_options),
+            "save-model": f"de.keras.models.{exports[self.options.get('export_call', 'options')]}",
+            "callback": self._call_back(folder),
+            "weights-callback": self._call_back(
+                repr(prefix), "save_weights_only=True", self._io_options
+            ),
             "model-save": f"model.save({folder})",
             "plain-model-save": f"{on_chief}model.save({folder})",
             "plain-saved-model": f"{on_chief}tf.saved_model.save(model, {folder})",
@@ -141,9 +163,10 @@ class TfraKerasRecipe(TableRecipe):
         if save_path == "files":
             return f"checkpoint.read({checkpoint})\n{self._load_files(checkpoint)}"
         if save_path not in _CHECKPOINT_PATHS:
-            return f"model.load_weights({checkpoint})"
+            return self.call("model.load_weights", checkpoint, self._io_options)
         method = "read" if save_path == "write" else "restore"
-        return f"checkpoint.{method}({checkpoint})\n{self._first_call()}"
+        restore = self.call(f"checkpoint.{method}", checkpoint, self._io_options)
+        return f"{restore}\n{self._first_call()}"
 
     def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> str:
         if loader == "some-files":
@@ -154,6 +177,7 @@ class TfraKerasRecipe(TableRecipe):
         )
 
     def serve(self, checkpoint: str, save_path: str, loader: str) -> str:
+        checkpoint += self._io_device and f", options=tf.saved_model.LoadOptions({_IO_DEVICE})"
         written = {
             "saved-model-load": f"tf.saved_model.load({checkpoint})",
             "load-model": f"tf.keras.models.load_model({checkpoint}, compile=False)",
@@ -271,7 +295,8 @@ class TfraKerasRecipe(TableRecipe):
             "compiled": ["model"],
             "lists": ["models=[model]", f"optimizers=[{', '.join(optimizers)}]"],
         }
-        make = "de.train.DECheckpoint" if self.uses_horovod else "tf.train.Checkpoint"
+        is_tfras = self.uses_horovod or self.options.get("classes") == "for-horovod"
+        make = "de.train.DECheckpoint" if is_tfras else "tf.train.Checkpoint"
         return self.call(make, *handed[self.options["handing"]])
 
     def _trained_by(self) -> list[tuple[str, str]]:
@@ -286,19 +311,28 @@ class TfraKerasRecipe(TableRecipe):
         if self.options["restrict_policy"] != "none":
             own += [f"{each}.restrict_policy.status" for each in own]
         tables = tables or f"[{', '.join(own)}] + [x.params {_WINDOWS}]"
-        call = self.call(f"params.{method}", folder, buffer_size=self.options["buffer_size"])
+        names = _FILE_NAMES if self._names_files else ""
+        call = self.call(f"params.{method}", folder, names, buffer_size=self.options["buffer_size"])
         return f"for params in {tables}:\n    {call}"
 
     def _load_files(self, checkpoint: str, tables: str = "") -> str:
-        method = "load_from_file_system_with_restore_function"
+        method = "load_from_file_system"
+        if self.options["file_call"] == "restore-function":
+            method += "_with_restore_function"
         return self._each_table(method, f"{checkpoint} + '.tables'", tables)
 
+    def _call_back(self, *arguments: str) -> str:
+        further, hook = _CALLBACKS[self.options.get("callback_call", "each-epoch")]
+        callback = self.call("de.keras.callbacks.DEHvdModelCheckpoint", *arguments, further)
+        return f"callback = {callback}\ncallback.set_model(model)\ncallback.{hook}"
+
     def _save_with_manager(self, prefix: str, keep: int) -> str:
+        save = self.call("manager.save", self._io_options)
         if self._manager == (prefix, keep):
-            return "manager.save()"
+            return save
         self._manager, (folder, name) = (prefix, keep), os.path.split(prefix)
         arguments = f"checkpoint, {folder or '.'!r}, {keep}, checkpoint_name={name!r}"
-        return f"manager = tf.train.CheckpointManager({arguments})\nmanager.save()"
+        return f"manager = tf.train.CheckpointManager({arguments})\n{save}"
 
     def _lookup(self, table: str, keys: str) -> str:
         own = self.variable(table)

@@ -19,6 +19,7 @@ def table_creator(options: dict[str, Any], salt: int, saver: Any) -> Any:
     settings = {
         **de.RedisTable.default_redis_params,
         **settings_of(options),
+        **(_slices_of_job(salt) if options.get("slice_count") == "changing" else {}),
         "redis_host_port": [int(os.environ["SHARDPROOF_REDIS_PORT"])],
         "redis_password": os.environ["SHARDPROOF_REDIS_PASSWORD"],
         "model_lib_abs_dir": os.path.abspath("dumps") + "/",
@@ -37,6 +38,7 @@ def all_rows(params: Any) -> tuple[tf.Tensor, tf.Tensor]:
         with open(params.kv_creator.config.redis_config_abs_dir) as file:
             settings = json.load(file)
         settings |= {"table_store_mode": 0, "model_tag_import": settings["model_tag_runtime"]}
+        settings["storage_slice_import"] = settings["storage_slice"]  # It must not move any row.
         row = tf.fill([params.dim], tf.zeros([], params.value_dtype))
         name = params.name.replace("/", "_")  # As `de.Variable` names its shards.
         _readers[params.name] = de.RedisTable(
@@ -44,6 +46,11 @@ def all_rows(params: Any) -> tuple[tf.Tensor, tf.Tensor]:
         )
     keys, rows = _readers[params.name].export()
     return keys, rows
+
+
+def _slices_of_job(salt: int) -> dict[str, int]:
+    """Jobs take turns with two and three slices, and each names the count of the one before."""
+    return {"storage_slice": 2 + salt % 2, "storage_slice_import": 2 + max(salt - 1, 0) % 2}
 
 
 def _config(settings: dict[str, Any]) -> Any:

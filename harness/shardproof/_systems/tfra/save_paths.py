@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Protocol
 
 import tensorflow as tf
@@ -10,7 +12,7 @@ from tensorflow.python.autograph.core import config as autograph_config
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
 from shardproof._systems.tf_common.managers import Managers
-from shardproof._systems.tfra.tables import JobLayout
+from shardproof._systems.tfra.tables import JobLayout, io_device
 
 
 class SavedJob(Protocol):
@@ -33,7 +35,8 @@ class SavedJob(Protocol):
 
 def make_checkpoint(job: SavedJob, with_optimizers: bool = True) -> Any:
     optimizers = job.optimizers if with_optimizers else {}
-    make = de.train.DECheckpoint if job.place.hvd else tf.train.Checkpoint
+    is_tfras = job.place.hvd or job.options.get("classes") == "for-horovod"
+    make = de.train.DECheckpoint if is_tfras else tf.train.Checkpoint
     handing = job.options["handing"]
     if handing == "named":
         return make(model=job.model, **optimizers)
@@ -49,6 +52,10 @@ class SavePath:
 
     def __init__(self, job: SavedJob) -> None:
         self.job = job
+        self.io_device = io_device(job.options)
+        self.checkpoint_options = (
+            tf.train.CheckpointOptions(self.io_device) if self.io_device else None
+        )
 
     def save(self, prefix: str, keep: int) -> str:
         raise NotImplementedError
@@ -73,13 +80,13 @@ class ObjectCheckpoint(SavePath):
         self.checkpoint = job.checkpoint
 
     def save(self, prefix: str, keep: int) -> str:
-        return str(self.checkpoint.save(prefix))
+        return str(self.checkpoint.save(prefix, self.checkpoint_options))
 
     def next_checkpoint(self, prefix: str, keep: int) -> str:
         return f"{prefix}-{self.checkpoint.save_counter.numpy() + 1}"
 
     def restore(self, checkpoint: str) -> None:
-        self.checkpoint.restore(checkpoint)
+        self.checkpoint.restore(checkpoint, self.checkpoint_options)
 
     def load_model(self, checkpoint: str) -> None:
         make_checkpoint(self.job, with_optimizers=False).restore(checkpoint).expect_partial()
@@ -87,13 +94,13 @@ class ObjectCheckpoint(SavePath):
 
 class Write(ObjectCheckpoint):
     def save(self, prefix: str, keep: int) -> str:
-        return str(self.checkpoint.write(prefix))
+        return str(self.checkpoint.write(prefix, self.checkpoint_options))
 
     def next_checkpoint(self, prefix: str, keep: int) -> str:
         return prefix
 
     def restore(self, checkpoint: str) -> None:
-        self.checkpoint.read(checkpoint)
+        self.checkpoint.read(checkpoint, self.checkpoint_options)
 
     def load_model(self, checkpoint: str) -> None:
         make_checkpoint(self.job, with_optimizers=False).read(checkpoint).expect_partial()
@@ -105,7 +112,8 @@ class Manager(ObjectCheckpoint):
         self._managers = Managers()
 
     def save(self, prefix: str, keep: int) -> str:
-        return str(self._managers.get(self.checkpoint, prefix, keep).save())
+        manager = self._managers.get(self.checkpoint, prefix, keep)
+        return str(manager.save(options=self.checkpoint_options))
 
     def next_checkpoint(self, prefix: str, keep: int) -> str:
         self._managers.get(self.checkpoint, prefix, keep)  # Users make theirs well before.
@@ -117,7 +125,7 @@ class Files(SavePath):
 
     def save(self, prefix: str, keep: int) -> str:
         for _, _, params in self.job.tables():
-            params.save_to_file_system(f"{prefix}.tables", buffer_size=self._buffer_size)
+            params.save_to_file_system(f"{prefix}.tables", **self._arguments(params))
         return str(self._dense_checkpoint().write(prefix))
 
     def restore(self, checkpoint: str) -> None:
@@ -131,17 +139,22 @@ class Files(SavePath):
                 self._load(params, checkpoint)
 
     def _load(self, params: Any, checkpoint: str) -> None:
-        params.load_from_file_system_with_restore_function(
-            f"{checkpoint}.tables", buffer_size=self._buffer_size
-        )
+        load = params.load_from_file_system
+        if self.job.options["file_call"] == "restore-function":
+            load = params.load_from_file_system_with_restore_function
+        load(f"{checkpoint}.tables", **self._arguments(params))
 
     def _dense_checkpoint(self) -> Any:
         dense = {name: each for name, _, each in self.job.dense()}
         return tf.train.Checkpoint(dense=dense, untrained=self.job.untrained())
 
-    @property
-    def _buffer_size(self) -> int:
-        return int(self.job.options["buffer_size"])
+    def _arguments(self, params: Any) -> dict[str, Any]:
+        arguments = {"buffer_size": self.job.options["buffer_size"]}
+        if self.job.options["file_call"] == "named-files":
+            # A table's name may hold slashes, so its files are named after a digest of it.
+            digest = hashlib.sha1(params.name.encode()).hexdigest()
+            arguments["file_name_list"] = [f"{digest}_{at}" for at in range(params.shard_num)]
+        return arguments
 
 
 class SaveModel(SavePath):
@@ -153,7 +166,9 @@ class SaveModel(SavePath):
         # AutoGraph leaves Keras alone, but TensorFlow 2.16 knows it only by its old name. It would
         # spend 6 s rewriting it.
         autograph_config.CONVERSION_RULES += (autograph_config.DoNotConvert("tf_keras"),)
-        self.options = tf.saved_model.SaveOptions(namespace_whitelist=["TFRA"])
+        self.options = tf.saved_model.SaveOptions(
+            namespace_whitelist=["TFRA"], experimental_io_device=self.io_device
+        )
 
     def save(self, prefix: str, keep: int) -> str:
         self.job.call_once()
@@ -161,7 +176,12 @@ class SaveModel(SavePath):
         return prefix
 
     def write(self, folder: str) -> None:
-        de.keras.models.save_model(self.job.model, folder, **self.arguments())
+        call, models = self.job.options.get("export_call"), de.keras.models
+        save = models.de_hvd_save_model if call == "old-name" else models.save_model
+        arguments = self.arguments()
+        if call == "no-options":
+            del arguments["options"]
+        save(self.job.model, folder, save_traces=call != "no-traces", **arguments)
 
     def arguments(self) -> dict[str, Any]:
         """Under Horovod, the graph is that of one rank of a job, which no server could use."""
@@ -169,24 +189,35 @@ class SaveModel(SavePath):
         return {"signatures": signatures, "options": self.options}
 
     def restore(self, checkpoint: str) -> None:
-        self.job.model.load_weights(checkpoint)
+        self.job.model.load_weights(checkpoint, options=self.checkpoint_options)
 
 
 class Callback(SaveModel):
     def write(self, folder: str) -> None:
-        self.end_epoch(de.keras.callbacks.DEHvdModelCheckpoint(folder, options=self.options))
+        make = partial(de.keras.callbacks.DEHvdModelCheckpoint, folder, options=self.options)
+        call = self.job.options["callback_call"]
+        if call == "best-only":  # Of an epoch with no loss, a good one and a worse one, one saves.
+            callback = make(monitor="loss", save_best_only=True, verbose=1)
+            self.run_epochs(callback, [{}, {"loss": 1.0}, {"loss": 2.0}])
+        else:
+            self.run_epochs(make(save_freq=1, verbose=1) if call == "each-batch" else make(), [{}])
 
-    def end_epoch(self, callback: Any) -> None:
+    def run_epochs(self, callback: Any, logs_of_epochs: list[dict[str, float]]) -> None:
         """Calls the callbacks as `fit` does, without the training that would change the state."""
         callbacks = tf.keras.callbacks.CallbackList([callback], model=self.job.model)
         callbacks.on_train_begin()
-        callbacks.on_epoch_begin(0)
-        callbacks.on_epoch_end(0)
+        for epoch, logs in enumerate(logs_of_epochs):
+            callbacks.on_epoch_begin(epoch)
+            callbacks.on_train_batch_end(0, logs)
+            callbacks.on_epoch_end(epoch, logs)
 
 
 class WeightsCallback(Callback):
     def write(self, folder: str) -> None:
-        self.end_epoch(de.keras.callbacks.DEHvdModelCheckpoint(folder, save_weights_only=True))
+        callback = de.keras.callbacks.DEHvdModelCheckpoint(
+            folder, save_weights_only=True, options=self.checkpoint_options
+        )
+        self.run_epochs(callback, [{}])
 
 
 class PlainModelSave(SaveModel):

@@ -10,6 +10,7 @@ import tensorflow as tf
 from shardproof._live.tfra_tables import row_bytes
 from shardproof._rank.adapter import Shard, TableShard
 from shardproof._rank.arrays import replica
+from shardproof._systems.tfra.tables import io_device
 
 
 class ServedJob:
@@ -19,15 +20,19 @@ class ServedJob:
         self._tables = {table["name"]: table for table in model["tables"]}
         self._keys = keys
         self._loader = loader
+        device = io_device(model["options"])
+        options = tf.saved_model.LoadOptions(experimental_io_device=device) if device else None
         if loader == "session":
             self._session = tf.compat.v1.Session(graph=tf.Graph())
             with self._session.graph.as_default():
                 self._loaded = tf.compat.v1.saved_model.load(self._session, ["serve"], folder)
         elif loader == "saved-model-load":
-            self._loaded = tf.saved_model.load(folder)
+            self._loaded = tf.saved_model.load(folder, options=options)
         else:
             compiles = loader == "load-model-to-train"
-            self._loaded = tf.keras.models.load_model(folder, {"<lambda>": "mse"}, compile=compiles)
+            self._loaded = tf.keras.models.load_model(
+                folder, {"<lambda>": "mse"}, compile=compiles, options=options
+            )
 
     def export(self) -> list[Shard]:
         replicas = [replica(name, "weight", x) for name, x in self._call("weights").items()]

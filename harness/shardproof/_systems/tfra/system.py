@@ -1,7 +1,7 @@
 from functools import partial
 
 from shardproof._core.capabilities import Capabilities, Exclusion, Loader, Option, Storage, System
-from shardproof._systems.tfra import backends, releases
+from shardproof._systems.tfra import backends, calls, releases
 from shardproof._systems.tfra.checkpoint_code import CHECKPOINT_CODE
 from shardproof._systems.tfra.own_system import with_own_model
 from shardproof._systems.tfra.recipes import recipe_for
@@ -11,6 +11,7 @@ _CHECKPOINT_PATHS = ("checkpoint",)
 _EXPORTS = ("save-model", "model-save")
 _KERAS_PATHS = (*_CHECKPOINT_PATHS, "files", *_EXPORTS)
 _GRAPH_PATHS = ("saver", "tfra-saver")
+_CALLS = calls.of_one_process((*_CHECKPOINT_PATHS, *_EXPORTS), _GRAPH_PATHS)
 # An export holds the path of a file with Redis's address, and both end with their job.
 _IN_MEMORY = {"store": ("memory",)}
 
@@ -46,10 +47,12 @@ SYSTEM = System(
             "api": Option({"layer": 1, "variable": 1}, {"save_path": _KERAS_PATHS}),
             **releases.model_options(_KERAS_PATHS, _CHECKPOINT_PATHS),
             **backends.OPTIONS,
+            **_CALLS,
         },
         servers=backends.SERVERS,
         exclusions=(
             *backends.EXCLUSIONS,
+            *calls.exclusions(_CALLS),
             *releases.exclusions(_GRAPH_PATHS),
             # It has no `save_model`, and its Keras cannot revive a table's layer.
             Exclusion({"save_path": _EXPORTS}, "exports", ("0.6",)),
@@ -64,13 +67,19 @@ SYSTEM = System(
             ({"save_path": (*_CHECKPOINT_PATHS, *_EXPORTS), "saver": ("file-system",)}, 512),
             ({}, 32768),
         ),
-        name_rules=(*releases.name_rules((*_GRAPH_PATHS, *_EXPORTS)), backends.NAME_RULE),
+        name_rules=(
+            *releases.name_rules((*_GRAPH_PATHS, *_EXPORTS)),
+            backends.NAME_RULE,
+            calls.NAME_RULE,
+        ),
+        rank_limits=(*backends.RANK_LIMITS, *calls.RANK_LIMITS),
         buffer_option="buffer_size",
         one_process={},
         loaders={
             **releases.checkpoint_loaders(_CHECKPOINT_PATHS),
             "some-files": Loader("warm-start", {"save_path": ("files",)}),
             "warm-start": Loader("warm-start", {"save_path": _GRAPH_PATHS, "saver": ("none",)}),
+            **calls.WARM_STARTS,
             **dict.fromkeys(
                 ("saved-model-load", "load-model", "session"),
                 Loader("serving", {"save_path": _EXPORTS, **_IN_MEMORY}, is_standalone=True),

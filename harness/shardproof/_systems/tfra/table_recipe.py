@@ -11,6 +11,7 @@ _POLICIES = {"frequency": "FrequencyRestrictPolicy", "timestamp": "TimestampRest
 _BY_HASH = (
     "lambda keys, shards: tf.cast(tf.strings.to_hash_bucket_strong({}, shards, [1, 2]), 'int32')"
 )
+_SLICES = "storage_slice=2 + seed % 2, storage_slice_import=2 + max(seed - 1, 0) % 2"
 _ROWS_IN_REDIS = """\
 def rows_of(variables, keys):  # `export` may write a dump, and give no rows.
     found = ({} for each in variables)
@@ -21,6 +22,7 @@ class TableRecipe(TensorFlowRecipe):
     written_options: tuple[str, ...] = (
         *("save_path", "saver", "buffer_size", "restrict_policy", "partitioner", "capacity"),
         *("store", "files", "table_store_mode", "server_state", "model_tags", "redis_settings"),
+        *("slice_count", "slot_names", "saver_arguments"),
     )
     same_files = r"-(keys|values)$|(^|/)checkpoint$"
 
@@ -59,6 +61,7 @@ class TableRecipe(TensorFlowRecipe):
         saver = ""
         if self.options.get("saver") != "none" and self.options["save_path"] != "files":
             place = "hvd.size(), hvd.rank(), " if self.uses_horovod else ""
+            place += "save_path='tables', " * (self.options["saver_arguments"] == "own-folder")
             saver = f"saver=de.FileSystemSaver({place}buffer_size={self.options['buffer_size']})"
         if not self._is_in_redis:
             return [*lines, f"creator = de.CuckooHashTableCreator({saver})"]
@@ -69,6 +72,7 @@ class TableRecipe(TensorFlowRecipe):
             "redis_host_port=[int(os.environ['SHARDPROOF_REDIS_PORT'])]",
             "redis_password=os.environ['SHARDPROOF_REDIS_PASSWORD']",
             f"model_lib_abs_dir=os.path.abspath('dumps') + '/', model_tag_runtime={tag}",
+            _SLICES if self.options.get("slice_count") == "changing" else "",
             **settings_of(self.options),
         )
         if self.brief.compared:
@@ -105,6 +109,8 @@ class TableRecipe(TensorFlowRecipe):
         arguments.append("kv_creator=creator")
         if policy := _POLICIES.get(options["restrict_policy"]):
             arguments.append(f"restrict_policy=de.{policy}")
+        if options["slot_names"] == "short":
+            arguments.append("short_file_name=True")
         if options["partitioner"] == "own":
             text = "keys" if table["key_dtype"] == "string" else "tf.as_string(keys)"
             arguments.append(f"partitioner={_BY_HASH.format(text)}")

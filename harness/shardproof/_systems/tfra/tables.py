@@ -31,7 +31,7 @@ def table_arguments(
     """Returns the arguments that `de.get_variable` and the Keras layers both take."""
     saver = None
     if options.get("saver", "file-system") == "file-system" and options["save_path"] != "files":
-        saver = de.FileSystemSaver(place.size, place.rank, buffer_size=options["buffer_size"])
+        saver = _file_system_saver(options, place)
     trains = "float" in table["dtype"]
     initial = {"string": f"initial {salt}", "bool": salt % 2 == 1}.get(table["dtype"], salt + 2)
     if trains:
@@ -55,12 +55,25 @@ def table_arguments(
     if options["capacity"] == "one-row":
         is_layer = "structure" in options and options.get("api") != "variable"
         arguments["init_capacity" if is_layer else "init_size"] = 1
+    if options["slot_names"] == "short":
+        arguments["short_file_name"] = True
     return arguments
+
+
+def _file_system_saver(options: dict[str, Any], place: JobLayout) -> Any:
+    given = options["saver_arguments"]
+    ranks = () if given == "no-ranks" else (place.size, place.rank)
+    folder = "tables" if given == "own-folder" else None
+    return de.FileSystemSaver(*ranks, save_path=folder, buffer_size=options["buffer_size"])
 
 
 def _partition_by_hash(keys: Any, shard_num: int) -> Any:
     text = keys if keys.dtype == tf.string else tf.strings.as_string(keys)
     return tf.cast(tf.strings.to_hash_bucket_strong(text, shard_num, [1, 2]), tf.int32)
+
+
+def io_device(options: dict[str, Any]) -> str | None:
+    return "/job:localhost" if options.get("io_device") == "localhost" else None
 
 
 def key_array(keys: list[Any], params: Any) -> Any:

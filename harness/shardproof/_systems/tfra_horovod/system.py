@@ -1,7 +1,7 @@
 from functools import partial
 
 from shardproof._core.capabilities import Capabilities, Option, Storage, System
-from shardproof._systems.tfra import backends, releases
+from shardproof._systems.tfra import backends, calls, releases
 from shardproof._systems.tfra.checkpoint_code import CHECKPOINT_CODE
 from shardproof._systems.tfra.own_system import with_own_model
 from shardproof._systems.tfra.recipes import recipe_for
@@ -16,6 +16,7 @@ _KERAS_PATHS = {
     "plain-model-save": 0,
     "plain-saved-model": 0,
 }
+_CALLS = calls.of_horovod(tuple(_KERAS_PATHS), ("hvd-saver",))
 
 SYSTEM = System(
     name="tfra-horovod",
@@ -40,12 +41,22 @@ SYSTEM = System(
             "buffer_size": Option(releases.BUFFER_SIZES),
             **releases.model_options(tuple(_KERAS_PATHS), tuple(_CHECKPOINT_PATHS)),
             **backends.OPTIONS,
+            **_CALLS,
         },
         servers=backends.SERVERS,
-        exclusions=(*backends.EXCLUSIONS, *releases.exclusions(("hvd-saver",))),
+        exclusions=(
+            *backends.EXCLUSIONS,
+            *calls.exclusions(_CALLS),
+            *releases.exclusions(("hvd-saver",)),
+        ),
         # Most save paths ignore buffer_size, and fill 4 Mi rows: 2 GiB at this width.
         widest_rows=(({}, 512),),
-        name_rules=(*releases.name_rules(("hvd-saver", *releases.EXPORTS)), backends.NAME_RULE),
+        name_rules=(
+            *releases.name_rules(("hvd-saver", *releases.EXPORTS)),
+            backends.NAME_RULE,
+            calls.NAME_RULE,
+        ),
+        rank_limits=backends.RANK_LIMITS,
         buffer_option="buffer_size",
         loaders=releases.checkpoint_loaders(tuple(_CHECKPOINT_PATHS)),
         counters=releases.COUNTERS,
