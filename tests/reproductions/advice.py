@@ -6,6 +6,7 @@ from pathlib import Path
 from reproductions import edits
 from reproductions.edits import every, loader, optimizer, option, same_ranks, tables, where
 from shardproof._core.registry import all_systems
+from shardproof._systems.tfra import calls
 
 PAGE = Path(__file__).parents[2] / "docs" / "safe-saving.md"
 SHIPPED = [system for system in all_systems().values() if system.adapter.startswith("shardproof.")]
@@ -13,6 +14,7 @@ SAVERS = ["saver", "tfra-saver", "hvd-saver"]
 WITH_STATE = where(optimizer("momentum"), optimizer=["sgd"])
 SLOTS_FIRST = every("restore", slots="before")
 NO_LOAD_WEIGHTS = loader("load-model-uncompiled", "without-optimizer", "skip-layers")
+NO_WARM_START = loader(None, "warm-start", *calls.WARM_STARTS)
 NO_STANDALONE_LOAD = loader("session", "saved-model-load", "load-model")
 
 
@@ -80,7 +82,13 @@ FOLLOWING = {
     "tfra-strings-cannot-reshard": [without_strings],
     "tfra-no-saver-cannot-reshard": [where(same_ranks, saver=["none"])],
     "tfra-saver-cannot-reshard": [where(same_ranks, save_path=SAVERS)],
-    "tfra-warm-start-cannot-load": [loader(None, "warm-start")],
+    "tfra-warm-start-cannot-load": [NO_WARM_START],
+    "tfra-warm-start-garbles-names": [NO_WARM_START],
+    "tfra-listed-table-cannot-save": [
+        where(option("saver_call", "step-number", "listed-variables"), optimizer=["ftrl"])
+    ],
+    "tfra-export-ignores-save-path": [option("saver_arguments", "ranks")],
+    "tfra-callback-ignores-save-path": [option("saver_arguments", "ranks")],
     "tf-keras-load-model-resets-optimizer": [loader(None, "load-model-to-train")],
     "tfra-exported-model-serves-initial-rows": [where(NO_STANDALONE_LOAD, saver=["file-system"])],
     "tfra-brackets-in-name": [edits.plain_names],
@@ -105,6 +113,7 @@ FOLLOWING = {
     ),
     "tfra-redis-late-slots-undo-a-step": [where(SLOTS_FIRST, store=["redis"])],
     "tfra-redis-ranks-overrun-export": [option("saver", "file-system")],
+    "tfra-redis-new-slices-corrupt-rows": [option("server_state", "emptied")],
     "tfra-redis-restore-keeps-rows": [option("server_state", "emptied")],
     "torch-broadcast-skips-model": [option("full_loading", "from-rank-0", "from-rank-0-at-once")],
     "torch-fresh-template-loses-slots": [option("state", "get-state-dict", "plain")],

@@ -33,8 +33,11 @@ IN_THE_CASE = {
     "tfra-bare-variable-loses-slots": [option("api", "layer")],
     "tfra-brackets-in-name": [edits.plain_names],
     "tfra-builds-partition-differently": [option("partitioner", "own")],
+    "tfra-callback-ignores-save-path": [option("saver_arguments", "ranks")],
+    "tfra-export-ignores-save-path": [option("saver_arguments", "ranks")],
     "tfra-exported-model-serves-initial-rows": [option("saver", "none")],
     "tfra-hyphen-stops-pruning": [edits.no_hyphens],
+    "tfra-listed-table-cannot-save": [option("saver_call", "step-number")],
     "tfra-long-string-keys": [option("saver", "none")],
     "tfra-names-share-files": [edits.plain_names],
     "tfra-nested-optimizer-loses-slots": [option("handing", "named")],
@@ -43,6 +46,7 @@ IN_THE_CASE = {
     "tfra-public-saver-skips-tables": [option("save_path", "tfra-saver")],
     "tfra-redis-late-slots-undo-a-step": [every("restore", slots="before")],
     "tfra-redis-long-name-is-not-dumped": [edits.plain_names],
+    "tfra-redis-new-slices-corrupt-rows": [option("slice_count", "same")],
     "tfra-redis-new-tag-loses-rows": [option("model_tags", "same")],
     "tfra-redis-parallel-dumps-lose-a-table": [option("table_store_mode", "in-checkpoint")],
     "tfra-redis-ranks-overrun-export": [option("saver", "file-system")],
@@ -55,6 +59,7 @@ IN_THE_CASE = {
     "tfra-warm-start-cannot-load": [
         *(option("save_path", "files"), loader("some-files", "warm-start"))
     ],
+    "tfra-warm-start-garbles-names": [edits.plain_names],
     "tfra-weights-callback-loses-ranks": [option("save_path", "checkpoint")],
     "torch-broadcast-skips-model": [option("full_loading", "from-rank-0")],
     "torch-frozen-weight-loses-slots": [option("state", "plain")],

@@ -64,6 +64,12 @@ OPTIONS = {
             # A dump has a file for each slice, and an old tag keeps the slices that it had.
             "table_store_mode": ("in-checkpoint", "left-in-redis", None),
             "model_tags": ("same", None),
+            # As it is made, a table takes the rows of all whose names start with its own, and
+            # raises if their dim differs. A case is undecided if its job cannot be built. So the
+            # tables must be layers that exist before the restore, and have only slots beside them.
+            "structure": ("subclassed", "functional", "sequential", "containers", "shared"),
+            "api": ("layer", None),
+            "restrict_policy": ("none",),
         },
     ),
 }

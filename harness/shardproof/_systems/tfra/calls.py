@@ -4,7 +4,7 @@ from shardproof._core.capabilities import Choices, Exclusion, Loader, Option
 
 # In these suites, a save must leave the earlier ones as they are, or as a known bug leaves them.
 _SEVERAL_SAVES = ("chain", "history", "damage", "interruption")
-_LISTED = {"saver_call": ("listed-variables",), "saver": ("none",)}
+_LISTED = {"saver_call": ("listed-variables",), "saver": ("none",), "store": ("memory",)}
 
 
 def _seldom(usual: str, *others: str, when: Choices) -> Option:
