@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -10,6 +11,7 @@ from distilling.situations import SeenCase, damage_name, observe, strike_name
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Fault, Harm, Interruption, Restore, Save, Start, Step
 from shardproof._cases.strategies.novelty import Novelty, cost
+from shardproof._cases.strategies.space import Space
 from shardproof._cases.support import unsupported
 from shardproof._check.losses import operations_by_rank
 from shardproof._core import json_files
@@ -57,8 +59,9 @@ class LongSearch:
             )
             novelty.count_as_tried(x.case for x in self.seen if x.case.suite == suite.name)
             seed = f"opening {len(self.seen)}"
-            source = Source(testbed.space(suite), suite, seed, novelty, _CANDIDATES)
-            streams.append(source.at_random(None))
+            source = Source(space := testbed.space(suite), suite, seed, novelty, _CANDIDATES)
+            dense = Source(_evenly(space), suite, seed, novelty, _CANDIDATES)
+            streams += [source.at_random(None), dense.at_random(None)]
             if suite is testbed.round_trips:
                 streams.append(Stream(source.opening().cases, OPENING_SHARE, owed=0))
             if suite.opening == "save-paths":
@@ -117,6 +120,15 @@ class LongSearch:
     def _examine(self, case: Case) -> Outcome:
         suite = self._testbed.settings.suites[case.suite]
         return examine(suite, case, self._testbed.cluster(suite, False), self._testbed.catalogue)
+
+
+def _evenly(space: Space) -> Space:
+    """Draws rare values as often as usual ones, so that one case can stand for several."""
+    options = {
+        name: replace(x, weights={k: min(v, 1) for k, v in x.weights.items()}, is_everyday=True)
+        for name, x in space.capabilities.options.items()
+    }
+    return replace(space, capabilities=replace(space.capabilities, options=options))
 
 
 def _way_to_save(case: Case) -> tuple[object, ...]:

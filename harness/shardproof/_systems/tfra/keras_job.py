@@ -26,7 +26,9 @@ class KerasJob:
         self._key_dtypes = {table["name"]: table["key_dtype"] for table in model["tables"]}
         self._embeddings: dict[str, Any] = {}
         self._heads: list[Head] = []
-        self.model = make_model(model, place, salt, self._note_tower)
+        # The model has no control flow, and AutoGraph would spend seconds rewriting the libraries.
+        unconverted = tf.autograph.experimental.do_not_convert
+        self.model = unconverted(make_model)(model, place, salt, self._note_tower)
         self.optimizer = self._make_optimizer(model["optimizer"])
         self.optimizers = {"optimizer": self.optimizer}
         if self.options.get("optimizers") == "two":
@@ -36,9 +38,8 @@ class KerasJob:
         if fits or self.options.get("handing") == "compiled" or save_path.needs_compiling:
             self.compile()
         self._train = self._step
-        # The model has no control flow, and AutoGraph would spend 10 s rewriting the libraries.
         if fits:
-            self.model.train_step = tf.autograph.experimental.do_not_convert(self.model.train_step)
+            self.model.train_step = unconverted(self.model.train_step)
             self._train = self._fit
         elif self.options["training"] == "function":
             specs = [tf.TensorSpec([None], dtype) for dtype in self._key_dtypes.values()]
