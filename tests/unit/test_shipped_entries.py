@@ -31,6 +31,18 @@ def excuses(entry, case, difference):
     )
 
 
+@pytest.mark.parametrize(
+    ("harm", "kind"), [("swap", "silent-damage"), ("substitute", "missing-rows")]
+)
+def test_a_swap_with_an_empty_file_is_damage_and_an_equal_substitute_is_not(harm, kind):
+    past = CheckpointFacts(path="a", save_path="write", earlier_saves=0, damage=harm, file="keys")
+    setting = Location(step="restore", saved_ranks=1, restored_ranks=1, past=past)
+    restore = Restored(setting, state([1]), state([]), [], [], [])
+    restore.damaged = DamagedBytes(b"keys", b"keys", frozenset())
+    ((_, differences),) = judge_restores(Play([restore]))
+    assert [each.kind for each in differences] == [kind]
+
+
 def state(*keys_of_ranks, row_0=1):
     shards = [
         table_shard("a", None, keys, np.float32([[row_0 if key == 0 else 1] for key in keys]))
@@ -84,6 +96,29 @@ def test_a_killed_overwrite_accounts_only_for_a_shard_that_ends_at_a_block(resto
     ((_, differences),) = judge_restores(Play([restore]))
     assert differences
     assert all(excuses(entry, entry.case, each) for each in differences) == is_known
+
+
+@pytest.mark.parametrize(
+    ("values", "after_fault", "is_known"),
+    [
+        ([2, 3, 4, 5], True, True),
+        ([2, 3, 4, 5], False, False),
+        ([1, 0, 2, 3, 4, 5], True, False),
+        ([0, 1, 2, 3, 4], True, False),
+    ],
+    ids=["a shift", "no fault before", "two rows swapped", "one row lost"],
+)
+def test_an_unfinished_save_accounts_for_keys_and_values_out_of_step(values, after_fault, is_known):
+    def holding(rows):
+        shard = table_shard("a", None, range(len(rows)), np.float32(rows)[:, None] + 1)
+        return Snapshot.gather([{"tables": [shard], "replicas": []}])
+
+    entry = LEDGER["tfra-stale-shards"]
+    past = CheckpointFacts(path="a", save_path="write", earlier_saves=0, after_fault=after_fault)
+    setting = Location(step="restore", saved_ranks=1, restored_ranks=1, leftovers=True, past=past)
+    restore = Restored(setting, holding(range(6)), holding(values), [], [], [])
+    ((_, differences),) = judge_restores(Play([restore]))
+    assert {excuses(entry, entry.case, each) for each in differences} == {is_known}
 
 
 @pytest.mark.parametrize(

@@ -164,6 +164,7 @@ class Difference(Record):
     ever_trained: bool | None = None  # Whether any step did.
     slot_differs: bool | None = None  # Of a table that diverged: whether a slot of each key did.
     blank_slot: bool | None = None  # Whether each key was saved with a slot of all zeros.
+    shifted: bool | None = None  # Whether several rows of its part hold other keys' values.
     parts_hit: int | None = None  # In how many parts its restore has wrong contents.
     holds: tuple[Holding, ...] = ()  # Every description that fits each of them.
     stale: bool | None = None  # Whether each of them is as some other save, or the job, had it.

@@ -24,7 +24,13 @@ from shardproof._check.difference import Difference
 from shardproof._check.rows_in_files import note_damage, note_old_damage, note_written
 from shardproof._check.saves import index_errors
 from shardproof._check.snapshots import compare_lookups, differences_between
-from shardproof._check.wrong_rows import WrongRows, has_own_rows, note_blank_slot, note_whole_shards
+from shardproof._check.wrong_rows import (
+    WrongRows,
+    has_own_rows,
+    note_blank_slot,
+    note_shifts,
+    note_whole_shards,
+)
 from shardproof._play.history import Play, Restored, Sampled
 from shardproof._state.snapshot import Rows, Snapshot
 from shardproof._state.state import SLOT_ROLES, Part, RowKey
@@ -68,7 +74,8 @@ def _judge_restores(play: Play) -> tuple[list[tuple[str, list[Difference]]], lis
         # One row on the wrong rank strands those of its slots, so misplaced rows do not count.
         hit = {each.part for each in differences if each.kind != "misplaced-rows"}
         counted: dict[str, object] = {"parts_hit": len(hit - {each.part for each in undamaged})}
-        if restore.setting.is_damaged and not (restore.damaged and restore.damaged.is_unchanged):
+        harm = restore.setting.past and restore.setting.past.damage
+        if harm and not (restore.damaged and restore.damaged.is_unchanged_by(harm)):
             counted["kind"] = "silent-damage"
         judged.append((outcome, [*late, *(x.model_copy(update=counted) for x in differences)]))
     return judged, masked
@@ -150,7 +157,7 @@ def _judge_restore(restore: Restored, origins: list[Snapshot]) -> tuple[str, lis
     if nearest_state is not restore.saved:
         differences = [each.shown_by(older_ranks=nearest_state.ranks) for each in differences]
     differences = note_whole_shards(
-        differences, restore.actual, [*states, *others], restore.layout.keys_a_block
+        note_shifts(differences), restore.actual, [*states, *others], restore.layout.keys_a_block
     )
     differences = [note_blank_slot(x, restore.saved_in_full or nearest_state) for x in differences]
     for part, (moment, looked_up) in restore.lookups.items():

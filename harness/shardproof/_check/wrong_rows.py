@@ -16,7 +16,7 @@ it was just before it restored. So each wrong row is looked for in them, in thre
 whether a row is wrong.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +31,7 @@ from shardproof._state.snapshot import Snapshot
 from shardproof._state.state import SLOT_ROLES, Part, RowKey, split_rows
 
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
+_SWAP = 2  # So many rows can hold each other's values without a shift.
 
 
 @dataclass
@@ -171,6 +172,18 @@ def note_blank_slot(difference: Difference, saved: Snapshot) -> Difference:
         for key in difference.keys
     )
     return difference.model_copy(update={"blank_slot": is_blank})
+
+
+def note_shifts(differences: list[Difference]) -> list[Difference]:
+    """Keys and values that are read out of step pair many rows wrongly, and leave some over."""
+    mispaired = Counter(
+        piece.part
+        for whole in differences
+        for piece in whole.pieces or [whole]
+        if "another-key" in piece.holds and "another-save" not in piece.holds
+        for _ in piece.keys
+    )
+    return [x.model_copy(update={"shifted": mispaired[x.part] > _SWAP}) for x in differences]
 
 
 def note_whole_shards(

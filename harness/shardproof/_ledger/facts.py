@@ -187,6 +187,7 @@ _DEFINITIONS = (
     _harm("ever_trained", bool),
     _harm("slot_differs", bool),
     _harm("blank_slot", bool),
+    _harm("shifted", bool),
     _harm("error", str),
     _harm("log", str, lambda x: x.difference.log if x.difference.error else None),
     _harm("leaked_file", str, _leaked_file),

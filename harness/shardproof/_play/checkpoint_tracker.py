@@ -160,7 +160,7 @@ class CheckpointTracker:
     def old_damage(self) -> DamagedSave | None:
         """Returns the last damage, unless saves have written over every file that it harmed."""
         remains = any(self._read(path) == left for path, left in self._harmed_files.items())
-        is_real = self.damaged and not self.damaged.contents.is_unchanged
+        is_real = self.damaged and not self.damaged.contents.is_unchanged_by(self.damaged.how)
         return self.damaged if remains and is_real else None
 
     def _read(self, path: PurePosixPath) -> bytes | None:

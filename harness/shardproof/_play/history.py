@@ -128,10 +128,12 @@ class DamagedBytes(NamedTuple):
     narrow_tables: frozenset[str]  # Those with 32-bit keys.
     layout: FileLayout = FileLayout()
 
-    @property
-    def is_unchanged(self) -> bool:
-        """A file was replaced by an equal one, so the damage can account for nothing."""
-        return bool(self.before) and self.before == self.after
+    def is_unchanged_by(self, harm: str) -> bool:
+        """A file was replaced by an equal one, so the damage can account for nothing.
+
+        A swap with an empty file leaves the same bytes too, but in the wrong file.
+        """
+        return harm != "swap" and bool(self.before) and self.before == self.after
 
 
 class DamagedSave(NamedTuple):
