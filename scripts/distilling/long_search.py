@@ -2,20 +2,20 @@
 
 import itertools
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
+from distilling.bargains import bargains, evenly
 from distilling.situations import SeenCase, damage_name, observe, strike_name
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Fault, Harm, Interruption, Restore, Save, Start, Step
 from shardproof._cases.strategies.novelty import Novelty, cost
-from shardproof._cases.strategies.space import Space
 from shardproof._cases.support import unsupported
 from shardproof._check.losses import operations_by_rank
 from shardproof._core import json_files
-from shardproof._core.threads import InOrder
+from shardproof._core.threads import InOrder, in_threads
 from shardproof._play.history import Interrupted
 from shardproof._search.agenda import forecast_for
 from shardproof._search.mix import OPENING_SHARE, Source, Stream, in_turns
@@ -25,6 +25,7 @@ from shardproof._search.testbed import Testbed
 
 _CANDIDATES = 16  # More than a run draws, since each case here may be played for years.
 _PAST_THE_END = 10**9
+_BASES_OF_FAULTS = 16
 
 
 class LongSearch:
@@ -49,6 +50,10 @@ class LongSearch:
         self._play(self._harms())
         self._play(self._faults())
 
+    def bargain(self) -> None:
+        """They are all drawn first, since that would slow the cases whose seconds are compared."""
+        self._play(list(bargains(self._testbed, self.seen)))
+
     def _streams(self) -> list[Stream]:
         testbed, streams = self._testbed, []
         for suite in filter(testbed.settings.is_timed, testbed.settings.suites.values()):
@@ -60,7 +65,7 @@ class LongSearch:
             novelty.count_as_tried(x.case for x in self.seen if x.case.suite == suite.name)
             seed = f"opening {len(self.seen)}"
             source = Source(space := testbed.space(suite), suite, seed, novelty, _CANDIDATES)
-            dense = Source(_evenly(space), suite, seed, novelty, _CANDIDATES)
+            dense = Source(evenly(space), suite, seed, novelty, _CANDIDATES)
             streams += [source.at_random(None), dense.at_random(None)]
             if suite is testbed.round_trips:
                 streams.append(Stream(source.opening().cases, OPENING_SHARE, owed=0))
@@ -71,31 +76,46 @@ class LongSearch:
     def _harms(self) -> Iterator[Case]:
         """For each kind of file, a cheap case that has one does every harm to it."""
         assert self._testbed.capabilities.storage
-        for kind in [*self._testbed.capabilities.storage.file_kinds, "other"]:
+        kinds = [*self._testbed.capabilities.storage.file_kinds, "other"]
+        for kind, reshards in itertools.product(kinds, (False, True)):
             names = {damage_name(how, kind) for how in get_args(Harm)}
             having = (x for x in self.seen if any(y.damage in names for y in x.restores))
             if cheapest := min(having, key=lambda each: each.seconds, default=None):
-                yield _with_every_harm(cheapest.case, kind)
+                yield _with_every_harm(cheapest.case, kind, reshards)
 
     def _faults(self) -> list[Case]:
-        """Cheap cases have their first fault moved to each kind of file that their save writes."""
-        storage, cases = self._testbed.capabilities.storage, dict[str, Case]()
-        assert storage
-        struck = sorted((x for x in self.seen if x.strikes), key=lambda each: each.seconds)
-        by_model = {_way_to_save(each.case): each.case for each in reversed(struck)}
-        for case in reversed(list(by_model.values())):
-            whole = self._examine(
-                _with_fault(case, Interruption(fault="kill", point=_PAST_THE_END))
-            )
-            saves = whole.play.of(Interrupted) if whole.play else []
-            for rank, operations in operations_by_rank(saves[0]).items() if saves else ():
-                # From the end, since by then something of the file has been written.
-                for point, operation in reversed(list(enumerate(operations, 1))):
-                    for fault in get_args(Fault):
-                        plan = Interruption(fault=fault, rank=rank, point=point)
-                        name = strike_name(fault, storage.kind_of(operation))
-                        cases.setdefault(name, _with_fault(case, plan))
+        """Each of some cheap cases has its first fault moved to a kind of file that it writes.
+
+        They have several ranks, since a fault shows most where the others go on.
+        """
+        cases: dict[str, Case] = {}
+        struck = [x for x in self.seen if x.strikes and x.case.rank_counts[0] > 1]
+        struck.sort(key=lambda each: (not any(x.is_exact for x in each.restores), each.seconds))
+        by_way = {_way_to_save(each.case): each for each in reversed(struck)}
+        bases = [*struck[:_BASES_OF_FAULTS], *by_way.values()]
+        offers = list(in_threads(self._aimed_faults, [each.case for each in bases]))
+        used = Counter[int]()
+        for name in sorted({name for each in offers for name in each}):
+            having = (at for at, each in enumerate(offers) if name in each)
+            best = min(having, key=lambda at: bases[at].seconds * (1 + used[at]))
+            used[best] += 1
+            cases[name] = offers[best][name]
         return list(cases.values())
+
+    def _aimed_faults(self, case: Case) -> dict[str, Case]:
+        storage = self._testbed.capabilities.storage
+        assert storage
+        whole = self._examine(_with_fault(case, Interruption(fault="kill", point=_PAST_THE_END)))
+        saves = whole.play.of(Interrupted) if whole.play else []
+        # The last rank and the last operation win, since by then something has been written.
+        return {
+            strike_name(fault, storage.kind_of(operation)): _with_fault(
+                case, Interruption(fault=fault, rank=rank, point=point)
+            )
+            for rank, operations in sorted(operations_by_rank(saves[0]).items() if saves else ())
+            for point, operation in enumerate(operations, 1)
+            for fault in get_args(Fault)
+        }
 
     def _play(self, cases: Iterable[Case]) -> None:
         def planned() -> Iterator[Case]:
@@ -122,24 +142,14 @@ class LongSearch:
         return examine(suite, case, self._testbed.cluster(suite, False), self._testbed.catalogue)
 
 
-def _evenly(space: Space) -> Space:
-    """Draws rare values as often as usual ones, so that one case can stand for several."""
-    options = {
-        name: replace(x, weights={k: min(v, 1) for k, v in x.weights.items()}, is_everyday=True)
-        for name, x in space.capabilities.options.items()
-    }
-    return replace(space, capabilities=replace(space.capabilities, options=options))
-
-
 def _way_to_save(case: Case) -> tuple[object, ...]:
     return case.model.options.get("save_path"), case.model.options.get("store")
 
 
-def _with_every_harm(case: Case, kind: str) -> Case:
+def _with_every_harm(case: Case, kind: str, reshards: bool) -> Case:
     first = next(at for at, step in enumerate(case.steps) if isinstance(step, Damage))
-    start, restore = case.steps[first + 1 : first + 3]
-    assert isinstance(start, Start)
-    assert isinstance(restore, Restore)
+    ranks = case.rank_counts[0]
+    start, restore = Start(ranks=(2 if ranks != 2 else 3) if reshards else ranks), Restore()
     steps: list[Step] = case.steps[:first]
     for number, how in enumerate(get_args(Harm)):
         steps += [Damage(how=how, file=kind, number=number), start, restore]

@@ -6,6 +6,7 @@ from itertools import combinations
 
 from shardproof._cases.case import Case
 from shardproof._cases.choices import choices_of, choices_of_model, pairs_of
+from shardproof._cases.restores import PlannedRestore, planned_restores
 from shardproof._cases.steps import Plant, Remove, Train
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Capabilities, Storage
@@ -14,6 +15,7 @@ from shardproof._play.history import Called, Interrupted, Play, Pruned, Refused,
 from shardproof._play.location import Location
 from shardproof._search.library_code import LibraryCode
 from shardproof._search.outcome import Outcome
+from shardproof._state.dtypes import is_float
 
 _WEIGHT_OF_A_BRANCH = 0.3  # Many come together, since one choice takes a whole path.
 _WEIGHT_OF_A_PAIR = 0.02
@@ -66,15 +68,40 @@ def needed(seen: SeenCase) -> dict[str, float]:
         situations.add(f"ranks {restore.saved_ranks} to {restore.ranks}")
         situations.update(filter(None, [restore.damage, *circumstances]))
         if restore.damage:
+            # A library may read its files in another way when it reshards.
+            situations.add(f"{restore.damage}, {_how(restore)}")
             continue
         situations.update(map(" & ".join, combinations(filter(_is_event, circumstances), 2)))
         if restore.has_slots:
             situations.update(f"{each}, with slots" for each in circumstances)
-        if restore.has_slots and restore.is_exact and max(restore.saved_ranks, restore.ranks) > 1:
-            how = "as saved" if restore.saved_ranks == restore.ranks else "resharded"
-            situations.update(f"{each}, {how}" for each in [*of_model, *circumstances])
+        if restore.has_slots and restore.is_exact:
+            situations.update(_telling([*of_model, *circumstances], restore))
     branches = dict.fromkeys((x for x in seen.code if not x.endswith("None")), _WEIGHT_OF_A_BRANCH)
     return dict.fromkeys(seen.code, 0.001) | branches | dict.fromkeys(situations, 1.0)
+
+
+def promised(case: Case, capabilities: Capabilities, meets_known: bool) -> set[str]:
+    """Names those of the needed situations that can be foreseen without playing the case."""
+    situations, of_model = choices_of(case), choices_of_model(case) | set(_kinds_of_key(case))
+    has_slots = capabilities.optimizers[case.model.optimizer] and any(
+        is_float(table.dtype) and case.keys(table.name, (Train,)) for table in case.model.tables
+    )
+    for restore in planned_restores(case):
+        situations.add(f"ranks {restore.saved_ranks} to {restore.ranks}")
+        step = restore.step
+        if (has_slots or step.loader) and not meets_known and case.suite != "damage":
+            way = f"loader {step.loader}" if step.loader else f"slots {step.slots}"
+            situations.update(_telling([*of_model, way], restore))
+    return situations
+
+
+def _telling(situations: list[str], restore: SeenRestore | PlannedRestore) -> list[str]:
+    has_several_ranks = max(restore.saved_ranks, restore.ranks) > 1
+    return [f"{each}, {_how(restore)}" for each in situations if has_several_ranks]
+
+
+def _how(restore: SeenRestore | PlannedRestore) -> str:
+    return "as saved" if restore.saved_ranks == restore.ranks else "resharded"
 
 
 def welcome(seen: SeenCase) -> dict[str, float]:
