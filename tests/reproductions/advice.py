@@ -87,6 +87,7 @@ FOLLOWING = {
     "tfra-listed-table-cannot-save": [
         where(option("saver_call", "step-number", "listed-variables"), optimizer=["ftrl"])
     ],
+    "tfra-named-table-cannot-save": [option("saver_call", "step-number", "named-variables")],
     "tfra-export-ignores-save-path": [option("saver_arguments", "ranks")],
     "tfra-callback-ignores-save-path": [option("saver_arguments", "ranks")],
     "tf-keras-load-model-resets-optimizer": [loader(None, "load-model-to-train")],

@@ -39,6 +39,7 @@ IN_THE_CASE = {
     "tfra-hyphen-stops-pruning": [edits.no_hyphens],
     "tfra-listed-table-cannot-save": [option("saver_call", "step-number")],
     "tfra-long-string-keys": [option("saver", "none")],
+    "tfra-named-table-cannot-save": [option("saver_call", "listed-variables")],
     "tfra-names-share-files": [edits.plain_names],
     "tfra-nested-optimizer-loses-slots": [option("handing", "named")],
     "tfra-numbered-saves-share-tables": [edits.folder_per_save],

@@ -13,7 +13,8 @@ from support import make_case
 pytestmark = pytest.mark.extended
 
 KEYS = {"user": list(range(9)), "item": [3, 4]}
-SAVER_CALLS = ["step-variable", "padded-step", "no-step", "meta-graph", "sharded"]
+SAVER_CALLS = ["step-variable", "padded-step", "no-step", "meta-graph", "sharded", "own-state-file"]
+CALLBACK_CALLS = ["best-only", "quietly-best", "each-batch", "second-epoch"]
 LISTED = {"save_path": "tfra-saver", "saver": "none", "saver_call": "listed-variables"}
 NEW_SLICES = {"store": "redis", "slice_count": "changing"}
 
@@ -93,7 +94,9 @@ class TestHorovod:
             {"save_path": "hvd-saver", "saver_arguments": "own-folder", "slot_names": "short"},
             {"save_path": "manager", "saver_arguments": "own-folder", "io_device": "localhost"},
             *({"save_path": "save-model", "export_call": x} for x in ("old-name", "no-traces")),
-            *({"save_path": "callback", "callback_call": x} for x in ("best-only", "each-batch")),
+            *({"save_path": "callback", "callback_call": x} for x in CALLBACK_CALLS),
+            *({"save_path": x, "checkpoint_call": "other-restore"} for x in ("manager", "write")),
+            {"checkpoint_call": "with-step"},
         ],
         ids=named,
     )

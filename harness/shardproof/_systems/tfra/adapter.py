@@ -13,7 +13,7 @@ import tensorflow as tf
 import tensorflow_recommenders_addons as tfra
 
 from shardproof._systems.tf_common.training import turn_off_graph_rewrites
-from shardproof._systems.tfra.graph_job import GraphJob
+from shardproof._systems.tfra.graph_job import GraphJob, state_file
 from shardproof._systems.tfra.keras_job import KerasJob
 from shardproof._systems.tfra.save_paths import SAVE_PATHS
 from shardproof._systems.tfra.served_job import ServedJob
@@ -36,10 +36,12 @@ def _open_file_system(options: dict[str, Any]) -> None:
 class Adapter:
     rank = 0
     size = 1
+    _state_file: str | None = None
 
     def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
         turn_off_graph_rewrites()
         _open_file_system(model["options"])
+        self._state_file = state_file(model["options"])
         job = KerasJob if model["options"]["save_path"] in SAVE_PATHS else GraphJob
         self._job: Any = job(model, salt, self.place(ranks))
 
@@ -58,7 +60,7 @@ class Adapter:
         return JobLayout(devices=ranks)
 
     def latest(self, folder: str) -> Any:
-        return tf.train.latest_checkpoint(folder)
+        return tf.train.latest_checkpoint(folder, self._state_file)
 
     def leave(self) -> None:
         pass

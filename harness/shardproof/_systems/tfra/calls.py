@@ -16,9 +16,12 @@ def _of_both(keras_paths: tuple[str, ...], graph_paths: tuple[str, ...]) -> dict
     return {
         "slot_names": Option({"full": 7, "short": 1}),
         "io_device": Option({"default": 7, "localhost": 1}, {"save_path": keras_paths}),
+        "checkpoint_call": _seldom(
+            "usual", "with-step", "other-restore", when={"handing": ("named", "root")}
+        ),
         "saver_call": _seldom(
             *("step-number", "step-variable", "padded-step", "no-step"),
-            *("meta-graph", "sharded", "listed-variables"),
+            *("meta-graph", "sharded", "listed-variables", "named-variables", "own-state-file"),
             when={"save_path": graph_paths},
         ),
     }
@@ -26,12 +29,12 @@ def _of_both(keras_paths: tuple[str, ...], graph_paths: tuple[str, ...]) -> dict
 
 def of_one_process(keras_paths: tuple[str, ...], graph_paths: tuple[str, ...]) -> dict[str, Option]:
     return {
+        "classes": Option(
+            {"usual": 4, "for-horovod": 1}, {"save_path": ("checkpoint", "tfra-saver")}
+        ),
         **_of_both(keras_paths, graph_paths),
         "saver_arguments": Option(
             {"ranks": 6, "no-ranks": 1, "own-folder": 1}, {"saver": ("file-system",)}
-        ),
-        "classes": Option(
-            {"usual": 4, "for-horovod": 1}, {"save_path": ("checkpoint", "tfra-saver")}
         ),
         "file_call": Option(
             {"restore-function": 10, "same-shards": 1, "named-files": 1}, {"save_path": ("files",)}
@@ -49,7 +52,8 @@ def of_horovod(keras_paths: tuple[str, ...], graph_paths: tuple[str, ...]) -> di
             "options", "no-options", "old-name", "no-traces", when={"save_path": ("save-model",)}
         ),
         "callback_call": _seldom(
-            "each-epoch", "best-only", "each-batch", when={"save_path": ("callback",)}
+            *("each-epoch", "best-only", "quietly-best", "each-batch", "second-epoch"),
+            when={"save_path": ("callback",)},
         ),
     }
 
@@ -68,6 +72,18 @@ _EXCLUSIONS = (
     Exclusion(
         {"saver_arguments": ("own-folder",), "suite": _SEVERAL_SAVES},
         "with a save_path, all checkpoints share one copy of the tables by design",
+    ),
+    Exclusion(
+        {"saver_call": ("own-state-file",), "suite": _SEVERAL_SAVES},
+        "these suites find the record of the latest checkpoint by its usual name",
+    ),
+    Exclusion(
+        {"checkpoint_call": ("other-restore",), "suite": _SEVERAL_SAVES},
+        "a folder of tables stands for one checkpoint only if no other has its number",
+    ),
+    Exclusion(
+        {"checkpoint_call": ("other-restore",), "classes": ("usual",)},
+        "only DECheckpoint knows the folder of a checkpoint's tables",
     ),
     Exclusion(
         {"saver_call": ("no-step",), "suite": _SEVERAL_SAVES},

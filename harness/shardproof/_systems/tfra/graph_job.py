@@ -22,6 +22,11 @@ from shardproof._systems.tfra import tables
 v1 = tf.compat.v1
 
 
+def state_file(options: dict[str, Any]) -> str | None:
+    """Names the record of the latest checkpoint, unless it has the usual name."""
+    return "latest" if options.get("saver_call") == "own-state-file" else None
+
+
 class _Table:
     """A table and its ops. Under Horovod, each rank takes the keys that it owns from all ranks'."""
 
@@ -117,7 +122,11 @@ class GraphJob:
         call, number = self._options["saver_call"], int(self._session.run(self._step))
         step = {"step-variable": self._step, "no-step": None}.get(call, number)
         with_graph = call == "meta-graph"
-        return str(self._saver.save(self._session, prefix, step, write_meta_graph=with_graph))
+        return str(
+            self._saver.save(
+                self._session, prefix, step, state_file(self._options), write_meta_graph=with_graph
+            )
+        )
 
     def next_checkpoint(self, prefix: str, save_path: str, keep: int) -> str:
         step = self._session.run(self._step)
@@ -202,10 +211,14 @@ class GraphJob:
                 exports.append(((name, slot, params), tables.exported(params, self._place)))
         return exports
 
-    def _listed_variables(self) -> list[Any]:
+    def _chosen_variables(self, call: str) -> Any:
         """Returns what a Saver finds by itself, with each table as its `de.Variable`."""
         own = [params for (_, _, params), _ in self._exports]
-        return [self._step, *self._weights, *self._dense_slots, *own]
+        listed = [self._step, *self._weights, *self._dense_slots, *own]
+        # A job that lists its trainable variables has these among them.
+        windows = [x for x in v1.trainable_variables() if isinstance(x, de.TrainableWrapper)]
+        named = {each.name.removesuffix(":0"): each for each in listed}
+        return {"listed-variables": listed + windows, "named-variables": named}.get(call)
 
     @cached_property
     def _saver(self) -> Any:
@@ -216,7 +229,7 @@ class GraphJob:
             make = de.train.DEHvdSaver
         call = self._options["saver_call"]
         return make(
-            self._listed_variables() if call == "listed-variables" else None,
+            self._chosen_variables(call),
             sharded=call == "sharded",
             pad_step_number=call == "padded-step",
             # These are for users who restore older saves, and who move their folders.

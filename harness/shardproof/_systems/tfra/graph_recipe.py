@@ -58,6 +58,7 @@ class GraphRecipe(TableRecipe, SaverRecipe):
             "padded-step": "pad_step_number=True",
             "sharded": "sharded=True",
             "listed-variables": self._listed_variables(),
+            "named-variables": f"{{x.name.split(':')[0]: x for x in {self._listed_variables()}}}",
         }
         arguments = written.get(self.options["saver_call"], "")
         return self.call(make, arguments, max_to_keep=None, save_relative_paths=True)
@@ -65,10 +66,12 @@ class GraphRecipe(TableRecipe, SaverRecipe):
     def save(self, prefix: str, save_path: str, keep: int) -> str:
         call, save = self.options["saver_call"], f"{self.saver(save_path)}.save"
         step = {"step-variable": "step", "no-step": ""}.get(call, "session.run(step)")
-        saving = self.call(
-            save, "session", repr(prefix), step, write_meta_graph=call == "meta-graph"
-        )
+        arguments = repr(prefix), step, self._state_file()
+        saving = self.call(save, "session", *arguments, write_meta_graph=call == "meta-graph")
         return f"tf.io.gfile.makedirs({os.path.dirname(prefix) or '.'!r})\n{saving}"
+
+    def latest(self, folder: str) -> str:
+        return self.call("tf.train.latest_checkpoint", repr(folder), self._state_file())
 
     def insert(self, table: str, keys: list[Any], rows: bytes) -> str:
         lines, upsert = self.upsert(table, keys, rows)
@@ -113,6 +116,9 @@ class GraphRecipe(TableRecipe, SaverRecipe):
             return super().export(compared)
         listed = {"counter": "[step]", "weight": "[head]", "dense-slot": _DENSE_SLOTS}
         return f"enumerate(session.run({self.choose(listed, compared.role)}))"
+
+    def _state_file(self) -> str:
+        return "latest_filename='latest'" if self.options["saver_call"] == "own-state-file" else ""
 
     def _all_tables(self) -> str:
         return f"[{', '.join(self.variable(table['name']) for table in self.tables)}]"

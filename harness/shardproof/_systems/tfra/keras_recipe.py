@@ -13,7 +13,10 @@ _CHECKPOINT_PATHS = ("checkpoint", "write", "manager")
 # Old releases have no other family.
 _LEGACY = "legacy = getattr(tf.keras.optimizers, 'legacy', tf.keras.optimizers)"
 _IO_DEVICE = "experimental_io_device='/job:localhost'"
+_FOLDER_OF_TABLES = "os.path.dirname(x := {}) + '/TFRADynamicEmbedding' + x[x.rindex('-'):]"
 _CALLBACKS = {  # Each has further arguments, and the hook that makes it save.
+    "quietly-best": ("monitor='loss', save_best_only=True", "on_epoch_end(0, {'loss': 1.0})"),
+    "second-epoch": ("period=2", "on_epoch_end(0), callback.on_epoch_end(1)"),
     "each-epoch": ("", "on_epoch_end(0, {})"),
     "best-only": ("monitor='loss', save_best_only=True", "on_epoch_end(0, {'loss': 1.0})"),
     "each-batch": ("save_freq=1", "on_train_batch_end(0, {})"),
@@ -45,7 +48,7 @@ class TfraKerasRecipe(TableRecipe):
         *TableRecipe.written_options,
         *("api", "keras_optimizer", "handing", "structure", "training", "learning_rate"),
         *("untrained_state", "optimizers", "io_device", "classes"),
-        *("file_call", "export_call", "callback_call"),
+        *("checkpoint_call", "file_call", "export_call", "callback_call"),
     )
 
     def __init__(self, brief: Brief, uses_horovod: bool) -> None:
@@ -164,7 +167,10 @@ class TfraKerasRecipe(TableRecipe):
             return f"checkpoint.read({checkpoint})\n{self._load_files(checkpoint)}"
         if save_path not in _CHECKPOINT_PATHS:
             return self.call("model.load_weights", checkpoint, self._io_options)
-        method = "read" if save_path == "write" else "restore"
+        is_other = self.options.get("checkpoint_call") == "other-restore"
+        method = "read" if save_path == "write" and not is_other else "restore"
+        if is_other and save_path != "write":
+            checkpoint = _FOLDER_OF_TABLES.format(checkpoint)
         restore = self.call(f"checkpoint.{method}", checkpoint, self._io_options)
         return f"{restore}\n{self._first_call()}"
 
@@ -289,6 +295,8 @@ class TfraKerasRecipe(TableRecipe):
 
     def _make_checkpoint(self, optimizers: list[str]) -> str:
         named = [f"{each}={each}" for each in optimizers]
+        if optimizers and self.options.get("checkpoint_call") == "with-step":
+            named.append("step=optimizer.iterations")
         handed = {
             "named": ["model=model", *named],
             "root": ["model", *named],

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, Protocol
 
 import tensorflow as tf
@@ -13,6 +13,17 @@ from tensorflow_recommenders_addons import dynamic_embedding as de
 
 from shardproof._systems.tf_common.managers import Managers
 from shardproof._systems.tfra.tables import JobLayout, io_device
+
+_BEST_ONLY = {"monitor": "loss", "save_best_only": True}
+_ONE_GOOD_EPOCH = [{}, {"loss": 1.0}, {"loss": 2.0}]
+# Each has the callback's arguments, and the logs of some epochs, of which one saves.
+_CALLBACK_CALLS: dict[str, tuple[dict[str, Any], list[dict[str, float]]]] = {
+    "each-epoch": ({}, [{}]),
+    "best-only": ({**_BEST_ONLY, "verbose": 1}, _ONE_GOOD_EPOCH),
+    "quietly-best": (_BEST_ONLY, _ONE_GOOD_EPOCH),
+    "each-batch": ({"save_freq": 1, "verbose": 1}, [{}]),
+    "second-epoch": ({"period": 2}, [{}, {}]),
+}
 
 
 class SavedJob(Protocol):
@@ -34,7 +45,9 @@ class SavedJob(Protocol):
 
 
 def make_checkpoint(job: SavedJob, with_optimizers: bool = True) -> Any:
-    optimizers = job.optimizers if with_optimizers else {}
+    optimizers = dict(job.optimizers) if with_optimizers else {}
+    if with_optimizers and job.options.get("checkpoint_call") == "with-step":
+        optimizers["step"] = job.optimizers["optimizer"].iterations
     is_tfras = job.place.hvd or job.options.get("classes") == "for-horovod"
     make = de.train.DECheckpoint if is_tfras else tf.train.Checkpoint
     handing = job.options["handing"]
@@ -86,6 +99,9 @@ class ObjectCheckpoint(SavePath):
         return f"{prefix}-{self.checkpoint.save_counter.numpy() + 1}"
 
     def restore(self, checkpoint: str) -> None:
+        if self.job.options.get("checkpoint_call") == "other-restore":
+            number = checkpoint.rpartition("-")[2]
+            checkpoint = os.path.join(os.path.dirname(checkpoint), f"TFRADynamicEmbedding-{number}")
         self.checkpoint.restore(checkpoint, self.checkpoint_options)
 
     def load_model(self, checkpoint: str) -> None:
@@ -100,7 +116,9 @@ class Write(ObjectCheckpoint):
         return prefix
 
     def restore(self, checkpoint: str) -> None:
-        self.checkpoint.read(checkpoint, self.checkpoint_options)
+        reads = self.job.options.get("checkpoint_call") != "other-restore"
+        method = self.checkpoint.read if reads else self.checkpoint.restore
+        method(checkpoint, self.checkpoint_options)
 
     def load_model(self, checkpoint: str) -> None:
         make_checkpoint(self.job, with_optimizers=False).read(checkpoint).expect_partial()
@@ -194,13 +212,11 @@ class SaveModel(SavePath):
 
 class Callback(SaveModel):
     def write(self, folder: str) -> None:
-        make = partial(de.keras.callbacks.DEHvdModelCheckpoint, folder, options=self.options)
-        call = self.job.options["callback_call"]
-        if call == "best-only":  # Of an epoch with no loss, a good one and a worse one, one saves.
-            callback = make(monitor="loss", save_best_only=True, verbose=1)
-            self.run_epochs(callback, [{}, {"loss": 1.0}, {"loss": 2.0}])
-        else:
-            self.run_epochs(make(save_freq=1, verbose=1) if call == "each-batch" else make(), [{}])
+        arguments, logs_of_epochs = _CALLBACK_CALLS[self.job.options["callback_call"]]
+        callback = de.keras.callbacks.DEHvdModelCheckpoint(
+            folder, options=self.options, **arguments
+        )
+        self.run_epochs(callback, logs_of_epochs)
 
     def run_epochs(self, callback: Any, logs_of_epochs: list[dict[str, float]]) -> None:
         """Calls the callbacks as `fit` does, without the training that would change the state."""
