@@ -28,10 +28,19 @@ WAYS = [
     ({"save_path": "full", "wrapper": "compiled-layers"}, "converted-to-dcp"),
     ({"save_path": "full", "fsdp": "mixed-precision"}, "broadcasting-reader"),
     ({"fsdp": "always-resharded", "saved_after": "evaluation", "kernel": "fused"}, None),
+    ({"naming": "path", "structure": "shared", "planning": "unflattened-shards"}, None),
+    ({"naming": "positional", "optimizers": "empty-group", "writer": "unsynced"}, None),
+    ({"state": "offloaded"}, "submodules"),
+    ({"state": "stateful"}, "each-module"),
 ]
 each_way = pytest.mark.parametrize(
     ("options", "loader"), WAYS, ids=["-".join(options.values()) for options, _ in WAYS]
 )
+
+
+def load(loader):
+    is_partial = loader in ("submodules", "each-module")
+    return Restore(loader=loader, tables=["user"] if is_partial else None)
 
 
 def round_trip(options, *restores):
@@ -43,14 +52,14 @@ def round_trip(options, *restores):
 
 @each_way
 def test_it_holds(tmp_path, environment, options, loader):
-    restores = [Restore(slots="after"), *([Restore(loader=loader)] if loader else [])]
+    restores = [Restore(slots="after"), *([load(loader)] if loader else [])]
     result = Shell(tmp_path).replay(round_trip(options, *restores), "--launch", "fork")
     assert (result.status, result.report["findings"]) == (0, []), result
 
 
 @each_way
 def test_its_script_tells_a_planted_fault_from_the_library(tmp_path, environment, options, loader):
-    case = round_trip(options, Restore(loader=loader))
+    case = round_trip(options, load(loader))
     assert_script_needs_the_fault(tmp_path, case, environment, "torch.flipped_row")
 
 

@@ -77,6 +77,7 @@ class Adapter:
         self._progress = Progress(_STEPS_OF_A_SALT * salt, generator)
         how = StateDictOptions(
             flatten_optimizer_state_dict=options.get("state") == "flattened",
+            cpu_offload=options.get("state") == "offloaded",
             ignore_frozen_params=is_left_out,
             strict=not is_left_out,
         )
@@ -145,8 +146,8 @@ class Adapter:
         self._checkpoints.restore(checkpoint, save_path)
 
     def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> None:
-        prefixes = tuple(f"towers.{name}." for name in tables)
-        self._checkpoints.load_model(checkpoint, save_path, loader, prefixes)
+        towers = {f"towers.{name}.": self._model.towers[name] for name in tables}
+        self._checkpoints.load_model(checkpoint, save_path, loader, towers)
 
     def export(self) -> list[Shard]:
         tables, replicas = [], list(self._other_state())

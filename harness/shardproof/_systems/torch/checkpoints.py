@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import threading
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,12 +27,14 @@ from shardproof._systems.torch.state import JobState
 _WRITERS: dict[str, dict[str, Any]] = {
     "default": {},
     "file-per-tensor": {"single_file_per_rank": False},
+    "unsynced": {"sync_files": False},
     "threads": {"thread_count": 3},
     "zstd": {"_extensions": [ZStandard()]},
     "safetensors": {"serialization_format": SerializationFormat.SAFETENSORS},
 }
 _PLANNERS = {
     "cached": {"enable_plan_caching": True},
+    "unflattened-shards": {"flatten_sharded_tensors": False},
     "lowest-rank": {"dedup_save_to_lowest_rank": True},
 }
 
@@ -55,7 +59,9 @@ class TorchCheckpoints:
         # No event of this process could tell a writer in another one to go on.
         writer = dcp.FileSystemWriter if background == "process" else Writer
         # A job keeps these from save to save, or the cache of plans would serve nothing.
-        self._writer = writer("", **_WRITERS[options.get("writer", "default")])
+        self._make_writer = partial(writer, **_WRITERS[options.get("writer", "default")])
+        self._writer = self._make_writer("")
+        self._naming = options.get("naming", "text")
         self._planner = dcp.DefaultSavePlanner(**_PLANNERS.get(planning, {}))
 
     def save(self, path: str, save_path: str, meanwhile: Any = lambda: None) -> None:
@@ -73,7 +79,7 @@ class TorchCheckpoints:
             arguments["storage_writer"] = self._writer
         if save_path == "save":
             Writer.go.set()
-            dcp.save(handed, process_group=self._group, **arguments)
+            self._save_now(handed, **arguments, process_group=self._group)
             return
 
         def before_writing() -> None:
@@ -88,16 +94,29 @@ class TorchCheckpoints:
             self._restore_whole(path)
             return
         handed = self._handed(self._state)
-        dcp.load(handed, checkpoint_id=path, process_group=self._group)
+        if self._naming == "positional":
+            dcp.load(handed, dcp.FileSystemReader(path), process_group=self._group)
+        else:
+            dcp.load(handed, checkpoint_id=self._named(path), process_group=self._group)
         if self._options["state"] != "stateful":
             self._state.load_state_dict(handed)
 
-    def load_model(self, path: str, save_path: str, loader: str, prefixes: tuple[str, ...]) -> None:
-        """Without `prefixes`, it loads all of the model."""
+    def load_model(self, path: str, save_path: str, loader: str, towers: dict[str, Any]) -> None:
+        """`towers` has the wanted ones, by the prefix of their keys. With none, all is loaded."""
         options = self._state.options or StateDictOptions()
-        options = replace(options, strict=options.strict and not prefixes)
+        options = replace(options, strict=options.strict and not towers)
         is_stateful = self._options.get("state") == "stateful"
-        ModelLoader(self._state.model, options, prefixes, is_stateful).load(path, save_path, loader)
+        ModelLoader(self._state.model, options, towers, is_stateful).load(path, save_path, loader)
+
+    def _save_now(self, handed: Any, checkpoint_id: str, storage_writer: Any, **more: Any) -> None:
+        if self._naming == "positional":
+            dcp.save(handed, self._make_writer(checkpoint_id), **more)
+        else:
+            folder = self._named(checkpoint_id)
+            dcp.save(handed, checkpoint_id=folder, storage_writer=storage_writer, **more)
+
+    def _named(self, path: str) -> str | Path:
+        return Path(path) if self._naming == "path" else path
 
     def _handed(self, state: JobState | dict[str, Any]) -> dict[str, Any]:
         if self._options["state"] == "stateful":

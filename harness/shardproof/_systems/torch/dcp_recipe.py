@@ -41,10 +41,14 @@ class DcpRecipe(Recipe):
             return self.listed(list(range(self.table(table)["rows"])))
         return self.of_all_ranks(keys)
 
-    def save(self, prefix: str, save_path: str, keep: int) -> str:
-        where = f"checkpoint_id={prefix!r}"
+    def place(self, prefix: str, save_path: str) -> str:
+        """Returns the argument that says where a save goes."""
         if self.writer_settings() or save_path == "async-save":
-            where = self._writer("dcp.FileSystemWriter", prefix)
+            return self._writer("dcp.FileSystemWriter", prefix)
+        return f"checkpoint_id={prefix!r}"
+
+    def save(self, prefix: str, save_path: str, keep: int) -> str:
+        where = self.place(prefix, save_path)
         if save_path == "save":
             return self.call("dcp.save", self.handed(), where, self.planning(), self.group())
         return self.written(self._async_save(where))

@@ -22,7 +22,7 @@ from torch.distributed.checkpoint.state_dict import (
 class ModelLoader:
     model: Any
     options: StateDictOptions
-    prefixes: tuple[str, ...]  # Of the keys that are wanted. With none, all are.
+    towers: dict[str, Any]  # Those that are wanted, by the prefix of their keys. With none, all is.
     is_stateful: bool  # Whether the save was handed the job as one object.
 
     def load(self, path: str, save_path: str, loader: str) -> None:
@@ -35,6 +35,12 @@ class ModelLoader:
             self._load_through_rank_0(path)
         elif loader == "unflattened":
             self._load_one_level(path)
+        elif loader == "submodules":
+            towers = set(self.towers.values())
+            state = get_model_state_dict(self.model, submodules=towers, options=self.options)
+            self._load_in_place({"model": state}, checkpoint_id=path)
+        elif loader == "each-module":
+            self._load_each_module(path)
         elif save_path == "full":
             self._broadcast(path, torch.load)
         else:
@@ -52,6 +58,16 @@ class ModelLoader:
     def _load_in_place(self, wanted: dict[str, Any], **arguments: Any) -> None:
         dcp.load({"job": wanted} if self.is_stateful else wanted, **arguments)
         set_model_state_dict(self.model, wanted["model"], options=self.options)
+
+    def _load_each_module(self, path: str) -> None:
+        """Each tower has a state dict of its own, with names that start within it."""
+        options, states = replace(self.options, keep_submodule_prefixes=False), {}
+        for prefix, tower in self.towers.items():
+            own = get_model_state_dict(self.model, submodules={tower}, options=options)
+            wanted = {"model": {prefix + key: value for key, value in own.items()}}
+            dcp.load({"job": wanted} if self.is_stateful else wanted, checkpoint_id=path)
+            states[tower] = own
+        set_model_state_dict(self.model, states, options=self.options)
 
     def _load_one_level(self, path: str) -> None:
         """The planner is given the keys as the checkpoint has them, and fills the same tensors."""
@@ -78,7 +94,7 @@ class ModelLoader:
         return {"model": self._chosen(get_model_state_dict(self.model, options=self.options))}
 
     def _chosen(self, state: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in state.items() if key.startswith(self.prefixes or "")}
+        return {k: v for k, v in state.items() if k.startswith(tuple(self.towers) or "")}
 
 
 def _read_converted(path: str) -> Any:

@@ -34,6 +34,8 @@ class Tower(nn.Module):  # type: ignore[misc]
         if structure == "tied":
             self.output = nn.Linear(table["dim"], table["rows"], bias=False)
             self.output.weight = embedding.weight
+        elif structure == "shared":
+            self.output = nn.Sequential(embedding)
 
     @property
     def table(self) -> Any:
@@ -82,6 +84,7 @@ class Recommender(nn.Module):  # type: ignore[misc]
         )
         if options["untrained_state"] == "some":
             self.register_buffer("average", torch.full([3], 1.0 + salt))
+            self.register_buffer("cache", torch.zeros(1), persistent=False)
         if options["extras"].startswith("frozen"):
             frozen = nn.Parameter(torch.arange(5.0) + 8 * salt, requires_grad=False)
             self.heads.append(frozen)
@@ -103,7 +106,8 @@ def make_optimizers(model: Recommender, name: str, options: dict[str, Any], salt
     if arrangement == "two":
         return [make(tables, rate, **arguments), make(heads, rate / 2, **arguments)]
     groups = [{"params": tables}, {"params": heads, "lr": rate / 2}]
-    return [make(groups if arrangement == "two-groups" else model.parameters(), rate, **arguments)]
+    groups += [{"params": [], "lr": rate / 4}] if arrangement == "empty-group" else []
+    return [make(model.parameters() if arrangement == "one" else groups, rate, **arguments)]
 
 
 def local_block(tensor: Any) -> tuple[int, int, Any]:

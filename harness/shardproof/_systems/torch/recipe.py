@@ -17,7 +17,7 @@ class FsdpRecipe(DcpRecipe):
         *("save_path", "sharding", "restored_sharding", "state", "writer", "planning"),
         *("full_loading", "structure", "optimizers", "learning_rate", "untrained_state"),
         *("saved_after", "restored_after", "idle_tables", "restored_dtype"),
-        *("background", "fsdp", "wrapper", "extras", "kernel"),
+        *("background", "fsdp", "wrapper", "extras", "kernel", "naming"),
     )
 
     def __init__(self, brief: Brief) -> None:
@@ -61,6 +61,8 @@ class FsdpRecipe(DcpRecipe):
         if wrap := parts.LAYER_WRAPPERS.get(self.options["wrapper"]):
             members = f"map({wrap}, {members})"
         lines.append(f"model = torch.nn.ModuleList({members})")
+        if self.options["structure"] == "shared":
+            lines.append("model.append(torch.nn.Sequential(layers[0]))")
         lines += ["frozen.requires_grad_(False)"] if self._has_frozen else []
         lines += [parts.STATISTICS] if self.options["extras"] == "extra-state" else []
         lines.append("weights = [x.weight for x in layers]  # A forward pass replaces them.")
@@ -143,6 +145,13 @@ class FsdpRecipe(DcpRecipe):
     def handed(self) -> str:
         return "gathered" if self.options["planning"] == "rank-0-alone" else self._state()
 
+    def place(self, prefix: str, save_path: str) -> str:
+        naming = self.options.get("naming") if save_path == "save" else None
+        written = super().place(prefix, save_path)
+        if naming == "positional":
+            return self.call("dcp.FileSystemWriter", repr(prefix), self.writer_settings())
+        return written.replace(repr(prefix), f"Path({prefix!r})") if naming == "path" else written
+
     def writer_settings(self) -> str:
         return self.choose(parts.WRITERS, self.options.get("writer", "default"))
 
@@ -170,7 +179,11 @@ class FsdpRecipe(DcpRecipe):
         }[self.options["restored_after"]]
         if save_path == "full":
             return before + self._restore_whole(checkpoint)
-        arguments = f"state := {self._state()}", f"checkpoint_id={checkpoint}", self.group()
+        where = {
+            "path": f"checkpoint_id=Path({checkpoint})",
+            "positional": f"dcp.FileSystemReader({checkpoint})",
+        }.get(self.options.get("naming", ""), f"checkpoint_id={checkpoint}")
+        arguments = f"state := {self._state()}", where, self.group()
         load = before + self.call("dcp.load", *arguments)
         return (
             load
@@ -181,11 +194,18 @@ class FsdpRecipe(DcpRecipe):
     def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> str:
         strict = not (tables or self._is_left_out)
         settings, lines = f"strict={strict}", []
-        wanted = "states.get_model_state_dict(model)"
         is_stateful = self.options.get("state") == "stateful"
-        if self._is_left_out:
-            left_out = "options=states.StateDictOptions(ignore_frozen_params=True)"
-            wanted = self.call("states.get_model_state_dict", "model", left_out)
+        handed = "{'job': state}" if is_stateful else "state"
+        numbers = [self.tables.index(self.table(name)) for name in tables]
+        if loader == "each-module":
+            more = ", strict=False" + ", ignore_frozen_params=True" * self._is_left_out
+            inner = "0." * (self.options["structure"] == "nested")
+            return parts.EACH_MODULE.format(
+                inner=inner, settings=more, numbers=numbers, state=handed, path=checkpoint
+            )
+        chosen = f"submodules={{layers[x] for x in {numbers}}}" * (loader == "submodules")
+        left_out = "options=states.StateDictOptions(ignore_frozen_params=True)" * self._is_left_out
+        wanted = self.call("states.get_model_state_dict", "model", chosen, left_out)
         is_broadcast = loader == "converted" or (
             save_path == "full" and loader not in parts.LOADERS
         )
@@ -199,13 +219,12 @@ class FsdpRecipe(DcpRecipe):
             wanted = self.call("states.get_model_state_dict", "model", _FULL.format("strict=True"))
             settings += ", full_state_dict=True"
         if tables:
-            prefixes = tuple(f"{self.tables.index(self.table(name))}." for name in tables)
+            prefixes = tuple(f"{number}." for number in numbers)
             wanted = f"{{k: v for k, v in {wanted}.items() if k.startswith({prefixes})}}"
         if is_broadcast:
             lines.append(f"state = {{'model': {wanted} if dist.get_rank() == 0 else {{}}}}")
             settings += ", full_state_dict=True, broadcast_from_rank0=True"
         else:
-            handed = "{'job': state}" if is_stateful else "state"
             loading = parts.LOADERS.get(loader, "dcp.load({state}, checkpoint_id={path})")
             lines.append(f"state = {{'model': {wanted}}}")
             prefix = "job.model." if is_stateful else "model."
@@ -314,6 +333,7 @@ class FsdpRecipe(DcpRecipe):
             "one": "weights",
             "two": "part",
             "two-groups": "[{'params': weights[:-1]}, {'params': weights[-1:], 'lr': 0.025}]",
+            "empty-group": "[{'params': weights}, {'params': []}]",
         }
         made = self.call(
             f"torch.optim.{name}", weights[self.options["optimizers"]], rate, **settings
@@ -327,6 +347,7 @@ class FsdpRecipe(DcpRecipe):
             return []
         is_flattened = self.options["state"] == "flattened"
         settings = ["flatten_optimizer_state_dict=True"] if is_flattened else []
+        settings += ["cpu_offload=True"] if self.options["state"] == "offloaded" else []
         settings += ["ignore_frozen_params=True, strict=False"] if self._is_left_out else []
         options = f"options={self.call('states.StateDictOptions', *settings)}" if settings else ""
         both = "model_state_dict=state['model'], optim_state_dict=state['optimizer']"

@@ -3,11 +3,13 @@
 WRITERS = {
     "default": "",
     "file-per-tensor": "single_file_per_rank=False",
+    "unsynced": "sync_files=False",
     "threads": "thread_count=3",
     "zstd": "_extensions=[dcp._extension.ZStandard()]",
     "safetensors": "serialization_format=dcp.filesystem.SerializationFormat.SAFETENSORS",
 }
 PLANNERS = {"cached": "enable_plan_caching=True", "lowest-rank": "dedup_save_to_lowest_rank=True"}
+PLANNERS["unflattened-shards"] = "flatten_sharded_tensors=False"
 _LINE = "init_device_mesh('cpu', (ranks,))"
 _GRID = (
     "init_device_mesh('cpu', (2 - ranks % 2, ranks // (2 - ranks % 2)), mesh_dim_names=('a', 'b'))"
@@ -69,6 +71,13 @@ _MODEL_ALONE = """\
 from torch.distributed.checkpoint import format_utils
 torch.save(dict(model=torch.load({path})[0]), whole := f'model{{os.getpid()}}.pt')
 """
+EACH_MODULE = """\
+options = states.StateDictOptions(keep_submodule_prefixes=False{settings})
+for at in {numbers}:
+    own = states.get_model_state_dict(model, submodules={{layers[at]}}, options=options)
+    state = dict(model={{f'{{at}}.{inner}{{key}}': x for key, x in own.items()}})
+    dcp.load({state}, checkpoint_id={path})
+    states.set_model_state_dict(model, {{layers[at]: own}}, options=options)"""
 # Each fills `state`, which has the model's state dict under 'model'.
 LOADERS = {
     "each-rank-alone": "dcp.load({state}, checkpoint_id={path}, no_dist=True)",

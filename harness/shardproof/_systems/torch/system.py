@@ -17,7 +17,15 @@ _RENAMING = (
     {"restored_sharding": ("ddp",)},
 )
 _ONLY_TENSORS = {"extras": ("none", "frozen", "frozen-left-out")}
-_COLLECTIVE = ("default", "cached", "lowest-rank", "own-group", "rank-0-alone")
+_COLLECTIVE = (
+    "default",
+    "cached",
+    "lowest-rank",
+    "own-group",
+    "rank-0-alone",
+    "unflattened-shards",
+)
+_GET_STATE_DICT = {"state": ("get-state-dict", "stateful", "flattened", "offloaded")}
 _NOT_ADAM = ("sgd", "momentum", "adagrad", "rmsprop", "nadam")
 _LATER_JOBS_TRAIN = ("resume", "chain", "history", "damage", "interruption")
 
@@ -39,9 +47,13 @@ SYSTEM = System(
             "save_path": Option(_DCP_PATHS | _FULL_PATHS),
             "sharding": Option(_SHARDINGS, is_everyday=True),
             "restored_sharding": Option({"same": 14, **_SHARDINGS}),
-            "state": Option({"get-state-dict": 4, "stateful": 3, "flattened": 2, "plain": 2}, _DCP),
+            "state": Option(
+                {"get-state-dict": 4, "stateful": 3, "flattened": 2, "plain": 2, "offloaded": 1},
+                _DCP,
+            ),
             "writer": Option(
-                {"default": 4, "file-per-tensor": 1, "threads": 1, "zstd": 1, "safetensors": 1},
+                {"default": 4, "file-per-tensor": 1, "threads": 1, "zstd": 1, "safetensors": 1}
+                | {"unsynced": 1},
                 {"save_path": ("save", "async-save")},
             ),
             "background": Option(
@@ -49,17 +61,20 @@ SYSTEM = System(
                 | {"staging-thread": 2, "process": 1},
                 {"save_path": ("async-save",)},
             ),
+            "naming": Option({"text": 6, "path": 1, "positional": 1}, {"save_path": ("save",)}),
             "planning": Option(
                 {"default": 8, "cached": 2, "lowest-rank": 2, "per-rank": 2}
-                | {"own-group": 1, "rank-0-alone": 1},
+                | {"own-group": 1, "rank-0-alone": 1, "unflattened-shards": 1},
                 _DCP,
             ),
             "full_loading": Option(
                 {"each-rank": 3, "from-rank-0": 3, "from-rank-0-at-once": 1},
                 _FULL,
             ),
-            "structure": Option({"flat": 2, "nested": 1, "tied": 1}, is_everyday=True),
-            "optimizers": Option({"one": 2, "two-groups": 1, "two": 1}, is_everyday=True),
+            "structure": Option({"flat": 4, "nested": 2, "tied": 2, "shared": 1}, is_everyday=True),
+            "optimizers": Option(
+                {"one": 4, "two-groups": 2, "two": 2, "empty-group": 1}, is_everyday=True
+            ),
             "learning_rate": Option({"constant": 1, "schedule": 1}, is_everyday=True),
             "untrained_state": Option({"none": 1, "some": 1}, is_everyday=True),
             "saved_after": Option({"zero-grad": 2, "step": 1, "evaluation": 1}, is_everyday=True),
@@ -149,6 +164,8 @@ SYSTEM = System(
         loaders={
             "without-optimizer": Loader("evaluation"),
             "some-tables": Loader("warm-start"),
+            "submodules": Loader("warm-start", _DCP | _GET_STATE_DICT),
+            "each-module": Loader("warm-start", _DCP | _GET_STATE_DICT),
             "converted": Loader("evaluation", _DCP),
             "each-rank-alone": Loader("evaluation", _DCP),
             "partial": Loader("evaluation", _DCP),
