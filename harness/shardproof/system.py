@@ -11,7 +11,7 @@ from shardproof._core.capabilities import (
     Storage,
     System,
 )
-from shardproof._core.checkpoint_code import CheckpointCode, Unreachable
+from shardproof._core.checkpoint_code import CheckpointCode
 from shardproof._core.recipe import Brief, Compared, NoRecipe, Recipe
 
 __all__ = [
@@ -29,5 +29,4 @@ __all__ = [
     "Server",
     "Storage",
     "System",
-    "Unreachable",
 ]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from checkouts import write
-from shardproof._core.checkpoint_code import CheckpointCode, Unreachable
+from shardproof._core.checkpoint_code import CheckpointCode
 from shardproof._play.history import Failed, PlayHistory
 from shardproof._rank import tracing
 from shardproof._search.library_code import LibraryCode, Spot
@@ -29,9 +29,9 @@ NARROW = {("lib/a.py", *arc) for arc in [(-2, 3), (3, 4), (4, 3), (3, 8), (8, -2
 WIDE = {("lib/a.py", *arc) for arc in [(-2, 3), (3, 4), (4, 3), (3, 5), (5, 6), (6, 8), (8, -2)]}
 
 
-def library(folder, base=None, unreachable=()):
+def library(folder, base=None, **reasons):
     write(folder, {"new/lib/a.py": LIBRARY} | ({"old/lib/a.py": base} if base else {}))
-    code = CheckpointCode(("lib/*.py:save",), unreachable)
+    code = CheckpointCode(("lib/*.py:save",), **reasons)
     packages = {"lib": folder / "old" / "lib"} if base is not None else None
     return LibraryCode(code, {"lib/a.py": folder / "new/lib/a.py"}, packages)
 
@@ -74,7 +74,7 @@ def steered(code, failures=()):
 def test_the_search_prefers_the_choice_that_leads_to_an_open_branch_or_a_change(tmp_path):
     for_a_branch = steered(library(tmp_path))
     assert steered(library(tmp_path, LIBRARY.replace("= False", "= None"))) > for_a_branch > 1
-    assert steered(library(tmp_path, unreachable=(Unreachable("save", "a GPU", "^if slots"),))) == 1
+    assert steered(library(tmp_path, cannot_run={"a GPU": [("save", "^if slots")]})) == 1
     assert steered(library(tmp_path), [Failed("crash", None)]) == 1
 
 

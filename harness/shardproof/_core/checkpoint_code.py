@@ -1,32 +1,33 @@
 """Describes the part of a library that saves and restores, for a run to measure its coverage."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+Reasons = Mapping[str, Sequence[tuple[str, str]]]
 
 
-@dataclass(frozen=True)
-class Unreachable:
-    """Gives the reason why no case takes some branches. One that a case does take still counts."""
-
-    functions: str  # A pattern with wildcards for the end of "PATH:Class.method".
+class WhyUnreached(NamedTuple):
     reason: str
-    # A regular expression that is looked for in "CONDITION => NEXT LINE". Empty fits every branch.
-    branch: str = ""
-    # Whether no program could take them here, as with a GPU, another release or dead code.
-    # Otherwise they are only not drawn, and count as missed.
-    cannot_run: bool = False
-
-    def explains(self, function: str, branch: str) -> bool:
-        return fnmatchcase(function, f"*{self.functions}") and bool(re.search(self.branch, branch))
+    cannot_run: bool
 
 
 @dataclass(frozen=True)
 class CheckpointCode:
+    """Names the library's code, and says why no case takes some of its branches.
+
+    Each reason has pairs that name its branches. The first of a pair has wildcards, and fits the
+    end of "PATH:Class.method". The second is a regular expression that is looked for in
+    "CONDITION => NEXT STATEMENT". A branch that a case does take counts all the same.
+    """
+
     # Each is a path that starts with the package's name, or "PATH:FUNCTIONS" for a part of a
     # module. Both may have wildcards.
     modules: tuple[str, ...]
-    unreachable: tuple[Unreachable, ...] = ()
+    cannot_run: Reasons = field(default_factory=dict)  # As with a GPU, or dead code.
+    not_drawn: Reasons = field(default_factory=dict)  # These still count as missed.
 
     @property
     def paths(self) -> list[str]:
@@ -35,3 +36,10 @@ class CheckpointCode:
     def has(self, path: str, function: str) -> bool:
         parts = (each.partition(":") for each in self.modules)
         return any(fnmatchcase(path, x) and fnmatchcase(function, y or "*") for x, _, y in parts)
+
+    def why_unreached(self, function: str, branch: str) -> WhyUnreached | None:
+        for reasons, cannot_run in (self.cannot_run, True), (self.not_drawn, False):
+            for reason, places in reasons.items():
+                if any(fnmatchcase(function, f"*{x}") and re.search(y, branch) for x, y in places):
+                    return WhyUnreached(reason, cannot_run)
+        return None

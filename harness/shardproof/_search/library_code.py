@@ -15,7 +15,7 @@ from typing import NamedTuple
 import coverage
 from coverage.python import PythonFileReporter
 
-from shardproof._core.checkpoint_code import CheckpointCode, Unreachable
+from shardproof._core.checkpoint_code import CheckpointCode, WhyUnreached
 from shardproof._processes.job import Arc
 
 _LONGEST_STATEMENT = 160
@@ -127,9 +127,8 @@ class LibraryCode:
         following = source.statement(spot.to) if spot.to > 0 else "return"
         return f"{source.statement(spot.line)} => {following}"
 
-    def why_unreached(self, branch: Spot) -> Unreachable | None:
-        function, text = self.function_of(branch), self.text_of(branch)
-        return next((x for x in self._code.unreachable if x.explains(function, text)), None)
+    def why_unreached(self, branch: Spot) -> WhyUnreached | None:
+        return self._code.why_unreached(self.function_of(branch), self.text_of(branch))
 
 
 def _lines_of(module: Path) -> list[str]:

@@ -19,7 +19,7 @@ from shardproof._core.capabilities import (
     Storage,
     System,
 )
-from shardproof._core.checkpoint_code import CheckpointCode, Unreachable
+from shardproof._core.checkpoint_code import CheckpointCode
 from shardproof._core.registry import all_systems
 
 TOY = all_systems()["toy"] = System(
@@ -48,10 +48,8 @@ all_systems()["measured"] = replace(
     name="measured",
     checkpoint_code=CheckpointCode(
         tuple(f"toy_adapter.py:Adapter.{x}" for x in ("save", "restore", "remove")),
-        (
-            Unreachable("Adapter.save", "a planted fault", '^if "save-drops', cannot_run=True),
-            Unreachable("Adapter.remove", "only a history removes rows"),
-        ),
+        cannot_run={"a planted fault": [("Adapter.save", '^if "save-drops')]},
+        not_drawn={"only a history removes rows": [("Adapter.remove", "")]},
     ),
 )
 all_systems()["store"] = replace(

@@ -28,4 +28,57 @@ _MODULES = (
     "ops/tf_patch.py:*bind_object*",
 )
 
-CHECKPOINT_CODE = CheckpointCode(tuple(f"{_HOME}/{each}" for each in _MODULES))
+_CANNOT_RUN = {
+    "a GPU": [("", r"^if .*\bGPU\b.*=> return hkv_ops")],
+    "another release of TensorFlow": [
+        ("_DynamicEmbeddingSingleDeviceSaver.*", ""),
+        ("de_save_model", r"^if keras_saved_model_save is not None: => .*keras_original"),
+        ("DECheckpoint._redirect_new_de_dir", r"^if hasattr\(self._saver, .*=> named_saveable"),
+        ("DECheckpoint._redirect_new_de_dir", r"^elif hasattr\(self._saver.*=> for "),
+        ("tf_write_func_impl", r"=> return super\(DECheckpoint, self\)\.write"),
+        ("gather_ops_or_named_saveables", r"^if len\(result_tuple\) == 4: => _, _"),
+    ],
+    "it runs only as the library is imported": [("patch_on_tf_save_restore", "")],
+    "dead code": [
+        ("_replace_var_in_spec_name", r"^if out is None: => raise"),
+        ("_redirect_new_de_dir", r"^if hasattr\(saveable, '_saver_config'\): => for "),
+    ],
+}
+_NOT_DRAWN = {
+    "a wrong argument, which only raises": [("", r"=> raise (Value|Type|Runtime)Error")],
+    "a folder that is missing, or is in a file's place": [
+        ("Saver.save", r"^if not gfile.IsDirectory"),
+        ("_save_model", r"^if 'is a directory'"),
+    ],
+    "there would be nothing to restore": [
+        (
+            "Saver.*",
+            r"^if not self._is_empty: => (if|return)|^if self._is_empty: => return( None)?$",
+        ),
+        ("_gather_saveables_for_checkpoint", r"^if self._checkpoint: => return \{\}"),
+        ("_traverse_emb_layers_and_save", r"^if include_optimizer is True: => if"),
+        ("Saver.save", r"^if write_state: => if"),
+    ],
+    "a Saver in eager mode, a DECheckpoint in a session, or the deprecated V1 format": [
+        ("Saver.*", r"^if context.executing_eagerly\(\): => (self._build_eager|with)"),
+        ("Saver.save", r"^if not context.executing_eagerly\(\): => if|^if self._write_version"),
+        ("DECheckpoint._redirect_new_de_dir", r"^if (use_session|self._object_graph_feed)"),
+    ],
+    "a saver class of the user's own": [
+        ("", r"^if type\(.*saveable\).__name__.*=> (for obj|return False)"),
+        ("_traverse_emb_layers_and_save", r"^if not isinstance\(de_var.kv_creator"),
+    ],
+    "under Horovod, a table that is no HvdAllToAllEmbedding": [
+        ("", r'^if not hasattr\(var.params, "_created_in_class"|^if issubclass\(a2a_emb'),
+        ("_handle_model_or_variable", r"^if _filter_de_tw\(obj\)"),
+    ],
+    "a prefix that is named like TFRA's own folders, against its warning": [
+        ("DECheckpoint.restore", r"^if (global_step is|len\(corresponding)"),
+        ("_delete_redundant_de_dir", r"^if file_io.is_directory"),
+    ],
+    "None in place of the default proc_size": [("_file_system", r"^if proc_size:")],
+}
+
+CHECKPOINT_CODE = CheckpointCode(
+    tuple(f"{_HOME}/{each}" for each in _MODULES), _CANNOT_RUN, _NOT_DRAWN
+)
