@@ -48,6 +48,8 @@ def main() -> None:
             search.bargain()
             if number == flags.rounds // 2:
                 search.aim()
+            if number >= flags.rounds // 2:
+                search.trim()
         chosen = cheap_cover(search.seen)
         seconds = sum(each.seconds for each in chosen) / testbed.jobs
     write(flags.system, chosen)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import get_args
 
 from distilling.bargains import bargains, evenly
-from distilling.situations import SeenCase, damage_name, observe, strike_name
+from distilling.situations import SeenCase, damage_name, needed, observe, strike_name
+from distilling.trimming import trimmed
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Fault, Harm, Interruption, Restore, Save, Start, Step
 from shardproof._cases.strategies.novelty import Novelty, cost
@@ -54,6 +55,9 @@ class LongSearch:
         """They are all drawn first, since that would slow the cases whose seconds are compared."""
         self._play(list(bargains(self._testbed, self.seen)))
 
+    def trim(self) -> None:
+        self._play(list(trimmed(self._testbed, self.seen)))
+
     def _streams(self) -> list[Stream]:
         testbed, streams = self._testbed, []
         for suite in filter(testbed.settings.is_timed, testbed.settings.suites.values()):
@@ -79,7 +83,7 @@ class LongSearch:
         kinds = [*self._testbed.capabilities.storage.file_kinds, "other"]
         for kind, reshards in itertools.product(kinds, (False, True)):
             names = {damage_name(how, kind) for how in get_args(Harm)}
-            having = (x for x in self.seen if any(y.damage in names for y in x.restores))
+            having = (x for x in self.seen if not names.isdisjoint(needed(x)))
             if cheapest := min(having, key=lambda each: each.seconds, default=None):
                 yield _with_every_harm(cheapest.case, kind, reshards)
 
@@ -89,7 +93,7 @@ class LongSearch:
         They have several ranks, since a fault shows most where the others go on.
         """
         cases: dict[str, Case] = {}
-        struck = [x for x in self.seen if x.strikes and x.case.rank_counts[0] > 1]
+        struck = [x for x in self.seen if not needed(x).keys().isdisjoint(x.strikes)]
         struck.sort(key=lambda each: (not any(x.is_exact for x in each.restores), each.seconds))
         by_way = {_way_to_save(each.case): each for each in reversed(struck)}
         bases = [*struck[:_BASES_OF_FAULTS], *by_way.values()]

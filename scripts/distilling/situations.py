@@ -19,6 +19,7 @@ from shardproof._state.dtypes import is_float
 
 _WEIGHT_OF_A_BRANCH = 0.3  # Many come together, since one choice takes a whole path.
 _WEIGHT_OF_A_PAIR = 0.02
+ENOUGH_KEYS = 8  # With fewer, most shards have one row or none.
 
 
 class SeenRestore(Record):
@@ -58,12 +59,14 @@ def observe(outcome: Outcome, code: LibraryCode, capabilities: Capabilities) -> 
 def needed(seen: SeenCase) -> dict[str, float]:
     """Names the situations that an opening must have, each with its weight.
 
-    A restore with no slots, of one rank, or with a known finding can show fewer faults than
+    A restore with few rows, no slots, one rank, or a known finding can show fewer faults than
     another. So each situation also counts in the more telling forms.
     """
-    situations = {*seen.strikes, *choices_of(seen.case)}
-    of_model = choices_of_model(seen.case) | set(_kinds_of_key(seen.case))
-    for restore in seen.restores:
+    situations, of_model = choices_of(seen.case), _of_model(seen.case)
+    has_rows = _has_rows(seen.case)
+    if has_rows and seen.case.rank_counts[0] > 1:
+        situations.update(seen.strikes)
+    for restore in seen.restores if has_rows else ():
         circumstances = restore.circumstances
         situations.add(f"ranks {restore.saved_ranks} to {restore.ranks}")
         situations.update(filter(None, [restore.damage, *circumstances]))
@@ -82,17 +85,25 @@ def needed(seen: SeenCase) -> dict[str, float]:
 
 def promised(case: Case, capabilities: Capabilities, meets_known: bool) -> set[str]:
     """Names those of the needed situations that can be foreseen without playing the case."""
-    situations, of_model = choices_of(case), choices_of_model(case) | set(_kinds_of_key(case))
+    situations, of_model = choices_of(case), _of_model(case)
     has_slots = capabilities.optimizers[case.model.optimizer] and any(
         is_float(table.dtype) and case.keys(table.name, (Train,)) for table in case.model.tables
     )
-    for restore in planned_restores(case):
+    for restore in planned_restores(case) if _has_rows(case) else ():
         situations.add(f"ranks {restore.saved_ranks} to {restore.ranks}")
         step = restore.step
         if (has_slots or step.loader) and not meets_known and case.suite != "damage":
             way = f"loader {step.loader}" if step.loader else f"slots {step.slots}"
             situations.update(_telling([*of_model, way], restore))
     return situations
+
+
+def _of_model(case: Case) -> set[str]:
+    return choices_of_model(case).union(_kinds_of_key(case))
+
+
+def _has_rows(case: Case) -> bool:
+    return any(len(case.keys(table.name)) >= ENOUGH_KEYS for table in case.model.tables)
 
 
 def _telling(situations: list[str], restore: SeenRestore | PlannedRestore) -> list[str]:
@@ -106,7 +117,7 @@ def _how(restore: SeenRestore | PlannedRestore) -> str:
 
 def welcome(seen: SeenCase) -> dict[str, float]:
     """Names the pairs of choices. They are too many to need, but speak for a case."""
-    is_telling = any(each.is_exact for each in seen.restores)
+    is_telling = _has_rows(seen.case) and any(each.is_exact for each in seen.restores)
     return dict.fromkeys(pairs_of(seen.case) if is_telling else (), _WEIGHT_OF_A_PAIR)
 
 

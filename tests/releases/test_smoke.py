@@ -58,8 +58,11 @@ def test_the_save_and_restore_code_that_a_system_names_is_there(system):
     found = {tuple(code.function_of(spot).split(":")) for spot in code.named}
     for pattern in system.checkpoint_code.modules:
         assert any(CheckpointCode((pattern,)).has(*each) for each in found), pattern
-    branches = [x for x in code.named if x.to is not None]
-    assert set(map(code.why_unreached, branches)) >= set(system.checkpoint_code.unreachable)
+    texts = [(code.function_of(x), code.text_of(x)) for x in code.named if x.to is not None]
+    for reasons in system.checkpoint_code.cannot_run, system.checkpoint_code.not_drawn:
+        for place in (place for places in reasons.values() for place in places):
+            alone = CheckpointCode((), {"a reason": [place]})
+            assert any(alone.why_unreached(*each) for each in texts), place
 
 
 @pytest.mark.parametrize("environment", ["tfra-0.8"])
