@@ -108,7 +108,7 @@ FOLLOWING = {
         [
             *("tfra-redis-long-name-is-not-dumped", "tfra-redis-new-tag-loses-rows"),
             *("tfra-redis-parallel-dumps-lose-a-table", "tfra-redis-restore-destroys-dump"),
-            "tfra-redis-saves-share-dump",
+            *("tfra-redis-saves-share-dump", "tfra-redis-dump-is-not-checked"),
         ],
         (option("table_store_mode", "in-checkpoint"),),
     ),
@@ -133,6 +133,7 @@ FOLLOWING = {
     ],
     "torch-per-rank-save-cannot-reshard": [option("planning", "default", "per-rank")],
     "torch-safetensors-format-cannot-load": [option("writer", "default", "safetensors")],
+    "torch-broadcasting-reader-mixes-dtypes": [option("restored_dtype", "same")],
     "torch-shared-module-cannot-load": [option("structure", "tied", "shared")],
     "torch-empty-group-cannot-unflatten": [option("optimizers", "two-groups", "empty-group")],
     "torch-submodules-trip-on-frozen-weight": [loader("some-tables", "submodules", "each-module")],

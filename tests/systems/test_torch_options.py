@@ -30,7 +30,7 @@ WAYS = [
     ({"fsdp": "always-resharded", "saved_after": "evaluation", "kernel": "fused"}, None),
     ({"naming": "path", "structure": "shared", "planning": "unflattened-shards"}, None),
     ({"naming": "positional", "optimizers": "empty-group", "writer": "unsynced"}, None),
-    ({"state": "offloaded"}, "submodules"),
+    ({"state": "offloaded", "planning": "cached-with-exports"}, "submodules"),
     ({"state": "stateful"}, "each-module"),
 ]
 each_way = pytest.mark.parametrize(

@@ -53,6 +53,7 @@ def test_an_entry_predicts_which_rows_change_or_what_they_hold():
         *("tf-ps-late-new-slots-lost", "tf-ps-new-slots-cannot-reshard"),
         *("torchrec-zch-history-size-is-lost", "torchrec-zch-loses-pending-ids"),
         *("tfra-long-string-keys", "tfra-names-share-files", "torch-per-rank-save-cannot-reshard"),
+        "torch-broadcasting-reader-mixes-dtypes",
     }
 
 

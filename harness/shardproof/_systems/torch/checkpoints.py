@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 import threading
 from dataclasses import replace
 from functools import partial
@@ -34,6 +35,7 @@ _WRITERS: dict[str, dict[str, Any]] = {
 }
 _PLANNERS = {
     "cached": {"enable_plan_caching": True},
+    "cached-with-exports": {"enable_plan_caching": True},
     "unflattened-shards": {"flatten_sharded_tensors": False},
     "lowest-rank": {"dedup_save_to_lowest_rank": True},
 }
@@ -68,6 +70,8 @@ class TorchCheckpoints:
         if save_path == "full":
             self._save_whole(path)
             return
+        if self._planning == "cached-with-exports":
+            self._export_model()
         is_alone = self._planning == "rank-0-alone"
         handed = self._handed(self._gathered() if is_alone else self._state)
         if is_alone and dist.get_rank():
@@ -107,6 +111,13 @@ class TorchCheckpoints:
         options = replace(options, strict=options.strict and not towers)
         is_stateful = self._options.get("state") == "stateful"
         ModelLoader(self._state.model, options, towers, is_stateful).load(path, save_path, loader)
+
+    def _export_model(self) -> None:
+        """The planner then has other plans in its cache than the checkpoint needs."""
+        folder = [tempfile.mkdtemp()]
+        dist.broadcast_object_list(folder)
+        model = self._state.state_dict()["model"]
+        dcp.save({"model": model}, checkpoint_id=folder[0], planner=self._planner)
 
     def _save_now(self, handed: Any, checkpoint_id: str, storage_writer: Any, **more: Any) -> None:
         if self._naming == "positional":

@@ -10,6 +10,8 @@ WRITERS = {
 }
 PLANNERS = {"cached": "enable_plan_caching=True", "lowest-rank": "dedup_save_to_lowest_rank=True"}
 PLANNERS["unflattened-shards"] = "flatten_sharded_tensors=False"
+PLANNERS["cached-with-exports"] = PLANNERS["cached"]
+EXPORT = "dcp.save(State().state_dict()['model'], checkpoint_id='export', planner=planner)\n"
 _LINE = "init_device_mesh('cpu', (ranks,))"
 _GRID = (
     "init_device_mesh('cpu', (2 - ranks % 2, ranks // (2 - ranks % 2)), mesh_dim_names=('a', 'b'))"

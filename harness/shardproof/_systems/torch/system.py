@@ -17,14 +17,8 @@ _RENAMING = (
     {"restored_sharding": ("ddp",)},
 )
 _ONLY_TENSORS = {"extras": ("none", "frozen", "frozen-left-out")}
-_COLLECTIVE = (
-    "default",
-    "cached",
-    "lowest-rank",
-    "own-group",
-    "rank-0-alone",
-    "unflattened-shards",
-)
+_COLLECTIVE = {"default": 8, "cached": 2, "lowest-rank": 2, "own-group": 1, "rank-0-alone": 1}
+_COLLECTIVE |= {"unflattened-shards": 1, "cached-with-exports": 1}
 _GET_STATE_DICT = {"state": ("get-state-dict", "stateful", "flattened", "offloaded")}
 _NOT_ADAM = ("sgd", "momentum", "adagrad", "rmsprop", "nadam")
 _LATER_JOBS_TRAIN = ("resume", "chain", "history", "damage", "interruption")
@@ -62,11 +56,7 @@ SYSTEM = System(
                 {"save_path": ("async-save",)},
             ),
             "naming": Option({"text": 6, "path": 1, "positional": 1}, {"save_path": ("save",)}),
-            "planning": Option(
-                {"default": 8, "cached": 2, "lowest-rank": 2, "per-rank": 2}
-                | {"own-group": 1, "rank-0-alone": 1, "unflattened-shards": 1},
-                _DCP,
-            ),
+            "planning": Option(_COLLECTIVE | {"per-rank": 2}, _DCP),
             "full_loading": Option(
                 {"each-rank": 3, "from-rank-0": 3, "from-rank-0-at-once": 1},
                 _FULL,
@@ -170,7 +160,7 @@ SYSTEM = System(
             "each-rank-alone": Loader("evaluation", _DCP),
             "partial": Loader("evaluation", _DCP),
             # What a per-rank save fails to fill would be stray memory here.
-            "into-meta": Loader("evaluation", _DCP | {"planning": _COLLECTIVE}),
+            "into-meta": Loader("evaluation", _DCP | {"planning": tuple(_COLLECTIVE)}),
             "unflattened": Loader("evaluation", _DCP | _ONLY_TENSORS),
             "converted-to-dcp": Loader("evaluation", _FULL),
             "broadcasting-reader": Loader("evaluation", _FULL | _ONLY_TENSORS),
