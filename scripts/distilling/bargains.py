@@ -23,6 +23,7 @@ from shardproof._search.testbed import Testbed
 _DRAWS_FOR_EACH_SHARE = 80
 _MOST_CASES = 30  # After so many, the prices are out of date.
 _PRICE_OF_THE_UNSEEN = 2  # Seconds.
+_FORMS = ("", ", as saved", ", resharded")
 
 
 def bargains(testbed: Testbed, seen: list[SeenCase]) -> Iterator[Case]:
@@ -61,18 +62,25 @@ def evenly(space: Space) -> Space:
 
 
 def _by_price(space: Space, price_of: Callable[[str], float]) -> Space:
-    def weight(choice: str) -> int:
-        return 1 + int(2 * sum(price_of(choice + x) for x in ("", ", as saved", ", resharded")))
+    offers = space.capabilities
+    conditions = {f"loader {name}": x.when for name, x in offers.loaders.items()}
+    conditions |= {f"{k} {x}": v.when for k, v in offers.options.items() for x in v.weights}
+
+    def weight(name: str, value: object) -> int:
+        """A value is also worth as much as the dearest choice that needs it."""
+        needing = (choice for choice, when in conditions.items() if value in when.get(name, ()))
+        worth = max(sum(price_of(x + y) for y in _FORMS) for x in [f"{name} {value}", *needing])
+        return 1 + int(2 * worth)
 
     options = {
         name: replace(
             option,
-            weights={x: usual and weight(f"{name} {x}") for x, usual in option.weights.items()},
+            weights={x: usual and weight(name, x) for x, usual in option.weights.items()},
             is_everyday=True,
         )
-        for name, option in space.capabilities.options.items()
+        for name, option in offers.options.items()
     }
-    return replace(space, capabilities=replace(space.capabilities, options=options))
+    return replace(space, capabilities=replace(offers, options=options))
 
 
 def _estimator(seen: list[SeenCase]) -> Callable[[Case], float]:

@@ -107,8 +107,8 @@ def _has_rows(case: Case) -> bool:
 
 
 def _telling(situations: list[str], restore: SeenRestore | PlannedRestore) -> list[str]:
-    has_several_ranks = max(restore.saved_ranks, restore.ranks) > 1
-    return [f"{each}, {_how(restore)}" for each in situations if has_several_ranks]
+    """Most faults need several saving ranks."""
+    return [f"{each}, {_how(restore)}" for each in situations if restore.saved_ranks > 1]
 
 
 def _how(restore: SeenRestore | PlannedRestore) -> str:

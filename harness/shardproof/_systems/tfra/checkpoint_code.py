@@ -76,6 +76,9 @@ _NOT_DRAWN = {
         ("DECheckpoint.restore", r"^if (global_step is|len\(corresponding)"),
         ("_delete_redundant_de_dir", r"^if file_io.is_directory"),
     ],
+    "a Saver raises for a dictionary before it comes to this": [
+        ("Saver._build", r"=> self._var_list.pop")
+    ],
     "None in place of the default proc_size": [("_file_system", r"^if proc_size:")],
 }
 

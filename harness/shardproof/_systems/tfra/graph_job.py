@@ -215,8 +215,9 @@ class GraphJob:
         """Returns what a Saver finds by itself, with each table as its `de.Variable`."""
         own = [params for (_, _, params), _ in self._exports]
         listed = [self._step, *self._weights, *self._dense_slots, *own]
-        # A job that lists its trainable variables has these among them.
-        windows = [x for x in v1.trainable_variables() if isinstance(x, de.TrainableWrapper)]
+        # A list of the trainable variables has these in it. Only TFRA's own savers skip them.
+        trainable = () if self._options["save_path"] == "saver" else v1.trainable_variables()
+        windows = [each for each in trainable if isinstance(each, de.TrainableWrapper)]
         named = {each.name.removesuffix(":0"): each for each in listed}
         return {"listed-variables": listed + windows, "named-variables": named}.get(call)
 

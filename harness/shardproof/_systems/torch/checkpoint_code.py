@@ -85,6 +85,24 @@ _NOT_DRAWN = {
         *((each, "") for each in ("deepcopy_with_tensor_offload", "_reconstruct")),
         ("_offload_tensor", ""),
     ],
+    "a checkpoint of an older release, or one that was saved without flattening": [
+        ("default_planner.py:*", r"^if (self.flatten_state_dict|old_keys|metadata.planner_data)"),
+        ("", r'^if (version is None|getattr\(metadata, "storage_meta"|planner.flatten_state)'),
+    ],
+    "storage other than the local file system, or a storage class of the user's own": [
+        ("validate_checkpoint_id", ""),
+        ("_storage_setup", ""),
+        ("", r'getattr\(storage_(reader|writer), "checkpoint_id"|"kwargs" in inspect'),
+        ("transform_load_stream", ""),
+    ],
+    "a pipeline, in which a rank has only some of the weights and groups": [
+        ("", r"^if obj.device_mesh.get_coordinate|^if not osd:|^if not local_chunks"),
+        ("_unflatten_optim_state_dict", r"pg_state|^for k in param_group"),
+    ],
+    "a model that is built on the meta device, or an optimizer without a learning rate": [
+        ("_load_model_state_dict", r'^if (torch.device\("meta"\)|len\(devices\) == 0)'),
+        ("_init_optim_state", r'^if "lr" in'),
+    ],
     "a writing process that fails, ends, or would listen beyond loopback": [
         ("_async_process_executor.py:*", "")
     ],
