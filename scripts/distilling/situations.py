@@ -11,6 +11,7 @@ from shardproof._cases.steps import Plant, Remove, Train
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Capabilities, Storage
 from shardproof._core.json_files import ListOf, Record
+from shardproof._core.registry import all_systems
 from shardproof._play.history import Called, Interrupted, Play, Pruned, Refused, Restored, Started
 from shardproof._play.location import Location
 from shardproof._search.library_code import LibraryCode
@@ -62,7 +63,8 @@ def needed(seen: SeenCase) -> dict[str, float]:
     A restore with few rows, no slots, one rank, or a known finding can show fewer faults than
     another. So each situation also counts in the more telling forms.
     """
-    situations, of_model = choices_of(seen.case), _of_model(seen.case)
+    of_model = _of_model(seen.case)
+    situations = choices_of(seen.case) if seen.restores else choices_of_model(seen.case)
     has_rows = _has_rows(seen.case)
     if has_rows and seen.case.rank_counts[0] > 1:
         situations.update(seen.strikes)
@@ -76,7 +78,8 @@ def needed(seen: SeenCase) -> dict[str, float]:
             continue
         situations.update(map(" & ".join, combinations(filter(_is_event, circumstances), 2)))
         if restore.has_slots:
-            situations.update(f"{each}, with slots" for each in circumstances)
+            sizes = ["slots", *_plurals(seen.case)]
+            situations.update(f"{each}, with {size}" for each in circumstances for size in sizes)
         if restore.has_slots and restore.is_exact:
             situations.update(_telling([*of_model, *circumstances], restore))
     branches = dict.fromkeys((x for x in seen.code if not x.endswith("None")), _WEIGHT_OF_A_BRANCH)
@@ -100,6 +103,14 @@ def promised(case: Case, capabilities: Capabilities, meets_known: bool) -> set[s
 
 def _of_model(case: Case) -> set[str]:
     return choices_of_model(case).union(_kinds_of_key(case))
+
+
+def _plurals(case: Case) -> Iterator[str]:
+    """Things can be mixed up only where there are several."""
+    slots = all_systems()[case.system].capabilities.optimizers[case.model.optimizer]
+    tables = case.model.tables
+    counts = {"slots": slots, "tables": len(tables), "columns": max(each.dim for each in tables)}
+    yield from (f"several {name}" for name, count in counts.items() if count > 1)
 
 
 def _has_rows(case: Case) -> bool:
