@@ -4,14 +4,16 @@ import itertools
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 from distilling.bargains import bargains, evenly
-from distilling.situations import SeenCase, damage_name, needed, observe, strike_name
+from distilling.situations import SeenCase, damage_name, needed, observe, promised, strike_name
 from distilling.trimming import trimmed
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Fault, Harm, Interruption, Restore, Save, Start, Step
+from shardproof._cases.strategies.drawing import draw_case
 from shardproof._cases.strategies.novelty import Novelty, cost
 from shardproof._cases.support import unsupported
 from shardproof._check.losses import operations_by_rank
@@ -21,12 +23,14 @@ from shardproof._play.history import Interrupted
 from shardproof._search.agenda import forecast_for
 from shardproof._search.mix import OPENING_SHARE, Source, Stream, in_turns
 from shardproof._search.outcome import Outcome, examine
+from shardproof._search.shrinking.edits import edited, set_in_steps
 from shardproof._search.steering import Steering
 from shardproof._search.testbed import Testbed
 
 _CANDIDATES = 16  # More than a run draws, since each case here may be played for years.
 _PAST_THE_END = 10**9
 _BASES_OF_FAULTS = 16
+_DRAWS_FOR_A_LOADER = 200
 
 
 class LongSearch:
@@ -53,7 +57,7 @@ class LongSearch:
 
     def bargain(self) -> None:
         """They are all drawn first, since that would slow the cases whose seconds are compared."""
-        self._play(list(bargains(self._testbed, self.seen)))
+        self._play([*self._loads(), *bargains(self._testbed, self.seen)])
 
     def trim(self) -> None:
         self._play(list(trimmed(self._testbed, self.seen)))
@@ -76,6 +80,26 @@ class LongSearch:
             if suite.opening == "save-paths":
                 streams.append(source.opening_histories())
         return streams
+
+    def _loads(self) -> Iterator[Case]:
+        """Some loaders need so many choices together that no drawn case has got as far as them."""
+        testbed, had = self._testbed, set[str]().union(*map(needed, self.seen))
+        offers, suite = testbed.capabilities, testbed.round_trips
+        assert suite
+        for name, loader in offers.loaders.items():
+            options = {
+                key: replace(x, weights=dict.fromkeys(loader.when[key], 1))
+                if key in loader.when
+                else x
+                for key, x in offers.options.items()
+            }
+            space = replace(testbed.space(suite), capabilities=replace(offers, options=options))
+            draws = range(0 if f"loader {name}, as saved" in had else _DRAWS_FOR_A_LOADER)
+            drawn = (draw_case(suite.cases, space, f"{len(self.seen)} {x}") for x in draws)
+            cases = filter(None, (edited(x, set_in_steps("start", ranks=2)) for x in drawn))
+            known = forecast_for(testbed).meets_known
+            fit = (x for x in cases if f"loader {name}, as saved" in promised(x, offers, known(x)))
+            yield from itertools.islice((x for x in fit if not unsupported(x, offers)), 1)
 
     def _harms(self) -> Iterator[Case]:
         """For each kind of file, a cheap case that has one does every harm to it."""

@@ -5,7 +5,7 @@ from typing import get_args
 
 import pytest
 
-from shardproof._cases.steps import Damage, Fault, Harm, Save
+from shardproof._cases.steps import Damage, Fault, Harm, Restore, Save
 from shardproof._cases.support import unsupported
 from shardproof._config.settings import make_settings
 from shardproof._core import json_files
@@ -63,7 +63,7 @@ def test_the_cases_that_run_most_changed_functions_lead(stored):
 
 
 @pytest.mark.parametrize("system", ["tfra-horovod", "tfra", "torch"])
-def test_a_shipped_opening_fits_its_system_and_has_every_option_harm_and_fault(system):
+def test_a_shipped_opening_fits_its_system_and_has_every_option_loader_harm_and_fault(system):
     """After a change to what a system draws, distil its opening again."""
     capabilities = all_systems()[system].capabilities
     cases = json_files.read(OPENINGS_FOLDER / f"{system}.json", StoredOpening, "opening").cases
@@ -71,6 +71,7 @@ def test_a_shipped_opening_fits_its_system_and_has_every_option_harm_and_fault(s
     drawn = {(k, x) for k, v in capabilities.options.items() for x in v.weights if v.weights[x]}
     assert not drawn.difference(*(case.model.options.items() for case in cases))
     steps = [step for case in cases for step in case.steps]
+    assert {x.loader for x in steps if isinstance(x, Restore)} == {None, *capabilities.loaders}
     assert {x.how for x in steps if isinstance(x, Damage)} == set(get_args(Harm))
     faults = {x.interrupt.fault for x in steps if isinstance(x, Save) and x.interrupt}
     assert faults == set(get_args(Fault))
