@@ -4,8 +4,8 @@ mutmut's operators make the mutants, and a seed draws from all of them, on any l
 over the installed library, and the opening's cases that run its line are played until one fails.
 
 A survivor counts against the openings unless mutant_labels.json says that it changes no saved or
-restored state. Those labels are model-labelled. Until a survivor has one, it gets only the first
-few cases. Results are kept in build/mutants, and a later call goes on from there.
+restored state, or that its line cannot run here. Those labels are model-labelled. Until a survivor
+has one, it gets only the first few cases. Results are kept in build/mutants, and a later call goes on from there.
 """
 
 import argparse
@@ -39,7 +39,8 @@ from shardproof._search.testbed import Testbed, open_testbed
 LIBRARIES = {"TFRA": ("tfra-horovod", "tfra"), "DCP": ("torch",)}
 RESULTS = Path(__file__).parents[1] / "build" / "mutants"
 LABELS = Path(__file__).with_name("mutant_labels.json")
-HARMLESS, GAP = "changes no saved or restored state", "a gap"
+GAP = "a gap"
+NOT_COUNTED = ("changes no saved or restored state", "needs a GPU or another environment")
 CASES_BEFORE_A_LABEL = 4
 
 
@@ -139,19 +140,23 @@ def try_mutant(mutant: Mutant, label: str | None) -> str | None:
     return caught
 
 
+def counted(fates: Counter[str]) -> int:
+    return fates.total() - sum(fates[each] for each in NOT_COUNTED)
+
+
 def measure(library: str, seed: int, count: int, at_once: int) -> Counter[str]:
-    """Draws until `count` mutants are caught, or have no label that calls them harmless."""
+    """Draws until `count` mutants are caught, or have no label that sets them aside."""
     labels = {k: v["label"] for k, v in json.loads(LABELS.read_text())["labels"].items()}
     for system in LIBRARIES[library]:
         survey(system)
     drawn, fates = mutants_of(library, seed), Counter[str]()
     with ProcessPoolExecutor(at_once) as pool:
-        while batch := list(islice(drawn, count - fates.total() + fates["harmless"])):
+        while batch := list(islice(drawn, count - counted(fates))):
             results = pool.map(try_mutant, batch, [labels.get(each.name) for each in batch])
             for mutant, caught in zip(batch, results, strict=True):
                 label = labels.get(mutant.name)
                 missed = "survived" if cases_that_run(mutant) else "not reached"
-                fates[caught or ("harmless" if label == HARMLESS else missed)] += 1
+                fates[caught or (label if label in NOT_COUNTED else missed)] += 1
                 words = f"caught ({caught})" if caught else f"{missed}: {label or 'NO LABEL'}"
                 print(f"{mutant.name}: {words}\n{mutant.change}", flush=True)
     return fates
@@ -167,7 +172,7 @@ def main() -> None:
     RESULTS.mkdir(parents=True, exist_ok=True)
     fates = {x: measure(x, flags.seed, flags.mutants, flags.at_once) for x in flags.libraries}
     for name, counts in [*fates.items(), ("all", sum(fates.values(), Counter[str]()))]:
-        changing = counts.total() - counts["harmless"]
+        changing = counted(counts)
         caught = changing - counts["survived"] - counts["not reached"]
         print(f"{name}: {dict(counts)}")
         show(f"mutants, {name}: % caught ({caught} of {changing})", 100 * caught / changing, 90)
