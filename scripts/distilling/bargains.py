@@ -23,7 +23,7 @@ from shardproof._search.testbed import Testbed
 _DRAWS_FOR_EACH_SHARE = 80
 _MOST_CASES = 30  # After so many, the prices are out of date.
 _PRICE_OF_THE_UNSEEN = 2  # Seconds.
-_FORMS = ("", ", as saved", ", resharded")
+_FORMS = ("", ", as saved", ", resharded", ", in usual files")
 
 
 def bargains(testbed: Testbed, seen: list[SeenCase]) -> Iterator[Case]:

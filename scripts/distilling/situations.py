@@ -20,6 +20,7 @@ from shardproof._state.dtypes import is_float
 
 _WEIGHT_OF_A_BRANCH = 0.3  # Many come together, since one choice takes a whole path.
 _WEIGHT_OF_A_PAIR = 0.02
+_WHERE_ROWS_GO = ("store", "saver", "saver_arguments")
 ENOUGH_KEYS = 8  # With fewer, most shards have one row or none.
 
 
@@ -82,8 +83,12 @@ def needed(seen: SeenCase) -> dict[str, float]:
             situations.update(f"{each}, with {size}" for each in circumstances for size in sizes)
         if restore.has_slots and restore.is_exact:
             situations.update(_telling([*of_model, *circumstances], restore))
-    branches = dict.fromkeys((x for x in seen.code if not x.endswith("None")), _WEIGHT_OF_A_BRANCH)
-    return dict.fromkeys(seen.code, 0.001) | branches | dict.fromkeys(situations, 1.0)
+    branches = [x for x in seen.code if not x.endswith("None")]
+    if has_rows and any(x.is_exact and x.saved_ranks > 1 for x in seen.restores):
+        situations.update(_in_usual_files(seen.case))
+        branches += [f"{x}, in usual files" for x in branches if _in_usual_files(seen.case)]
+    weights = dict.fromkeys(seen.code, 0.001) | dict.fromkeys(branches, _WEIGHT_OF_A_BRANCH)
+    return weights | dict.fromkeys(situations, 1.0)
 
 
 def promised(case: Case, capabilities: Capabilities, meets_known: bool) -> set[str]:
@@ -98,11 +103,20 @@ def promised(case: Case, capabilities: Capabilities, meets_known: bool) -> set[s
         if (has_slots or step.loader) and not meets_known and case.suite != "damage":
             way = f"loader {step.loader}" if step.loader else f"slots {step.slots}"
             situations.update(_telling([*of_model, way], restore))
+            situations.update(_in_usual_files(case) if restore.saved_ranks > 1 else ())
     return situations
 
 
 def _of_model(case: Case) -> set[str]:
     return choices_of_model(case).union(_kinds_of_key(case))
+
+
+def _in_usual_files(case: Case) -> list[str]:
+    """If the rows are kept elsewhere, code that writes or names the usual files runs in vain."""
+    offered, chosen = all_systems()[case.system].capabilities.options, case.model.options
+    if any(chosen[x] != offered[x].simplest for x in _WHERE_ROWS_GO if x in chosen):
+        return []
+    return [f"{name} {value}, in usual files" for name, value in chosen.items()]
 
 
 def _plurals(case: Case) -> Iterator[str]:

@@ -134,6 +134,7 @@ FOLLOWING = {
     "torch-per-rank-save-cannot-reshard": [option("planning", "default", "per-rank")],
     "torch-safetensors-format-cannot-load": [option("writer", "default", "safetensors")],
     "torch-broadcasting-reader-mixes-dtypes": [option("restored_dtype", "same")],
+    "torch-empty-sharded-tensor-cannot-load": [option("tensors", "dtensor")],
     "torch-shared-module-cannot-load": [option("structure", "tied", "shared")],
     "torch-empty-group-cannot-unflatten": [option("optimizers", "two-groups", "empty-group")],
     "torch-submodules-trip-on-frozen-weight": [loader("some-tables", "submodules", "each-module")],

@@ -64,6 +64,7 @@ IN_THE_CASE = {
     "tfra-weights-callback-loses-ranks": [option("save_path", "checkpoint")],
     "torch-broadcast-skips-model": [option("full_loading", "from-rank-0")],
     "torch-broadcasting-reader-mixes-dtypes": [option("restored_dtype", "same")],
+    "torch-empty-sharded-tensor-cannot-load": [option("tensors", "dtensor")],
     "torch-empty-group-cannot-unflatten": [option("optimizers", "two-groups")],
     "torch-frozen-weight-loses-slots": [option("state", "plain")],
     "torch-nadam-product-is-rounded": [tables("dtype", "float32")],

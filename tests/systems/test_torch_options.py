@@ -32,6 +32,7 @@ WAYS = [
     ({"naming": "positional", "optimizers": "empty-group", "writer": "unsynced"}, None),
     ({"state": "offloaded", "planning": "cached-with-exports"}, "submodules"),
     ({"state": "stateful"}, "each-module"),
+    ({"tensors": "sharded"}, None),
 ]
 each_way = pytest.mark.parametrize(
     ("options", "loader"), WAYS, ids=["-".join(options.values()) for options, _ in WAYS]

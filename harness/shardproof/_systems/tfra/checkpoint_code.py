@@ -36,7 +36,10 @@ _CANNOT_RUN = {
         ("DECheckpoint._redirect_new_de_dir", r"^if hasattr\(self._saver, .*=> named_saveable"),
         ("DECheckpoint._redirect_new_de_dir", r"^elif hasattr\(self._saver.*=> for "),
         ("tf_write_func_impl", r"=> return super\(DECheckpoint, self\)\.write"),
-        ("load_de_variable_from_file_system*", r"^if (_shard_tmp|shard) is None: => (?!\w+ = table)"),
+        (
+            "load_de_variable_from_file_system*",
+            r"^if (_shard_tmp|shard) is None: => (?!\w+ = table)",
+        ),
         ("gather_ops_or_named_saveables", r"^if len\(result_tuple\) == 4: => _, _"),
     ],
     "it runs only as the library is imported": [("patch_on_tf_save_restore", "")],

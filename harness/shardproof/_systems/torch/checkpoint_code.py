@@ -66,7 +66,7 @@ _NOT_DRAWN = {
     "a wrong argument, which only raises or warns": [
         ("", r"=> (raise |warnings.warn|logger.warning)")
     ],
-    "a ShardedTensor, which the system torchrec draws": [
+    "a ShardedTensor with several shards on a rank, which the system torchrec draws": [
         ("", r"ShardedTensor"),
         *((each, "") for each in ("rewrite_dict", "_find_shard", "sharded_tensor_func")),
     ],

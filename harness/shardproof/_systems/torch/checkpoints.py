@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from torch.distributed._shard import sharded_tensor
 from torch.distributed.checkpoint._extension import ZStandard
 from torch.distributed.checkpoint.filesystem import SerializationFormat
 from torch.distributed.checkpoint.state_dict import (
@@ -20,9 +21,11 @@ from torch.distributed.checkpoint.state_dict import (
     set_model_state_dict,
     set_optimizer_state_dict,
 )
+from torch.distributed.tensor import Shard
 
 from shardproof._systems.torch.background import Background
 from shardproof._systems.torch.loaders import ModelLoader
+from shardproof._systems.torch.model import local_block
 from shardproof._systems.torch.state import JobState
 
 _WRITERS: dict[str, dict[str, Any]] = {
@@ -49,6 +52,15 @@ class Writer(dcp.FileSystemWriter):  # type: ignore[misc]
     def write_data(self, plan: Any, planner: Any) -> Any:
         self.go.wait()
         return super().write_data(plan, planner)
+
+
+def _as_sharded_tensor(value: Any) -> Any:
+    """FSDP1 and TorchRec give a table in this form. It shares the memory of the DTensor."""
+    if getattr(value, "placements", None) != (Shard(0),) or value.ndim != 2:
+        return value
+    first, _, rows = local_block(value)
+    shard = sharded_tensor.Shard.from_tensor_and_offsets(rows, [first, 0], dist.get_rank())
+    return sharded_tensor.init_from_local_shards([shard] if len(rows) else [], *value.shape)
 
 
 class TorchCheckpoints:
@@ -83,7 +95,7 @@ class TorchCheckpoints:
             arguments["storage_writer"] = self._writer
         if save_path == "save":
             Writer.go.set()
-            self._save_now(handed, **arguments, process_group=self._group)
+            self._save_now(self._as_tensors(handed), **arguments, process_group=self._group)
             return
 
         def before_writing() -> None:
@@ -98,12 +110,13 @@ class TorchCheckpoints:
             self._restore_whole(path)
             return
         handed = self._handed(self._state)
+        wanted = self._as_tensors(handed)
         if self._naming == "positional":
-            dcp.load(handed, dcp.FileSystemReader(path), process_group=self._group)
+            dcp.load(wanted, dcp.FileSystemReader(path), process_group=self._group)
         else:
-            dcp.load(handed, checkpoint_id=self._named(path), process_group=self._group)
+            dcp.load(wanted, checkpoint_id=self._named(path), process_group=self._group)
         if self._options["state"] != "stateful":
-            self._state.load_state_dict(handed)
+            self._state.load_state_dict(wanted | {"model": handed["model"]})
 
     def load_model(self, path: str, save_path: str, loader: str, towers: dict[str, Any]) -> None:
         """`towers` has the wanted ones, by the prefix of their keys. With none, all is loaded."""
@@ -111,6 +124,11 @@ class TorchCheckpoints:
         options = replace(options, strict=options.strict and not towers)
         is_stateful = self._options.get("state") == "stateful"
         ModelLoader(self._state.model, options, towers, is_stateful).load(path, save_path, loader)
+
+    def _as_tensors(self, state: dict[str, Any]) -> dict[str, Any]:
+        if self._options.get("tensors") != "sharded":
+            return state
+        return state | {"model": {k: _as_sharded_tensor(v) for k, v in state["model"].items()}}
 
     def _export_model(self) -> None:
         """The planner then has other plans in its cache than the checkpoint needs."""

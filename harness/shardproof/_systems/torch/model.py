@@ -75,6 +75,8 @@ class Statistics(nn.Module):  # type: ignore[misc]
 class Recommender(nn.Module):  # type: ignore[misc]
     def __init__(self, tables: list[dict[str, Any]], options: dict[str, Any], salt: int) -> None:
         super().__init__()
+        # It comes first, so that a walk over the model must go on past its extra state.
+        self.statistics = Statistics(salt) if options["extras"] == "extra-state" else None
         self.towers = nn.ModuleDict(
             {x["name"]: Tower(x, at, salt, options["structure"]) for at, x in enumerate(tables)}
         )
@@ -88,7 +90,6 @@ class Recommender(nn.Module):  # type: ignore[misc]
         if options["extras"].startswith("frozen"):
             frozen = nn.Parameter(torch.arange(5.0) + 8 * salt, requires_grad=False)
             self.heads.append(frozen)
-        self.statistics = Statistics(salt) if options["extras"] == "extra-state" else None
 
     def forward(self, batch: dict[str, list[int]]) -> Any:
         """Returns the rows of the tables in the batch, and the heads."""

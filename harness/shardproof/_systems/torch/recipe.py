@@ -17,7 +17,7 @@ class FsdpRecipe(DcpRecipe):
         *("save_path", "sharding", "restored_sharding", "state", "writer", "planning"),
         *("full_loading", "structure", "optimizers", "learning_rate", "untrained_state"),
         *("saved_after", "restored_after", "idle_tables", "restored_dtype"),
-        *("background", "fsdp", "wrapper", "extras", "kernel", "naming"),
+        *("background", "fsdp", "wrapper", "extras", "kernel", "naming", "tensors"),
     )
 
     def __init__(self, brief: Brief) -> None:
@@ -25,6 +25,7 @@ class FsdpRecipe(DcpRecipe):
         self._has_two = self.options["optimizers"] == "two"
         self._has_frozen = self.options["extras"].startswith("frozen")
         self._is_left_out = self.options["extras"] == "frozen-left-out"
+        self._is_sharded = self.options.get("tensors") == "sharded"
         self._fsdp = self.options.get("fsdp", "default")
         self._background = self.options.get("background", "thread")
         is_of_head = any(part.name.startswith("head") for part in brief.compared)
@@ -69,6 +70,7 @@ class FsdpRecipe(DcpRecipe):
         if self.options["untrained_state"] == "some":
             lines.append("model.register_buffer('average', torch.rand(3))")
         lines += self._wrap_model()
+        lines += [parts.SHARDED] if self._is_sharded else []
         lines += [parts.WHOLE] if self._has_plain_weights else []
         lines += [parts.BACKGROUNDS[self._background]] if self._background != "thread" else []
         if self._counts_steps:
@@ -144,6 +146,8 @@ class FsdpRecipe(DcpRecipe):
         return super().save_while_training(prefix, save_path, keep, training)
 
     def handed(self) -> str:
+        if self._is_sharded:
+            return f"sharded({self._state()})"
         return "gathered" if self.options["planning"] == "rank-0-alone" else self._state()
 
     def place(self, prefix: str, save_path: str) -> str:
@@ -185,7 +189,10 @@ class FsdpRecipe(DcpRecipe):
             "positional": f"dcp.FileSystemReader({checkpoint})",
         }.get(self.options.get("naming", ""), f"checkpoint_id={checkpoint}")
         arguments = f"state := {self._state()}", where, self.group()
+        if self._is_sharded:  # The tables are filled in place, and all else in the new dict.
+            arguments = f"state := sharded(plain := {self._state()})", *arguments[1:]
         load = before + self.call("dcp.load", *arguments)
+        load += "\nstate['model'] = plain['model']" * self._is_sharded
         return (
             load
             if self.options["state"] == "stateful"

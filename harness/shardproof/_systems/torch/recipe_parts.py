@@ -41,6 +41,16 @@ LAYER_WRAPPERS = {
     "checkpointed-layers": "dist.algorithms._checkpoint.checkpoint_wrapper.checkpoint_wrapper",
     "compiled-layers": "lambda x: torch.compile(x, backend='eager')",
 }
+SHARDED = """\
+from torch.distributed._shard import sharded_tensor as st
+def sharded(state):
+    def convert(x):
+        first = dist.get_rank() * -(-len(x) // ranks)
+        own = st.Shard.from_tensor_and_offsets(x.to_local(), [first, 0], dist.get_rank())
+        return st.init_from_local_shards([own] if first < len(x) else [], *x.shape)
+    by_rows = lambda x: getattr(x, 'placements', None) == (tensor.Shard(0),)
+    model = {k: convert(x) if by_rows(x) else x for k, x in state['model'].items()}
+    return state | {'model': model}"""
 WHOLE = "gather = lambda x: x.full_tensor() if isinstance(x, tensor.DTensor) else x"
 STATISTICS = """\
 class Statistics(torch.nn.Module):

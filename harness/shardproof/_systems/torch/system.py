@@ -19,6 +19,7 @@ _RENAMING = (
 _ONLY_TENSORS = {"extras": ("none", "frozen", "frozen-left-out")}
 _COLLECTIVE = {"default": 8, "cached": 2, "lowest-rank": 2, "own-group": 1, "rank-0-alone": 1}
 _COLLECTIVE |= {"unflattened-shards": 1, "cached-with-exports": 1}
+_OF_ALL_RANKS = ("default", "cached", "lowest-rank", "unflattened-shards")
 _GET_STATE_DICT = {"state": ("get-state-dict", "stateful", "flattened", "offloaded")}
 _NOT_ADAM = ("sgd", "momentum", "adagrad", "rmsprop", "nadam")
 _LATER_JOBS_TRAIN = ("resume", "chain", "history", "damage", "interruption")
@@ -57,6 +58,11 @@ SYSTEM = System(
             ),
             "naming": Option({"text": 6, "path": 1, "positional": 1}, {"save_path": ("save",)}),
             "planning": Option(_COLLECTIVE | {"per-rank": 2}, _DCP),
+            "tensors": Option(
+                {"dtensor": 1, "sharded": 1},
+                {"save_path": ("save",), "sharding": ("fsdp-rows", "rows")}
+                | {"state": ("get-state-dict", "flattened"), "planning": _OF_ALL_RANKS},
+            ),
             "full_loading": Option(
                 {"each-rank": 3, "from-rank-0": 3, "from-rank-0-at-once": 1},
                 _FULL,
@@ -101,6 +107,10 @@ SYSTEM = System(
                     "a plain state dict has the wrapper's names, which other jobs and loaders lack",
                 )
                 for wrapped in _RENAMING
+            ),
+            Exclusion(
+                {"tensors": ("sharded",), "extras": ("extra-state",)},
+                "a load fills the tables in place, but would put extra state into another dict",
             ),
             Exclusion(
                 {"state": ("plain",), "planning": ("rank-0-alone",)},
