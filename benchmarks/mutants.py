@@ -5,7 +5,8 @@ over the installed library, and the opening's cases that run its line are played
 
 A survivor counts against the openings unless mutant_labels.json says that it changes no saved or
 restored state, or that its line cannot run here. Those labels are model-labelled. Until a survivor
-has one, it gets only the first few cases. Results are kept in build/mutants, and a later call goes on from there.
+has one, it gets only the first few cases. Results are kept in build/mutants, and a later call goes
+on from there.
 """
 
 import argparse

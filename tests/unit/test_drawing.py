@@ -15,10 +15,10 @@ from shardproof._core.registry import all_systems
 from shardproof._core.shipped import SUITES
 
 
-def drawn(suite, system="tfra-horovod", releases=(), max_ranks=4):
+def drawn(suite, system="tfra-horovod", releases=(), max_ranks=4, count=500):
     capabilities = all_systems()[system].capabilities.in_releases(releases)
     space = Space(system, capabilities, suite, max_ranks)
-    for seed in range(500):
+    for seed in range(count):
         case = draw_case(shipped_suite(suite).cases, space, str(seed))
         assert unsupported(case, capabilities) is None
         yield case
@@ -69,7 +69,7 @@ def test_every_option_and_dtype_of_a_system_is_drawn(system):
     for name, option in capabilities.options.items():
         unseen |= {(name, value) for value, weight in option.weights.items() if weight}
     unseen |= {"very wide"} if system.name == "tfra" else set()
-    for case in drawn("round-trip", system.name, max_ranks=1):
+    for case in drawn("round-trip", system.name, max_ranks=1, count=5000):
         unseen -= {
             *case.model.options.items(),
             *((x.key_dtype, x.dtype) for x in case.model.tables),

@@ -9,7 +9,7 @@ from checkouts import write
 from shardproof._core.checkpoint_code import CheckpointCode
 from shardproof._play.history import Failed, PlayHistory
 from shardproof._rank import tracing
-from shardproof._search.library_code import LibraryCode, Spot
+from shardproof._search.library_code import CodeSpot, LibraryCode
 from shardproof._search.steering import Steering
 from support import TOY_FOLDER, make_case
 
@@ -40,7 +40,7 @@ def test_only_the_bodies_of_the_named_functions_count(tmp_path):
     code = library(tmp_path)
     assert {x.line for x in code.named if x.to is None} == {3, 5, 6, 7, 8}
     assert {x[1:] for x in code.named - code.reached(NARROW) if x.to} == {(3, 5), (6, 7), (6, 8)}
-    assert code.text_of(Spot("lib/a.py", 3, 8)) == "if (dim > WIDE): => return dim"
+    assert code.text_of(CodeSpot("lib/a.py", 3, 8)) == "if (dim > WIDE): => return dim"
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from shardproof._ledger.pattern import Condition, all_hold
 Conditions = dict[str, Condition]
 FactsOf = Callable[[Difference], list[dict[str, Fact]]]
 _UP_TO_THE_USER = (OPTION_PREFIX, "optimizer", "slots")
+_LEAST_CHANCE = 0.02  # That a drawn case has the options.
 _UNKNOWN = "No known bug of the library predicts this, so look at your own save and restore first."
 
 
@@ -57,10 +58,11 @@ class Hints:
             pieces = whole.pieces or [whole]
             return entry.fits(facts_of(whole)) or all(entry.fits(facts_of(x)) for x in pieces)
 
+        unlikely = {each.id for each in self._entries if self._is_far_fetched(each)}
         fitting = [
             entry
             for entry in self._loosened(self._needs_no_server, _UP_TO_THE_USER)
-            if all(explains(entry, each) for each in differences)
+            if entry.id not in unlikely and all(explains(entry, each) for each in differences)
         ]
         harmed = {each.part.role for each in differences if each.part}
         exact = [entry for entry in fitting if _roles(entry.forms[0]) <= harmed]
@@ -82,6 +84,17 @@ class Hints:
 
     def _usual_options(self) -> dict[str, Fact]:
         return {OPTION_PREFIX + k: v.simplest for k, v in self._capabilities.options.items()}
+
+    def _is_far_fetched(self, entry: LedgerEntry) -> bool:
+        """Many mistakes lose rows. To blame a bug that needs very rare options would be a guess."""
+        chance = 1.0
+        for name, option in self._capabilities.options.items():
+            if condition := entry.trigger.get(fact := OPTION_PREFIX + name):
+                weights = option.weights
+                fitting = (x for x in weights if all_hold({fact: condition}, {fact: x}))
+                chance *= sum(weights[x] for x in fitting) / sum(weights.values())
+        only_loses_rows = entry.forms[0].get("kind") == "missing-rows"
+        return only_loses_rows and 0 < chance < _LEAST_CHANCE
 
     def _needs_no_server(self, conditions: Conditions) -> bool:
         """A user's model keeps its files in the folder that it is given, not in Redis or S3."""

@@ -21,7 +21,7 @@ from shardproof._processes.job import Arc
 _LONGEST_STATEMENT = 160
 
 
-class Spot(NamedTuple):
+class CodeSpot(NamedTuple):
     """A statement, or one of the branches that leave it."""
 
     path: str
@@ -79,25 +79,25 @@ class LibraryCode:
         self.sources = {path: SourceFile(file) for path, file in files.items()}
 
     @cached_property
-    def named(self) -> set[Spot]:
+    def named(self) -> set[CodeSpot]:
         """Holds the statements and branches of the functions that the system names."""
         spots = set()
         for path, source in self.sources.items():
             names = {x for x in set(source.function_at.values()) if self._code.has(path, x)}
             lines = {line for line, name in source.function_at.items() if name in names}
-            spots |= {Spot(path, line) for line in lines}
-            spots |= {Spot(path, line, to) for line, to in source.branches if line in lines}
+            spots |= {CodeSpot(path, line) for line in lines}
+            spots |= {CodeSpot(path, line, to) for line, to in source.branches if line in lines}
         return spots
 
     @cached_property
-    def changed(self) -> set[Spot]:
+    def changed(self) -> set[CodeSpot]:
         """Holds the statements that differ from the base's, if the run has a base."""
         spots = set()
         for path, source in self.sources.items():
             package = (self._base_packages or {}).get(Path(path).parts[0].removesuffix(".py"))
             if package:
                 old = _lines_of(package.parent / path)
-                spots |= {Spot(path, line) for line in source.changed_from(old)}
+                spots |= {CodeSpot(path, line) for line in source.changed_from(old)}
         return spots
 
     @cached_property
@@ -105,29 +105,29 @@ class LibraryCode:
         return set(map(self.function_of, self.changed))
 
     @cached_property
-    def near_changes(self) -> set[Spot]:
+    def near_changes(self) -> set[CodeSpot]:
         """Holds every statement of those functions."""
-        spots = (Spot(path, line) for path, x in self.sources.items() for line in x.function_at)
+        spots = (CodeSpot(path, line) for path, x in self.sources.items() for line in x.function_at)
         return {spot for spot in spots if self.function_of(spot) in self.changed_functions}
 
-    def reached(self, arcs: Iterable[Arc]) -> set[Spot]:
+    def reached(self, arcs: Iterable[Arc]) -> set[CodeSpot]:
         by_path = defaultdict(list)
         for path, line, to in arcs:
             by_path[path].append((line, to))
         ran = ((path, x) for path, own in by_path.items() for x in self.sources[path].ran(own))
-        return {Spot(path, *each) for path, each in ran}
+        return {CodeSpot(path, *each) for path, each in ran}
 
-    def function_of(self, spot: Spot) -> str:
+    def function_of(self, spot: CodeSpot) -> str:
         return f"{spot.path}:{self.sources[spot.path].function_at[spot.line]}"
 
-    def text_of(self, spot: Spot) -> str:
+    def text_of(self, spot: CodeSpot) -> str:
         source = self.sources[spot.path]
         if spot.to is None:
             return source.statement(spot.line)
         following = source.statement(spot.to) if spot.to > 0 else "return"
         return f"{source.statement(spot.line)} => {following}"
 
-    def why_unreached(self, branch: Spot) -> WhyUnreached | None:
+    def why_unreached(self, branch: CodeSpot) -> WhyUnreached | None:
         return self._code.why_unreached(self.function_of(branch), self.text_of(branch))
 
 

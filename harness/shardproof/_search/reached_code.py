@@ -5,14 +5,14 @@ from collections.abc import Set
 
 from shardproof._report.library_coverage import ChangedLines, LibraryCoverage, UnreachedBranches
 from shardproof._search.events import CaseExamined, Event
-from shardproof._search.library_code import LibraryCode, Spot
+from shardproof._search.library_code import CodeSpot, LibraryCode
 
 
 class ReachedCode:
     def __init__(self, code: LibraryCode | None, why_not_measured: str | None) -> None:
         self._code = code
         self._why_not_measured = why_not_measured
-        self._reached: set[Spot] = set()
+        self._reached: set[CodeSpot] = set()
 
     def handle(self, event: Event) -> None:
         match event:
@@ -25,7 +25,7 @@ class ReachedCode:
         return summarise(self._code, self._reached) if self._code else None
 
 
-def summarise(code: LibraryCode, reached: Set[Spot]) -> LibraryCoverage:
+def summarise(code: LibraryCode, reached: Set[CodeSpot]) -> LibraryCoverage:
     branches = {spot for spot in code.named if spot.to is not None}
     lines = code.named - branches
     by_reason = defaultdict(list)

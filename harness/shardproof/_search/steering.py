@@ -9,7 +9,7 @@ from collections import Counter, deque
 from shardproof._cases.case import Case
 from shardproof._cases.choices import choices_of
 from shardproof._play.history import Failed, Refused
-from shardproof._search.library_code import LibraryCode, Spot
+from shardproof._search.library_code import CodeSpot, LibraryCode
 from shardproof._search.outcome import Outcome
 
 # Which of the last few cases have ended depends on the clock, and a seed's cases must not.
@@ -21,10 +21,10 @@ class Steering:
     def __init__(self, code: LibraryCode | None) -> None:
         self._code = code
         self._planned: deque[Case] = deque()
-        self._ended: dict[int, set[Spot]] = {}  # By the identity of the case.
+        self._ended: dict[int, set[CodeSpot]] = {}  # By the identity of the case.
         self._cases_with: Counter[str] = Counter()
-        self._runs: Counter[Spot] = Counter()
-        self._shared: dict[Spot, set[str]] = {}
+        self._runs: Counter[CodeSpot] = Counter()
+        self._shared: dict[CodeSpot, set[str]] = {}
         self._promise: dict[str, float] = {}
         branches = (x for x in code.named if x.to is not None) if code else ()
         self._open = {each for each in branches if code and not code.why_unreached(each)}
@@ -48,7 +48,7 @@ class Steering:
         if self._code and outcome.is_decided and is_whole and any(x is case for x in self._planned):
             self._ended[id(case)] = self._code.reached(history.arcs)
 
-    def _learn(self, choices: set[str], reached: set[Spot]) -> None:
+    def _learn(self, choices: set[str], reached: set[CodeSpot]) -> None:
         assert self._code
         self._cases_with.update(choices)
         self._runs.update(reached)

@@ -128,7 +128,7 @@ class FsdpRecipe(DcpRecipe):
     def save(self, prefix: str, save_path: str, keep: int) -> str:
         before = self._evaluation() if self.options["saved_after"] == "evaluation" else ""
         if save_path != "full":
-            before += parts.EXPORT * (self.options["planning"] == "cached-with-exports")
+            before += parts.EXPORT if self.options["planning"] == "cached-with-exports" else ""
             return before + self._on_saving_ranks(super().save(prefix, save_path, keep))
         options = _FULL.format("cpu_offload=True")
         return (
