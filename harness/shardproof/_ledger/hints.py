@@ -94,6 +94,7 @@ class Hints:
                 fitting = (x for x in weights if all_hold({fact: condition}, {fact: x}))
                 chance *= sum(weights[x] for x in fitting) / sum(weights.values())
         only_loses_rows = entry.forms[0].get("kind") == "missing-rows"
+        only_loses_rows &= not any("error" in each for each in entry.forms)
         return only_loses_rows and 0 < chance < _LEAST_CHANCE
 
     def _needs_no_server(self, conditions: Conditions) -> bool:
