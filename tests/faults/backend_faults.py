@@ -16,8 +16,8 @@ def s3_loses_a_shard(_):
 
     save = tf.train.Checkpoint.save
 
-    def save_and_lose(checkpoint, *arguments):
-        name = save(checkpoint, *arguments)
+    def save_and_lose(checkpoint, prefix):
+        name = save(checkpoint, prefix)
         for path in tf.io.gfile.glob("s3://checkpoints/checkpoints/TFRADynamicEmbedding/*2of2*"):
             tf.io.gfile.remove(path)
         return name

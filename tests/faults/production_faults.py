@@ -19,7 +19,7 @@ def around_latest(de, fault):
     import tensorflow as tf
 
     latest = tf.train.latest_checkpoint
-    tf.train.latest_checkpoint = lambda *given: (path := latest(*given)) and fault(path)
+    tf.train.latest_checkpoint = lambda folder: (path := latest(folder)) and fault(path)
 
 
 def after_export(de, fault):

@@ -95,8 +95,8 @@ def plant(tfra, fault):
     checkpoint = tfra.dynamic_embedding.train.DECheckpoint
     restore = checkpoint.restore
 
-    def restore_wrongly(self, *arguments):
-        fault(self, lambda: restore(self, *arguments))
+    def restore_wrongly(self, path):
+        fault(self, lambda: restore(self, path))
         return SimpleNamespace(expect_partial=lambda: None)
 
     checkpoint.restore = restore_wrongly

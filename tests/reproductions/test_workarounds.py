@@ -82,7 +82,7 @@ STATUS = "table.params.restrict_policy.status"
 AROUND_A_CALL = {
     "tfra-save-returns-early": (
         "tensorflow_recommenders_addons/dynamic_embedding/python/train/checkpoint.py",
-        "\nDECheckpoint.save = lambda self, *given: [TFCheckpoint.save(self, *given), "
+        "\nDECheckpoint.save = lambda self, prefix: [TFCheckpoint.save(self, prefix), "
         "self._hvd.allreduce(constant_op.constant(0.0))][0]\n",
     )
 }

@@ -36,7 +36,6 @@ def _open_file_system(options: dict[str, Any]) -> None:
 class Adapter:
     rank = 0
     size = 1
-    _state_file: str | None = None
 
     def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
         turn_off_graph_rewrites()
@@ -60,7 +59,7 @@ class Adapter:
         return JobLayout(devices=ranks)
 
     def latest(self, folder: str) -> Any:
-        return tf.train.latest_checkpoint(folder, self._state_file)
+        return tf.train.latest_checkpoint(folder, **self._state_file)
 
     def leave(self) -> None:
         pass

@@ -22,9 +22,9 @@ from shardproof._systems.tfra import tables
 v1 = tf.compat.v1
 
 
-def state_file(options: dict[str, Any]) -> str | None:
-    """Names the record of the latest checkpoint, unless it has the usual name."""
-    return "latest" if options.get("saver_call") == "own-state-file" else None
+def state_file(options: dict[str, Any]) -> dict[str, str]:
+    """Returns the argument that names the record of the latest checkpoint, if the job gives one."""
+    return {"latest_filename": "latest"} if options.get("saver_call") == "own-state-file" else {}
 
 
 class _Table:
@@ -124,7 +124,11 @@ class GraphJob:
         with_graph = call == "meta-graph"
         return str(
             self._saver.save(
-                self._session, prefix, step, state_file(self._options), write_meta_graph=with_graph
+                self._session,
+                prefix,
+                step,
+                write_meta_graph=with_graph,
+                **state_file(self._options),
             )
         )
 

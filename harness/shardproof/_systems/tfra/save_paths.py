@@ -66,8 +66,9 @@ class SavePath:
     def __init__(self, job: SavedJob) -> None:
         self.job = job
         self.io_device = io_device(job.options)
-        self.checkpoint_options = (
-            tf.train.CheckpointOptions(self.io_device) if self.io_device else None
+        # Most jobs give no options, so their calls do not name the argument.
+        self.given = (
+            {"options": tf.train.CheckpointOptions(self.io_device)} if self.io_device else {}
         )
 
     def save(self, prefix: str, keep: int) -> str:
@@ -93,7 +94,7 @@ class ObjectCheckpoint(SavePath):
         self.checkpoint = job.checkpoint
 
     def save(self, prefix: str, keep: int) -> str:
-        return str(self.checkpoint.save(prefix, self.checkpoint_options))
+        return str(self.checkpoint.save(prefix, **self.given))
 
     def next_checkpoint(self, prefix: str, keep: int) -> str:
         return f"{prefix}-{self.checkpoint.save_counter.numpy() + 1}"
@@ -102,7 +103,7 @@ class ObjectCheckpoint(SavePath):
         if self.job.options.get("checkpoint_call") == "other-restore":
             number = checkpoint.rpartition("-")[2]
             checkpoint = os.path.join(os.path.dirname(checkpoint), f"TFRADynamicEmbedding-{number}")
-        self.checkpoint.restore(checkpoint, self.checkpoint_options)
+        self.checkpoint.restore(checkpoint, **self.given)
 
     def load_model(self, checkpoint: str) -> None:
         make_checkpoint(self.job, with_optimizers=False).restore(checkpoint).expect_partial()
@@ -110,7 +111,7 @@ class ObjectCheckpoint(SavePath):
 
 class Write(ObjectCheckpoint):
     def save(self, prefix: str, keep: int) -> str:
-        return str(self.checkpoint.write(prefix, self.checkpoint_options))
+        return str(self.checkpoint.write(prefix, **self.given))
 
     def next_checkpoint(self, prefix: str, keep: int) -> str:
         return prefix
@@ -118,7 +119,7 @@ class Write(ObjectCheckpoint):
     def restore(self, checkpoint: str) -> None:
         reads = self.job.options.get("checkpoint_call") != "other-restore"
         method = self.checkpoint.read if reads else self.checkpoint.restore
-        method(checkpoint, self.checkpoint_options)
+        method(checkpoint, **self.given)
 
     def load_model(self, checkpoint: str) -> None:
         make_checkpoint(self.job, with_optimizers=False).read(checkpoint).expect_partial()
@@ -131,7 +132,7 @@ class Manager(ObjectCheckpoint):
 
     def save(self, prefix: str, keep: int) -> str:
         manager = self._managers.get(self.checkpoint, prefix, keep)
-        return str(manager.save(options=self.checkpoint_options))
+        return str(manager.save(**self.given))
 
     def next_checkpoint(self, prefix: str, keep: int) -> str:
         self._managers.get(self.checkpoint, prefix, keep)  # Users make theirs well before.
@@ -199,7 +200,9 @@ class SaveModel(SavePath):
         arguments = self.arguments()
         if call == "no-options":
             del arguments["options"]
-        save(self.job.model, folder, save_traces=call != "no-traces", **arguments)
+        elif call == "no-traces":
+            arguments["save_traces"] = False
+        save(self.job.model, folder, **arguments)
 
     def arguments(self) -> dict[str, Any]:
         """Under Horovod, the graph is that of one rank of a job, which no server could use."""
@@ -207,7 +210,7 @@ class SaveModel(SavePath):
         return {"signatures": signatures, "options": self.options}
 
     def restore(self, checkpoint: str) -> None:
-        self.job.model.load_weights(checkpoint, options=self.checkpoint_options)
+        self.job.model.load_weights(checkpoint, **self.given)
 
 
 class Callback(SaveModel):
@@ -231,7 +234,7 @@ class Callback(SaveModel):
 class WeightsCallback(Callback):
     def write(self, folder: str) -> None:
         callback = de.keras.callbacks.DEHvdModelCheckpoint(
-            folder, save_weights_only=True, options=self.checkpoint_options
+            folder, save_weights_only=True, **self.given
         )
         self.run_epochs(callback, [{}])
 
