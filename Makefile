@@ -23,7 +23,7 @@ test-fast: setup
 bench:
 	@scripts/setup --for-tests
 	UV_SYSTEM_CERTS=1 .venv/bin/tox run -e frameworks --notest
-	for name in launch budget heavy blind_spots diff loading watching crashes changes scale costs mutants detection soak; do .venv/bin/python benchmarks/$$name.py || exit; done
+	for name in launch budget heavy blind_spots diff loading watching crashes changes scale costs branches mutants detection soak; do .venv/bin/python benchmarks/$$name.py || exit; done
 
 docs: setup
 	.venv/bin/python scripts/write_findings_page.py

@@ -15,7 +15,7 @@ from pathlib import Path
 from figures import show
 
 ROOT = Path(__file__).parents[1]
-SEEDS = (31, 32)
+SEED = 31  # Most of a default run is its stored opening, which no seed changes.
 
 
 def restores_a_minute(checkout: Path, seed: int, flags: list[str]) -> float:
@@ -35,12 +35,9 @@ def main() -> None:
         archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
         sides = {commit: Path(earlier), "this checkout": ROOT}
-        rates = dict.fromkeys(sides, 0.0)
-        for seed in SEEDS:
-            for name, checkout in sides.items():
-                rate = restores_a_minute(checkout, seed, flags)
-                show(f"restores a minute: {name}, seed {seed}", rate)
-                rates[name] += rate
+        rates = {name: restores_a_minute(each, SEED, flags) for name, each in sides.items()}
+    for name, rate in rates.items():
+        show(f"restores a minute: {name}", rate)
     show("restores a minute: ratio", rates["this checkout"] / rates[commit], least=2)
 
 
