@@ -42,6 +42,7 @@ def main() -> None:
     flags = parser.parse_args()
     with open_testbed(make_settings({"system": flags.system})) as testbed:
         search = LongSearch(testbed, SEARCHES / flags.system)
+        search.recall()
         if flags.minutes:
             search.draw(60 * flags.minutes)
         for number in range(flags.rounds):

@@ -25,6 +25,7 @@ from shardproof._search.mix import OPENING_SHARE, Source, Stream, in_turns
 from shardproof._search.outcome import Outcome, examine
 from shardproof._search.shrinking.edits import edited, set_in_steps
 from shardproof._search.steering import Steering
+from shardproof._search.stored_opening import opening_cases
 from shardproof._search.testbed import Testbed
 
 _CANDIDATES = 16  # More than a run draws, since each case here may be played for years.
@@ -44,6 +45,10 @@ class LongSearch:
         self._log.touch()
         earlier = map(SeenCase.model_validate_json, self._log.read_text().splitlines())
         self.seen = [each for each in earlier if not unsupported(each.case, testbed.capabilities)]
+
+    def recall(self) -> None:
+        """With no earlier search at hand, the present opening is the best start."""
+        self._play(() if self.seen else [case for case, _ in opening_cases(self._testbed)])
 
     def draw(self, seconds: float) -> None:
         end, capabilities = time.monotonic() + seconds, self._testbed.capabilities

@@ -42,6 +42,11 @@ def test_it_comes_first_and_random_cases_follow(toy, stored, seed):
     assert played(toy, "--seed", seed)[:5] == [0, 1, 2, 3, None]
 
 
+def test_a_long_opening_does_not_put_off_the_plain_case(toy, stored, monkeypatch):
+    monkeypatch.setattr("shardproof._search.agenda._BEFORE_CONTROLS", 2)
+    assert played(toy, "--seed", 1)[:5] == [0, 1, None, 2, 3]
+
+
 def test_each_suite_that_was_named_gets_its_first_case_early(toy, stored):
     assert played(toy, "--suite=round-trip", "--suite=chain")[:4] == [0, 2, 1, 3]
 

@@ -19,6 +19,7 @@ from shardproof._search.testbed import Testbed
 
 _LEDGER_SHARE = 5
 _CASES_OF_CHANGES = 6
+_BEFORE_CONTROLS = 40  # Cases of a stored opening.
 _OPENING = "opening cases"
 
 
@@ -119,6 +120,11 @@ class Agenda:
                 stream.owed = 0
         ledger = [] if settings.whole_ledger else self.ledger
         opening = [each for each in opening if each not in first]
+        if stored:
+            # It may fill the budget. These show that a failure is seen, and that plain ranks work.
+            controls = [each for each in ledger if each.entry and each.entry.control]
+            stored[_BEFORE_CONTROLS:_BEFORE_CONTROLS] = [*opening, *controls]
+            opening, ledger = [], [each for each in ledger if each not in controls]
         timed = filter(settings.is_timed, settings.suites.values())
         part = sum(x.share for x in self._suites) / max(1, sum(x.share for x in timed))
         streams = [_stream(opening, OPENING_SHARE), _stream(ledger, _LEDGER_SHARE * part)]
