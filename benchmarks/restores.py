@@ -18,13 +18,13 @@ ROOT = Path(__file__).parents[1]
 SEED = 31  # Most of a default run is its stored opening, which no seed changes.
 
 
-def restores_a_minute(checkout: Path, seed: int, flags: list[str]) -> float:
+def restores_a_minute(checkout: Path, flags: list[str]) -> float:
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "shardproof", "run", f"--seed={seed}", f"--out={out}"]
+        command = [sys.executable, "-m", "shardproof", "run", f"--seed={SEED}", f"--out={out}"]
         variables = os.environ | {"PYTHONPATH": str(checkout / "harness")}
         run = subprocess.run([*command, *flags], env=variables, capture_output=True, text=True)
         if run.returncode:
-            raise SystemExit(f"seed {seed} did not hold in {checkout}:\n{run.stderr}{run.stdout}")
+            raise SystemExit(f"the run did not hold in {checkout}:\n{run.stderr}{run.stdout}")
         report = json.loads(Path(out, "report.json").read_text())
     return float(60 * sum(report["coverage"]["rank_pairs"].values()) / report["budget"])
 
@@ -35,7 +35,7 @@ def main() -> None:
         archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
         sides = {commit: Path(earlier), "this checkout": ROOT}
-        rates = {name: restores_a_minute(each, SEED, flags) for name, each in sides.items()}
+        rates = {name: restores_a_minute(each, flags) for name, each in sides.items()}
     for name, rate in rates.items():
         show(f"restores a minute: {name}", rate)
     show("restores a minute: ratio", rates["this checkout"] / rates[commit], least=2)

@@ -18,6 +18,7 @@ from shardproof._cases.strategies.novelty import Novelty, cost
 from shardproof._cases.support import unsupported
 from shardproof._check.losses import operations_by_rank
 from shardproof._core import json_files
+from shardproof._core.capabilities import Choices
 from shardproof._core.threads import InOrder, in_threads
 from shardproof._play.history import Interrupted
 from shardproof._search.agenda import forecast_for
@@ -40,6 +41,7 @@ class LongSearch:
         self._testbed = testbed
         self._folder = folder
         self._steering = Steering(testbed.library_code)
+        self._meets_known = forecast_for(testbed).meets_known
         self._log = folder / "seen.jsonl"
         folder.mkdir(parents=True, exist_ok=True)
         self._log.touch()
@@ -72,7 +74,7 @@ class LongSearch:
         for suite in filter(testbed.settings.is_timed, testbed.settings.suites.values()):
             novelty = Novelty(
                 testbed.capabilities,
-                meets_known=forecast_for(testbed).meets_known,
+                meets_known=self._meets_known,
                 weight_of=self._steering.weight_of,
             )
             novelty.count_as_tried(x.case for x in self.seen if x.case.suite == suite.name)
@@ -88,23 +90,27 @@ class LongSearch:
 
     def _loads(self) -> Iterator[Case]:
         """Some loaders need so many choices together that no drawn case has got as far as them."""
-        testbed, had = self._testbed, set[str]().union(*map(needed, self.seen))
-        offers, suite = testbed.capabilities, testbed.round_trips
+        had = set[str]().union(*map(needed, self.seen))
+        for name, loader in self._testbed.capabilities.loaders.items():
+            if (wanted := f"loader {name}, as saved") not in had:
+                yield from itertools.islice(self._promising(wanted, loader.when), 1)
+
+    def _promising(self, situation: str, choices: Choices) -> Iterator[Case]:
+        """Draws round trips of two ranks with these choices, and keeps those that promise it."""
+        offers, suite = self._testbed.capabilities, self._testbed.round_trips
         assert suite
-        for name, loader in offers.loaders.items():
-            options = {
-                key: replace(x, weights=dict.fromkeys(loader.when[key], 1))
-                if key in loader.when
-                else x
-                for key, x in offers.options.items()
-            }
-            space = replace(testbed.space(suite), capabilities=replace(offers, options=options))
-            draws = range(0 if f"loader {name}, as saved" in had else _DRAWS_FOR_A_LOADER)
-            drawn = (draw_case(suite.cases, space, f"{len(self.seen)} {x}") for x in draws)
-            cases = filter(None, (edited(x, set_in_steps("start", ranks=2)) for x in drawn))
-            known = forecast_for(testbed).meets_known
-            fit = (x for x in cases if f"loader {name}, as saved" in promised(x, offers, known(x)))
-            yield from itertools.islice((x for x in fit if not unsupported(x, offers)), 1)
+        options = {
+            name: replace(x, weights=dict.fromkeys(choices[name], 1)) if name in choices else x
+            for name, x in offers.options.items()
+        }
+        space = replace(self._testbed.space(suite), capabilities=replace(offers, options=options))
+        for number in range(_DRAWS_FOR_A_LOADER):
+            drawn = draw_case(suite.cases, space, f"{len(self.seen)} {number}")
+            case = edited(drawn, set_in_steps("start", ranks=2))
+            if not case or unsupported(case, offers):
+                continue
+            if situation in promised(case, offers, self._meets_known(case)):
+                yield case
 
     def _harms(self) -> Iterator[Case]:
         """For each kind of file, a cheap case that has one does every harm to it."""

@@ -70,11 +70,12 @@ class Agenda:
         opening = opening_cases(testbed)
         self._has_stored_opening = bool(opening)
         self._sources: dict[str, Source] = {}
+        forecast = forecast_for(testbed)
         for suite in suites:
             novelty = Novelty(
                 testbed.capabilities,
                 explored.held.get(suite.name),
-                forecast_for(testbed).meets_known,
+                forecast.meets_known,
                 lambda pairs: emit(PairsDrawn(pairs)),
                 steering.weight_of,
             )
