@@ -3,19 +3,15 @@
 A promise is read from the case alone. Only what the case shows when it is played counts.
 """
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from distilling.cover import cheap_cover, prices
+from distilling.seconds import estimator
 from distilling.situations import SeenCase, promised
 from shardproof._cases.case import Case
-from shardproof._cases.steps import Save, Train
 from shardproof._cases.strategies.drawing import draw_case
-from shardproof._cases.strategies.novelty import cost
 from shardproof._cases.strategies.space import Space
 from shardproof._search.agenda import forecast_for
 from shardproof._search.testbed import Testbed
@@ -27,7 +23,7 @@ _FORMS = ("", ", as saved", ", resharded", ", in usual files")
 
 
 def bargains(testbed: Testbed, seen: list[SeenCase]) -> Iterator[Case]:
-    meets_known, seconds = forecast_for(testbed).meets_known, _estimator(seen)
+    meets_known, seconds = forecast_for(testbed).meets_known, estimator(seen)
 
     def promise(case: Case) -> set[str]:
         return promised(case, testbed.capabilities, meets_known(case))
@@ -81,31 +77,3 @@ def _by_price(space: Space, price_of: Callable[[str], float]) -> Space:
         for name, option in offers.options.items()
     }
     return replace(space, capabilities=replace(offers, options=options))
-
-
-def _estimator(seen: list[SeenCase]) -> Callable[[Case], float]:
-    """Fits the logarithm of the seconds, by ridge regression."""
-    names = sorted({name for each in seen for name in _features(each.case)})
-
-    def row(case: Case) -> list[float]:
-        features = _features(case)
-        return [features.get(name, 0) for name in names]
-
-    rows, logs = np.array([row(x.case) for x in seen]), np.log([x.seconds for x in seen])
-    factors = np.linalg.solve(rows.T @ rows + np.eye(len(names)), rows.T @ logs)
-    return lambda case: math.exp(factors @ row(case))
-
-
-def _features(case: Case) -> dict[str, float]:
-    model = case.model
-    sizes = {
-        "jobs": cost(case),
-        "tables": len(model.tables),
-        "cells": sum(table.dim for table in model.tables),
-        "keys": 100 + sum(len(case.keys(table.name)) for table in model.tables),
-        "saves": sum(isinstance(step, Save) for step in case.steps),
-        "steps": 1 + sum(isinstance(step, Train) for step in case.steps),
-    }
-    choices = [case.suite, model.optimizer, *map(str, model.options.items())]
-    choices += [x.save_path for x in case.steps if isinstance(x, Save) and x.save_path]
-    return {name: math.log(size) for name, size in sizes.items()} | dict.fromkeys(choices, 1)

@@ -7,6 +7,7 @@ from itertools import pairwise
 from statistics import median
 
 from distilling.cover import cheap_cover
+from distilling.seconds import estimator
 from distilling.situations import ENOUGH_KEYS, SeenCase, needed, promised
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Plant, Restore, Start, Train
@@ -16,18 +17,26 @@ from shardproof._search.agenda import forecast_for
 from shardproof._search.shrinking import edits
 from shardproof._search.testbed import Testbed
 
+_SLOW = 0.8  # Of the median.
+_CHEAPER = 0.96  # A smaller gain is not worth the variety that a cut takes away.
+
 
 def trimmed(testbed: Testbed, seen: list[SeenCase]) -> Iterator[Case]:
     """What a case shows cannot all be foreseen, so each round leaves some cuts out, by chance."""
     cover, offers, chance = cheap_cover(seen), testbed.capabilities, random.Random(len(seen))
     counts = Counter(name for each in cover for name in needed(each))
     meets_known, usual = forecast_for(testbed).meets_known, median(x.seconds for x in cover)
-    for each in (each for each in cover if each.seconds > usual):
+    seconds = estimator(seen)
+    for each in (each for each in cover if each.seconds > _SLOW * usual):
         case = each.case
         kept = {x for x in needed(each) if counts[x] == 1} & promised(case, offers, False)
         for edit in _cuts(each.case, offers):
             smaller = edits.edited(case, edit) if chance.random() < 0.8 else None
-            if smaller and not unsupported(smaller, offers):
+            if (
+                smaller
+                and not unsupported(smaller, offers)
+                and seconds(smaller) < _CHEAPER * seconds(case)
+            ):
                 is_spoilt = meets_known(smaller) and not meets_known(case)
                 if not is_spoilt and kept <= promised(smaller, offers, False):
                     case = smaller
@@ -50,9 +59,9 @@ def _cuts(case: Case, offers: Capabilities) -> Iterator[edits.Edit]:
         yield edits.keep_keys(table.name, set(keys[: 3 * ENOUGH_KEYS]))
     for table in case.model.tables:
         yield _without_table(table.name)
-    for name in "training", "files", "restrict_policy", "background":
-        if name in case.model.options:
-            yield edits.choose(name, offers.options[name].simplest, offers)
+    for name in case.model.options:
+        drawn = (value for value, weight in offers.options[name].weights.items() if weight)
+        yield from (edits.choose(name, value, offers) for value in drawn)
     yield edits.set_fields(["model"], optimizer="adagrad")
 
 
