@@ -18,6 +18,7 @@ DROPOUT = "tf-keras-dropout-state-is-not-saved"
     [
         ("tfra-loss-in-name-scatters-shards", "tfra-0.8", ["mpirun", "-n", "2"]),
         ("tfra-resumed-model-saves-no-slots", "tfra-0.8", []),
+        ("tfra-session-checkpoint-skips-tables", "tfra-0.8", []),
         (DROPOUT, "tf-2.22", []),
         ("tf-keras-archive-drops-legacy-optimizer", "tf-2.22", []),
     ],
