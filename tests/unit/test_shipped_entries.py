@@ -449,3 +449,17 @@ def test_late_slots_that_are_lost_move_only_rows_that_the_next_step_trains(key, 
     states = with_slot("m"), with_slot("m", {("m", key), (None, key)})
     name = "tfra-bare-variable-loses-slots"
     assert is_divergence_known(name, *states, slots="after") == is_known
+
+
+@pytest.mark.parametrize(
+    ("rows", "ranks", "is_known"), [(1, 2, True), (4, 3, True), (5, 3, False), (2, 2, False)]
+)
+def test_a_sharded_tensor_is_excused_only_if_a_rank_has_no_row(rows, ranks, is_known):
+    entry = LEDGER["torch-empty-sharded-tensor-cannot-load"]
+    tables = [Table(name="a", dim=1, rows=rows)]
+    model = {"tables": tables, "options": {"tensors": "sharded"}}
+    case = make_case([1, ranks], {"a": [0]}, system="torch", **model)
+    error = "RuntimeError: Missing key in checkpoint state_dict: optimizer.param_groups."
+    setting = Location(step="restore", saved_ranks=1, restored_ranks=ranks)
+    crash = Difference(kind="crash", setting=setting, problem=error, error=error)
+    assert excuses(entry, case, crash) == is_known

@@ -4,6 +4,7 @@ To add a fact, add a row here and a line to docs/ledger.md. Users' entries depen
 none may ever change its meaning.
 """
 
+import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -155,6 +156,11 @@ def _extension_marks(sighting: Sighting) -> list[Fact]:
     return [own[len(other)] for other in names if other != own and own.startswith(other)]
 
 
+def _leaves_a_rank_empty(sighting: Sighting) -> bool | None:
+    rows, ranks = sighting.table.rows, sighting.difference.setting.restored_ranks
+    return math.ceil(rows / ranks) * (ranks - 1) >= rows if rows and ranks else None
+
+
 def _plain_ranks(_: Capabilities, facts: Facts) -> int:
     """One rank more than the other side has is all that resharding needs."""
     return 2 if facts["resharded"] else 1
@@ -223,6 +229,7 @@ _DEFINITIONS = (
     ),
     _occasion("table.name", str, _at("table.name")),
     _occasion("table.rows", int, _at("table.rows")),
+    _occasion("table.leaves_a_rank_empty", bool, _leaves_a_rank_empty),
     _occasion(
         "table.key_dtype",
         ("int64", "int32", "string"),

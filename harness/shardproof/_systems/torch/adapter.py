@@ -16,8 +16,9 @@ from torch.distributed.tensor import DTensor
 
 from shardproof._systems.torch.checkpoints import TorchCheckpoints
 from shardproof._systems.torch.model import Recommender, bits, local_block, make_optimizers
+from shardproof._systems.torch.nested_optimizer import leaves
 from shardproof._systems.torch.sharding import distribute
-from shardproof._systems.torch.state import JobState, Progress
+from shardproof._systems.torch.state import Cursor, JobState, Progress
 from shardproof.adapter import (
     Peers,
     Replica,
@@ -59,11 +60,8 @@ class Adapter:
             sharding = options["restored_sharding"]
         self._model = Recommender(tables, options, salt)
         self._root = distribute(self._model, sharding, options, self.size)
-        # After a forward pass, FSDP2's modules hold gathered copies in place of these.
-        self._tables = {name: tower.table.weight for name, tower in self._model.towers.items()}
-        # A weight that no checkpoint holds is not compared.
         is_left_out = options["extras"] == "frozen-left-out"
-        self._heads = [x for x in self._model.heads if x.requires_grad or not is_left_out]
+        self._find_weights()
         is_ignored = sharding.startswith("fsdp") and options.get("fsdp") == "ignored-heads"
         self._unsynced = [x for x in self._heads if x.requires_grad and is_ignored]
         self._optimizers = make_optimizers(self._model, model["optimizer"], options, salt)
@@ -82,6 +80,8 @@ class Adapter:
             strict=not is_left_out,
         )
         others = {"progress": self._progress, **self._schedulers}
+        self._cursor = Cursor(salt) if options["extras"] == "objects" else None
+        others |= {"cursor": self._cursor} if self._cursor else {}
         is_plain = options.get("state") == "plain"
         state = JobState(self._root, self._optimizers, others, None if is_plain else how)
         self._checkpoints = TorchCheckpoints(state, options, self._writers)
@@ -98,7 +98,7 @@ class Adapter:
             optimizer.step()
             optimizer.zero_grad()
             for state in optimizer.state.values():
-                for name, value in state.items():
+                for name, value in leaves(state):
                     value.add_(_STEPS_OF_A_SALT * self._salt if name == "step" else self._salt / 64)
 
     def insert(self, table: str, keys: list[Any], rows: bytes) -> None:
@@ -118,8 +118,8 @@ class Adapter:
         self._count_earlier_steps()
         if generator := self._progress.generator:
             self._model.average.lerp_(torch.rand(3, generator=generator), 0.5)
-        if self._model.statistics:
-            self._model.statistics.update()
+        for each in filter(None, [self._model.statistics, self._cursor]):
+            each.update()
         if self._options["saved_after"] != "step":
             self._zero_gradients()
 
@@ -148,6 +148,8 @@ class Adapter:
     def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> None:
         towers = {f"towers.{name}.": self._model.towers[name] for name in tables}
         self._checkpoints.load_model(checkpoint, save_path, loader, towers)
+        if loader == "meta-model":  # The load has put new weights in place of those without data.
+            self._find_weights()
 
     def export(self) -> list[Shard]:
         tables, replicas = [], list(self._other_state())
@@ -178,6 +180,13 @@ class Adapter:
 
     def leave(self) -> None:
         dist.destroy_process_group()
+
+    def _find_weights(self) -> None:
+        """After a forward pass, FSDP2's modules hold gathered copies in place of these."""
+        self._tables = {name: tower.table.weight for name, tower in self._model.towers.items()}
+        # A weight that no checkpoint holds is not compared.
+        is_left_out = self._options["extras"] == "frozen-left-out"
+        self._heads = [x for x in self._model.heads if x.requires_grad or not is_left_out]
 
     def _backward(self, batch: dict[str, list[Any]]) -> None:
         self._zero_gradients()
@@ -211,7 +220,7 @@ class Adapter:
             self._evaluate()
 
     def _state_of(self, weight: Any) -> dict[str, Any]:
-        return {k: v for each in self._optimizers for k, v in each.state.get(weight, {}).items()}
+        return {k: v for each in self._optimizers for k, v in leaves(each.state.get(weight, {}))}
 
     def _other_state(self) -> Iterator[Replica]:
         yield replica("steps", "counter", self._progress.steps)
@@ -223,6 +232,8 @@ class Adapter:
         if self._model.statistics:
             for name, value in self._model.statistics.parts().items():
                 yield replica(f"statistics.{name}", "weight", value)
+        for name, value in self._cursor.parts().items() if self._cursor else ():
+            yield replica(f"cursor.{name}", "hyperparameter", value)
         if generator := self._progress.generator:
             yield replica("average", "weight", self._model.average)
             yield replica("random state", "hyperparameter", generator.get_state())

@@ -6,7 +6,7 @@ _MODULES = (
     *("state_dict_saver", "state_dict_loader", "state_dict", "format_utils", "utils"),
     *("default_planner", "planner_helpers", "resharding", "_dedup_save_plans"),
     *("_nested_dict", "_traverse", "_sharded_tensor_utils"),
-    *("filesystem", "_storage_utils", "_extension"),
+    *("filesystem", "_fsspec_filesystem", "_storage_utils", "_extension"),
     *("staging", "_state_dict_stager", "_async_thread_executor", "_async_process_executor"),
 )
 
@@ -46,6 +46,7 @@ _CANNOT_RUN = {
         ("FileSystem.*", r"^if not isinstance\(path, Path\): => path = Path"),
         ("_reconstruct", r"^if deep: => (if state|if hasattr|for key)"),
         ("_state_dict_fn", ""),
+        ("_traverse_obj", r"^elif isinstance\(value, \(?list.*=> return"),
         ("_EmptyStateDictLoadPlanner.set_up_planner", r"^if not self._should_include_key"),
         ("state_dict_loader.py:load", r"^if key not in state_dict"),
         ("_get_*_state_dict", r"^if not info.handle_"),
@@ -77,11 +78,7 @@ _NOT_DRAWN = {
     "_fqn_modifiers, with which set_state_dict does not find an optimizer's state": [
         ("", r"dsd_fqn_modifiers|removed_fqn")
     ],
-    "an optimizer whose state is nested, as none in torch.optim is": [
-        ("_nested_dict", ""),
-        ("_unflatten_optim_state_dict", r"^if flattened_state_key not in"),
-    ],
-    "objects with their own way to be copied, which torch.load refuses by default": [
+    "objects with slots or their own way to be pickled, and tensors with attributes": [
         *((each, "") for each in ("deepcopy_with_tensor_offload", "_reconstruct")),
         ("_offload_tensor", ""),
     ],
@@ -99,10 +96,16 @@ _NOT_DRAWN = {
         ("", r"^if obj.device_mesh.get_coordinate|^if not osd:|^if not local_chunks"),
         ("_unflatten_optim_state_dict", r"pg_state|^for k in param_group"),
     ],
-    "a model that is built on the meta device, or an optimizer without a learning rate": [
-        ("_load_model_state_dict", r'^if (torch.device\("meta"\)|len\(devices\) == 0)'),
-        ("_init_optim_state", r'^if "lr" in'),
+    "an optimizer without a learning rate": [("_init_optim_state", r'^if "lr" in')],
+    "a job with no process group, no garbage collector, or a profiler": [
+        ("async_save", r"^if dist.is_available"),
+        *((each, "") for each in ("get_world_size", "_gc_context", "_profile")),
     ],
+    "a stager that the job closes or waits for by itself": [
+        *((each, "") for each in ("DefaultStager.close", "DefaultStager.synchronize_staging")),
+        ("maybe_close_owned_async_stager", ""),
+    ],
+    "a reader that asks for more than an item has, as none of DCP's does": [("_ReaderView.*", "")],
     "a writing process that fails, ends, or would listen beyond loopback": [
         ("_async_process_executor.py:*", "")
     ],

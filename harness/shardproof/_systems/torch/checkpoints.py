@@ -140,11 +140,15 @@ class TorchCheckpoints:
     def _save_now(self, handed: Any, checkpoint_id: str, storage_writer: Any, **more: Any) -> None:
         if self._naming == "positional":
             dcp.save(handed, self._make_writer(checkpoint_id), **more)
+        elif self._naming == "url":  # DCP then chooses the writer that it also uses for S3.
+            dcp.save(handed, checkpoint_id=self._named(checkpoint_id), **more)
         else:
             folder = self._named(checkpoint_id)
             dcp.save(handed, checkpoint_id=folder, storage_writer=storage_writer, **more)
 
     def _named(self, path: str) -> str | Path:
+        if self._naming == "url":
+            return f"file://{os.path.abspath(path)}"
         return Path(path) if self._naming == "path" else path
 
     def _handed(self, state: JobState | dict[str, Any]) -> dict[str, Any]:

@@ -41,6 +41,9 @@ class ModelLoader:
             self._load_in_place({"model": state}, checkpoint_id=path)
         elif loader == "each-module":
             self._load_each_module(path)
+        elif loader == "meta-model":  # As for a model that is built without memory for its weights.
+            self.model.to_empty(device="meta")
+            self._broadcast(path, torch.load)
         elif save_path == "full":
             self._broadcast(path, torch.load)
         else:

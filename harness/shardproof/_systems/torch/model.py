@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.distributed.tensor import DTensor, Partial
 
+from shardproof._systems.torch.nested_optimizer import NestedMoments
 from shardproof._systems.torch.optimizers import OPTIMIZERS
 from shardproof.adapter import head_weights, initial_rows
 
@@ -98,11 +99,11 @@ class Recommender(nn.Module):  # type: ignore[misc]
 
 
 def make_optimizers(model: Recommender, name: str, options: dict[str, Any], salt: int) -> list[Any]:
-    own_name, arguments = OPTIMIZERS[name]
+    own_name, arguments = OPTIMIZERS.get(name, (None, {}))
     arrangement = options["optimizers"]
     if options["kernel"] == "fused":
         arguments = {**arguments, "fused": True}
-    make = getattr(torch.optim, own_name)
+    make = getattr(torch.optim, own_name) if own_name else NestedMoments
     rate, tables, heads = 0.05 / (1 + salt), [*model.towers.parameters()], [*model.heads]
     if arrangement == "two":
         return [make(tables, rate, **arguments), make(heads, rate / 2, **arguments)]

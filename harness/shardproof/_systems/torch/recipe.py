@@ -5,14 +5,14 @@ import textwrap
 from typing import Any
 
 from shardproof._systems.torch import recipe_parts as parts
-from shardproof._systems.torch.dcp_recipe import DcpRecipe
+from shardproof._systems.torch.loader_recipe import LoaderRecipe
 from shardproof._systems.torch.optimizers import OPTIMIZERS
 from shardproof.system import Brief, Compared, NoRecipe
 
-_FULL = "options=states.StateDictOptions(full_state_dict=True, {})"
+_BY_URL = "checkpoint_id='file://' + os.path.abspath({})"
 
 
-class FsdpRecipe(DcpRecipe):
+class FsdpRecipe(LoaderRecipe):
     written_options = (
         *("save_path", "sharding", "restored_sharding", "state", "writer", "planning"),
         *("full_loading", "structure", "optimizers", "learning_rate", "untrained_state"),
@@ -23,8 +23,8 @@ class FsdpRecipe(DcpRecipe):
     def __init__(self, brief: Brief) -> None:
         super().__init__(brief)
         self._has_two = self.options["optimizers"] == "two"
+        self._nests_slots = brief.model["optimizer"] == "nested"
         self._has_frozen = self.options["extras"].startswith("frozen")
-        self._is_left_out = self.options["extras"] == "frozen-left-out"
         self._is_sharded = self.options.get("tensors") == "sharded"
         self._fsdp = self.options.get("fsdp", "default")
         self._background = self.options.get("background", "thread")
@@ -57,8 +57,8 @@ class FsdpRecipe(DcpRecipe):
             lines.append("head = torch.nn.Linear(1, 1, bias=False)")
             layers.append("head")
         lines += [f"layers = [{', '.join(layers)}]", "for layer in layers:", *self._shard_layers()]
-        is_nested = self.options["structure"] == "nested"
-        members = "map(torch.nn.Sequential, layers)" if is_nested else "layers"
+        is_in_container = self.options["structure"] == "nested"
+        members = "map(torch.nn.Sequential, layers)" if is_in_container else "layers"
         if wrap := parts.LAYER_WRAPPERS.get(self.options["wrapper"]):
             members = f"map({wrap}, {members})"
         lines.append(f"model = torch.nn.ModuleList({members})")
@@ -75,6 +75,7 @@ class FsdpRecipe(DcpRecipe):
         lines += [parts.BACKGROUNDS[self._background]] if self._background != "thread" else []
         if self._counts_steps:
             lines.append("progress = {'steps': 700 * seed}")
+        lines += [parts.NESTED_OPTIMIZER] if self._nests_slots else []
         lines.append(f"optimizers = {self._make_optimizers()}")
         if self._has_schedule:
             lines.append("scheduler = torch.optim.lr_scheduler.StepLR(optimizers[0], 2, 0.75)")
@@ -130,7 +131,7 @@ class FsdpRecipe(DcpRecipe):
         if save_path != "full":
             before += parts.EXPORT if self.options["planning"] == "cached-with-exports" else ""
             return before + self._on_saving_ranks(super().save(prefix, save_path, keep))
-        options = _FULL.format("cpu_offload=True")
+        options = parts.FULL.format("cpu_offload=True")
         return (
             f"{before}state = states.get_state_dict(model, optimizers, {options})\n"
             "if dist.get_rank() == 0:\n"
@@ -153,6 +154,8 @@ class FsdpRecipe(DcpRecipe):
     def place(self, prefix: str, save_path: str) -> str:
         naming = self.options.get("naming") if save_path == "save" else None
         written = super().place(prefix, save_path)
+        if naming == "url":
+            return _BY_URL.format(repr(prefix))
         if naming == "positional":
             return self.call("dcp.FileSystemWriter", repr(prefix), self.writer_settings())
         return written.replace(repr(prefix), f"Path({prefix!r})") if naming == "path" else written
@@ -187,6 +190,7 @@ class FsdpRecipe(DcpRecipe):
         where = {
             "path": f"checkpoint_id=Path({checkpoint})",
             "positional": f"dcp.FileSystemReader({checkpoint})",
+            "url": _BY_URL.format(checkpoint),
         }.get(self.options.get("naming", ""), f"checkpoint_id={checkpoint}")
         arguments = f"state := {self._state()}", where, self.group()
         if self._is_sharded:  # The tables are filled in place, and all else in the new dict.
@@ -199,47 +203,6 @@ class FsdpRecipe(DcpRecipe):
             else f"{load}\nState().load_state_dict(state)"
         )
 
-    def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> str:
-        strict = not (tables or self._is_left_out)
-        settings, lines = f"strict={strict}", []
-        is_stateful = self.options.get("state") == "stateful"
-        handed = "{'job': state}" if is_stateful else "state"
-        numbers = [self.tables.index(self.table(name)) for name in tables]
-        if loader == "each-module":
-            more = ", strict=False" + ", ignore_frozen_params=True" * self._is_left_out
-            inner = "0." * (self.options["structure"] == "nested")
-            return parts.EACH_MODULE.format(
-                inner=inner, settings=more, numbers=numbers, state=handed, path=checkpoint
-            )
-        chosen = f"submodules={{layers[x] for x in {numbers}}}" * (loader == "submodules")
-        left_out = "options=states.StateDictOptions(ignore_frozen_params=True)" * self._is_left_out
-        wanted = self.call("states.get_model_state_dict", "model", chosen, left_out)
-        is_broadcast = loader == "converted" or (
-            save_path == "full" and loader not in parts.LOADERS
-        )
-        if loader == "converted":
-            lines = [parts.CONVERSION.format(checkpoint)]
-            wanted = "torch.load(converted)['job']" if is_stateful else "torch.load(converted)"
-            wanted += "['model']"
-        elif is_broadcast:
-            wanted = f"torch.load({checkpoint})[0]"
-        elif loader == "broadcasting-reader":
-            wanted = self.call("states.get_model_state_dict", "model", _FULL.format("strict=True"))
-            settings += ", full_state_dict=True"
-        if tables:
-            prefixes = tuple(f"{number}." for number in numbers)
-            wanted = f"{{k: v for k, v in {wanted}.items() if k.startswith({prefixes})}}"
-        if is_broadcast:
-            lines.append(f"state = {{'model': {wanted} if dist.get_rank() == 0 else {{}}}}")
-            settings += ", full_state_dict=True, broadcast_from_rank0=True"
-        else:
-            loading = parts.LOADERS.get(loader, "dcp.load({state}, checkpoint_id={path})")
-            lines.append(f"state = {{'model': {wanted}}}")
-            prefix = "job.model." if is_stateful else "model."
-            lines.append(loading.format(state=handed, path=checkpoint, prefix=prefix))
-        options = f"options=states.StateDictOptions({settings})"
-        return "\n".join([*lines, f"states.set_model_state_dict(model, state['model'], {options})"])
-
     def export(self, compared: Compared) -> str:
         owner, _, slot = compared.name.partition(".")
         if not compared.role.startswith(("table", "slot")) and owner.startswith("head"):
@@ -251,7 +214,10 @@ class FsdpRecipe(DcpRecipe):
         if not (slot := compared.slot or slot):
             return f"enumerate({self._whole(f'{weight}.detach()')})"
         # A restore may lose the whole state of a weight.
-        found = f"for each in optimizers for name, x in each.state.get({weight}, {{}}).items()"
+        inner = ".get('moments', {}).get('first', {})" * self._nests_slots
+        found = (
+            f"for each in optimizers for name, x in each.state.get({weight}, {{}}){inner}.items()"
+        )
         has_rows = "x.ndim" if self._has_plain_weights else "isinstance(x, tensor.DTensor)"
         rows = f"enumerate({self._whole('x')}) if {has_rows} else [(name, x)]"
         return f"[row {found} if name == {slot!r} for row in ({rows})]"
@@ -333,7 +299,8 @@ class FsdpRecipe(DcpRecipe):
         return ["    if seed == 0:", *lines(first, " " * 8), "    else:", *lines(later[0], " " * 8)]
 
     def _make_optimizers(self) -> str:
-        name, settings = OPTIMIZERS[self.brief.model["optimizer"]]
+        name, settings = OPTIMIZERS.get(self.brief.model["optimizer"], (None, {}))
+        make = "Nested" if self._nests_slots else f"torch.optim.{name}"
         if self.options["kernel"] == "fused":
             settings = {**settings, "fused": True}
         rate = "0.05 / (1 + seed)"
@@ -343,9 +310,7 @@ class FsdpRecipe(DcpRecipe):
             "two-groups": "[{'params': weights[:-1]}, {'params': weights[-1:], 'lr': 0.025}]",
             "empty-group": "[{'params': weights}, {'params': []}]",
         }
-        made = self.call(
-            f"torch.optim.{name}", weights[self.options["optimizers"]], rate, **settings
-        )
+        made = self.call(make, weights[self.options["optimizers"]], rate, **settings)
         return (
             f"[{made} for part in (weights[:-1], weights[-1:])]" if self._has_two else f"[{made}]"
         )
@@ -413,7 +378,7 @@ class FsdpRecipe(DcpRecipe):
         how, read = self.options["full_loading"], f"torch.load({checkpoint})"
         if how != "each-rank":
             read += " if dist.get_rank() == 0 else ({}, {})"
-        options = _FULL.format(f"broadcast_from_rank0={how != 'each-rank'}")
+        options = parts.FULL.format(f"broadcast_from_rank0={how != 'each-rank'}")
         if how == "from-rank-0":
             return (
                 f"state = {read}\nstates.set_model_state_dict(model, state[0], {options})\n"

@@ -1,5 +1,6 @@
-"""The source that a short script has for each value of an option, and for each loader."""
+"""The source that a short script has for each value of an option."""
 
+FULL = "options=states.StateDictOptions(full_state_dict=True, {})"
 WRITERS = {
     "default": "",
     "file-per-tensor": "single_file_per_rank=False",
@@ -75,44 +76,13 @@ BACKGROUNDS = {
     ),
 }
 
-CONVERSION = """\
-from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
-dcp_to_torch_save({}, converted := f'converted{{os.getpid()}}.pt')"""
-# A script's full state dict is a pair, so it is first written again with the model under its name.
-_MODEL_ALONE = """\
-from torch.distributed.checkpoint import format_utils
-torch.save(dict(model=torch.load({path})[0]), whole := f'model{{os.getpid()}}.pt')
-"""
-EACH_MODULE = """\
-options = states.StateDictOptions(keep_submodule_prefixes=False{settings})
-for at in {numbers}:
-    own = states.get_model_state_dict(model, submodules={{layers[at]}}, options=options)
-    state = dict(model={{f'{{at}}.{inner}{{key}}': x for key, x in own.items()}})
-    dcp.load({state}, checkpoint_id={path})
-    states.set_model_state_dict(model, {{layers[at]: own}}, options=options)"""
-# Each fills `state`, which has the model's state dict under 'model'.
-LOADERS = {
-    "each-rank-alone": "dcp.load({state}, checkpoint_id={path}, no_dist=True)",
-    "partial": (
-        "state['added'] = torch.zeros(1)\n"
-        "partial = dcp.DefaultLoadPlanner(allow_partial_load=True)\n"
-        "dcp.load({state}, checkpoint_id={path}, planner=partial)"
-    ),
-    "into-meta": (
-        "on_meta = lambda x: x.to('meta') if torch.is_tensor(x) else x\n"
-        "state['model'] = {{k: on_meta(v) for k, v in state['model'].items()}}\n"
-        "dcp.load({state}, checkpoint_id={path})"
-    ),
-    "unflattened": (
-        "flat = {{{prefix!r} + key: x for key, x in state['model'].items()}}\n"
-        "dcp.load(flat, checkpoint_id={path}, planner=dcp.DefaultLoadPlanner(False, False))"
-    ),
-    "converted-to-dcp": (
-        _MODEL_ALONE + "format_utils.torch_save_to_dcp(whole, whole + '.dcp')\n"
-        "dcp.load({state}, checkpoint_id=whole + '.dcp')"
-    ),
-    "broadcasting-reader": (
-        _MODEL_ALONE + "reader = format_utils.BroadcastingTorchSaveReader(whole)\n"
-        "dcp.load({state}, storage_reader=reader, planner=format_utils.DynamicMetaLoadPlanner())"
-    ),
-}
+NESTED_OPTIMIZER = """\
+class Nested(torch.optim.Optimizer):
+    def __init__(self, weights, lr):
+        super().__init__(weights, {'lr': lr})
+    def step(self, closure=None):
+        for x, lr in ((x, y['lr']) for y in self.param_groups for x in y['params']):
+            if x.grad is not None:
+                zeros = {name: torch.zeros_like(x) for name in ('fast', 'slow')}
+                means = self.state[x].setdefault('moments', {'first': zeros})['first']
+                x.detach().sub_(lr * sum(y.mul_(0.5).add_(x.grad) for y in means.values()))"""

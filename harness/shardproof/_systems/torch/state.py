@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 
 
@@ -61,3 +64,27 @@ class Progress:
         self.steps = state["steps"]
         if self.generator:
             self.generator.set_state(state["random"])
+
+
+class Cursor:
+    """A data loader's place. It is kept in objects that a save must copy and pickle whole."""
+
+    def __init__(self, salt: int) -> None:
+        recent = deque([salt, 1 + salt], maxlen=2)
+        self._place = SimpleNamespace(recent=recent, order=np.arange(3) + salt, phase=1j + salt)
+
+    def update(self) -> None:
+        self._place.recent.append(self._place.recent[-1] + 1)
+        self._place.order += 1
+        self._place.phase += 1j
+
+    def parts(self) -> dict[str, Any]:
+        place = self._place
+        phase = np.array([place.phase.real, place.phase.imag])
+        return {"recent": np.array(place.recent), "order": place.order, "phase": phase}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"place": self._place}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._place = state["place"]

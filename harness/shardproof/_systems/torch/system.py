@@ -16,12 +16,15 @@ _RENAMING = (
     {"sharding": ("ddp",)},
     {"restored_sharding": ("ddp",)},
 )
-_ONLY_TENSORS = {"extras": ("none", "frozen", "frozen-left-out")}
+_ONLY_TENSORS = {"extras": ("none", "frozen", "frozen-left-out", "objects")}  # In the model.
+_NO_OBJECTS = {"extras": ("none", "frozen", "frozen-left-out", "extra-state")}
 _COLLECTIVE = {"default": 8, "cached": 2, "lowest-rank": 2, "own-group": 1, "rank-0-alone": 1}
 _COLLECTIVE |= {"unflattened-shards": 1, "cached-with-exports": 1}
+_WRITERS = {"default": 4, "file-per-tensor": 1, "threads": 1, "zstd": 1, "safetensors": 1}
+_WRITERS |= {"unsynced": 1}
 _OF_ALL_RANKS = ("default", "cached", "lowest-rank", "unflattened-shards")
 _GET_STATE_DICT = {"state": ("get-state-dict", "stateful", "flattened", "offloaded")}
-_NOT_ADAM = ("sgd", "momentum", "adagrad", "rmsprop", "nadam")
+_NOT_ADAM = ("sgd", "momentum", "adagrad", "rmsprop", "nadam", "nested")
 _LATER_JOBS_TRAIN = ("resume", "chain", "history", "damage", "interruption")
 
 SYSTEM = System(
@@ -37,7 +40,7 @@ SYSTEM = System(
     capabilities=Capabilities(
         row_dtypes={"int64": ("float32", "bfloat16", "float16", "float64")},
         optimizers={"sgd": 0, "momentum": 1, "adagrad": 1, "rmsprop": 1, "adam": 2, "adamw": 2}
-        | {"amsgrad": 3, "nadam": 2},
+        | {"amsgrad": 3, "nadam": 2, "nested": 2},
         options={
             "save_path": Option(_DCP_PATHS | _FULL_PATHS),
             "sharding": Option(_SHARDINGS, is_everyday=True),
@@ -47,8 +50,7 @@ SYSTEM = System(
                 _DCP,
             ),
             "writer": Option(
-                {"default": 4, "file-per-tensor": 1, "threads": 1, "zstd": 1, "safetensors": 1}
-                | {"unsynced": 1},
+                _WRITERS,
                 {"save_path": ("save", "async-save")},
             ),
             "background": Option(
@@ -56,7 +58,9 @@ SYSTEM = System(
                 | {"staging-thread": 2, "process": 1},
                 {"save_path": ("async-save",)},
             ),
-            "naming": Option({"text": 6, "path": 1, "positional": 1}, {"save_path": ("save",)}),
+            "naming": Option(
+                {"text": 6, "path": 1, "positional": 1, "url": 1}, {"save_path": ("save",)}
+            ),
             "planning": Option(_COLLECTIVE | {"per-rank": 2}, _DCP),
             "tensors": Option(
                 {"dtensor": 1, "sharded": 1},
@@ -85,7 +89,9 @@ SYSTEM = System(
             "wrapper": Option(
                 {"none": 12, "checkpointed-layers": 1, "compiled": 1, "compiled-layers": 1}
             ),
-            "extras": Option({"none": 12, "frozen": 1, "frozen-left-out": 1, "extra-state": 1}),
+            "extras": Option(
+                {"none": 12, "frozen": 1, "frozen-left-out": 1, "extra-state": 1, "objects": 1}
+            ),
             "kernel": Option({"default": 7, "fused": 1}),
         },
         exclusions=(
@@ -123,6 +129,11 @@ SYSTEM = System(
             Exclusion(
                 {**_FULL, "extras": ("frozen-left-out",)},
                 "frozen weights are left out only of a sharded state dict",
+            ),
+            Exclusion({**_FULL, "extras": ("objects",)}, "torch.load refuses them by default"),
+            Exclusion(
+                {"naming": ("url",), "writer": tuple(_WRITERS)[1:]},
+                "given only a URL, DCP makes a writer with its default settings",
             ),
             Exclusion(
                 {"kernel": ("fused",), "optimizer": _NOT_ADAM},
@@ -166,13 +177,14 @@ SYSTEM = System(
             "some-tables": Loader("warm-start"),
             "submodules": Loader("warm-start", _DCP | _GET_STATE_DICT),
             "each-module": Loader("warm-start", _DCP | _GET_STATE_DICT),
-            "converted": Loader("evaluation", _DCP),
+            "converted": Loader("evaluation", _DCP | _NO_OBJECTS),
             "each-rank-alone": Loader("evaluation", _DCP),
             "partial": Loader("evaluation", _DCP),
             # What a per-rank save fails to fill would be stray memory here.
             "into-meta": Loader("evaluation", _DCP | {"planning": tuple(_COLLECTIVE)}),
             "unflattened": Loader("evaluation", _DCP | _ONLY_TENSORS),
             "converted-to-dcp": Loader("evaluation", _FULL),
+            "meta-model": Loader("evaluation", _FULL),
             "broadcasting-reader": Loader("evaluation", _FULL | _ONLY_TENSORS),
         },
         counters={"steps": 2**24},  # PyTorch counts in a float32, which then stands still.
