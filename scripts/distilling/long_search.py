@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import get_args
 
 from distilling.bargains import bargains, evenly
-from distilling.situations import SeenCase, damage_name, needed, observe, promised, strike_name
+from distilling.situations import (
+    SeenCase,
+    can_show_a_fault,
+    damage_name,
+    needed,
+    observe,
+    promised,
+    strike_name,
+)
 from distilling.trimming import trimmed
 from shardproof._cases.case import Case
 from shardproof._cases.steps import Damage, Fault, Harm, Interruption, Restore, Save, Start, Step
@@ -128,7 +136,8 @@ class LongSearch:
         They have several ranks, since a fault shows most where the others go on.
         """
         cases: dict[str, Case] = {}
-        struck = [x for x in self.seen if not needed(x).keys().isdisjoint(x.strikes)]
+        # A case that was cut down may end its save before the point of its fault, and still serve.
+        struck = [x for x in self.seen if can_show_a_fault(x.case)]
         struck.sort(key=lambda each: (not any(x.is_exact for x in each.restores), each.seconds))
         by_way = {_way_to_save(each.case): each for each in reversed(struck)}
         bases = [*struck[:_BASES_OF_FAULTS], *by_way.values()]
@@ -182,7 +191,7 @@ class LongSearch:
 
 
 def _way_to_save(case: Case) -> tuple[object, ...]:
-    return case.model.options.get("save_path"), case.model.options.get("store")
+    return tuple(map(case.model.options.get, ("save_path", "store", "table_store_mode")))
 
 
 def _with_every_harm(case: Case, kind: str, reshards: bool) -> Case:

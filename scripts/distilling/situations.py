@@ -1,13 +1,13 @@
 """Says which situations a case has put the library in. An opening should have them all."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import combinations
 
 from shardproof._cases.case import Case
 from shardproof._cases.choices import choices_of, choices_of_model, pairs_of
 from shardproof._cases.restores import PlannedRestore, planned_restores
-from shardproof._cases.steps import Plant, Remove, Train
+from shardproof._cases.steps import Plant, Remove, Save, Train
 from shardproof._cases.support import options_of
 from shardproof._core.capabilities import Capabilities, Storage
 from shardproof._core.json_files import ListOf, Record
@@ -67,15 +67,14 @@ def needed(seen: SeenCase) -> dict[str, float]:
     of_model = _of_model(seen.case)
     situations = choices_of(seen.case) if seen.restores else choices_of_model(seen.case)
     has_rows = _has_rows(seen.case)
-    if has_rows and seen.case.rank_counts[0] > 1:
-        situations.update(seen.strikes)
+    harms = set(seen.strikes if can_show_a_fault(seen.case) else ())
     for restore in seen.restores if has_rows else ():
         circumstances = restore.circumstances
         situations.add(f"ranks {restore.saved_ranks} to {restore.ranks}")
-        situations.update(filter(None, [restore.damage, *circumstances]))
+        situations.update(circumstances)
         if restore.damage:
             # A library may read its files in another way when it reshards.
-            situations.add(f"{restore.damage}, {_how(restore)}")
+            harms |= {restore.damage, f"{restore.damage}, {_how(restore)}"}
             continue
         situations.update(map(" & ".join, combinations(filter(_is_event, circumstances), 2)))
         if restore.has_slots:
@@ -84,11 +83,13 @@ def needed(seen: SeenCase) -> dict[str, float]:
         if restore.has_slots and restore.is_exact:
             situations.update(_telling([*of_model, *circumstances], restore))
     branches = [x for x in seen.code if not x.endswith("None")]
-    if has_rows and any(x.is_exact and x.saved_ranks > 1 for x in seen.restores):
-        situations.update(_in_usual_files(seen.case))
-        branches += [f"{x}, in usual files" for x in branches if _in_usual_files(seen.case)]
+    if has_rows and _has_usual_files(seen.case):
+        situations.update(_in_usual_files(_apart_from_options(situations, seen.case)))
+        if any(x.is_exact and x.saved_ranks > 1 for x in seen.restores):
+            situations.update(_in_usual_files(_options(seen.case)))
+            branches += _in_usual_files(branches)
     weights = dict.fromkeys(seen.code, 0.001) | dict.fromkeys(branches, _WEIGHT_OF_A_BRANCH)
-    return weights | dict.fromkeys(situations, 1.0)
+    return weights | dict.fromkeys(situations | harms, 1.0)
 
 
 def promised(case: Case, capabilities: Capabilities, meets_known: bool) -> set[str]:
@@ -97,13 +98,17 @@ def promised(case: Case, capabilities: Capabilities, meets_known: bool) -> set[s
     has_slots = capabilities.optimizers[case.model.optimizer] and any(
         is_float(table.dtype) and case.keys(table.name, (Train,)) for table in case.model.tables
     )
+    has_several_savers = False
     for restore in planned_restores(case) if _has_rows(case) else ():
         situations.add(f"ranks {restore.saved_ranks} to {restore.ranks}")
         step = restore.step
         if (has_slots or step.loader) and not meets_known and case.suite != "damage":
             way = f"loader {step.loader}" if step.loader else f"slots {step.slots}"
             situations.update(_telling([*of_model, way], restore))
-            situations.update(_in_usual_files(case) if restore.saved_ranks > 1 else ())
+            has_several_savers |= restore.saved_ranks > 1
+    if _has_rows(case) and _has_usual_files(case):
+        situations.update(_in_usual_files(_apart_from_options(situations, case)))
+        situations.update(_in_usual_files(_options(case)) if has_several_savers else ())
     return situations
 
 
@@ -111,12 +116,26 @@ def _of_model(case: Case) -> set[str]:
     return choices_of_model(case).union(_kinds_of_key(case))
 
 
-def _in_usual_files(case: Case) -> list[str]:
-    """If the rows are kept elsewhere, code that writes or names the usual files runs in vain."""
+def _has_usual_files(case: Case) -> bool:
+    """If the rows are kept elsewhere, code that writes or names the usual files runs in vain.
+
+    That code then meets none of the case's names, sizes and events either.
+    """
     offered, chosen = all_systems()[case.system].capabilities.options, case.model.options
-    if any(chosen[x] != offered[x].simplest for x in _WHERE_ROWS_GO if x in chosen):
-        return []
-    return [f"{name} {value}, in usual files" for name, value in chosen.items()]
+    return all(chosen[x] == offered[x].simplest for x in _WHERE_ROWS_GO if x in chosen)
+
+
+def _in_usual_files(situations: Iterable[str]) -> list[str]:
+    return [f"{each}, in usual files" for each in situations]
+
+
+def _options(case: Case) -> set[str]:
+    return {f"{name} {value}" for name, value in case.model.options.items()}
+
+
+def _apart_from_options(situations: set[str], case: Case) -> list[str]:
+    options = _options(case)
+    return [each for each in situations if each.partition(",")[0] not in options]
 
 
 def _plurals(case: Case) -> Iterator[str]:
@@ -125,6 +144,11 @@ def _plurals(case: Case) -> Iterator[str]:
     tables = case.model.tables
     counts = {"slots": slots, "tables": len(tables), "columns": max(each.dim for each in tables)}
     yield from (f"several {name}" for name, count in counts.items() if count > 1)
+
+
+def can_show_a_fault(case: Case) -> bool:
+    is_interrupted = any(isinstance(step, Save) and step.interrupt for step in case.steps)
+    return is_interrupted and _has_rows(case) and case.rank_counts[0] > 1
 
 
 def _has_rows(case: Case) -> bool:
