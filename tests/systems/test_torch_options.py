@@ -16,7 +16,7 @@ from support import Shell
 pytestmark = [pytest.mark.extended, pytest.mark.parametrize("environment", ["torch-2.13"])]
 
 ASYNC = {"save_path": "async-save"}
-# Each is a set of options, and the loader with which a second job loads, if it has one.
+# Each is a set of options, perhaps with an optimizer, and the loader of a second job, if any.
 WAYS = [
     (ASYNC | {"background": "blocking-stager", "wrapper": "compiled", "sharding": "ddp"}, None),
     (ASYNC | {"background": "default-stager", "extras": "extra-state"}, "into-meta"),
@@ -33,6 +33,9 @@ WAYS = [
     ({"state": "offloaded", "planning": "cached-with-exports"}, "submodules"),
     ({"state": "stateful"}, "each-module"),
     ({"tensors": "sharded"}, None),
+    (ASYNC | {"background": "default-stager", "extras": "objects"}, None),
+    ({"naming": "url", "optimizer": "nested", "state": "flattened"}, None),
+    ({"save_path": "full", "optimizer": "nested"}, "meta-model"),
 ]
 each_way = pytest.mark.parametrize(
     ("options", "loader"), WAYS, ids=["-".join(options.values()) for options, _ in WAYS]
@@ -45,7 +48,8 @@ def load(loader):
 
 
 def round_trip(options, *restores):
-    model = Model(tables=[Table(name="user", dim=4, rows=12)], optimizer="adam", options=options)
+    options, tables = dict(options), [Table(name="user", dim=4, rows=12)]
+    model = Model(tables=tables, optimizer=options.pop("optimizer", "adam"), options=options)
     steps = [Start(ranks=2), Train(keys={"user": [1, 2, 3, 9]}), Save()]
     steps += [step for restore in restores for step in (Start(ranks=2), restore)]
     return Case(system="torch", suite="round-trip", model=model, steps=steps)
