@@ -132,8 +132,9 @@ def try_mutant(mutant: Mutant, label: str | None) -> str | None:
     kept = kept_file(mutant.name, LIBRARIES[mutant.library])
     result: Any = json.loads(kept.read_text()) if kept.exists() else {"caught": None, "played": 0}
     cases = cases_that_run(mutant)[: None if label == GAP else CASES_BEFORE_A_LABEL]
-    if label == GAP and not cases:  # No case is traced while the library is imported.
-        cases = [(LIBRARIES[mutant.library][0], 0)]
+    if label == GAP and not cases:  # An import is not traced, nor is a process that a rank starts.
+        first = LIBRARIES[mutant.library][0]
+        cases = [(first, at) for at in sorted(set().union(*survey(first)["runs"].values()))]
     for system in LIBRARIES[mutant.library]:
         numbers = [at for own, at in cases[result["played"] :] if own == system]
         if numbers and not result["caught"]:

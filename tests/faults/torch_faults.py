@@ -14,5 +14,21 @@ def flipped_row(module):
     module.DefaultLoadPlanner.commit_tensor = commit_wrongly
 
 
+def flipped_broadcast(module):
+    """The last row of each table loses a bit as rank 0 sends a full state dict, with no planner."""
+    import torch
+    from torch.distributed import _state_dict_utils
+
+    broadcast = _state_dict_utils._broadcast_tensors
+
+    def broadcast_wrongly(full_state, own_state, keys, *more):
+        for key in keys:
+            if key.endswith("weight") and torch.is_tensor(full_state.get(key)):
+                full_state[key][-1:].view(torch.uint8)[:, 0] ^= 1
+        broadcast(full_state, own_state, keys, *more)
+
+    _state_dict_utils._broadcast_tensors = broadcast_wrongly
+
+
 def plant(module, fault):
     fault(module)

@@ -65,7 +65,8 @@ def test_it_holds(tmp_path, environment, options, loader):
 @each_way
 def test_its_script_tells_a_planted_fault_from_the_library(tmp_path, environment, options, loader):
     case = round_trip(options, load(loader))
-    assert_script_needs_the_fault(tmp_path, case, environment, "torch.flipped_row")
+    fault = "flipped_broadcast" if loader == "meta-model" else "flipped_row"
+    assert_script_needs_the_fault(tmp_path, case, environment, f"torch.{fault}")
 
 
 def test_a_writing_process_stays_on_loopback_and_ends_with_its_job(tmp_path, environment):
