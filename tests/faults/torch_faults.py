@@ -30,5 +30,24 @@ def flipped_broadcast(module):
     _state_dict_utils._broadcast_tensors = broadcast_wrongly
 
 
+def unread_objects(module):
+    """A pickled object of the data loader's is not read."""
+    load = module.DefaultLoadPlanner.load_bytes
+
+    def load_wrongly(planner, item, value):
+        if "cursor" not in item.dest_index.fqn:
+            load(planner, item, value)
+
+    module.DefaultLoadPlanner.load_bytes = load_wrongly
+
+
+def zeroed_nested_slot(module):
+    def commit_wrongly(planner, item, tensor):
+        if item.dest_index.fqn.endswith("first.slow"):
+            tensor.zero_()
+
+    module.DefaultLoadPlanner.commit_tensor = commit_wrongly
+
+
 def plant(module, fault):
     fault(module)

@@ -11,7 +11,7 @@ from shardproof._cases.steps import Restore, Save, Start, Train
 from shardproof._cases.support import options_of
 from shardproof._config.settings import make_settings
 from shardproof._search.testbed import open_testbed
-from support import Shell
+from support import Shell, shell_with_faults
 
 pytestmark = [pytest.mark.extended, pytest.mark.parametrize("environment", ["torch-2.13"])]
 
@@ -67,6 +67,19 @@ def test_its_script_tells_a_planted_fault_from_the_library(tmp_path, environment
     case = round_trip(options, load(loader))
     fault = "flipped_broadcast" if loader == "meta-model" else "flipped_row"
     assert_script_needs_the_fault(tmp_path, case, environment, f"torch.{fault}")
+
+
+@pytest.mark.parametrize(
+    ("options", "fault", "part"),
+    [
+        ({"extras": "objects"}, "unread_objects", "cursor."),
+        ({"optimizer": "nested"}, "zeroed_nested_slot", "slot 'slow'"),
+    ],
+)
+def test_a_loss_of_the_state_that_it_adds_is_found(tmp_path, environment, options, fault, part):
+    shell, case = shell_with_faults(tmp_path), round_trip(options, Restore())
+    result = shell.replay(case, "--launch", "fork", PLANTED_FAULT=f"torch.{fault}")
+    assert (result.status, part in result.stdout) == (1, True), result
 
 
 def test_a_writing_process_stays_on_loopback_and_ends_with_its_job(tmp_path, environment):

@@ -79,7 +79,8 @@ class Cursor:
         self._place.phase += 1j
 
     def parts(self) -> dict[str, Any]:
-        place = self._place
+        if not isinstance(place := self._place, SimpleNamespace):  # A load has not filled it.
+            return {}
         phase = np.array([place.phase.real, place.phase.imag])
         return {"recent": np.array(place.recent), "order": place.order, "phase": phase}
 
