@@ -24,4 +24,4 @@ def outcome_with_fault(folder, case, fault, **flags):
 
 
 def new_titles(outcome):
-    return "\n".join(f"{each.kind}: {each.title}" for each in outcome.new)
+    return "\n".join(f"{each.kind}: {each.description}" for each in outcome.new)

@@ -1,16 +1,116 @@
-"""Checks that sharded embedding tables survive save and restore, bit for bit."""
+"""Checks that a training job's state survives save and restore, bit for bit."""
 
 # Workers and training jobs load this package too, so each function imports what it needs.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shardproof._state.snapshot import Snapshot
+    from shardproof.results import DiffResult, InspectResult, ResumeResult
 
-__all__ = ["assert_fingerprint", "fingerprint", "observe", "snapshot", "suites"]
+    _Path = str | os.PathLike[str]
+
+__all__ = [
+    "assert_fingerprint",
+    "check_resume",
+    "diff",
+    "fingerprint",
+    "inspect",
+    "observe",
+    "snapshot",
+    "suites",
+]
+
+
+def check_resume(
+    command: str | Sequence[_Path],
+    *,
+    resume_with: str | Sequence[_Path] | None = None,
+    resume_command: str | Sequence[_Path] | None = None,
+    dir: _Path | None = None,
+    steps: int | None = None,
+    ranks: int = 1,
+    resume_ranks: int | None = None,
+    kill: bool = False,
+    power_cut: bool = False,
+    kills: int | None = None,
+    seed: int | None = None,
+    runs: int | None = None,
+    budget: float | None = None,
+    hang_limit: float | None = None,
+    checkpoint: str | None = None,
+    ignore: Sequence[str] = (),
+    ledger: _Path | Sequence[_Path] = (),
+    strict: bool = False,
+    scratch: _Path | None = None,
+    out: _Path | None = None,
+) -> ResumeResult:
+    """Tests whether a training command resumes exactly, and returns a `ResumeResult`.
+
+    `command` is a list of words, or a string that is split as a shell would split it. The keywords
+    are the flags of `shardproof check-resume`. It writes a report, and keeps the checkpoint of a
+    finding, only if you give `out`. Bad arguments raise `UsageError`.
+    """
+    keywords = _without(locals(), "command")
+    from shardproof._cli import functions
+
+    return functions.check_resume(command, keywords)
+
+
+def inspect(
+    checkpoint: _Path,
+    *,
+    fail_on_nonfinite: bool = False,
+    partition: str | None = None,
+    tables: _Path | None = None,
+    key_dtype: str | Mapping[str, str] | None = None,
+    dtype: str | Mapping[str, str] | None = None,
+    dim: int | Mapping[str, int] | None = None,
+) -> InspectResult:
+    """Says whether a checkpoint would restore, and returns an `InspectResult`.
+
+    The keywords are the flags of `shardproof inspect`. A dictionary gives a value for each table.
+    Bad arguments, and files that are malformed or cannot be read, raise `UsageError`.
+    """
+    keywords = _without(locals(), "checkpoint")
+    from shardproof._cli import functions
+
+    return functions.inspect(checkpoint, keywords)
+
+
+def diff(
+    first: _Path,
+    second: _Path,
+    *,
+    weights: bool = False,
+    cast: bool = False,
+    rename: Mapping[str, str] | None = None,
+    only: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    tables: Sequence[_Path] = (),
+    key_dtype: str | Mapping[str, str] | None = None,
+    dtype: str | Mapping[str, str] | None = None,
+    dim: int | Mapping[str, int] | None = None,
+    launcher: str | None = None,
+    ranks: int | None = None,
+    scratch: _Path | None = None,
+) -> DiffResult:
+    """Compares two checkpoints bit for bit, and returns a `DiffResult`.
+
+    The keywords are the flags of `shardproof diff`, and `rename` maps regular expressions to their
+    replacements. Bad arguments, and files that are malformed or cannot be read, raise `UsageError`.
+    """
+    keywords = _without(locals(), "first", "second")
+    from shardproof._cli import functions
+
+    return functions.diff(first, second, keywords)
+
+
+def _without(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name not in names}
 
 
 def suites(**settings: Any) -> Callable[..., None]:

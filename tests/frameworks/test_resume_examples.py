@@ -27,20 +27,20 @@ FAULTS = {
         'fresh = loaded.pop("optimizer"); dcp.load(loaded, checkpoint_id=saved[-1]); '
         'loaded["optimizer"] = fresh',
         "",
-        "the optimizer's state",
+        "optimizer's state",
     ),
     "scheduler": (
         'scheduler.load_state_dict(loaded["scheduler"])',
         "pass",
         "",
-        "the scheduler's state",
+        "scheduler's state",
     ),
-    "data": ('position = loaded["position"]', "pass", "", "the resumed job repeats batches"),
+    "data": ('position = loaded["position"]', "pass", "", "The resumed job repeats batches"),
     "random": (
         'torch.set_rng_state(loaded["rng"])',
         "pass",
         "",
-        "the random state did not come back",
+        "random state did not come back",
     ),
     "rank-0": (
         "    dcp.save(state(), ",
@@ -54,7 +54,7 @@ FAULTS = {
         "",
         "ignores its checkpoint",
     ),
-    "not-atomic": ('"unfinished.tmp"', '"ckpt-1"', "--kill --seed 1", "the save is not atomic"),
+    "not-atomic": ('"unfinished.tmp"', '"ckpt-1"', "--kill --seed 1", "cannot start after a kill"),
 }
 # Its steps take uneven times, so TensorFlow tunes the buffer to another size in each run.
 PREFETCHING_JOB = """

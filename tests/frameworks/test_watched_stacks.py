@@ -76,9 +76,9 @@ def test_no_false_alarm(tmp_path, habits):
         ("pytorch forgets-slots", "dense slot 'dense': saved, but not loaded"),
         ("pytorch forgets-rows noisy", "2 of 50 rows (such as 7, 8) differ"),
         ("pytorch unsaved-average unseeded", "weight 'average': never saved"),
-        ("pytorch replaces-model", "the model that is saved no longer trains"),
+        ("pytorch replaces-model", "The model that is saved no longer trains"),
         ("pytorch steps-late", "last_epoch was 3, and is 2"),
-        extended("pytorch skips", "the resumed job skips batches"),
+        extended("pytorch skips", "The resumed job skips batches"),
         extended("pytorch unsaved-warm-up", "`warm_up` was 3 and is 0"),
         extended("pytorch compile-step forgets-slots", "saved, but not loaded"),
         extended("trainers accelerate unsaved-scheduler", "'scheduler': never saved"),
@@ -95,7 +95,7 @@ def test_a_fault(tmp_path, job, words):
     ("job", "words"),
     [
         ("pytorch ddp rng-of-rank-0", "Generator, on rank 1"),
-        ("trainers deepspeed forgets-slots", "the optimizer's state"),
+        ("trainers deepspeed forgets-slots", "optimizer's state"),
     ],
 )
 def test_a_fault_on_two_ranks(tmp_path, job, words):
@@ -116,5 +116,5 @@ def test_the_rounding_of_ddp_is_no_loss_and_hides_none(tmp_path, habit, status, 
 def test_state_that_is_lost_only_on_more_ranks(tmp_path):
     job, flags = "pytorch ddp forgets-slots-on-3", "--ranks 2 --resume-ranks 3"
     assert_found(
-        tmp_path, TORCHRUN, job, "the optimizer's state did not come back on 3 ranks", flags
+        tmp_path, TORCHRUN, job, "optimizer's state did not come back on 3 ranks", flags
     )

@@ -36,7 +36,7 @@ SCRIPT = [sys.executable, "-S", TOY_FOLDER / "training_script.py", "{dir}", "{st
         ("forgets-late", "", 1, "/position' did not come back"),
         ("forgets-rng", "", 1, "/rng' did not come back"),
         ("forgets-weights unseeded", "", 1, "/weights' did not come back"),
-        ("unsaved-position as-it-goes", "", 1, "the random state or the place in the data"),
+        ("unsaved-position as-it-goes", "", 1, "random state or the place in the data"),
         ("forgets-momentum idle-saves-nothing as-it-goes", "", 1, "the command saved nothing"),
         ("ignores", "", 1, "ignores its checkpoint"),
         ("ignores json", "", 1, "ignores its checkpoint"),
@@ -60,7 +60,7 @@ SCRIPT = [sys.executable, "-S", TOY_FOLDER / "training_script.py", "{dir}", "{st
         ("{ranks} idle-saves-nothing", "--ranks 2 --resume-ranks 3", 2, "was not compared"),
         ("folders", "--kill --seed 1", 0, "a kill can leave in saves 1 and 2"),
         ("folders as-it-goes", "--kill --seed 1", 0, "a kill can leave in saves 1 and 2"),
-        ("in-place", "--kill --seed 1", 1, "the save is not atomic"),
+        ("in-place", "--kill --seed 1", 1, "cannot start after a kill"),
         (
             "",
             "--kill --seed 1",
@@ -195,7 +195,7 @@ def test_an_accepted_loss_is_known_and_excuses_no_other(resume, tmp_path):
     status, said = resume("forgets-momentum", "--kill")
     assert (status, "before those for --kill" in said) == (2, True), said
     status, said = resume("forgets-momentum forgets-position")
-    assert (status, re.findall(r"changed-bits: value '.*/(\w+)'", said)) == (1, ["position"]), said
+    assert (status, re.findall(r"\n  value '.*/(\w+)'", said)) == (1, ["position"]), said
     assert command("check-resume", "--scratch", tmp_path, "--", *SCRIPT, "forgets-momentum")[0] == 1
 
 

@@ -81,7 +81,10 @@ def test_the_message_has_table_slot_key_ranks_numbers_and_bits():
     (found,) = differences_between(
         expected, state({SLOT: contents((1, 0, [ONE, TWO + 1]))}), SETTING
     )
-    assert found.title == "slot 'm' of table 'user': 1 of 1 rows changed (restore, 2→2 ranks)"
+    assert found.description == (
+        "slot 'm' of table 'user': 1 of 1 rows changed, after the restore. "
+        "2 ranks saved, and 2 ranks restored."
+    )
     assert str(found.examples[0]) == (
         "key 1, from column 1, is [2.0000002] (bits 0x40000001) on rank 0, "
         "but should be [2.0] (bits 0x40000000) on rank 0"

@@ -22,7 +22,7 @@ FAULTS = {
     "optional-last": ("save-mixes-states", "until the rename of step-2/noise.tmp to"),
     "async no-copy": ("async-save-not-copied", "when the background writer is one step late"),
     "saves-in-handler": ("preemption-breaks-save", "resumes with a state that it never had"),
-    "swallows-write-error": ("full-disk-ignored", "the job cannot start"),
+    "swallows-write-error": ("full-disk-ignored", "job cannot start"),
     "swallows-save-error": ("full-disk-ignored", "carries on without its save, and says nothing"),
 }
 

@@ -9,7 +9,7 @@ import pytest
 
 from reproductions.advice import SHIPPED, advice_for, linked_entries
 from shardproof._cases.case import Case
-from shardproof._cli.commands import _parser
+from shardproof._cli.commands import make_parser
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._ledger.ledger import load_ledger
 from shardproof._processes.environments import folder_of
@@ -44,7 +44,7 @@ def test_every_link_leads_somewhere():
 def test_every_command_parses_and_every_case_is_valid():
     lines = "\n".join(blocks("sh", *PAGES)).replace("\\\n", "").splitlines()
     commands = [x.partition("&&")[0] for x in lines if x.startswith("shardproof ")]
-    parsed = [_parser().parse_args(shlex.split(x, comments=True)[1:]) for x in commands]
+    parsed = [make_parser().parse_args(shlex.split(x, comments=True)[1:]) for x in commands]
     cases = [Case(**json.loads(x)) for x in blocks("json", *PAGES) if x.startswith("{")]
     assert len(parsed) > 20
     assert len(cases) == 2

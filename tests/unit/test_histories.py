@@ -108,7 +108,7 @@ def test_each_check_holds_and_can_fail(store, case, fault, kinds):
 
 def test_silent_damage_is_reported_by_kind_of_file_and_damage(store):
     result = store.replay(damaged("substitute", file="shard"), TOY_FAULT="no-checksum")
-    assert "shard file: substitute" in result.findings()[0]["title"]
+    assert "One shard file was replaced by that of the previous save." in result.stdout
     assert result.report["coverage"]["damage"] == {"substitute shard: wrong": 1}
 
 

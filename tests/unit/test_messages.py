@@ -63,7 +63,7 @@ def differences(change, others=()):
 )
 def test_a_finding_leads_with_its_pattern(change, words):
     earlier = state(lambda slot, rank, rows: rows + 0.5)
-    assert describe_pattern(differences(change, [earlier])) == f"{words} (restore, 3→3 ranks)"
+    assert describe_pattern(differences(change, [earlier])) == f"{words} after the restore"
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_lost_rows_count_against_the_rank_that_saved_them(kept, words):
     place = Location(step="restore", saved_ranks=2, restored_ranks=1)
     restore = Restored(place, holding([0, 2], [1, 3]), holding(kept), [], [], [])
     ((_, found),) = judge_restores(Play([restore]))
-    assert describe_pattern(found) == f"{words} is missing (restore, 2→1 ranks)"
+    assert describe_pattern(found) == f"{words} is missing after the restore"
 
 
 def test_a_shortened_row_shows_the_elements_that_differ():

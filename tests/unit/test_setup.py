@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 REAL = ("dirname", "mkdir", "tail", "cat", "cksum", "env", "head", "grep", "readlink", "ln")
 COMPLETE = ("mpirun", "mpicxx", "g++", "cmake", "make", "git", "ip", "chromium")
-COMPLETE += ("redis-server", "minio")
+COMPLETE += ("redis-server", "minio", "actionlint")
 CHATTY = 'echo "chatter of ${0##*/} $*"'
 PYTHON = (
     '[ "$1" = -c ] || { mkdir -p .venv/bin; ln -sf "$PWD"/bin/pip "$PWD"/bin/play* .venv/bin; }'

@@ -46,7 +46,7 @@ def check(tmp_path, monkeypatch):
         ("forgets-position", 1, "gets the batch of step 1 again, and not that of step 3"),
         ("skips unrepeatable", 1, "the batch of step 4, and skips that of step 3"),
         ("shuffles", 1, "gets its data in another order"),
-        ("counts-from-resume", 1, "the resumed job repeats batches, in resume 2"),
+        ("counts-from-resume", 1, "The resumed job repeats batches, in resume 2"),
         ("numbered oldest", 1, "ignores the checkpoint that it saved after resuming"),
         ("unsaved-warm-up", 1, "`warm_up` was 2 and is 0"),
         ("on-a-flag", 1, "give its flag in --resume-with"),
@@ -151,7 +151,7 @@ def test_a_loss_can_be_ignored_or_accepted_and_hides_no_other(check):
     assert "NOTHING NEW" in check("--", *script)[1]
     Path("habits").write_text("forgets-momentum forgets-weights")
     status, said, _ = check("--", *script)
-    assert (status, re.findall(r"changed-bits: state '(\w+)'", said)) == (1, ["weights"]), said
+    assert (status, re.findall(r"\n  state '(\w+)'", said)) == (1, ["weights"]), said
 
 
 def test_each_known_bug_that_a_finding_may_name_is_in_the_ledger():

@@ -18,9 +18,9 @@ def loaded(loader, tables=None):
 @pytest.mark.parametrize(
     ("case", "fault", "words"),
     [
-        (loaded("evaluation"), "evaluates-nothing", "3 of 3 rows missing (restore by evaluation"),
+        (loaded("evaluation"), "evaluates-nothing", "1 rank restored with the loader 'evaluation'"),
         (loaded("warm", ("item",)), "loses-item", "table 'item': 1 of 1 rows missing"),
-        (loaded("warm", ("item",)), "warms-all", "table 'user': 3 rows too many (untouched by"),
+        (loaded("warm", ("item",)), "warms-all", "after a warm start that was not to touch it"),
         (loaded("server"), "serves-initial-rows", "table 'user': 3 of 3 rows missing"),
         (loaded("server"), "loses-dense-slots loses-item", "table 'item': 1 of 1 rows missing"),
     ],
@@ -29,7 +29,7 @@ def loaded(loader, tables=None):
 def test_each_purpose_holds_and_can_fail(toy, case, fault, words):
     assert toy.replay(case).status == 0
     result = toy.replay(case, TOY_FAULT=fault)
-    assert (result.status, words in result.findings()[0]["title"]) == (1, True), result
+    assert (result.status, words in result.stdout) == (1, True), result
     assert result.findings()[0]["pattern"]["trigger"]["loader"] == case.steps[-1].loader
 
 

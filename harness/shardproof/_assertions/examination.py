@@ -28,7 +28,7 @@ class StateDiffers(AssertionError):
         self.differences = list(differences)
         lines = [f"in the case with {case.summary()}:" if case else "the states differ:"]
         for each in differences[:_SHOWN_DIFFERENCES]:
-            lines += [f"{each.kind}: {each.title}", *(f"  {x}" for x in each.examples)]
+            lines += [f"{each.kind}: {each.description}", *(f"  {x}" for x in each.examples)]
             lines += [f"  | {line}" for line in (each.log or "").splitlines()]
         if len(differences) > _SHOWN_DIFFERENCES:
             lines.append(f"... and {len(differences) - _SHOWN_DIFFERENCES} more")

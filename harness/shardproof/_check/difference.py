@@ -195,5 +195,14 @@ class Difference(Record):
 
     @property
     def title(self) -> str:
-        subject = f"{self.part}: " if self.part else ""
-        return f"{subject}{self.problem} ({self.setting})"
+        return f"{self.part}: {self.problem}" if self.part else self.problem
+
+    @property
+    def story(self) -> str:
+        return self.setting.story(has_failed=self.kind in ("crash", "hang"))
+
+    @property
+    def description(self) -> str:
+        """Gives the title with its circumstances, for a message that has no other context."""
+        moment = f", {self.setting.moment}" if self.part and self.setting.moment else ""
+        return f"{self.title}{moment}. {self.story}"

@@ -102,7 +102,7 @@ def _divergence(
     if differences and (
         noise := next(differences_between(reference, uninterrupted(), place), None)
     ):
-        raise Undecided(f"two uninterrupted runs disagree: {noise.title}")
+        raise Undecided(f"two uninterrupted runs disagree: {noise.description}")
     saved, wrong = play.saves[-1].before, rows_of(differences)
     return [
         note_blank_slot(_as_divergence(each, play.case, wrong), saved)

@@ -9,6 +9,7 @@ from shardproof._core.errors import UsageError
 from shardproof._core.shipped import LEDGER_FOLDER
 from shardproof._ledger.ledger import LedgerEntry, load_ledger, read_entry
 from shardproof._report.report import Report, read_report
+from shardproof._report.text import headline
 
 
 def accept(finding_or_case: str, out: Path, ledger: Path) -> tuple[Path, LedgerEntry]:
@@ -58,7 +59,9 @@ def _from_report(name: str, report: Report, out: Path) -> LedgerEntry:
         raise UsageError(f"cannot accept {name}, because its case {out / finding.case} is missing")
     return LedgerEntry(
         id=finding.id,
-        title=re.sub(r": \d+( of \d+)? rows", ": rows", finding.title),  # Counts will differ.
+        title=re.sub(
+            r"of [\d,]+ rows", "of several rows", headline(finding)
+        ),  # Counts will differ.
         systems=[report.system],
         releases=report.releases,
         severity=finding.severity,

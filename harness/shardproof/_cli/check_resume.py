@@ -6,77 +6,93 @@ import secrets
 import shlex
 import time
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from shardproof._cli.command_help import add_parser
 from shardproof._core.errors import UsageError
-from shardproof._core.options import COMMON, MAX_RANKS, REPORT_FOLDER, as_argument, number
+from shardproof._core.options import MAX_RANKS, OWN_LEDGER, REPORT_FOLDER, flag, number
 from shardproof._core.progress import conclude, printable, reporting_activity, say
 from shardproof._core.redaction import Secrets
 from shardproof._core.signals import release_signals
 
+if TYPE_CHECKING:
+    from shardproof._report.report import Report
+
 _USUAL_KILLS = 500
+_RANKS = number(int, 1, MAX_RANKS)
+_FLAGS: dict[str, dict[str, Any]] = {
+    "--resume-with": flag(
+        "ARGS", "arguments that only resumed runs get, such as '--from {checkpoint}'"
+    ),
+    "--resume-command": flag("COMMAND", "another command for resumed runs"),
+    "--dir": flag(
+        "PATH", "the job's fixed output folder, in place of {dir}; it must not exist", type=Path
+    ),
+    "--steps": flag(
+        "K",
+        "how many steps to watch, and the value of {steps} (default: 20 after each save)",
+        type=number(int, 2, 10**12),
+    ),
+    "--ranks": flag("N", "the value of {ranks} (default: 1)", type=_RANKS, default=1),
+    "--resume-ranks": flag("M", "also resume on this many ranks", type=_RANKS),
+    "--kill": {"action": "store_true", "help": "also try every state that a crash can leave"},
+    "--power-cut": {"action": "store_true", "help": "as --kill, and also lose what was not synced"},
+    "--kills": flag(
+        "N",
+        f"as --kill, with an even sample of at most this many states (default: {_USUAL_KILLS})",
+        type=number(int, 1),
+    ),
+    "--seed": flag("N", "shifts that sample (default: random)", type=number(int, 0)),
+    "--runs": flag(
+        "N",
+        "each run past the default resumes once more, from the run before (default: 4)",
+        type=number(int, 4, 1000),
+    ),
+    "--budget": flag(
+        "SECONDS", "make as many runs as will fit in this time", type=number(float, 0, 10**7)
+    ),
+    "--hang-limit --timeout": flag(
+        "SECONDS",
+        "the time limit of one run (default: an hour for the first, and then ten times what that "
+        "took, but at least 2 minutes)",
+        type=number(float, 0.1),
+    ),
+    "--checkpoint": flag(
+        "PATH", "where the checkpoint lies inside {dir} (default: all of it)", default=""
+    ),
+    "--ignore": flag(
+        "PATTERN",
+        "leave out an object, a file or a key, such as 'ema' or 'log*'; may repeat",
+        action="append",
+        default=[],
+    ),
+    "--ledger": flag(
+        "DIR", f"the findings that you have accepted (default: {OWN_LEDGER})", action="append"
+    ),
+    "--strict": {"action": "store_true", "help": "fail on accepted findings too"},
+    "--scratch": flag(
+        "DIR",
+        "where the job's folders go, which need three times the room of what it writes "
+        "(default: the temporary folder)",
+        type=Path,
+    ),
+    "--out": flag(
+        "DIR",
+        f"where the report goes (default: {REPORT_FOLDER})",
+        type=Path,
+        default=Path(REPORT_FOLDER),
+    ),
+}
 
 
 def add_command(commands: Any) -> None:
-    parser = commands.add_parser(
-        "check-resume",
-        help="test whether your training command resumes exactly",
-        usage="%(prog)s [OPTIONS] -- COMMAND",
-        description="COMMAND trains, and saves into {dir} every few steps. shardproof watches it, "
-        "stops it, and resumes it. It may also take {steps} and {ranks}. It is run with no shell.",
-        allow_abbrev=False,
-    )
+    parser = add_parser(commands, "check-resume", usage="%(prog)s [OPTIONS] -- COMMAND")
     parser.set_defaults(command=_check_resume)
-    ranks, add = number(int, 1, MAX_RANKS), parser.add_argument
-    add(
-        "--resume-with", metavar="ARGS", help="what resumed runs add, such as '--from {checkpoint}'"
-    )
-    add("--resume-command", metavar="COMMAND", help="another command for resumed runs")
-    add("--dir", metavar="PATH", type=Path, help="the job's fixed output folder; it must not exist")
-    add("--steps", metavar="K", type=number(int, 2, 10**12), help="watch so many; it is {steps}")
-    add("--ranks", metavar="N", type=ranks, default=1, help="the value of {ranks} (default: 1)")
-    add("--resume-ranks", metavar="M", type=ranks, help="also resume on so many ranks")
-    add("--kill", action="store_true", help="also try every state that a crash can leave")
-    add("--power-cut", action="store_true", help="as --kill, and also lose what was not synced")
-    add(
-        "--kills",
-        metavar="N",
-        type=number(int, 1),
-        help=f"at most so many (default: {_USUAL_KILLS})",
-    )
-    add(
-        "--runs", metavar="N", type=number(int, 4, 1000), help="more resume more often (default: 4)"
-    )
-    add(
-        "--budget", metavar="SECONDS", type=number(float, 0, 10**7), help="make as many runs as fit"
-    )
-    add(
-        "--hang-limit",
-        "--timeout",
-        metavar="SECONDS",
-        type=number(float, 0.1),
-        help="for one run (default: an hour for the first, and then ten times what that took)",
-    )
-    add("--checkpoint", metavar="PATH", default="", help="where it lies inside {dir}")
-    add(
-        "--ignore",
-        metavar="PATTERN",
-        action="append",
-        default=[],
-        help="a name to leave out, such as 'saved_at'; may repeat",
-    )
-    for name in "ledger", "strict":
-        add(f"--{name}", **as_argument(COMMON[name]))
-    add("--seed", metavar="N", type=number(int, 0), help="shifts the sample of crash states")
-    add("--scratch", metavar="DIR", type=Path, help="where the checkpoints go (default: temporary)")
-    add("--out", metavar="DIR", type=Path, default=Path(REPORT_FOLDER), help="for the report")
-    add("words", metavar="COMMAND", nargs="+", help="such as: python train.py --out {dir}")
+    for name, details in _FLAGS.items():
+        parser.add_argument(*name.split(), **details)
+    parser.add_argument("words", metavar="COMMAND", nargs="+", help="your training command")
 
-    parser = commands.add_parser(
-        "rebuild",
-        help="make the folder of a crash state that check-resume has tried",
-        allow_abbrev=False,
-    )
+    parser = add_parser(commands, "rebuild")
     parser.set_defaults(command=_rebuild)
     parser.add_argument(
         "record", metavar="RECORD", type=Path, help="the folder that a finding names"
@@ -93,18 +109,31 @@ def _rebuild(flags: argparse.Namespace) -> int:
 
 
 def _check_resume(flags: argparse.Namespace) -> int:
+    from shardproof._report.resume_text import describe_resume
+
+    report = run_check(flags)
+    page = printable(f"Page: {flags.out / 'report.html'}")
+    return conclude(f"\n{describe_resume(report)}\n{page}", report.exit_status)
+
+
+def run_check(flags: argparse.Namespace) -> "Report":
+    """Without `out`, which only the Python function may leave out, the check leaves no files."""
     from shardproof._ledger.ledger import COMMAND_SYSTEM
     from shardproof._report.folder import claimed_folder, withdraw_pass
     from shardproof._report.outputs import add_to_step_summary
     from shardproof._report.report import UNFINISHED, empty_report
+    from shardproof._report.resume_text import describe_resume
 
     try:
         _check_flags(flags)
         ledger = _ledger(flags)
     except UsageError as error:
-        withdraw_pass(flags.out, str(error))
+        if flags.out:
+            withdraw_pass(flags.out, str(error))
         raise
     flags.seed = secrets.randbelow(10**6) if flags.seed is None else flags.seed
+    if not flags.out:
+        return _run(flags, ledger)
     unfinished = empty_report(COMMAND_SYSTEM, _program(flags), flags.seed, UNFINISHED)
     with claimed_folder(flags.out, unfinished) as folder:
         release_signals()
@@ -112,10 +141,10 @@ def _check_resume(flags: argparse.Namespace) -> int:
         try:
             folder.write(report)
         except UsageError:
-            say(_describe(report))  # The runs may have taken hours.
+            say(describe_resume(report))  # The runs may have taken hours.
             raise
     add_to_step_summary(report)
-    return conclude(f"\n{_describe(report)}\nPage: {flags.out / 'report.html'}", report.exit_status)
+    return report
 
 
 def _resumed_words(flags: argparse.Namespace) -> list[str]:
@@ -167,7 +196,7 @@ def _ledger(flags: argparse.Namespace) -> Any:
     return CommandLedger(load_ledger(own), Secrets(flags.words).command)
 
 
-def _run(flags: argparse.Namespace, ledger: Any) -> Any:
+def _run(flags: argparse.Namespace, ledger: Any) -> "Report":
     from shardproof._files.files import Workspace
     from shardproof._ledger.ledger import COMMAND_SYSTEM
     from shardproof._report.findings import verdict_of
@@ -201,7 +230,7 @@ def _run(flags: argparse.Namespace, ledger: Any) -> Any:
     with own_folders(flags.scratch, flags.dir) as (scratch, folder), Workspace() as workspace:
         command = Command(flags.words, _resumed_words(flags), scratch, folder)
         command.open_gate(workspace)
-        kept = KeptCheckpoints(scratch.parent, flags.out, folder)
+        kept = KeptCheckpoints(scratch.parent, flags.out, folder) if flags.out else None
         replay = _replay(flags, kills)
         results = ResumeFindings(flags.ranks, replay, command.secrets, ledger, bool(flags.strict))
         with reporting_activity():
@@ -237,7 +266,9 @@ def _run(flags: argparse.Namespace, ledger: Any) -> Any:
 
 def _replay(flags: argparse.Namespace, kills: int) -> str:
     names = ("steps", "ranks", "resume-ranks", "runs", "budget", "hang-limit", "checkpoint", "dir")
+    usual = {"ranks": 1}
     given = [(name, vars(flags)[name.replace("-", "_")]) for name in names]
+    given = [(name, value) for name, value in given if value != usual.get(name)]
     given += [(name, each) for name in ("ignore", "ledger") for each in vars(flags)[name] or ()]
     words = [f"--{name}={value}" for name, value in given if value]
     words += (
@@ -259,18 +290,3 @@ def _replay(flags: argparse.Namespace, kills: int) -> str:
 
 def _program(flags: argparse.Namespace) -> str:
     return Path(Secrets(flags.words).words[0]).name
-
-
-def _describe(report: Any) -> str:
-    from shardproof._report.text import describe_doubt, describe_finding, verdict_in_words
-    from shardproof._resume.findings import WATCHED
-
-    lines = [] if report.launch == WATCHED else [f"The job was judged {report.launch}."]
-    lines += [f"Checked: {each}." for each in report.coverage["guarantees"]]
-    lines += [f"Not compared: {each}." for each in report.not_applicable]
-    for what, count in report.comparisons.items():
-        lines += [f"Not compared: {what}, since {why}." for why in count.skipped]
-    lines += map(describe_doubt, report.undecided)
-    lines += [describe_finding(report, each) for each in report.findings]
-    verdict = f"{verdict_in_words(report)}: {report.cases} runs in {report.seconds:.0f} s"
-    return printable("\n".join([*lines, verdict]))

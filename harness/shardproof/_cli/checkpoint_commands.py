@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from shardproof._cli.command_help import add_parser
 from shardproof._core.collector import seldom_collecting
 from shardproof._core.errors import UsageError
 from shardproof._core.options import COMMON, MAX_RANKS, as_argument, number
@@ -48,18 +49,19 @@ NAMES = ("inspect", "diff", "fingerprint", "verify")
 
 
 def add_commands(commands: Any) -> None:
-    inspect = commands.add_parser("inspect", help="look a checkpoint over", allow_abbrev=False)
+    inspect = add_parser(commands, "inspect")
     inspect.set_defaults(command=_inspect)
     inspect.add_argument("checkpoint", **_CHECKPOINT)
     inspect.add_argument(
         "--partition",
         choices=["cuda", "cpu", "none"],
         type=str.lower,
-        help="the build of TensorFlow that will restore it (default: either)",
+        help="for TFRA, the build of TensorFlow that will restore it, or none if you have your own "
+        "partitioner (default: either build)",
     )
     inspect.add_argument("--fail-on-nonfinite", action="store_true", help="fail on NaN or infinity")
 
-    diff = commands.add_parser("diff", help="compare two checkpoints", allow_abbrev=False)
+    diff = add_parser(commands, "diff")
     diff.set_defaults(command=_diff, partition=None)
     diff.add_argument("checkpoints", nargs=2, **_CHECKPOINT)
     for name, text in [
@@ -86,15 +88,16 @@ def add_commands(commands: Any) -> None:
 
     diff.add_argument("--launcher", metavar="COMMAND", help="read on the ranks that this starts")
     diff.add_argument(
-        "--ranks", metavar="N", type=number(int, 1), help="of --launcher (default: as it decides)"
+        "--ranks",
+        metavar="N",
+        type=number(int, 1),
+        help="how many ranks --launcher starts (default: as it decides)",
     )
     diff.add_argument(
         "--scratch", metavar="DIR", type=Path, help="a folder that the ranks of --launcher share"
     )
 
-    fingerprint = commands.add_parser(
-        "fingerprint", help="print a checkpoint's fingerprint, or check it", allow_abbrev=False
-    )
+    fingerprint = add_parser(commands, "fingerprint")
     fingerprint.set_defaults(command=_fingerprint)
     fingerprint.add_argument("checkpoint", **_CHECKPOINT)
     fingerprint.add_argument(
@@ -111,10 +114,10 @@ def add_commands(commands: Any) -> None:
             default=[],
             help="the save_path of TFRA's FileSystemSaver, once for each checkpoint",
         )
-        for name, what, parse in [
-            ("key-dtype", "DTYPE", _one_of(_KEY_DTYPES)),
-            ("dtype", "DTYPE", _one_of(_DTYPES)),
-            ("dim", "N", number(int, 1)),
+        for name, what, meaning, parse in [
+            ("key-dtype", "DTYPE", "key dtype", _one_of(_KEY_DTYPES)),
+            ("dtype", "DTYPE", "row dtype", _one_of(_DTYPES)),
+            ("dim", "N", "row width", number(int, 1)),
         ]:
             command.add_argument(
                 f"--{name}",
@@ -122,13 +125,21 @@ def add_commands(commands: Any) -> None:
                 type=_by_table(parse),
                 action="append",
                 default=[],
-                help="of TFRA's tables, whose files do not record it; may repeat",
+                help=f"the {meaning} of TFRA's tables, which their files do not record; may repeat",
             )
 
-    verify = commands.add_parser("verify", help="restore one with your code", allow_abbrev=False)
+    verify = add_parser(commands, "verify")
     verify.set_defaults(command=_verify)
-    verify.add_argument("checkpoint", metavar="CHECKPOINT", type=Path)
-    verify.add_argument("--ranks", metavar="M", type=number(int, 1, MAX_RANKS), required=True)
+    verify.add_argument(
+        "checkpoint", metavar="CHECKPOINT", type=Path, help="a file, a folder or a prefix"
+    )
+    verify.add_argument(
+        "--ranks",
+        metavar="M",
+        type=number(int, 1, MAX_RANKS),
+        required=True,
+        help="how many ranks restore it",
+    )
     for name in _VERIFY_FLAGS:
         details = COMMON[name]
         if name == "hang-limit":
@@ -196,16 +207,20 @@ def _read(
 
 
 def _inspect(flags: argparse.Namespace) -> int:
+    from shardproof._report.checkpoints import inspection_lines
+
+    return _show(result := inspected(flags), inspection_lines(result), flags)
+
+
+def inspected(flags: argparse.Namespace) -> dict[str, Any]:
     from shardproof._files.inspection import inspect
     from shardproof._files.notes import MOST_IN_JSON
-    from shardproof._report.checkpoints import inspection_lines
 
     most = MOST_IN_JSON if flags.json else _MOST_WEIGHTS_LISTED
     with _workspace() as workspace:
         (checkpoint,) = _read(flags, [flags.checkpoint], workspace)
         with progress_bar(checkpoint.size) as advance:
-            result = inspect(checkpoint, flags.partition, flags.fail_on_nonfinite, advance, most)
-    return _show(result, inspection_lines(result), flags)
+            return inspect(checkpoint, flags.partition, flags.fail_on_nonfinite, advance, most)
 
 
 def matchup_of(flags: argparse.Namespace, workspace: Any) -> Any:
@@ -228,9 +243,14 @@ def matchup_of(flags: argparse.Namespace, workspace: Any) -> Any:
 
 
 def _diff(flags: argparse.Namespace) -> int:
+    from shardproof._report.checkpoints import diff_lines
+
+    return _show(result := compared(flags), diff_lines(result), flags)
+
+
+def compared(flags: argparse.Namespace) -> dict[str, Any]:
     from shardproof._files.diff import diff
     from shardproof._files.notes import MOST_IN_JSON
-    from shardproof._report.checkpoints import diff_lines
 
     if flags.launcher is None and (flags.ranks or flags.scratch):
         raise UsageError("--ranks and --scratch are for --launcher")
@@ -244,8 +264,7 @@ def _diff(flags: argparse.Namespace) -> int:
                 from shardproof._cli.diff_ranks import screen_on_ranks
 
                 marks = screen_on_ranks(matchup, flags, workspace, advance)
-            result = diff(matchup, advance, MOST_IN_JSON if flags.json else _MOST_IN_DETAIL, marks)
-    return _show(result, diff_lines(result), flags)
+            return diff(matchup, advance, MOST_IN_JSON if flags.json else _MOST_IN_DETAIL, marks)
 
 
 def _fingerprint(flags: argparse.Namespace) -> int:
@@ -265,7 +284,7 @@ def _fingerprint(flags: argparse.Namespace) -> int:
     if expected:
         return _show(result, fingerprint_lines(result), flags)
     if not flags.json:  # Standard output has the line alone, so that it can be kept in a file.
-        say(_as_text([f"Read {result['checkpoint']}", *notes_of(result)]))
+        say(as_text([f"Read {result['checkpoint']}", *notes_of(result)]))
     return _show(result, [result["fingerprint"]], flags, is_cut=False)
 
 
@@ -302,7 +321,7 @@ def _verify(flags: argparse.Namespace) -> int:
     return _show(result, verification_lines(result), flags)
 
 
-def _as_text(lines: Iterable[str], is_cut: bool = True) -> str:
+def as_text(lines: Iterable[str], is_cut: bool = True) -> str:
     """A name in a checkpoint may be of any length, and must not pass for a line of the result."""
     cut = (x if len(x) <= _LONGEST_LINE or not is_cut else f"{x[:_LONGEST_LINE]}..." for x in lines)
     return "\n".join(map(one_line, cut))
@@ -311,5 +330,9 @@ def _as_text(lines: Iterable[str], is_cut: bool = True) -> str:
 def _show(
     result: dict[str, Any], lines: Iterable[str], flags: argparse.Namespace, is_cut: bool = True
 ) -> int:
-    text = json.dumps(result, indent=2) if flags.json else _as_text(lines, is_cut)
-    return conclude(text, {"equal": 0, "no-problems": 0, "incomplete": 2}.get(result["verdict"], 1))
+    text = json.dumps(result, indent=2) if flags.json else as_text(lines, is_cut)
+    return conclude(text, status_of(result))
+
+
+def status_of(result: dict[str, Any]) -> int:
+    return {"equal": 0, "no-problems": 0, "incomplete": 2}.get(result["verdict"], 1)

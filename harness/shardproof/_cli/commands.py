@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from shardproof._cli import checkpoint_commands
+from shardproof._cli.command_help import EXIT_STATUSES, overview
 from shardproof._core.errors import UsageError
 from shardproof._core.progress import printable, say
 from shardproof._core.redaction import Secrets
@@ -36,9 +37,7 @@ def run_command(arguments: Sequence[str]) -> int:
             shlex.join(["shardproof", *arguments]), "--max-ranks" if is_run else None
         )
         with ending_on_signals():
-            flags = _parser(arguments).parse_args(
-                arguments, argparse.Namespace(command_line=list(arguments))
-            )
+            flags = parse(arguments)
             return int(flags.command(flags))
     except (UsageError, OSError) as error:
         say(printable(f"shardproof: {Secrets(arguments).hidden_in(str(error))}"))
@@ -55,6 +54,11 @@ def run_command(arguments: Sequence[str]) -> int:
     return 2
 
 
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    known = argparse.Namespace(command_line=list(arguments))
+    return make_parser(arguments).parse_args(arguments, known)
+
+
 def _drop_unwritten_output() -> None:
     """Python would try again as it exits, complain, and change the status to 120."""
     for stream in filter(None, [sys.stdout, sys.stderr]):
@@ -64,13 +68,17 @@ def _drop_unwritten_output() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def _parser(arguments: Sequence[str] = ()) -> argparse.ArgumentParser:
+def make_parser(arguments: Sequence[str] = ()) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="shardproof",
-        description="Checks that sharded embedding tables survive save and restore, bit for bit.",
-        epilog="Exit status: 0 holds, 1 a new finding, 2 bad usage or undecided.",
+        usage="%(prog)s COMMAND [OPTIONS]",
+        description=overview(),
+        epilog=f"`shardproof COMMAND --help` lists the options of a command.\n{EXIT_STATUSES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(
+        prog="shardproof", required=True, metavar="COMMAND", help=argparse.SUPPRESS
+    )
     # The other commands take longer to import than a diff of small files takes.
     if arguments and arguments[0] in checkpoint_commands.NAMES:
         checkpoint_commands.add_commands(commands)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from shardproof._cli.command_help import add_parser
 from shardproof._core.budget import Budget
-from shardproof._core.capabilities import describe_choices, topic_of_option
 from shardproof._core.collector import seldom_collecting
 from shardproof._core.errors import UsageError
 from shardproof._core.options import COMMON, OWN_LEDGER, REPLAY, REPORT_FOLDER, SEARCH, as_argument
@@ -27,20 +27,16 @@ _BISECT_FLAGS += ["hang-limit", "memory-cap"]
 
 
 def add_commands(commands: Any) -> None:
-    run = commands.add_parser("run", help="search for restore bugs", allow_abbrev=False)
+    run = add_parser(commands, "run")
     run.set_defaults(command=_run, case=None)
-    replay = commands.add_parser("replay", help="run one saved case again", allow_abbrev=False)
+    replay = add_parser(commands, "replay")
     replay.set_defaults(command=_run)
     replay.add_argument("case", metavar="CASE", type=Path, help="a case file")
     for command, options in [(run, SEARCH | COMMON), (replay, REPLAY | COMMON)]:
         for name, details in options.items():
             command.add_argument(f"--{name}", dest=name, **as_argument(details))
 
-    bisect = commands.add_parser(
-        "bisect",
-        help="find where a case began to fail",
-        allow_abbrev=False,
-    )
+    bisect = add_parser(commands, "bisect")
     bisect.set_defaults(command=_bisect)
     bisect.add_argument("case", metavar="CASE", type=Path, help="a case file")
     bisect.add_argument("--repo", metavar="DIR", type=Path, help="a git checkout of the library")
@@ -56,13 +52,13 @@ def add_commands(commands: Any) -> None:
     for name in _BISECT_FLAGS:
         bisect.add_argument(f"--{name}", dest=name, **as_argument((REPLAY | COMMON)[name]))
 
-    judge = commands.add_parser("judge", help="judge a stored history again", allow_abbrev=False)
+    judge = add_parser(commands, "judge")
     judge.set_defaults(command=_judge)
     judge.add_argument("history", metavar="HISTORY", type=Path, help="a finding's .history file")
     for name in "suite", "system", "model", "ledger", "strict", "verbose":
         judge.add_argument(f"--{name}", dest=name, **as_argument((REPLAY | COMMON)[name]))
 
-    accept = commands.add_parser("accept", help="make a finding known", allow_abbrev=False)
+    accept = add_parser(commands, "accept")
     accept.set_defaults(command=_accept)
     accept.add_argument("finding", metavar="FINDING", help="its id, or its case file")
     for name, default, text in [
@@ -76,19 +72,30 @@ def add_commands(commands: Any) -> None:
             help=f"{text} (default: {default})",
         )
 
-    report = commands.add_parser("report", help="make every output again from report.json")
+    report = add_parser(commands, "report")
     report.set_defaults(command=_report)
-    report.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path(REPORT_FOLDER))
+    report.add_argument(
+        "folder",
+        metavar="DIR",
+        type=Path,
+        nargs="?",
+        default=Path(REPORT_FOLDER),
+        help=f"the report (default: {REPORT_FOLDER})",
+    )
     report.add_argument("--verbose", action="store_true", help=COMMON["verbose"]["help"])
 
-    compare = commands.add_parser("compare", help="say what changed between two runs")
+    compare = add_parser(commands, "compare")
     compare.set_defaults(command=_compare)
     for name in ("old", "new"):
-        compare.add_argument(name, metavar=f"{name.upper()}_DIR", type=Path)
+        compare.add_argument(
+            name, metavar=f"{name.upper()}_DIR", type=Path, help=f"the {name} report"
+        )
 
-    commands.add_parser("systems", help="list what can be tested").set_defaults(command=_systems)
+    systems = add_parser(commands, "systems")
+    systems.set_defaults(command=_systems)
+    systems.add_argument("name", metavar="NAME", nargs="?", help="describe only this one, in full")
 
-    env = commands.add_parser("env", help="manage the pinned environments")
+    env = add_parser(commands, "env")
     actions = env.add_subparsers(required=True, metavar="ACTION")
     actions.add_parser("list", help="list them").set_defaults(command=_list_environments)
     for name, text, function in [
@@ -123,10 +130,7 @@ def _run(flags: argparse.Namespace) -> int:
         report = execution.end()
     lines = ["", describe_report(report, settings.verbose)]
     if settings.out:
-        lines += [
-            f"Report: {settings.out / 'report.json'}",
-            f"Page: {settings.out / 'report.html'}",
-        ]
+        lines.append(f"Page: {settings.out / 'report.html'}")
     return conclude("\n".join(lines), report.exit_status)
 
 
@@ -183,13 +187,16 @@ def _accept(flags: argparse.Namespace) -> int:
 def _report(flags: argparse.Namespace) -> int:
     from shardproof._report.folder import locked_folder
     from shardproof._report.report import read_report
+    from shardproof._report.resume_text import describe_resume, is_of_a_command
     from shardproof._report.text import describe_report
 
     report = read_report(flags.folder)
     folder = flags.folder.parent if flags.folder.is_file() else flags.folder
     with locked_folder(folder) as locked:
         locked.write_again(report)
-    return conclude(f"{describe_report(report, flags.verbose)}\nPage: {folder / 'report.html'}", 0)
+    is_resume = is_of_a_command(report)
+    text = describe_resume(report) if is_resume else describe_report(report, flags.verbose)
+    return conclude(f"{text}\nPage: {folder / 'report.html'}", 0)
 
 
 def _compare(flags: argparse.Namespace) -> int:
@@ -201,42 +208,14 @@ def _compare(flags: argparse.Namespace) -> int:
     return conclude(str(changes), changes.exit_status)
 
 
-def _systems(_: argparse.Namespace) -> int:
-    from shardproof._config.suites import obstacle, shipped_suites
+def _systems(flags: argparse.Namespace) -> int:
+    from shardproof._cli.system_listing import describe_system, explain_choices
 
-    lines = []
-    for system in [*all_systems().values(), *map(find_system, registered_systems())]:
-        capabilities = system.capabilities
-        obstacles = {x.name: why for x in shipped_suites() if (why := obstacle(x, system))}
-        lists = {
-            "environments": [environment.name for environment in system.environments],
-            "suites": [each.name for each in shipped_suites() if each.name not in obstacles],
-            **{f"rows with {keys} keys": rows for keys, rows in capabilities.row_dtypes.items()},
-            "optimizers": capabilities.optimizers,
-            **{
-                topic_of_option(name): option.weights
-                for name, option in capabilities.options.items()
-            },
-        }
-        lines.append(f"{system.name}: {system.summary}")
-        for topic, values in lists.items():
-            lines.append(f"  {topic}: {', '.join(map(str, values))}")
-        for suite, why in obstacles.items():
-            lines.append(f"  not applicable: the {suite} suite, since {why}")
-        for lack in capabilities.not_offered():
-            lines.append(f"  not applicable: {lack}")
-        for exclusion in capabilities.exclusions:
-            others = {k: v for k, v in exclusion.choices.items() if k != "suite"}
-            if suites := exclusion.choices.get("suite"):
-                lines.append(
-                    f"  not applicable with {describe_choices(others)}: "
-                    f"{', '.join(map(str, suites))}, since {exclusion.reason}"
-                )
-            if exclusion.releases:
-                lines.append(
-                    f"  not applicable in {' and '.join(exclusion.releases)}: {exclusion.reason}"
-                )
-    return conclude("\n".join(lines), 0)
+    if flags.name:
+        system = find_system(flags.name, [Path.cwd()])
+        return conclude("\n".join([*describe_system(system), *explain_choices(system)]), 0)
+    systems = [*all_systems().values(), *map(find_system, registered_systems())]
+    return conclude("\n".join(line for each in systems for line in describe_system(each)), 0)
 
 
 def _list_environments(_: argparse.Namespace) -> int:

@@ -2,7 +2,7 @@
 
 
 class UsageError(Exception):
-    """The user must fix something. It is shown as one message, with status 2."""
+    """The arguments or the files cannot be used. A command shows its message, with status 2."""
 
 
 class Undecided(Exception):

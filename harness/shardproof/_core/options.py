@@ -34,7 +34,7 @@ def number(kind: type[float], least: float, most: float = math.inf) -> Callable[
     return parse
 
 
-def _flag(metavar: str, text: str, **details: Any) -> dict[str, Any]:
+def flag(metavar: str, text: str, **details: Any) -> dict[str, Any]:
     return {"metavar": metavar, "help": text, **details}
 
 
@@ -46,44 +46,48 @@ def as_argument(details: dict[str, Any]) -> dict[str, Any]:
 
 # The flags that a replay takes too.
 COMMON = {
-    "system": _flag("NAME", "the system to test, or MODULE:NAME of yours", default=DEFAULT_SYSTEM),
-    "model": _flag("MODULE:NAME", "test your own PyTorch, Keras or TFRA model"),
-    "env": _flag("NAME", "the pinned environment to test (default: the system's first)"),
-    "python": _flag("PATH", "test this interpreter's environment instead; nothing is installed"),
-    "overlay": _flag("DIR", "test this source checkout on top of the environment, with no build"),
-    "against": _flag(
+    "system": flag("NAME", "the system to test, or MODULE:NAME of yours", default=DEFAULT_SYSTEM),
+    "model": flag("MODULE:NAME", "test your own PyTorch, Keras or TFRA model"),
+    "env": flag("NAME", "the pinned environment to test (default: the system's first)"),
+    "python": flag("PATH", "test this interpreter's environment instead; nothing is installed"),
+    "overlay": flag("DIR", "test this source checkout on top of the environment, with no build"),
+    "against": flag(
         "BASE", "fail only on what is worse than in this pinned environment or interpreter"
     ),
-    "restore-env": _flag("NAME", "the environment in which the upgrade suite restores"),
-    "restore-python": _flag("PATH", "the same, for an interpreter of your own"),
-    "launch": _flag(
+    "restore-env": flag(
+        "NAME", "save in one environment and restore in this one, with the upgrade suite"
+    ),
+    "restore-python": flag("PATH", "the same, for an interpreter of your own"),
+    "launch": flag(
         "fork|plain",
-        "how ranks start (default: fork for a run, plain for a replay)",
+        "whether ranks come from the fork server (default: fork, but plain for a replay without "
+        "--against)",
         choices=["fork", "plain"],
         type=str.lower,
     ),
-    "launcher": _flag("COMMAND", "starts ranks when given -n N and a program (default: mpirun)"),
-    "scratch": _flag("DIR", "where checkpoints are written (default: the temporary folder)"),
-    "ledger": _flag(
+    "launcher": flag("COMMAND", "starts ranks when given -n N and a program (default: mpirun)"),
+    "scratch": flag("DIR", "where checkpoints are written (default: the temporary folder)"),
+    "ledger": flag(
         "DIR",
-        f"known findings; may repeat (default: 'shipped', and {OWN_LEDGER} if it exists)",
+        "a folder of known findings; may repeat, and replaces the default "
+        f"(default: 'shipped', and {OWN_LEDGER} if it exists)",
         action="append",
     ),
     "verbose": {"action": "store_true", "help": "print coverage, known findings and stacks too"},
     "strict": {"action": "store_true", "help": "excuse no known finding"},
-    "out": _flag("DIR", f"where the report goes (default: {REPORT_FOLDER}; none for a replay)"),
-    "run-scripts": _flag(
+    "out": flag("DIR", f"where the report goes (default: {REPORT_FOLDER}; none for a replay)"),
+    "run-scripts": flag(
         "new|all|none",
         "which findings' scripts are tried (default: $SHARDPROOF_RUN_SCRIPTS, or new)",
         choices=list(SCRIPTS_TO_RUN),
         type=str.lower,
     ),
-    "hang-limit": _flag(
+    "hang-limit": flag(
         "SECONDS",
         "a step that takes this long has hung (default: 30, or more if the model needs it)",
         type=number(float, 1),
     ),
-    "memory-cap": _flag(
+    "memory-cap": flag(
         "MB",
         "the most memory a rank may use (default: the ranks share what is available)",
         type=number(int, 1),
@@ -92,51 +96,66 @@ COMMON = {
 
 SEARCH = {
     "quick": {"action": "store_true", "help": "play a few simple cases, to check the set-up"},
-    "suite": _flag(
-        "NAME", "run only this suite, or FILE:NAME of yours; may repeat", action="append"
+    "suite": flag(
+        "NAME",
+        "run only this suite, or FILE:NAME of yours; may repeat (default: all but scale, and "
+        "upgrade only if there are two environments)",
+        action="append",
     ),
-    "option": _flag(
+    "option": flag(
         "NAME=VALUE,...", "draw only these values of a system's option; may repeat", action="append"
     ),
-    "max-ranks": _flag(
-        "N", "the most ranks in a job", type=number(int, 1, MAX_RANKS), default=DEFAULT_MAX_RANKS
+    "max-ranks": flag(
+        "N",
+        f"the most ranks in a job, up to {MAX_RANKS}",
+        type=number(int, 1, MAX_RANKS),
+        default=DEFAULT_MAX_RANKS,
     ),
-    "examples": _flag("N", "the most random cases for each suite", type=number(int, 1)),
-    "budget": _flag(
+    "examples": flag("N", "the most random cases for each suite", type=number(int, 1)),
+    "budget": flag(
         "SECONDS",
-        f"time for the run; 0 plays just the fixed cases, however long (default: {BUDGET})",
+        "time for the run; 0 plays the opening, a case of each suite and the whole ledger, however "
+        f"long that takes (default: {BUDGET})",
         type=number(float, 0),
     ),
     "whole-ledger": {"action": "store_true", "help": "replay all the ledger, on top of the budget"},
-    "shrink-budget": _flag(
-        "SECONDS", "time to shrink a finding", type=number(float, 0), default=60
+    "shrink-budget": flag(
+        "SECONDS",
+        "time to shrink each finding, on top of the budget",
+        type=number(float, 0),
+        default=60,
     ),
-    "seed": _flag("N", "the same seed draws the same cases (default: random)", type=int),
-    "jobs": _flag(
+    "seed": flag("N", "the same seed draws the same cases (default: random)", type=int),
+    "jobs": flag(
         "N",
         "how many cases run at once (default: what the cores and memory allow)",
         type=number(int, 1, 256),
     ),
-    "rows": _flag(
-        "N", "of the scale suite", type=number(int, 1, MAX_FILLED_ROWS), default=10_000_000
+    "rows": flag(
+        "N",
+        "the size of the scale suite's table",
+        type=number(int, 1, MAX_FILLED_ROWS),
+        default=10_000_000,
     ),
-    "recheck": _flag("DIR", "first run the cases of this earlier report's findings again"),
-    "coverage": _flag("FILE", "keeps what has held between runs, so that each explores more"),
+    "recheck": flag("DIR", "first run the cases of this earlier report's findings again"),
+    "coverage": flag(
+        "FILE", "keep what has held in this file, so that the next run tries other cases"
+    ),
     "every-point": {"action": "store_true", "help": "interrupt a small save at each of its points"},
     "fail-fast": {"action": "store_true", "help": "stop at the first finding that fails the run"},
 }
 
 REPLAY = {
-    "suite": _flag("FILE:NAME", "the suite of yours that the case belongs to", action="append"),
+    "suite": flag("FILE:NAME", "the suite of yours that the case belongs to", action="append"),
 }
 
 # Only pytest takes these. They are for tests under mpirun.
 PHASES = {
-    "phase": _flag(
+    "phase": flag(
         "save|restore",
         "run only this half of each test under mpirun, so that two jobs can differ in size",
         choices=["save", "restore"],
         type=str.lower,
     ),
-    "phase-folder": _flag("DIR", f"what the save phase leaves (default: {PHASE_FOLDER})"),
+    "phase-folder": flag("DIR", f"what the save phase leaves (default: {PHASE_FOLDER})"),
 }

@@ -1,23 +1,51 @@
-"""Progress goes to standard error, a line at a time, so that it reads well in a CI log."""
+"""Tells the user what is going on, on standard error, and prints a command's result.
 
-import io
+A terminal gets one live display. Anywhere else, and in CI, progress comes as plain lines.
+"""
+
+import os
 import re
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TextIO
 
 from shardproof._core.repeating import repeating
 
+if TYPE_CHECKING:  # It is imported only for a terminal, since that takes as long as a small diff.
+    from shardproof._core.terminal import LiveDisplay
+
 QUIET_SECONDS = 10.0
+_FRAME_SECONDS = 0.15
 
 _CONTROL = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
-_last_said = time.monotonic()
-_activities: dict[int, list[tuple[str, float]]] = {}  # By thread, each with its starting time.
+
+
+class _Progress:
+    """There is one for the process, as there is one standard error."""
+
+    def __init__(self) -> None:
+        self.last_said = time.monotonic()
+        self.activities: dict[int, list[tuple[str, float]]] = {}  # By thread, with starting times.
+        self.status = ""
+        self.is_status_said = False
+        self.share: Callable[[], float | None] = lambda: None
+        self.is_reported = False
+        self.display: LiveDisplay | None = None
+
+    def doing(self) -> list[str]:
+        now = time.monotonic()
+        return [
+            one_line(f"{': '.join(text for text, _ in each)} ({now - each[-1][1]:.0f} s)")
+            for each in list(self.activities.values())
+        ]
+
+
+_progress = _Progress()
 
 
 def printable(text: str) -> str:
@@ -29,10 +57,37 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
+def is_terminal(stream: TextIO | None) -> bool:
+    """Some CI services give a job a terminal, but keep all that is drawn on it in their log."""
+    is_plain = os.environ.get("CI") or os.environ.get("TERM") == "dumb"
+    return bool(stream and not stream.closed and stream.isatty() and not is_plain)
+
+
 def say(news: str) -> None:
-    global _last_said
-    _last_said = time.monotonic()
-    _ErrorStream().write(f"{news}\n")
+    """Prints a line that stays. A closed or full stream is no reason to lose the result."""
+    _progress.last_said = time.monotonic()
+    with suppress(OSError, ValueError):
+        if display := _progress.display:
+            display.say(news)
+        elif sys.stderr:
+            sys.stderr.write(f"{news}\n")
+            sys.stderr.flush()
+
+
+def show_status(
+    status: str, share: Callable[[], float | None] = lambda: None, line: str | None = None
+) -> None:
+    """Replaces the live display's status. `share` says how much of the work is done.
+
+    A log gets the `line` instead. With none, it gets the status when nothing else is said for long.
+    """
+    _progress.status, _progress.share, _progress.is_status_said = (
+        one_line(status),
+        share,
+        bool(line),
+    )
+    if line and not _progress.display:
+        say(line)
 
 
 def conclude(result: str, status: int) -> int:
@@ -40,7 +95,12 @@ def conclude(result: str, status: int) -> int:
     try:
         if sys.stdout is None:
             raise OSError("it is closed")
-        print(result, flush=True)
+        if is_terminal(sys.stdout):
+            from shardproof._core.terminal import print_result
+
+            print_result(result, sys.stdout)
+        else:
+            print(result, flush=True)
     except OSError as error:
         say(f"shardproof: cannot write to standard output: {error.strerror or error}")
         return status or 2
@@ -49,72 +109,77 @@ def conclude(result: str, status: int) -> int:
 
 @contextmanager
 def activity(doing: str) -> Iterator[None]:
-    """Names what this thread is doing, for `reporting_activity` to show if it takes long."""
-    thread = threading.get_ident()
-    outer = _activities.get(thread, [])
-    _activities[thread] = [*outer, (doing, time.monotonic())]
+    """Names what this thread is doing, for `reporting_activity` to show."""
+    thread, activities = threading.get_ident(), _progress.activities
+    outer = activities.get(thread, [])
+    activities[thread] = [*outer, (doing, time.monotonic())]
     try:
         yield
     finally:
         if outer:
-            _activities[thread] = outer
+            activities[thread] = outer
         else:
-            del _activities[thread]
+            del activities[thread]
 
 
-def reporting_activity() -> AbstractContextManager[None]:
-    """Says what is going on whenever nothing has been said for a while."""
-
-    def report() -> None:
-        if (now := time.monotonic()) - _last_said >= QUIET_SECONDS:
-            doing = [
-                f"{': '.join(text for text, _ in each)} ({now - each[-1][1]:.0f} s)"
-                for each in list(_activities.values())
-            ]
-            say(printable(f"  ... {'; '.join(doing) or 'still working'}"))
-
-    return repeating(report, QUIET_SECONDS / 20)
+@contextmanager
+def reporting_activity() -> Iterator[None]:
+    """Shows the status and the activities while the block runs. An inner block adds nothing."""
+    if _progress.is_reported:
+        yield
+        return
+    _progress.is_reported, _progress.last_said = True, time.monotonic()
+    try:
+        with _drawing() if is_terminal(sys.stderr) else repeating(_remind, QUIET_SECONDS / 20):
+            yield
+    finally:
+        _progress.is_reported = False
+        show_status("")
 
 
 @contextmanager
 def progress_bar(total_bytes: int) -> Iterator[Callable[[int], object]]:
-    """Shows a bar on a terminal, and elsewhere a line every few seconds. Threads may advance it."""
-    started, lock, done, bar = time.monotonic(), threading.Lock(), 0, None
+    """Shows how many of the bytes have been read. Threads may advance it."""
+    lock, done = threading.Lock(), 0
 
     def advance(size: int) -> None:
-        nonlocal done, bar
+        nonlocal done
         with lock:
-            done = min(done + size, total_bytes)
-            if bar is not None:
-                bar.update(done - bar.n)
-            elif time.monotonic() > started + 1:  # A short command does not even import tqdm.
-                bar = _bar(total_bytes, done)
+            done += size
 
-    try:
+    with reporting_activity():
+        show_status(
+            f"Reading {total_bytes / 1e6:,.0f} MB", lambda: done / max(total_bytes, done, 1)
+        )
         yield advance
+
+
+def _remind() -> None:
+    if time.monotonic() - _progress.last_said < QUIET_SECONDS:
+        return
+    parts = _progress.doing()
+    if _progress.status and not _progress.is_status_said:
+        share = _progress.share()
+        parts = [_progress.status + ("" if share is None else f" ({share:.0%})"), *parts]
+    say(f"  ... {'; '.join(parts) or 'still working'}")
+
+
+@contextmanager
+def _drawing() -> Iterator[None]:
+    from shardproof._core.terminal import LiveDisplay
+
+    started, display = time.monotonic(), LiveDisplay(sys.stderr)
+
+    def draw() -> None:
+        with suppress(OSError):  # The terminal has gone.
+            seconds = time.monotonic() - started
+            display.show(_progress.status, _progress.share(), seconds, _progress.doing())
+
+    _progress.display = display
+    try:
+        with repeating(draw, _FRAME_SECONDS):
+            yield
     finally:
-        if bar is not None:
-            bar.close()
-
-
-def _bar(total_bytes: int, done: int) -> Any:
-    from tqdm import tqdm
-
-    lines: dict[str, Any] = {
-        "mininterval": 5,
-        "bar_format": "{percentage:3.0f}% of {total_fmt}B in {elapsed}\n",
-        "file": _ErrorStream(),
-    }
-    style = {"leave": False} if sys.stderr and sys.stderr.isatty() else lines
-    return tqdm(total=total_bytes, initial=done, unit="B", unit_scale=True, delay=0.1, **style)
-
-
-class _ErrorStream(io.StringIO):
-    """Writes to standard error. If it is closed or full, that is no reason to lose the result."""
-
-    def write(self, text: str) -> int:
-        with suppress(OSError, ValueError):
-            if sys.stderr:
-                sys.stderr.write(text)
-                sys.stderr.flush()
-        return len(text)
+        _progress.display = None
+        with suppress(OSError):
+            display.close()

@@ -1,6 +1,28 @@
 """Says where in a case something was seen, and what its checkpoint had been through by then."""
 
 from shardproof._core.json_files import Record
+from shardproof._core.words import plural
+
+_FAULTS = {"kill": "was killed", "disk-full": "ran out of disk space", "hold": "was held up"}
+_DAMAGE = {
+    "remove": "deleted",
+    "remove-shard": "deleted with the rest of its shard",
+    "empty": "emptied",
+    "truncate": "cut short",
+    "flip": "changed in one bit",
+    "duplicate": "copied under another name",
+    "swap": "swapped with another",
+    "substitute": "replaced by that of the previous save",
+}
+_MOMENTS = {
+    "plant": "before the first save",
+    "save": "after the save",
+    "restore": "after the restore",
+    "untouched": "after a warm start that was not to touch it",
+    "train": "in training after the save",
+    "resume": "in training after the restore",
+    "chain": "in the save that follows the restore",
+}
 
 
 class CheckpointFacts(Record):
@@ -26,23 +48,26 @@ class CheckpointFacts(Record):
     interrupted: bool = False  # It was this one.
     acknowledged: bool = False  # The chief's save returned all the same.
 
-    def __str__(self) -> str:
-        remarks = {
-            "saved over": self.overwrites,
-            "then another save": self.followed and not (self.overtaken or self.fault),
-            "then another prefix": self.overtaken,
-            "after going back": self.rewound,
-            "moved": self.moved,
-            "as the latest": self.latest,
-            "from an earlier job": self.earlier_job,
-            "into a live job": self.live,
-            "saved after a fault": self.after_fault,
-            f"{self.file} file: {self.damage}": self.damage,
-            f"{self.fault} of rank {self.fault_rank}": self.fault,
-            "in a later save": self.fault and not self.interrupted,
-            "the chief returned": self.acknowledged,
-        }
-        return ", ".join([repr(self.path), *(text for text, holds in remarks.items() if holds)])
+    def events_in_words(self) -> list[str]:
+        """Gives a sentence for each thing that befell the checkpoint after its save began."""
+        events = []
+        if self.fault:
+            save = "that save" if self.interrupted else "a later save"
+            returned = ", but rank 0's save returned" if self.acknowledged else ""
+            fault = _FAULTS.get(self.fault, self.fault)
+            events.append(f"Rank {self.fault_rank} {fault} during {save}{returned}.")
+        if self.overtaken:
+            events.append("A later save went into the same folder, under another prefix.")
+        elif self.followed and not self.fault:
+            events.append("A later save went into the same folder.")
+        if self.moved:
+            events.append("The folder was moved or copied.")
+        if self.damage:
+            file = "One file" if self.file in (None, "other") else f"One {self.file} file"
+            events.append(f"{file} was {_DAMAGE.get(self.damage, self.damage)}.")
+        if self.earlier_job:
+            events.append("A later job was to prune the checkpoint.")
+        return events
 
 
 class Location(Record):
@@ -69,8 +94,36 @@ class Location(Record):
         """Adds facts to its past, if it has one."""
         return self.model_copy(update={"past": self.past and self.past.model_copy(update=facts)})
 
-    def __str__(self) -> str:
-        counts = "→".join(str(each) for each in (self.saved_ranks, self.restored_ranks) if each)
-        past = f"; {self.past}" if self.past else ""
-        loader = f" by {self.loader}" if self.loader else ""
-        return f"{self.step}{loader}, {counts} rank{'' if counts == '1' else 's'}{past}"
+    @property
+    def moment(self) -> str:
+        """Says when a wrong part was seen, as the end of a sentence. It may be empty."""
+        return _MOMENTS.get(self.step, "")
+
+    def story(self, has_failed: bool = False) -> str:
+        """Says in full sentences who saved, what befell the checkpoint, and who restored it."""
+        past = self.past or CheckpointFacts(path="", save_path="", earlier_saves=0)
+        savers, tried = plural(self.saved_ranks, "rank"), self.step if has_failed else None
+        if self.step == "plant":
+            return f"The job had {savers}, and had not saved yet."
+        circumstances = {
+            "over an earlier checkpoint": past.overwrites,
+            "in a folder that a fault had struck": past.after_fault,
+            "after a job had gone back to an older save": past.rewound,
+        }
+        verb = "tried to save" if tried == "save" else "saved"
+        saved = " ".join([savers, verb, *filter(circumstances.get, circumstances)])
+        events = past.events_in_words()
+        if not self.restored_ranks:
+            return " ".join([f"{saved}.", *events])
+        manner = {
+            "the latest checkpoint": past.latest,
+            "into a running job": past.live,
+            f"with the loader {self.loader!r}": self.loader,
+        }
+        verb = "tried to restore" if tried == "restore" else "restored"
+        restored = " ".join(
+            [plural(self.restored_ranks, "rank"), verb, *filter(manner.get, manner)]
+        )
+        if events:
+            return " ".join([f"{saved}.", *events, f"Then {restored}."])
+        return f"{saved}, and {restored}."

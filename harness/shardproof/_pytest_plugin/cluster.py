@@ -24,7 +24,7 @@ from shardproof._core.progress import printable
 from shardproof._ledger.ledger import LedgerEntry
 from shardproof._pytest_plugin.flags import given_flags, refuse_mpirun
 from shardproof._report.text import why_not_excused
-from shardproof._search.reporting import show_progress
+from shardproof._search.reporting import ProgressTeller
 from shardproof._search.self_check import check_own_code
 from shardproof._search.testbed import Testbed, open_testbed
 
@@ -146,7 +146,7 @@ def open_cluster(config: pytest.Config) -> Iterator[FixtureCluster]:
             interrupts = not obstacle_to_interrupting(settings.spans_hosts)
             testbed = cleanup.enter_context(open_testbed(replace(settings, interrupts=interrupts)))
             if settings.import_paths:
-                check_own_code(testbed, partial(show_progress, testbed.budget))
+                check_own_code(testbed, ProgressTeller(testbed.budget).handle)
         except (UsageError, OSError) as error:
             raise pytest.fail.Exception(printable(f"shardproof: {error}"), pytrace=False) from None
         cleanup.enter_context(drawing_from(testbed.space(None)))

@@ -11,7 +11,7 @@ from shardproof._core.words import plural
 from shardproof._ledger.facts import Fact
 from shardproof._report.report import Finding, Report
 from shardproof._report.sides import describe_sides
-from shardproof._report.text import describe_verdict
+from shardproof._report.text import describe_verdict, headline
 
 _Key = tuple[tuple[str, Fact], ...]
 
@@ -97,7 +97,7 @@ class RunChanges:
             if group:
                 lines.append("")
             for finding, remark in group:
-                line = f"{name.upper()} {finding.id}: {finding.title}"
+                line = f"{name.upper()} {finding.id}: {headline(finding)}"
                 lines.append(f"{line} ({remark})" if remark else line)
         if self.not_rerun:
             lines += [

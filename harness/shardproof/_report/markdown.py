@@ -10,6 +10,7 @@ from shardproof._core.words import plural
 from shardproof._report.grid import grid
 from shardproof._report.library_coverage import describe_share
 from shardproof._report.report import Finding, Report, fails_run
+from shardproof._report.resume_text import describe_runs, describe_scope, is_of_a_command
 from shardproof._report.sides import (
     describe_commit,
     describe_compared,
@@ -66,9 +67,9 @@ def bug_report(report: Report, finding: Finding) -> str:
         steps = (
             f"1. **{text(lane.title)}:** "
             + text("; then ".join(f"{each.do} {each.detail}" for each in lane.entries))
-            for lane in lanes(case)
+            for lane in lanes(case, finding)
         )
-        blocks += ["## Steps", f"Model: {text(describe_model(case))}", "\n".join(steps)]
+        blocks += ["## Steps", f"Model: {text(describe_model(case, finding))}", "\n".join(steps)]
     blocks += ["## What goes wrong", code("\n".join(describe_differences(finding)))]
     blocks += map(text, describe_reach(finding))
     blocks += [f"**{name}:** {text(note)}" for name, note in notes_of(finding).items()]
@@ -103,6 +104,9 @@ def code(source: str, language: str = "text") -> str:
 
 
 def _summary_blocks(report: Report) -> Iterator[str]:
+    if is_of_a_command(report):
+        yield from _resume_blocks(report)
+        return
     yield f"## shardproof: {text(report.system)} in {text(report.environment)}\n"
     yield f"**{describe_verdict(report)}**\n"
     if unbuilt := describe_unbuilt(report):
@@ -112,12 +116,22 @@ def _summary_blocks(report: Report) -> Iterator[str]:
     yield f"\n<details><summary>Covered</summary>\n\n{covered}\n\n</details>"
 
 
+def _resume_blocks(report: Report) -> Iterator[str]:
+    yield "## shardproof check-resume\n"
+    yield f"**{describe_runs(report)}**\n"
+    yield from (f"{code(command, 'sh')}\n" for command in report.releases)
+    yield from (f"{code(describe_finding(report, each))}\n" for each in report.findings)
+    yield from (f"{code(describe_doubt(each))}\n" for each in report.undecided)
+    yield from (f"- {text(line)}" for line in describe_scope(report))
+
+
 def _change_blocks(report: Report) -> Iterator[str]:
     """Reads as a comment on a pull request: what the change breaks and mends comes first."""
     if regressions := [each for each in report.findings if each.status == "new"]:
         yield "### Regressions\n"
     for each in regressions:
-        details = code(describe_finding(report, each, verbose=False))
+        _, _, below_the_title = describe_finding(report, each, verbose=False).partition("\n")
+        details = code(textwrap.dedent(below_the_title))
         yield f"- `{each.id}`: {text(headline(each))}\n\n{textwrap.indent(details, '  ')}\n"
     if fixes := [x for x in report.findings if x.status == "fixed" or x.is_partly_fixed]:
         yield "### Fixes\n"

@@ -5,7 +5,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from shardproof._core.progress import printable
-from shardproof._report import library_coverage, sides, text, timeline
+from shardproof._report import library_coverage, resume_text, sides, text, timeline
 from shardproof._report.grid import grid
 from shardproof._report.report import Report, fails_run
 
@@ -28,5 +28,5 @@ def _template() -> Template:
         lstrip_blocks=True,
     )
     templates.globals |= {"sides": sides, "text": text, "timeline": timeline}
-    templates.globals["library_coverage"] = library_coverage
+    templates.globals |= {"library_coverage": library_coverage, "resume_text": resume_text}
     return templates.get_template("page.html")

@@ -1,8 +1,10 @@
 """Says in one sentence what the differences of a finding have in common."""
 
+import re
 from collections.abc import Sequence
 
 from shardproof._check.difference import Difference, Holding
+from shardproof._check.error_summary import error_summary
 from shardproof._core.words import joined_with_and, plural
 
 _HOLDS: dict[Holding, str] = {
@@ -25,12 +27,23 @@ _KINDS = {
     "missing-state": "does not exist",
     "diverged": "differs from that of a job that never stopped",
 }
+_CALLS = {
+    "save": "the save",
+    "next-save": "the next save",
+    "restore": "the restore",
+    "lookup": "a lookup after the restore",
+    "train": "training",
+    "resume": "training after the restore",
+    "exit": "the job's exit",
+}
 _NAMED_PARTS = 2
 
 
 def describe_pattern(differences: Sequence[Difference]) -> str:
     first = differences[0]
-    if first.part is None or first.kind == "misplaced-rows":
+    if first.kind in ("crash", "hang"):
+        return _describe_crash(first)
+    if first.part is None:
         return first.title
     alike = [x for x in differences if x.part and _harm(x) == _harm(first)]
     if first.part.is_sharded and first.count:
@@ -38,16 +51,27 @@ def describe_pattern(differences: Sequence[Difference]) -> str:
     else:
         others = len(alike) - 1
         subject = f"{first.part}, like {others} more," if others else str(first.part)
-    return f"{subject} {_harm(first)} ({first.setting})"
+    return f"{subject} {_harm(first)} {first.setting.moment}".rstrip()
+
+
+def _describe_crash(crash: Difference) -> str:
+    """The error's message may run over several sentences, so only its type is given."""
+    what = _CALLS.get(crash.setting.step, "the job")
+    if crash.kind == "hang":
+        return f"{what} hangs"
+    error = re.match(r"[\w.]+(?=:|$)", error_summary(crash.error or ""))
+    return f"{what} fails with {error[0].rpartition('.')[2]}" if error else f"{what} fails"
 
 
 def _harm(difference: Difference) -> str:
+    if difference.kind == "misplaced-rows":
+        return "is misplaced"
     if difference.kind == "extra-rows" or "never-saved" in difference.holds:
         return "is left from another save" if difference.stale else "should not exist"
     if difference.kind in _KINDS or "nothing" in difference.holds:
         return _KINDS.get(difference.kind, "is missing")
     if not difference.count:
-        return f"is wrong: {difference.problem}"
+        return "is wrong"
     return next((text for each, text in _HOLDS.items() if each in difference.holds), "has changed")
 
 

@@ -21,6 +21,7 @@ from shardproof._report.library_coverage import LibraryCoverage
 
 MAX_REPORT_BYTES = 256 << 20
 UNFINISHED = "the run has not finished: it is still going on, or it was killed"
+WATCHED = "watched"  # The `launch` of a user's command that was not judged by its files.
 
 Verdict = Literal["holds", "broken", "undecided"]
 
@@ -223,7 +224,7 @@ class Report(Record):
     undecided: ListOf[Doubt]
 
     @property
-    def shown_verdict(self) -> str:
+    def shown_verdict(self) -> Verdict | Literal["nothing-new"]:
         """A pass is shown as "holds" only if it met no known finding."""
         has_known = any(each.status == "known" for each in self.findings)
         return "nothing-new" if self.verdict == "holds" and has_known else self.verdict

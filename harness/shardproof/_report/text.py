@@ -51,7 +51,7 @@ def describe_finding(report: Report, finding: Finding, verbose: bool = True) -> 
     """Without `verbose`, it has one example, and no stack."""
     lines = []
     if fails_run(finding):
-        lines = describe_differences(finding) if verbose else _in_short(finding.differences)
+        lines = describe_differences(finding) if verbose else _in_short(finding)
     lines += describe_reach(finding)
     if finding.repeats:
         runs, failed = finding.repeats.runs, finding.repeats.failed
@@ -70,7 +70,7 @@ def describe_finding(report: Report, finding: Finding, verbose: bool = True) -> 
         lines += [f"The checkpoint is kept in {kept.path}. To resume from it:", f"  {kept.command}"]
     if finding.exhibits.rebuild:
         lines += ["To rebuild a state's folder, by its number:", f"  {finding.exhibits.rebuild}"]
-    lines.append(finding.replay)
+    lines += ["To run it again:", f"  {finding.replay}"]
     return _block(f"{status_of(report, finding).upper()} {finding.id}: {headline(finding)}", lines)
 
 
@@ -86,7 +86,14 @@ def why_not_excused(name: str) -> str:
 
 
 def headline(finding: Finding) -> str:
-    return finding.summary or finding.title
+    sentence = finding.summary or finding.title
+    # A ledger's title is as its author wrote it, and may start with a name such as load_model.
+    return sentence[:1].upper() + sentence[1:] if finding.status == "new" else sentence
+
+
+def story_of(finding: Finding) -> str:
+    """Says what led to a case's finding. That of a user's command says so in its own words."""
+    return finding.differences[0].story if finding.case and finding.differences else ""
 
 
 def describe_reach(finding: Finding) -> list[str]:
@@ -120,7 +127,11 @@ def describe_set_up(finding: Finding) -> str:
 def describe_differences(finding: Finding) -> list[str]:
     """Each difference of a user's own command is a loss of its own, so more of those are shown."""
     most = _SHOWN_DIFFERENCES if finding.case else _SHOWN_LOSSES
-    lines = [line for each in finding.differences[:most] for line in _difference_lines(each)]
+    lines, told = [], ""
+    for each in finding.differences[:most]:
+        if finding.case and each.story != told:
+            lines.append(told := each.story)
+        lines += _difference_lines(each)
     return lines + _count_hidden(finding.differences[most:])
 
 
@@ -289,19 +300,19 @@ def _the_rest(report: Report, shown: list[Finding]) -> Iterator[str]:
         yield printable(f"Suites that were not reached: {', '.join(suites)}")
 
 
-def _in_short(differences: list[Difference]) -> list[str]:
-    lines = [f"For example, {x}." for each in differences[:1] for x in each.examples[:1]]
+def _in_short(finding: Finding) -> list[str]:
+    differences, lines = finding.differences, list(filter(None, [story_of(finding)]))
     for each in differences[:_SHOWN_DIFFERENCES]:
         if each.kind in ("crash", "hang") and (calls := describe_calls(each.log or "")):
             error = textwrap.shorten(error_summary(each.error or ""), _ERROR_WIDTH)
-            if error not in each.title:
-                lines.append(f"The error: {error}")
+            lines.append(f"The error: {error}")
             lines += [f"The call: {call}" for call in calls]
         elif each.part:
-            lines.append(f"{each.kind}: {each.part}: {each.problem}")
+            lines.append(each.title)
         else:
             lines += _difference_lines(each)
-    return lines + _count_hidden(differences[_SHOWN_DIFFERENCES:])
+    lines += _count_hidden(differences[_SHOWN_DIFFERENCES:])
+    return lines + [f"For example, {x}." for each in differences[:1] for x in each.examples[:1]]
 
 
 def _count_hidden(hidden: list[Difference]) -> list[str]:
@@ -309,7 +320,7 @@ def _count_hidden(hidden: list[Difference]) -> list[str]:
 
 
 def _difference_lines(difference: Difference) -> Iterator[str]:
-    yield f"{difference.kind}: {difference.title}"
+    yield difference.title
     for example in difference.examples:
         yield f"  {example}"
     if difference.log:

@@ -1,8 +1,8 @@
-"""Puts a case's steps into words, job by job."""
+"""Puts a finding's case into words, job by job, with only what bears on the finding."""
 
 from typing import NamedTuple
 
-from shardproof._cases.case import Case
+from shardproof._cases.case import Case, Table
 from shardproof._cases.steps import (
     Damage,
     Fill,
@@ -16,9 +16,12 @@ from shardproof._cases.steps import (
     Train,
     fault_of,
 )
-from shardproof._core.words import first_few, plural
+from shardproof._core.registry import all_systems
+from shardproof._core.words import plural
+from shardproof._report.report import Finding
 
 _SHOWN_KEYS = 4
+_SHOWN_TABLES = 2
 
 
 class LaneStep(NamedTuple):
@@ -32,10 +35,10 @@ class Lane(NamedTuple):
     entries: list[LaneStep]
 
 
-def lanes(case: Case) -> list[Lane]:
+def lanes(case: Case, finding: Finding) -> list[Lane]:
     """Returns a lane for each job, and one for what befalls the files between two jobs."""
     found: list[Lane] = []
-    jobs = 0
+    jobs, tables = 0, _shown_tables(case, finding)
     for number, step in enumerate(case.steps, 1):
         if isinstance(step, Start):
             place = f" in {case.environments[bool(jobs)]}" if case.environments else ""
@@ -44,25 +47,43 @@ def lanes(case: Case) -> list[Lane]:
             continue
         if isinstance(step, Move | Damage):
             found.append(Lane("On disk", []))
-        found[-1].entries.append(LaneStep(number, step.do, _detail(step)))
+        found[-1].entries.append(LaneStep(number, step.do, _detail(step, tables)))
     return found
 
 
-def describe_model(case: Case) -> str:
-    tables = (
+def describe_model(case: Case, finding: Finding) -> str:
+    shown = _shown_tables(case, finding)
+    tables = [
         f"table {table.name!r} ({table.key_dtype} keys, {table.dtype}, dim {table.dim}"
         + (f", {table.rows} rows" if table.rows else "")
         + ")"
-        for table in case.model.tables
-    )
-    options = (f"{name}={value}" for name, value in case.model.options.items())
+        for table in shown
+    ]
+    if others := len(case.model.tables) - len(shown):
+        tables.append(plural(others, "other table"))
+    options = (f"{name}={value}" for name, value in _unusual_options(case).items())
     return ", ".join([*tables, case.model.optimizer, *options])
 
 
-def _detail(step: Step) -> str:
+def _shown_tables(case: Case, finding: Finding) -> list[Table]:
+    wrong = {each.part.name for each in finding.differences if each.part}
+    tables = case.model.tables
+    return ([each for each in tables if each.name in wrong] or tables)[:_SHOWN_TABLES]
+
+
+def _unusual_options(case: Case) -> dict[str, int | str]:
+    """A report must not load a user's code, so only a shipped system's defaults are known."""
+    system = all_systems().get(case.system)
+    usual = {k: v.simplest for k, v in system.capabilities.options.items()} if system else {}
+    return {name: value for name, value in case.model.options.items() if value != usual.get(name)}
+
+
+def _detail(step: Step, tables: list[Table]) -> str:
     match step:
         case Plant() | Train() | Remove():
-            return "; ".join(f"{name}: {_some(keys)}" for name, keys in step.keys.items())
+            own = [x.name for x in tables if step.keys.get(x.name)]
+            named = [f"{_some(step.keys[name])} of {name!r}" for name in own]
+            return " and ".join(named) or ("other tables" if any(step.keys.values()) else "no keys")
         case Fill():
             return f"{step.rows:,} rows"
         case Save():
@@ -76,7 +97,12 @@ def _detail(step: Step) -> str:
             ]
             return " ".join(str(each) for each in remarks if each)
         case Restore():
-            return f"{repr(step.of) if step.of else 'the latest'}, slots built {step.slots}"
+            remarks = [
+                repr(step.of) if step.of else "the latest",
+                step.loader and f"with the loader {step.loader}",
+                step.slots == "after" and "before the slots are built",
+            ]
+            return " ".join(str(each) for each in remarks if each)
         case Move():
             return f"{step.folder!r} to {step.to!r}"
         case Damage():
@@ -85,4 +111,6 @@ def _detail(step: Step) -> str:
 
 
 def _some(keys: list[int | str]) -> str:
-    return first_few(list(map(repr, keys)), _SHOWN_KEYS) or "no keys"
+    if len(keys) > _SHOWN_KEYS:
+        return plural(len(keys), "key")
+    return f"key{'s' if keys[1:] else ''} {', '.join(map(repr, keys))}"

@@ -16,7 +16,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from shardproof._core.progress import activity, say
+from shardproof._core.progress import activity, show_status
 from shardproof._core.redaction import Secrets
 from shardproof._core.scratch import remove_folder
 from shardproof._processes.gate import FileOperation, Gate, gate_variables
@@ -187,7 +187,7 @@ class Command:
         self._started.append(number := next(self._numbers))
         follower = follower or Follower()
         if purpose:
-            say(f"Run {number}: {purpose}")
+            show_status(status := f"Run {number}: {purpose}", line=status)
         remove_folder(self.folder)  # A run that was given up has left its files.
         if start:
             start.copy_to(self.folder)

@@ -13,13 +13,12 @@ from shardproof._ledger.commands import CommandLedger, pattern_of
 from shardproof._ledger.ledger import read_entry
 from shardproof._play.location import Location
 from shardproof._report.findings import FindingsCollector, Occurrence, by_entry, sort_by_ledger
-from shardproof._report.report import Attachments, Finding, RankLog, SaveLine, StepPicture
+from shardproof._report.report import WATCHED, Attachments, Finding, RankLog, SaveLine, StepPicture
 from shardproof._resume.command import CommandRun
 from shardproof._resume.kept import KeptCheckpoints
 from shardproof._state.state import Part
 
 SUITE = "resume"
-WATCHED = "watched"
 ROLES_IN_WORDS = {
     "table": "the tables",
     **dict.fromkeys(["slot", "dense-slot", "counter"], "the optimizer's state"),
@@ -148,16 +147,16 @@ class ResumeFindings:
                 narrow_pattern=pattern,
             )
 
-    def findings(self, kept: KeptCheckpoints) -> list[Finding]:
+    def findings(self, kept: KeptCheckpoints | None) -> list[Finding]:
         def attachments(finding: Finding, _: Occurrence) -> Attachments:
             run, picture, saves, state = self._shown[finding.id]
             is_new = finding.status == "new"
             return Attachments(
                 logs=[RankLog(job=1, rank=0, text=run.output)] if run.output else [],
                 picture=picture,
-                checkpoint=kept.keep(run) if is_new else None,
+                checkpoint=kept.keep(run) if kept and is_new else None,
                 saves=saves,
-                rebuild=kept.keep_record(*state) if state and is_new else None,
+                rebuild=kept.keep_record(*state) if kept and state and is_new else None,
             )
 
         self.collector.add_attachments(attachments)

@@ -174,12 +174,12 @@ class ResumedJob:
         items = self.items(saved.folder, saved.files)
         if not (problems := [f"in {x.path}: {each}" for x in items for each in x.content.problems]):
             return False
-        title = f"the job's checkpoint is not whole: {problems[0]}"
+        title = "the job's checkpoint is not whole"
         remedy = "Let every rank save its share, and wait for all of them before going on."
         cause = None
         if scattered := _scattered_shards(items):
             cause = describe_known_bug("tfra-loss-in-name-scatters-shards")
-            title = f"the ranks save their shards into different folders: {first_few(scattered, 3)}"
+            title = f"the ranks save their shards into different folders, {first_few(scattered, 3)}"
             remedy = "Take out of the checkpoint's name whatever differs by rank, such as a loss."
         differences: list[Problem] = [("missing-state", None, each) for each in problems]
         differences += [failure_of(run)] if run.failure else []
@@ -200,7 +200,7 @@ class ResumedJob:
         else:
             remedy = f"Check the arguments for resuming. They were: {self._added_words(run)}"
         self.results.guarantees.clear()
-        title = f"the job ignores its checkpoint: {evidence}"
+        title = "the job ignores its checkpoint"
         self.results.fail(
             "checkpoint-ignored", title, remedy, run, [("missing-state", None, evidence)]
         )

@@ -6,7 +6,6 @@ It opens a testbed, lets a search play cases on it, and passes the search's even
 import traceback
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
 
 from shardproof._config.settings import Settings
 from shardproof._config.suites import Suite
@@ -21,7 +20,7 @@ from shardproof._search.coverage import Coverage
 from shardproof._search.events import Emit, Event
 from shardproof._search.pairs import Pairs, read_coverage
 from shardproof._search.reached_code import ReachedCode
-from shardproof._search.reporting import InterimSaver, ReportBuilder, show_progress
+from shardproof._search.reporting import InterimSaver, ProgressTeller, ReportBuilder
 from shardproof._search.search import Search
 from shardproof._search.testbed import open_testbed
 
@@ -84,7 +83,7 @@ class Execution:
         reached = ReachedCode(testbed.library_code, testbed.launchers[0].why_not_traced)
         self._builder = ReportBuilder(testbed, coverage, self._pairs, reached)
         self._listeners = [
-            partial(show_progress, self._budget),
+            ProgressTeller(self._budget).handle,
             coverage.handle,
             self._pairs.handle,
             reached.handle,

@@ -6,7 +6,8 @@ from functools import partial
 
 from shardproof._check.difference import Difference
 from shardproof._core.budget import Budget
-from shardproof._core.progress import printable, say
+from shardproof._core.progress import printable, say, show_status
+from shardproof._core.words import plural
 from shardproof._report.findings import FindingsCollector, Known, Occurrence, by_entry, verdict_of
 from shardproof._report.folder import ReportFolder
 from shardproof._report.report import (
@@ -40,15 +41,31 @@ from shardproof._search.testbed import Testbed
 _SAVE_SECONDS = 10
 
 
-def show_progress(budget: Budget, event: Event) -> None:
-    match event:
-        case News(text):
-            line = text
-        case CaseExamined(outcome, Planned(case=case, plain=plain)):
-            line = f"{case.suite}: {case.summary()}{', plain' if plain else ''}: {outcome}"
-        case _:
-            return
-    say(f"[{budget.elapsed:4.0f} s] {printable(line)}")
+class ProgressTeller:
+    """A log gets a line for each case. A terminal shows how many there have been."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._cases = self._known = self._failed = 0
+
+    def handle(self, event: Event) -> None:
+        match event:
+            case News(text):
+                say(self._timed(text))
+            case CaseExamined(outcome, Planned(case=case, plain=plain)):
+                self._cases += 1
+                self._failed += bool(outcome.new)
+                self._known += bool(outcome.known and not outcome.new)
+                counts = f"{self._known} met a known finding, {self._failed} failed"
+                line = f"{case.suite}: {case.summary()}{', plain' if plain else ''}: {outcome}"
+                status = f"{plural(self._cases, 'case')}: {counts}"
+                show_status(status, self._share_of_budget, self._timed(line))
+
+    def _timed(self, line: str) -> str:
+        return f"[{self._budget.elapsed:4.0f} s] {printable(line)}"
+
+    def _share_of_budget(self) -> float | None:
+        return self._budget.spent / self._budget.seconds if self._budget.seconds else None
 
 
 class ReportBuilder:

@@ -47,7 +47,7 @@ def settle(testbed: Testbed, suspect: Outcome, emit: Emit) -> Settled:
         suspect = smaller
     if suspect.new[0].in_base == "unreached":
         reason = "the candidate has a loss at a step that BASE does not reach"
-        return Settled("undecided", suspect, f"{reason}\n{suspect.new[0].title}")
+        return Settled("undecided", suspect, f"{reason}\n{suspect.new[0].description}")
     return _repeat(testbed, suspect, emit)
 
 
@@ -93,7 +93,7 @@ def _repeat(testbed: Testbed, suspect: Outcome, emit: Emit) -> Settled:
         f"the candidate had a loss in {len(worse)} of {len(sides.candidates)} plays and BASE in "
         f"none, which is too seldom to tell a regression from a race that both have"
     )
-    return Settled("undecided", suspect, f"{reason}\n{worse[0].new[0].title}")
+    return Settled("undecided", suspect, f"{reason}\n{worse[0].new[0].description}")
 
 
 def _worse_plays(sides: BothSides, suspect: Outcome) -> list[Outcome]:

@@ -98,7 +98,7 @@ class Triage:
                 continue
             if outcome.sides:
                 reason = "a case seemed worse than on BASE, but the run ended before a repeat"
-                self._emit(DoubtRaised(f"{reason}\n{outcome.new[0].title}", outcome.case))
+                self._emit(DoubtRaised(f"{reason}\n{outcome.new[0].description}", outcome.case))
             else:
                 self._report_unconfirmed(outcome, 0, "the run ended before it was confirmed")
 
@@ -127,7 +127,7 @@ class Triage:
             return
         if self._join(self._group_of(first, is_cut_short=False), first):
             return
-        self._emit(News(f"{first.case.suite}: looking into {first.new[0].title}"))
+        self._emit(News(f"{first.case.suite}: looking into {first.new[0].description}"))
         twin = self._catalogue.twin(first.case, first.new[0])
         # A hint says all that shrinking would, but not what makes a regression worse.
         is_explained = twin and not twin.releases and not first.sides
@@ -167,7 +167,7 @@ class Triage:
             name, _ = self._catalogue.add(first.case, first.new)
             if name not in self._groupable:
                 self._retired.add(name)
-            details = "\n".join([first.new[0].title, *map(str, first.new[0].examples)])
+            details = "\n".join([first.new[0].description, *map(str, first.new[0].examples)])
             reason = f"a case failed under the fork server, but {why}\n{details}"
             self._emit(DoubtRaised(reason, first.case, name=name))
 

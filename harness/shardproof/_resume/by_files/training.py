@@ -202,7 +202,7 @@ def _report_other_end(
         title += f", though {came_back}"
     unread = sorted({each.path for each in changes if not straight.is_read(each.path)})
     if run.is_gated and unread and all(each.path in unread for each in changes):
-        title = f"{first_few(unread, 3)} ends differently, and a resumed job never reads it"
+        title = f"a resumed job never reads {first_few(unread, 3)}, which ends differently"
         remedy = "Load it on resuming. If it is only a report, leave it out with --ignore."
     problems = [each.problem(_SIDES) for each in most_telling_first(changes)]
     straight.job.results.fail("training-differs", title, remedy, run, problems)

@@ -14,7 +14,7 @@ from shardproof._resume.findings import CrashWindow
 _COMPARISON = "a job that resumes after a crash with the states that it had"
 _MOST_LINES = 6
 _TITLES = {
-    "save-not-atomic": "the save is not atomic: after a kill inside it, the job cannot start",
+    "save-not-atomic": "the job cannot start after a kill inside a save",
     "save-loses-work": "after a kill inside a save, the job silently loses a complete save",
     "save-mixes-states": "after a kill in a save, the job resumes with a state that it never had",
     "save-not-durable": "the save does not survive a power cut",

@@ -6,14 +6,13 @@ under. Either shortcut can change what a job does. If one seems to, it is droppe
 
 import resource
 import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import TypeVar
 
 from shardproof._core.cgroups import cores
-from shardproof._core.progress import say
+from shardproof._core.progress import show_status
 from shardproof._observer.variables import IMPORTS_VARIABLE
 from shardproof._processes.limits import available_megabytes
 from shardproof._resume.command import Command
@@ -22,7 +21,6 @@ from shardproof._resume.job import ResumedJob
 from shardproof._resume.watching.injection import site_variables
 
 _MOST_LANES = 32
-_PROGRESS_SECONDS = 5
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
@@ -76,16 +74,17 @@ class Lanes:
             finally:
                 free.put(lane)
 
-        results, said, abandoned = [], time.monotonic(), threading.Event()
+        results: list[_Result] = []
+        abandoned = threading.Event()
         for lane in self._lanes:
             lane.is_abandoned = abandoned.is_set
         with ThreadPoolExecutor(self._count) as pool:
             try:
                 for result in pool.map(on_a_lane, tasks):
                     results.append(result)
-                    if what and time.monotonic() - said > _PROGRESS_SECONDS:
-                        say(f"  Tried {len(results)} of {len(tasks)} {what}")
-                        said = time.monotonic()
+                    if what:
+                        status = f"Tried {len(results)} of {len(tasks)} {what}"
+                        show_status(status, lambda: len(results) / len(tasks))
             except BaseException:  # Such as Ctrl-C, which must not wait for a run that hangs.
                 abandoned.set()
                 raise

@@ -27,7 +27,8 @@ def _is_of_slots(loss: Loss, fate: Fate, file_ending: str, module: str) -> bool:
     """`module` is a pattern for that of the optimizer's class."""
     is_in_format = any(each.endswith(file_ending) for each in loss.files)
     is_of_library = bool(re.match(module, loss.holder.kind))
-    return (loss.role, loss.fate) == ("dense-slot", fate) and is_in_format and is_of_library
+    is_of_slots = loss.role in ("slot", "dense-slot")
+    return is_of_slots and loss.fate == fate and is_in_format and is_of_library
 
 
 _OF_LOSSES: dict[str, Callable[[Loss], bool]] = {

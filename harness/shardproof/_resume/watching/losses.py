@@ -153,7 +153,7 @@ def describe_losses(losses: Sequence[Loss]) -> tuple[str, str]:
     subjects[5:] = [f"{len(subjects) - 5} more"] if subjects[6:] else subjects[5:]
     title = f"{joined_with_and(subjects)} did not come back"
     if misdirected := next((each for each in losses if each.loaded_into), None):
-        title = f"`{misdirected.loaded_into}` is loaded and saved, but no longer trains: {title}"
+        title = f"`{misdirected.loaded_into}` is loaded and saved, but no longer trains"
     return title, " ".join(list(dict.fromkeys(each.advice for each in losses))[:8])
 
 
