@@ -26,8 +26,8 @@ bench:
 	for name in launch budget heavy blind_spots diff loading watching crashes changes scale costs branches mutants detection soak; do .venv/bin/python benchmarks/$$name.py || exit; done
 
 docs: setup
-	.venv/bin/python scripts/write_findings_page.py
-	.venv/bin/python scripts/write_python_page.py
+	.venv/bin/python scripts/write_reference.py
+	UV_SYSTEM_CERTS=1 .venv/bin/tox run -e site
 
 lock: setup
 	scripts/lock

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("planted", "support")
+pytest.register_assert_rewrite("following", "planted", "support")
 
 # Running each finding's script would add minutes. The tests of scripts ask for it themselves.
 os.environ.setdefault("SHARDPROOF_RUN_SCRIPTS", "none")

@@ -55,7 +55,9 @@ def check(plan: Path) -> NoReturn:
     # An environment links to its interpreter, so one that uv downloads is cached too.
     cached = {"SHARDPROOF_CACHE": str(CACHE), "UV_PYTHON_INSTALL_DIR": str(CACHE / "interpreters")}
     command = [plan.parent / "venv/bin/shardproof", *planned["arguments"]]
-    status = subprocess.run(command, cwd=planned["folder"], env=cached | dict(os.environ)).returncode
+    status = subprocess.run(
+        command, cwd=planned["folder"], env=cached | dict(os.environ)
+    ).returncode
     _set_outputs(decided=json.dumps(status in (0, 1)))
     sys.exit(status)
 

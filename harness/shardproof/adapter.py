@@ -1,4 +1,4 @@
-"""What an adapter needs. It imports only NumPy, and every rank has it. See docs/adapters.md."""
+"""What an adapter needs. It imports only NumPy, and every rank has it."""
 
 from shardproof._rank.adapter import Adapter, Refusal, Replica, Shard, TableShard
 from shardproof._rank.arrays import (

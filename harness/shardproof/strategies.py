@@ -1,4 +1,4 @@
-"""Hypothesis strategies for cases and their pieces. See docs/own-property.md.
+"""Hypothesis strategies for cases and their pieces. See docs/guides/own-property.md.
 
 They draw only what the system under test offers, within the run's `--max-ranks`.
 """

@@ -1,4 +1,4 @@
-"""What describes a system to shardproof. See docs/adapters.md."""
+"""What describes a system to shardproof. See docs/guides/adapters.md."""
 
 from shardproof._core.capabilities import (
     Capabilities,

@@ -1,4 +1,4 @@
-"""The decorators and assertions with which properties are written. See docs/own-property.md."""
+"""The decorators and assertions with which properties are written."""
 
 import re
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""What docs/own-property.md tells a user to do, on the real TFRA."""
+"""What docs/guides/own-property.md tells a user to do, on the real TFRA."""
 
 import re
 import sys
@@ -8,7 +8,7 @@ import pytest
 
 from support import shell_with_faults
 
-GUIDE = Path(__file__).parents[2] / "docs" / "own-property.md"
+GUIDE = Path(__file__).parents[2] / "docs/guides/own-property.md"
 
 
 @pytest.mark.extended

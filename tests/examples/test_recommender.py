@@ -1,4 +1,4 @@
-"""What docs/own-model.md tells a user to do, on the real TFRA."""
+"""A user's own model and save routine, on the real TFRA."""
 
 import json
 import re

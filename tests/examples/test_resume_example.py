@@ -16,7 +16,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "resume"
 @pytest.mark.parametrize(
     ("name", "flags", "status", "words"),
     [
-        ("tfra_horovod.py", "", 0, "it has the state that it had then on 2 ranks"),
+        ("tfra_horovod.py", "", 0, "it has the same state as at the save on 2 ranks"),
         ("tfra_horovod.py", "--kills 30 --seed 0", 1, "safe_tfra_horovod.py"),
         ("safe_tfra_horovod.py", "--power-cut --kills 20 --seed 0", 0, "a power cut can leave"),
     ],

@@ -115,6 +115,4 @@ def test_the_rounding_of_ddp_is_no_loss_and_hides_none(tmp_path, habit, status, 
 @pytest.mark.extended
 def test_state_that_is_lost_only_on_more_ranks(tmp_path):
     job, flags = "pytorch ddp forgets-slots-on-3", "--ranks 2 --resume-ranks 3"
-    assert_found(
-        tmp_path, TORCHRUN, job, "optimizer's state did not come back on 3 ranks", flags
-    )
+    assert_found(tmp_path, TORCHRUN, job, "optimizer's state did not come back on 3 ranks", flags)

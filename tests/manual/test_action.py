@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from shardproof._processes.environments import cache_folder
 from support import Shell
 
 ROOT = Path(__file__).parents[2]
@@ -54,7 +53,6 @@ class Runner:
             "GITHUB_OUTPUT": str(outputs),
             "GITHUB_STEP_SUMMARY": str(self.summary),
             "RUNNER_TEMP": str(self.temporary),
-            "SHARDPROOF_CACHE": str(cache_folder()),
         }
         shell = Shell(self.workspace, ["bash", "-eo", "pipefail", "-c"], **variables)
         result = shell.run(step["run"], **self._filled(step["env"]))
@@ -101,7 +99,9 @@ def test_actionlint_accepts_the_example_and_the_steps(tmp_path):
 def test_it_installs_itself_and_fails_on_a_lost_slot(tmp_path):
     runner = Runner(tmp_path)
     shutil.copy(ROOT / "examples/quick-start/train.py", runner.workspace)
-    result = runner.run(command=f"python train.py {{dir}} {shlex.quote(HOSTILE)}", flags="--steps 8")
+    result = runner.run(
+        command=f"python train.py {{dir}} {shlex.quote(HOSTILE)}", flags="--steps 8"
+    )
     assert (result.status, result.findings()[0]["id"]) == (1, "lost-state"), result
     assert shlex.split(result.report["releases"][0])[-1] == HOSTILE
     assert [each.name for each in runner.workspace.iterdir()] == ["train.py"]

@@ -1,4 +1,4 @@
-"""The guides of docs/safe-saving.md, as changes to drawn cases."""
+"""The advice on saving safely in docs/frameworks, as changes to drawn cases."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from reproductions.edits import every, loader, optimizer, option, same_ranks, ta
 from shardproof._core.registry import all_systems
 from shardproof._systems.tfra import calls
 
-PAGE = Path(__file__).parents[2] / "docs" / "safe-saving.md"
+PAGES = sorted((Path(__file__).parents[2] / "docs" / "frameworks").glob("*.md"))
 SHIPPED = [system for system in all_systems().values() if system.adapter.startswith("shardproof.")]
 SAVERS = ["saver", "tfra-saver", "hvd-saver"]
 WITH_STATE = where(optimizer("momentum"), optimizer=["sgd"])
@@ -170,13 +170,28 @@ FOLLOWING = {
 }
 
 
-def linked_entries(heading):
-    """The entries that the page links to under a heading."""
-    section = PAGE.read_text().partition(f"\n## {heading}")[2].partition("\n## ")[0]
-    return set(re.findall(r"findings\.md#([\w.-]+)", section))
+def _section(page, heading):
+    return page.read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+
+
+def _linked_entries(text):
+    return set(re.findall(r"findings\.md#([\w.-]+)", text))
+
+
+def entries_of_failures():
+    """No choice of arguments avoids these, so no search can follow the advice on them."""
+    return _linked_entries("".join(_section(page, "After a failure") for page in PAGES))
+
+
+def entries_advised_on(system):
+    """A page with two systems has a heading for each, below the advice for both."""
+    sections = (_section(page, "Saving safely") for page in PAGES)
+    (section,) = (each for each in sections if f"`{system}`" in each)
+    shared, *others = section.split("\n### ")
+    own = (each for each in others if each.startswith(f"With `{system}`"))
+    return _linked_entries("".join([shared, *own]))
 
 
 def advice_for(system):
-    linked = linked_entries(f"`{system}`")
-    linked |= linked_entries("Both TFRA systems") if system.startswith("tfra") else set()
+    linked = entries_advised_on(system)
     return {name: each for name, each in FOLLOWING.items() if name in linked}

@@ -1,4 +1,4 @@
-"""docs/arguments.md accounts for every argument that the installed libraries take."""
+"""arguments.md accounts for every argument that the installed libraries take."""
 
 import json
 import os
@@ -13,7 +13,7 @@ import shardproof
 from shardproof._core.registry import all_environments
 from shardproof._processes.environments import interpreter
 
-PAGE = Path(__file__).parents[2] / "docs" / "arguments.md"
+PAGE = Path(__file__).with_name("arguments.md")
 SECTIONS = dict(re.findall(r"^## .*?, in `(\S+)`\n(.*?)(?=^## |\Z)", PAGE.read_text(), re.M | re.S))
 SHIMS = Path(shardproof.__file__).parent / "_systems" / "elasticdl" / "shims.py"
 USES = ("Drawn", "Fixed", "Irrelevant", "Unavailable", "Gap")

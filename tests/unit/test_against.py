@@ -36,7 +36,7 @@ def test_the_same_loss_on_both_sides_does_not_fail_though_no_ledger_knows_it(aga
     result = against(None, fault, fault, "--suite=resume", "--suite=upgrade", "--budget=0")
     assert (result.status, result.findings()) == (0, []), result
     assert result.findings("known")
-    assert result.stdout.splitlines()[-3].startswith("NO REGRESSION")
+    assert result.stdout.splitlines()[-2].startswith("NO REGRESSION")
     assert 0 < result.report["base"]["cases"] <= result.report["cases"]
 
 
@@ -136,7 +136,7 @@ def test_the_candidate_must_restore_what_the_base_wrote(against):
         ("0010", "1", 0, "showed a race that both have"),
         ("0", "10", 1, "did worse than BASE ever did in 4 of them"),
         ("0", "1" + "0" * 30, 2, "too seldom to tell"),
-        ("10", "0", 0, "0 fixed"),
+        ("10", "0", 0, "NO REGRESSION"),
     ],
 )
 def test_a_race_is_repeated(against, in_base, in_candidate, status, words):
@@ -145,6 +145,7 @@ def test_a_race_is_repeated(against, in_base, in_candidate, status, words):
         make_case([1, 1]), f"loses-by-turns={in_base}", f"loses-by-turns={in_candidate}"
     )
     assert (result.status, words in result.stdout) == (status, True), result
+    assert not result.findings("fixed")
 
 
 def test_strict_excuses_no_loss_and_an_undecided_base_is_no_pass(against):

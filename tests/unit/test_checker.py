@@ -91,5 +91,5 @@ def test_known_bugs_raise_no_alarm_and_hide_no_other_fault(suite):
     assert [title for each in trials for title in each.false_alarms] == []
     struck = [each for each in trials if each.struck]
     assert len(struck) > 9
-    # docs/performance.md gives the share of faults that these kinds of known damage still hide.
+    # docs/reference/limits.md says which faults these kinds of known damage still hide.
     assert [x for x in struck if not (x.seen or x.on_known_damage or x.mimics_a_known_bug)] == []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from reproductions.advice import SHIPPED, advice_for, linked_entries
+from reproductions.advice import SHIPPED, advice_for, entries_advised_on, entries_of_failures
 from shardproof._cases.case import Case
 from shardproof._cli.commands import make_parser
 from shardproof._core.shipped import LEDGER_FOLDER
@@ -16,7 +16,7 @@ from shardproof._processes.environments import folder_of
 from shardproof._systems.tfra.releases import TFRA_08
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def blocks(language, *pages):
@@ -24,10 +24,20 @@ def blocks(language, *pages):
     return [x for page in pages for x in re.findall(pattern, page.read_text(), re.M | re.S)]
 
 
-@pytest.mark.parametrize("name", ["findings", "python"])
-def test_a_generated_page_is_not_stale(name):
-    script = runpy.run_path(str(ROOT / "scripts" / f"write_{name}_page.py"))
-    assert script["PAGE"].read_text() == script["page"](), "run make docs"
+def test_no_generated_page_is_stale(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    for path, text in runpy.run_path(str(ROOT / "scripts/write_reference.py"))["pages"]().items():
+        assert path.read_text() == text, "run make docs"
+
+
+def test_the_index_leads_to_every_page():
+    linked = set(re.findall(r"\]\((.*?)\)", (ROOT / "docs/index.md").read_text()))
+    assert linked == {str(x.relative_to(ROOT / "docs")) for x in ROOT.glob("docs/*/*.md")}
+
+
+def test_the_readme_counts_the_known_bugs():
+    bugs = [each for each in load_ledger([LEDGER_FOLDER]) if each.category == "bug"]
+    assert f"[{len(bugs)} bugs]" in (ROOT / "README.md").read_text()
 
 
 def test_every_link_leads_somewhere():
@@ -45,19 +55,26 @@ def test_every_command_parses_and_every_case_is_valid():
     lines = "\n".join(blocks("sh", *PAGES)).replace("\\\n", "").splitlines()
     commands = [x.partition("&&")[0] for x in lines if x.startswith("shardproof ")]
     parsed = [make_parser().parse_args(shlex.split(x, comments=True)[1:]) for x in commands]
-    cases = [Case(**json.loads(x)) for x in blocks("json", *PAGES) if x.startswith("{")]
+    cases = [Case(**json.loads(x)) for x in blocks("json", *PAGES) if '"steps"' in x]
     assert len(parsed) > 20
     assert len(cases) == 2
 
 
-def test_the_code_of_the_pytorch_guide_is_that_of_the_tested_example():
-    example = (ROOT / "examples/pytorch/clicks.py").read_text()
-    assert blocks("python", ROOT / "docs/pytorch.md")[0] == example
+@pytest.mark.parametrize(
+    ("page", "example"),
+    [
+        ("tutorials/quick-start.md", "quick-start/train.py"),
+        ("guides/own-model.md", "pytorch/clicks.py"),
+        ("guides/adapters.md", "adapter/row_store_system.py"),
+    ],
+)
+def test_the_code_of_a_page_is_that_of_the_tested_example(page, example):
+    assert blocks("python", ROOT / "docs" / page)[0] in (ROOT / "examples" / example).read_text()
 
 
 def test_the_code_of_the_mpirun_guide_is_that_of_the_tested_example():
     example = (ROOT / "examples/mpirun/test_rollback.py").read_text()
-    assert [x in example for x in blocks("python", ROOT / "docs/mpirun.md")] == [True] * 3
+    assert [x in example for x in blocks("python", ROOT / "docs/guides/mpirun.md")] == [True] * 3
 
 
 @pytest.mark.parametrize(
@@ -65,7 +82,7 @@ def test_the_code_of_the_mpirun_guide_is_that_of_the_tested_example():
     [("", "2 passed"), pytest.param("everyone-owns", "2 failed", marks=pytest.mark.extended)],
 )
 def test_the_guide_to_properties(shell, fault, summary):
-    for number, code in enumerate(blocks("python", ROOT / "docs/own-property.md")):
+    for number, code in enumerate(blocks("python", ROOT / "docs/guides/own-property.md")):
         assert len(code.splitlines()) <= 15
         (shell.folder / f"test_{number}.py").write_text(code)
     (shell.folder / "pyproject.toml").write_text("[tool.shardproof]\nsuite = ['chain']")
@@ -78,13 +95,7 @@ def test_the_guide_to_properties(shell, fault, summary):
     assert ("case=<a case with" in result.stdout) == bool(fault)  # And not all its keys.
 
 
-def test_the_example_workflow_caches_an_environment_with_its_interpreter(shell):
-    workflow = (ROOT / "examples/github-actions/shardproof.yml").read_text()
-    settings = dict(re.findall(r"^ +(\w+): (.*)$", workflow, re.MULTILINE))
-    assert settings["UV_PYTHON_INSTALL_DIR"].startswith(f"{settings['SHARDPROOF_CACHE']}/")
-    assert workflow.index("apt-get update") < workflow.index("apt-get install")
-    assert "shardproof env key" in workflow
-    assert "outputs.key" in settings["key"]
+def test_the_key_for_a_cache_is_the_name_of_the_environments_folder(shell):
     assert shell.run("env", "key", "tfra-0.8").stdout.strip() == folder_of(TFRA_08).name
 
 
@@ -93,5 +104,5 @@ def test_a_guide_has_tested_advice_for_every_finding_of_its_release(system):
     release = max(each.release for each in system.environments)
     entries = load_ledger([LEDGER_FOLDER])
     own = {each.id for each in entries if system.name in each.systems and release in each.releases}
-    assert own - linked_entries("Failed saves") <= advice_for(system.name).keys()
-    assert linked_entries(f"`{system.name}`") <= own
+    assert own - entries_of_failures() <= advice_for(system.name).keys()
+    assert entries_advised_on(system.name) <= own

@@ -225,7 +225,7 @@ def test_every_shipped_bug_has_a_test_of_its_workaround():
 
 def documented(heading):
     """The first and the second cell of each row of the tables that have this heading."""
-    page = (Path(__file__).parents[2] / "docs" / "ledger.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/ledger.md").read_text()
     tables = re.findall(rf"^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", page, re.MULTILINE)
     for row in "".join(tables).splitlines():
         names, meaning = row.strip("| ").split(" | ", 1)

@@ -48,7 +48,7 @@ def test_an_entry_predicts_which_rows_change_or_what_they_hold():
         for name, conditions in conditions_of(["changed-bits", "diverged"])
         if not predictions & conditions.keys()
     }
-    # Each has a form that can put any bytes into any row. docs/performance.md says why.
+    # Each has a form that can put any bytes into any row. docs/reference/limits.md says why.
     assert broad == {
         *("tf-ps-late-new-slots-lost", "tf-ps-new-slots-cannot-reshard"),
         *("torchrec-zch-history-size-is-lost", "torchrec-zch-loses-pending-ids"),

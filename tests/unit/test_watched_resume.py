@@ -33,7 +33,7 @@ def check(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("habits", "status", "words"),
     [
-        ("", 0, "resumed after step 2 and step 4, it has the state that it had then"),
+        ("", 0, "resumed after step 2 and step 4, it has the same state as at the save"),
         ("numbered schedule logs", 0, "it trains as if it never stopped"),
         ("in-place", 0, "resumed after step 2 and step 4"),
         ("unseeded", 0, "it trains as if it never stopped"),

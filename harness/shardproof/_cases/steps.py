@@ -30,7 +30,7 @@ Fault = Literal["kill", "disk-full", "hold"]
 Harm = Literal[
     "remove-shard", "flip", "remove", "empty", "truncate", "duplicate", "swap", "substitute"
 ]
-"""The type of `Damage.how`. [Histories and faults](histories.md#damage) describes each value."""
+"""The type of `Damage.how`. [Suites](suites.md#damage) describes each value."""
 
 
 def _printable(text: str) -> str:

@@ -331,7 +331,7 @@ def _show(
     result: dict[str, Any], lines: Iterable[str], flags: argparse.Namespace, is_cut: bool = True
 ) -> int:
     text = json.dumps(result, indent=2) if flags.json else as_text(lines, is_cut)
-    return conclude(text, status_of(result))
+    return conclude(text, status_of(result), is_data=flags.json or not is_cut)
 
 
 def status_of(result: dict[str, Any]) -> int:

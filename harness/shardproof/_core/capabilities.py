@@ -27,21 +27,33 @@ class SourceBuild:
 
 @dataclass(frozen=True)
 class Environment:
+    """Describes a pinned environment, which shardproof creates from a lock file with hashes."""
+
     name: str
+    """The name that `--env` takes."""
     summary: str
+    """A few words for `shardproof env list`."""
     python: str
+    """The version of Python, such as `3.11`."""
     lock: Path
+    """The lock file."""
     build: SourceBuild | None = None
     release: str = ""  # Of the system's main package.
-    find_links: str | None = None  # Where the wheels are that the package index lacks.
+    find_links: str | None = None
+    """Where the wheels are that the package index lacks."""
 
 
 @dataclass(frozen=True)
 class Option:
-    weights: Mapping[Any, int]  # How often each value is drawn. The simplest comes first.
-    when: Choices = field(default_factory=dict)  # Otherwise the option does not exist.
-    # Whether it varies in small and ordinary models too, which otherwise take the simplest value.
+    """Describes a choice that differs from case to case, such as the way to save."""
+
+    weights: Mapping[Any, int]
+    """How often each value is drawn. The simplest comes first."""
+    when: Choices = field(default_factory=dict)
+    """The values of earlier options with which this one exists."""
     is_everyday: bool = False
+    """Whether it varies in small and ordinary models too, which otherwise take its simplest
+    value."""
 
     @property
     def simplest(self) -> OptionValue:
@@ -63,28 +75,39 @@ class Loader:
     """Describes a way to load a checkpoint, beside the usual one of its save path."""
 
     purpose: Literal["training", "evaluation", "serving", "warm-start"]
-    when: Choices = field(default_factory=dict)  # Of options, with the save path of the save.
-    # It makes its model from the files alone, so its job builds none, and cannot list slots.
+    """It is `training`, `evaluation`, `serving` or `warm-start`, and decides what is compared."""
+    when: Choices = field(default_factory=dict)
+    """The options with which it works, including the save path of the save."""
     is_standalone: bool = False
+    """Whether it makes its model from the files alone. Its job then builds none."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Server:
     """Describes a program that shardproof starts on loopback for each case with the options `when`.
 
-    `arguments` and `variables` may hold `{port}`, `{folder}` for its data, and `{secret}`.
+    `arguments` and `variables` may hold `{port}`, which is a free port, `{folder}`, which is an
+    empty folder for its data, and `{secret}`, which is a random password.
     """
 
     when: Choices
+    """The options with which a case needs the server."""
     program: str
+    """The name of its program, which must be on `PATH`."""
     arguments: tuple[str, ...]
-    variables: Mapping[str, str]  # For the server and the ranks alike.
-    install: str  # The command that installs the program.
-    package: str | None = None  # The entry of the adapter's versions that the ranks need for it.
-    # The option that says if it is "kept", "emptied" or "restarted" between jobs.
+    """The program's arguments."""
+    variables: Mapping[str, str]
+    """Variables for the server and the ranks. The server gets none of the user's but `PATH`."""
+    install: str
+    """The command that installs the program, which is shown if it is missing."""
+    package: str | None = None
+    """An entry that the adapter's `versions()` must have, or such cases do not apply."""
     state_option: str | None = None
-    # Of an S3 server: checkpoints go to this bucket, which is made as a folder in `{folder}`.
+    """The option whose value, `kept`, `emptied` or `restarted`, says what happens to the server
+    between jobs."""
     bucket: str | None = None
+    """For an S3 server, the bucket that checkpoints go to. The `variables` must then have
+    `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and `AWS_REGION`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,10 +118,13 @@ class FileLayout:
     It never decides whether a row is wrong. The defaults suit most formats that store raw arrays.
     """
 
-    # The files of one shard have the same path once this expression is taken out of it.
     shard_ending: str = r"[-._][^-._/]*$"
-    key_order: Literal["little", "big"] = "little"  # Of the bytes of an integer key.
-    keys_a_block: int = 512  # A writer that is killed leaves a multiple of so many keys.
+    """A regular expression for the ending in which the files of one shard differ. By default, that
+    is all from the last dot, hyphen or underscore of the name."""
+    key_order: Literal["little", "big"] = "little"
+    """The byte order of an integer key."""
+    keys_a_block: int = 512
+    """A writer that is killed leaves a multiple of this many keys."""
 
     def __post_init__(self) -> None:
         if self.keys_a_block < 1:
@@ -127,20 +153,28 @@ class FileLayout:
 class Storage:
     """Says how checkpoints live on disk. A save path is a value of the option `save_path`."""
 
-    file_kinds: Mapping[str, str]  # For each kind of file, an expression that finds its path.
-    interchangeable: tuple[str, ...] = ()  # Save paths that one job can use side by side.
-    tracks_latest: tuple[str, ...] = ()  # Those that record which save in a folder is the latest.
-    prunes: tuple[str, ...] = ()  # Those that keep only the last few saves in a folder.
+    file_kinds: Mapping[str, str]
+    """For each kind of file, a regular expression that finds its path."""
+    interchangeable: tuple[str, ...] = ()
+    """The save paths that one job can use side by side."""
+    tracks_latest: tuple[str, ...] = ()
+    """The save paths that record which save in a folder is the latest."""
+    prunes: tuple[str, ...] = ()
+    """The save paths that keep only the last few saves in a folder."""
     has_index: bool = False  # Whether the adapter has `read_index`.
-    # Roughly, a rank's file operations: for each table or slot, for itself, and as the chief.
     points_per_part: int = 10
+    """Roughly how many file operations a rank's save makes for each table or slot."""
     points_per_rank: int = 0
+    """How many more it makes for the rank itself."""
     points_of_chief: int = 30
-    # Those that give a save a new name if the job has trained since the last. All that prune do.
+    """How many more rank 0 makes."""
     numbered: tuple[str, ...] = ()
-    # Those that a job of the interchangeable ones can also use, for a folder of their own.
+    """The save paths that give a save a new name if the job has trained since the last. All that
+    prune do so."""
     exports: tuple[str, ...] = ()
+    """The save paths that a job of the interchangeable ones can also use, in another folder."""
     layout: FileLayout = FileLayout()
+    """A `FileLayout`, which says how rows lie in the files."""
 
     def kind_of(self, path: str) -> str:
         kinds = (kind for kind, rule in self.file_kinds.items() if re.search(rule, path))
@@ -151,49 +185,72 @@ class Storage:
 class Capabilities:
     """Says what a system offers. In each collection the simplest choice comes first."""
 
-    row_dtypes: Mapping[str, tuple[str, ...]]  # By key dtype.
-    optimizers: Mapping[str, int]  # The fewest slots that each must have for a table.
-    options: Mapping[str, Option] = field(default_factory=dict)  # May depend on earlier ones.
+    row_dtypes: Mapping[str, tuple[str, ...]]
+    """The dtypes of rows, by the dtype of their keys."""
+    optimizers: Mapping[str, int]
+    """By name, the fewest slots that each optimizer must have for a table."""
+    options: Mapping[str, Option] = field(default_factory=dict)
+    """Each `Option` by name. The value of `save_path` is passed to `save`."""
     # The bytes worth drawing; the first fit counts.
     widest_rows: tuple[tuple[Choices, int], ...] = (({}, 4096),)
     exclusions: tuple[Exclusion, ...] = ()
-    name_rules: tuple[tuple[Choices, str], ...] = ()  # With these choices, names must match this.
+    """An `Exclusion` for each set of choices that cannot go together."""
+    name_rules: tuple[tuple[Choices, str], ...] = ()
+    """Pairs of some choices and a regular expression that table names must then match."""
     buffer_option: str | None = None  # The option that sets how many rows a restore moves at once.
     usual_dtype: str | None = None  # Rows have it in most cases.
-    lacks: tuple[str, ...] = ()  # What it does not offer by design, for reports.
-    dim_step: int = 1  # A table's dim is a multiple of it.
-    fixed_size: bool = False  # A table has all its rows from the start, under the keys 0, 1, ...
+    lacks: tuple[str, ...] = ()
+    """What the system does not offer by design, in words for the report."""
+    dim_step: int = 1
+    """The number that every table's dim must be a multiple of."""
+    fixed_size: bool = False
+    """Whether a table has all its rows from the start, under the keys 0, 1 and so on."""
     most_tables: int = 64
+    """The most tables in a case."""
     most_ranks: int = MAX_RANKS
-    dense_roles: tuple[str, ...] = ("weight", "counter", "dense-slot")  # A job must have these.
+    """The most ranks in a job."""
+    dense_roles: tuple[str, ...] = ("weight", "counter", "dense-slot")
+    """Which of `weight`, `counter` and `dense-slot` a job must have."""
     one_process: Choices | None = None  # With these options, one process holds all the ranks.
-    saves_while_training: Choices | None = None  # With these options, it can.
-    saves_a_snapshot: bool = False  # Such a save holds nothing of the step that overlaps it.
-    may_refuse: Choices | None = None  # With these options, a restore may raise.
+    saves_while_training: Choices | None = None
+    """The options with which a step can overlap a save."""
+    saves_a_snapshot: bool = False
+    """Whether such a save holds nothing of that step. Otherwise each row may be old or new."""
+    may_refuse: Choices | None = None
+    """The options with which any restore may raise, such as one into another dtype."""
     removes_rows: bool = True
-    restores_live: bool = True  # Whether a job that has trained can roll back.
-    # Whether a fresh job can be listed before it restores, with no effect on the restore.
+    """Whether a history may remove rows."""
+    restores_live: bool = True
+    """Whether a job that has trained can roll back."""
     lists_before_restoring: bool = False
-    storage: Storage | None = None  # Without it, histories and faults are not applicable.
+    """Whether `export` can be called on a new job with no effect on its restore. A ledger entry can
+    then say that a wrong row holds its `previous-value`."""
+    storage: Storage | None = None
+    """A `Storage`, which the suites `history`, `damage` and `interruption` need."""
     # Of a user's model, which trains on batches of its own. Empty until a job has listed them.
     own_tables: tuple[Mapping[str, Any], ...] | None = None
     loaders: Mapping[str, Loader] = field(default_factory=dict)
-    # The counters that the adapter's `age` can set, "steps" and "saves", with the most each holds.
+    """Each `Loader` by name."""
     counters: Mapping[str, int] = field(default_factory=dict)
-    # What a save costs with these choices, if much: as many times a job of one rank.
+    """Which of `steps` and `saves` the adapter's `age` can set, with the most that each holds."""
     slow_saves: tuple[tuple[Choices, int], ...] = ()
+    """Pairs of some choices and a number. A save with them takes as long as that many jobs of one
+    rank, so the search draws fewer."""
     servers: tuple[Server, ...] = ()
-    rank_limits: tuple[
-        tuple[Choices, int], ...
-    ] = ()  # With these options, fewer than `most_ranks`.
-    row_step: int = 1  # The rows of a drawn table of fixed size are a multiple of it.
-    size_threshold: int | None = None  # A shard of more bytes is stored in another way.
-    # With these options, only training gives a key a row of its own, so none can be planted.
+    """Each `Server` that some cases need."""
+    rank_limits: tuple[tuple[Choices, int], ...] = ()
+    """Pairs of some options and the most ranks that a case with them may have."""
+    row_step: int = 1
+    """The number that the rows of a drawn table of fixed size are a multiple of."""
+    size_threshold: int | None = None
+    """The bytes above which a shard is stored in another way. Both sides of it are drawn."""
     admits_keys: Choices | None = None
-    # With these options, a table that has not been trained has no slots.
+    """The options with which only training gives a key a row, so that none can be planted."""
     slots_need_a_gradient: Choices | None = None
-    # With any of these choices, even probes train differently at another rank count.
+    """The options with which a table that has not been trained has no slots."""
     depends_on_ranks: tuple[Choices, ...] = ()
+    """Sets of choices with which training differs from one rank count to another. The `resume`
+    suite then keeps the count."""
 
     def excluding(self, exclusions: Iterable[Exclusion]) -> "Capabilities":
         return replace(self, exclusions=(*self.exclusions, *exclusions))
@@ -278,23 +335,35 @@ def describe_choices(choices: Choices) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class System:
+    """Describes a library under test. The module that makes one must not import the library."""
+
     name: str
-    adapter: str  # The name of its module.
-    package: str  # The entry of the adapter's versions that is the release.
+    """Its name, in lower case."""
+    adapter: str
+    """The name of its adapter's module."""
+    package: str
+    """Which entry of the adapter's `versions()` is the release."""
     capabilities: Capabilities
+    """The `Capabilities`, which say what may be drawn."""
     summary: str = ""
-    uses_mpi: bool = False  # If not, its processes find each other through `Peers`.
-    # The default comes first. With none, it runs in the interpreter that runs shardproof.
+    """A few words for `shardproof systems`."""
+    uses_mpi: bool = False
+    """Whether `mpirun` starts the ranks. Otherwise they find each other through `Peers`."""
     environments: tuple[Environment, ...] = ()
-    variables: Mapping[str, str | None] = field(default_factory=dict)  # None unsets.
+    """Each `Environment`, with the default first. With none, ranks run in shardproof's own
+    interpreter, or in that of `--python`."""
+    variables: Mapping[str, str | None] = field(default_factory=dict)
+    """Environment variables for the ranks. None unsets one."""
     listens_everywhere: bool = False  # Its servers cannot be told to stay on loopback.
     module: str | None = None  # A user's model runs in shardproof's own interpreter if it has this.
     # If it takes --model: makes a system of itself and the user's MODULE:NAME.
     with_model: "Callable[[System, str], System] | None" = None
     model_imports: tuple[str, ...] = ()  # A model whose module imports one of these is its.
     resembles: "System | None" = None  # Of a user's model: whose known findings are hints.
-    recipe: Callable[[Brief], Recipe] | None = None  # With one, its standalone scripts are short.
-    checkpoint_code: CheckpointCode | None = None  # With it, a run says how much of that it ran.
+    recipe: Callable[[Brief], Recipe] | None = None
+    """A subclass of `Recipe`, if findings are to have standalone scripts."""
+    checkpoint_code: CheckpointCode | None = None
+    """A `CheckpointCode`, if a run is to measure how much of the library's code it reached."""
 
 
 # Listings and coverage put a system's options beside these topics of their own.

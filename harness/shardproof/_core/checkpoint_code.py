@@ -23,11 +23,13 @@ class CheckpointCode:
     "CONDITION => NEXT STATEMENT". A branch that a case does take counts all the same.
     """
 
-    # Each is a path that starts with the package's name, or "PATH:FUNCTIONS" for a part of a
-    # module. Both may have wildcards.
     modules: tuple[str, ...]
-    cannot_run: Reasons = field(default_factory=dict)  # As with a GPU, or dead code.
-    not_drawn: Reasons = field(default_factory=dict)  # These still count as missed.
+    """Paths that start with the package's name, such as `mylib/saving/*.py`, or with a pattern for
+    some functions, such as `mylib/table.py:Table.load*`."""
+    cannot_run: Reasons = field(default_factory=dict)
+    """By reason, the branches that no program could take here, such as those for a GPU."""
+    not_drawn: Reasons = field(default_factory=dict)
+    """By reason, the branches that no case is drawn for. They still count as missed."""
 
     @property
     def paths(self) -> list[str]:

@@ -90,12 +90,15 @@ def show_status(
         say(line)
 
 
-def conclude(result: str, status: int) -> int:
-    """Prints a command's result. Returns its status, but never 0 if it could not be printed."""
+def conclude(result: str, status: int, is_data: bool = False) -> int:
+    """Prints a command's result. Returns its status, but never 0 if it could not be printed.
+
+    A terminal gets it in colour and wrapped, unless it is data that the user may copy.
+    """
     try:
         if sys.stdout is None:
             raise OSError("it is closed")
-        if is_terminal(sys.stdout):
+        if is_terminal(sys.stdout) and not is_data:
             from shardproof._core.terminal import print_result
 
             print_result(result, sys.stdout)

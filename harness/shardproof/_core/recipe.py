@@ -51,18 +51,22 @@ class Recipe:
 
     The source runs in one function, in every process of a job. It may read `ranks`, and `seed`,
     which is 0 in the first job, and use `os`, `json`, `time`, `Path` and `np`. Any method may raise
-    `NoRecipe`.
+    `NoRecipe`. Put names, keys and paths into the source with `repr`, so that they stay text.
+    `self.tables` and `self.options` are those of the case, and `self.brief` is its `Brief`.
     """
 
-    # The options that the recipe writes out. Any other must have its simplest value.
     written_options: tuple[str, ...] = ()
-    # "mpirun", "torchrun", or None if each job is one process.
+    """The options that the recipe writes out. Any other must have its simplest value."""
     launcher: str | None = None
-    rank = "0"  # An expression for the rank of the process.
-    # A pattern for the files that are laid out as the adapter's are, so that offsets carry over.
+    """It is `mpirun`, `torchrun`, or None if each job is one process."""
+    rank = "0"
+    """An expression for the rank of the process."""
     same_files: str | None = None
-    # Whether the bug may read stray memory, so that a crash in or after the last load shows it too.
+    """A pattern for the files that are laid out as the adapter's are, so that damage at an offset
+    carries over."""
     may_crash = False
+    """Whether the bug may read stray memory, so that a crash in or after the last load shows it
+    too."""
 
     def __init__(self, brief: Brief) -> None:
         self.brief = brief
@@ -87,6 +91,7 @@ class Recipe:
         return f"{function}({', '.join(filter(None, [*expressions, *keywords]))})"
 
     def table(self, name: str) -> dict[str, Any]:
+        """Returns the table of that name, as the case describes it."""
         return next(table for table in self.tables if table["name"] == name)
 
     def variable(self, table: str) -> str:
@@ -137,6 +142,7 @@ class Recipe:
         """This is called before the methods of each job, for a recipe that keeps track of jobs."""
 
     def imports(self) -> str:
+        """Writes the imports with which every job starts."""
         raise NoRecipe
 
     def build(self) -> str:
@@ -144,9 +150,11 @@ class Recipe:
         raise NoRecipe
 
     def age(self, steps: int, saves: int) -> str:
+        """Sets the counters of the first job."""
         raise NoRecipe
 
     def build_slots(self) -> str:
+        """Makes the optimizer's slots."""
         raise NoRecipe
 
     def insert(self, table: str, keys: list[Any], rows: bytes) -> str:
@@ -158,6 +166,7 @@ class Recipe:
         raise NoRecipe
 
     def remove(self, table: str, keys: list[Any]) -> str:
+        """Takes rows out of a table."""
         raise NoRecipe
 
     def save(self, prefix: str, save_path: str, keep: int) -> str:
@@ -181,6 +190,7 @@ class Recipe:
         raise NoRecipe
 
     def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> str:
+        """Loads into the built model with one of the loaders."""
         raise NoRecipe
 
     def serve(self, checkpoint: str, save_path: str, loader: str) -> str:
@@ -204,4 +214,5 @@ class Recipe:
         raise NoRecipe
 
     def leave(self) -> str:
+        """Writes the lines with which every job ends."""
         return ""

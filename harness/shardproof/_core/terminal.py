@@ -5,7 +5,9 @@ rich leaves the colours out if NO_COLOR is set.
 """
 
 import re
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import TextIO
 
 from rich.console import Console, Group, RenderableType
@@ -16,6 +18,7 @@ from rich.table import Table
 from rich.text import Text
 
 _BAR_WIDTH = 24
+_COMMAND = r"^ +(shardproof|mkdir) .*"
 _BAD = r"NEW|BROKEN|REGRESSION|(\d+ )?PROBLEMS?|RESTORED WRONGLY|[A-Z ]+ DIFFERS?"
 _GOOD = r"HOLDS|FIXED|NO REGRESSION|NO PROBLEM|RESTORED EXACTLY|[A-Z ]+ (EQUAL|MATCHES)"
 _WARY = r"NOTHING NEW|KNOWN|ON BOTH SIDES|UNDECIDED|WARNING|SKIPPED"
@@ -27,7 +30,7 @@ _STYLES = [
     (rf"^({_WARY})\b", "bold yellow"),
     (r"^Checked:", "green"),
     (r"^ *(Workaround|Hint):", "bold cyan"),
-    (r"^ +(shardproof|mkdir) .*", "cyan"),
+    (_COMMAND, "cyan"),
     (r"^(Not compared|Not read|Left out as|Taken as bytes|Assumed)\b.*", "dim"),
 ]
 
@@ -36,8 +39,29 @@ def print_result(result: str, stream: TextIO) -> None:
     text = Text(result)
     for pattern, style in _STYLES:
         text.highlight_regex(re.compile(pattern, re.MULTILINE), style)
-    # The terminal wraps long lines itself, so that a command can be copied whole.
-    Console(file=stream).print(text, soft_wrap=True)
+    console = Console(file=stream)
+    lines = (x for line in text.split(allow_blank=True) for x in _wrapped(line, console.width))
+    console.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def _wrapped(line: Text, width: int) -> Iterator[Text]:
+    """Breaks a line between words. A command or a path stays whole, so that it can be copied."""
+    if re.match(_COMMAND, line.plain):
+        yield line
+        return
+    indent = " " * (len(line.plain) - len(line.plain.lstrip()) + 2)
+    pieces = textwrap.wrap(
+        line.plain,
+        max(width - len(indent), 40),
+        expand_tabs=False,
+        break_long_words=False,
+        break_on_hyphens=False,
+        drop_whitespace=False,
+    )
+    for number, piece in enumerate(line.divide(list(accumulate(map(len, pieces[:-1]))))):
+        piece.rstrip()
+        spaces = len(piece) - len(piece.plain.lstrip())
+        yield Text(indent) + piece[spaces:] if number else piece
 
 
 class LiveDisplay:

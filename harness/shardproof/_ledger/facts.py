@@ -1,7 +1,7 @@
 """Declares the facts that a ledger entry can test, each once, as a row of `FACTS`.
 
-To add a fact, add a row here and a line to docs/ledger.md. Users' entries depend on each fact, so
-none may ever change its meaning.
+To add a fact, add a row here and a line to docs/reference/ledger.md. Users' entries depend on each
+fact, so none may ever change its meaning.
 """
 
 import math

@@ -31,6 +31,8 @@ class Replica(TypedDict):
 
 
 class Shard(TypedDict):
+    """All that one rank holds: a list of `tables`, and a list of `replicas`."""
+
     tables: list[TableShard]
     replicas: list[Replica]
 
@@ -56,7 +58,10 @@ class Adapter(Protocol):
     size: int
 
     def build(self, model: dict[str, Any], salt: int, ranks: int) -> None:
-        """Make the model. Weights, initial rows and counters must differ from salt to salt."""
+        """Make the model. Weights, initial rows and counters must differ from salt to salt.
+
+        A job of any salt may train without restoring, after it was refused a checkpoint.
+        """
 
     def age(self, steps: int, saves: int) -> None:
         """Set the counters of a new job as if it had taken so many steps and made so many saves."""
@@ -92,7 +97,8 @@ class Adapter(Protocol):
     def latest(self, folder: str) -> str | None:
         """Return what the system takes for the latest checkpoint in the folder."""
 
-    def restore(self, checkpoint: str, save_path: str) -> None: ...
+    def restore(self, checkpoint: str, save_path: str) -> None:
+        """Restore, and raise `Refusal` if the library says no by a return value."""
 
     def load(self, checkpoint: str, save_path: str, loader: str, tables: list[str]) -> None:
         """Load into the built model with one of the loaders. Only a warm start has `tables`."""
@@ -113,4 +119,5 @@ class Adapter(Protocol):
     def lookup(self, table: str, keys: list[Any]) -> bytes:
         """Read rows as the model does."""
 
-    def leave(self) -> None: ...
+    def leave(self) -> None:
+        """End this rank's part in the job."""

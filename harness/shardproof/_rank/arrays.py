@@ -33,6 +33,7 @@ def with_rows(part: Any, own_keys: Sequence[int], keys: Sequence[int], rows: byt
 
 
 def table_shard(table: str, slot: str | None, keys: Sequence[int], rows: Any) -> TableShard:
+    """Makes a `TableShard` of an array that has a row for each key."""
     return {
         "table": table,
         "slot": slot,
@@ -43,6 +44,7 @@ def table_shard(table: str, slot: str | None, keys: Sequence[int], rows: Any) ->
 
 
 def replica(name: str, role: str, value: Any) -> Replica:
+    """Makes a `Replica` of an array. Its role is `weight`, `dense-slot`, `counter` or the like."""
     value = np.asarray(value)
     return {"name": name, "role": role, "dtype": value.dtype.name, "value": value.tobytes()}
 

@@ -15,7 +15,10 @@ from shardproof._rank import wire
 
 
 class Peers:
-    """Every rank makes one, and calls the same methods in the same order."""
+    """Connects the ranks of a job without MPI, and has their `rank` and `size`.
+
+    Every rank makes one, and calls the same methods in the same order.
+    """
 
     def __init__(self) -> None:
         self.rank = int(os.environ.get("SHARDPROOF_RANK", 0))
@@ -37,6 +40,7 @@ class Peers:
         return values
 
     def wait(self) -> None:
+        """Waits until every rank has called it."""
         self.gather(None)
 
     def merge(self, batch: dict[str, list[Any]]) -> dict[str, list[Any]]:

@@ -21,8 +21,8 @@ def inspection_lines(result: Result) -> Iterator[str]:
         sizes = [f"{shard['rows']:,}" for shard in table["shards"]]
         shown = " + ".join(sizes[:_SHOWN_SHARDS] + (["..."] if len(sizes) > _SHOWN_SHARDS else []))
         yield (
-            f"  {part}: {table['rows']:,} rows in {len(sizes)} shards ({shown}), "
-            f"dim {table['dim'] or 'unknown'}"
+            f"  {part}: {plural(table['rows'], 'row')} in {plural(len(sizes), 'shard')} "
+            f"({shown}), dim {table['dim'] or 'unknown'}"
         )
     for each in result["weights"]:
         yield f"  weight {each['name']!r}: {each['dtype']} {each['shape']} in {each['file']}"

@@ -204,20 +204,17 @@ def describe_added_time(report: Report) -> str:
 
 
 def count_findings(report: Report) -> str:
-    """Of the known ones, only bugs are in the main count."""
-    statuses: list[str] = [each.status for each in report.findings]
-    if report.base:
-        new, shared, fixed = map(statuses.count, _WITH_A_BASE)
-        return f"{plural(new, 'regression')}, {fixed} fixed, {shared} on both sides"
+    """Leaves out the kinds of which there is none."""
+    statuses = Counter(each.status for each in report.findings)
     known = Counter(category_of(each) for each in report.findings if each.status == "known")
-    counts = [f"{statuses.count('new')} new", plural(known["bug"], "known bug")]
-    apart = []
-    if known["limitation"]:
-        apart.append(plural(known["limitation"], "limitation"))
-    if known["intended"]:
-        apart.append(f"{known['intended']} intended")
-    beside = f" (and {', '.join(apart)})" if apart else ""
-    return f"{', '.join(counts)}{beside}, {statuses.count('fixed')} fixed"
+    if report.base:
+        counts = {plural(statuses["new"], "regression"): statuses["new"]}
+        counts[f"{statuses['known']} on both sides"] = statuses["known"]
+    else:
+        counts = {plural(statuses["new"], "new finding"): statuses["new"]}
+        counts |= {plural(known[x], noun): known[x] for x, noun in _CATEGORIES.items()}
+    counts[f"{statuses['fixed']} fixed"] = statuses["fixed"]
+    return ", ".join(filter(counts.get, counts))
 
 
 def describe_known_harm(report: Report) -> str:
@@ -243,10 +240,10 @@ def verdict_in_words(report: Report) -> str:
 
 
 def describe_verdict(report: Report) -> str:
-    return (
-        f"{verdict_in_words(report)}: {plural(report.cases, 'case')} in {report.seconds:.0f} s; "
-        f"findings: {count_findings(report)}; undecided: {len(report.undecided)}"
-    )
+    undecided = f"{len(report.undecided)} undecided" if report.undecided else ""
+    played = f"{plural(report.cases, 'case')} in {report.seconds:.0f} s"
+    counts = "; ".join(filter(None, [played, count_findings(report), undecided]))
+    return f"{verdict_in_words(report)}: {counts}"
 
 
 def is_news(report: Report, finding: Finding) -> bool:

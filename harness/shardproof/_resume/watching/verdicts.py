@@ -58,11 +58,11 @@ def note_guarantees(job: ResumedJob, generations: Sequence[Generation]) -> None:
     compared = [x for x in holders if x.values and x.purpose not in ("random", "variables")]
     names = [f"`{each.name}`" for each in compared if each.name not in unseen]
     if unseen.isdisjoint(each.name for each in holders if each.purpose == "random"):
-        names.append("the generators that it draws from")
+        names.append("its random generators")
     ranks = f" on {size} ranks" if (size := len(resumptions[0].entry)) > 1 else ""
     steps = [f"step {each.expected.step - 1}" for each in resumptions]
     results.guarantees.append(
-        f"resumed after {joined_with_and(steps)}, it has the state that it had then{ranks}, in "
+        f"resumed after {joined_with_and(steps)}, it has the same state as at the save{ranks}, in "
         f"{first_few(names, 8)}"
     )
     if count := len({step for each in resumptions for step in _steps_with_equal_batches(each)}):
