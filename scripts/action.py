@@ -44,10 +44,12 @@ def prepare() -> None:
 def install(plan: Path) -> None:
     """It gets an environment of its own, so that the job's packages stay as they are."""
     subprocess.run([sys.executable, "-m", "venv", plan.parent / "venv"], check=True)
-    pip = [str(plan.parent / "venv/bin/pip"), "install", "--quiet", f"--cache-dir={CACHE / 'pip'}"]
-    lock = ROOT / "requirements" / "action.lock"
-    subprocess.run([*pip, "--no-compile", "--require-hashes", "--requirement", lock], check=True)
-    subprocess.run([*pip, "--no-deps", ROOT], check=True)
+    pip, wheels = plan.parent / "venv/bin/pip", CACHE / f"wheels-{_cache_key([])}"
+    locked = ["--quiet", "--require-hashes", f"--requirement={ROOT / 'requirements/action.lock'}"]
+    if not wheels.exists():
+        subprocess.run([pip, "download", *locked, f"--dest={wheels}"], check=True)
+    subprocess.run([pip, "install", *locked, "--no-index", f"--find-links={wheels}"], check=True)
+    subprocess.run([pip, "install", "--quiet", "--no-deps", ROOT], check=True)
 
 
 def check(plan: Path) -> NoReturn:

@@ -108,7 +108,7 @@ def test_it_installs_itself_and_fails_on_a_lost_slot(tmp_path):
     assert "slot 'exp_avg'" in runner.summary.read_text()
     assert Path(runner.used["actions/upload-artifact"]["path"], "report.html").exists()
     assert runner.used["actions/cache/save"] == runner.used["actions/cache/restore"]
-    assert Path(runner.used["actions/cache/save"]["path"], "pip").is_dir()
+    assert list(Path(runner.used["actions/cache/save"]["path"]).glob("*/rich-*.whl"))
 
 
 def test_it_compares_a_checkout_with_its_base(runner):

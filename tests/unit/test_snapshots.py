@@ -80,5 +80,6 @@ def test_replay(matches, toy, fault):
 
 
 def test_history(matches, store):
-    steps = 2, [1, 2], Save(), [1], Save(), Damage(how="substitute", file="shard"), 3, Restore()
-    matches(store.replay(make_history("damage", *steps), TOY_FAULT="no-checksum").stdout)
+    steps = 2, [1, 2], Save(), [1, 2], Save(label="last"), Damage(how="substitute", file="shard")
+    case = make_history("damage", *steps, 1, Restore(of="last"), save_path="numbered")
+    matches(store.replay(case, TOY_FAULT="no-checksum").stdout)

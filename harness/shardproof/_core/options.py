@@ -141,7 +141,10 @@ SEARCH = {
     "coverage": flag(
         "FILE", "keep what has held in this file, so that the next run tries other cases"
     ),
-    "every-point": {"action": "store_true", "help": "interrupt a small save at each of its points"},
+    "every-point": {
+        "action": "store_true",
+        "help": "interrupt a small save at each file operation, whatever the budget",
+    },
     "fail-fast": {"action": "store_true", "help": "stop at the first finding that fails the run"},
 }
 
