@@ -14,4 +14,5 @@ def test_its_failure(tmp_path):
 
 @pytest.mark.extended
 def test_all_of_it(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.shardproof]\nseed = 1")
     assert Reader(tmp_path).use_this_environment().follow(PAGE) == [0, 1, 0]

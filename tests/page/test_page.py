@@ -53,7 +53,7 @@ def test_clean(visit, toy):
     assert page.inner_text("h1") == "✓ Holds"
     cells = [" ".join(text.split()) for text in page.locator(".grid td[class]").all_inner_texts()]
     assert cells == ["untested", "✓ 1 run all held", "untested", "untested"]
-    assert "sgd" in page.inner_text("#coverage dl")
+    assert "sgd" in page.text_content("#coverage dl")
 
 
 def test_failing(visit, toy):

@@ -1,5 +1,7 @@
 """What a finding says, and how much of it reaches the terminal."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -9,11 +11,14 @@ from shardproof._check.restores import judge_restores
 from shardproof._ledger.new_findings import look_alike
 from shardproof._ledger.pattern import Pattern
 from shardproof._play.history import Play, Restored
-from shardproof._play.location import Location
+from shardproof._play.location import CheckpointFacts, Location
 from shardproof._report.calls import describe_calls
 from shardproof._report.patterns import describe_pattern
+from shardproof._report.report import read_report
+from shardproof._report.timeline import describe_model, lanes
 from shardproof._report.triggers import describe_trigger
 from shardproof._state.snapshot import Snapshot
+from shardproof._state.state import Part
 from shardproof.adapter import table_shard
 from support import make_case
 
@@ -168,3 +173,39 @@ def test_a_trigger_is_stated_only_if_shrinking_has_shown_it(toy):
     assert "It happens when the size of the largest key" in shrunk.stdout
     replayed = toy.replay(make_case(keys={"user": [-1]}), TOY_FAULT="loses-negative")
     assert (replayed.status, "It happens" in replayed.stdout) == (1, False)
+
+
+def test_the_steps_of_a_finding_leave_out_usual_options_and_other_tables():
+    keys = {name: list(range(30)) for name in ("user", "item", "context")}
+    options = {"save_path": "save", "sharding": "grid", "state": "get-state-dict"}
+    case = make_case(keys=keys, system="torch", options=options)
+    finding = read_report(Path(__file__).parent / "format1" / "report").findings[0]
+    wrong = finding.differences[0].model_copy(update={"part": Part("table", "item")})
+    finding = finding.model_copy(update={"differences": [wrong]})
+    assert describe_model(case, finding) == (
+        "table 'item' (int64 keys, float32, dim 2), 2 other tables, adam, sharding=grid"
+    )
+    assert lanes(case, finding)[0].entries[0].detail == "30 keys of 'item'"
+
+
+@pytest.mark.parametrize(
+    ("facts", "has_failed", "story"),
+    [
+        (
+            {"overwrites": True, "rewound": True, "latest": True},
+            False,
+            "1 rank saved over an earlier checkpoint after a job had gone back to an older save, "
+            "and 2 ranks restored the latest checkpoint.",
+        ),
+        (
+            {"fault": "kill", "fault_rank": 1, "interrupted": True, "acknowledged": True},
+            True,
+            "1 rank saved. Rank 1 was killed during that save, but rank 0's save returned. "
+            "Then 2 ranks tried to restore.",
+        ),
+    ],
+)
+def test_a_checkpoints_past_is_told_in_sentences(facts, has_failed, story):
+    past = CheckpointFacts(path="a", save_path="b", earlier_saves=0, **facts)
+    place = Location(step="restore", saved_ranks=1, restored_ranks=2, past=past)
+    assert place.story(has_failed) == story

@@ -58,7 +58,7 @@ def note_guarantees(job: ResumedJob, generations: Sequence[Generation]) -> None:
     compared = [x for x in holders if x.values and x.purpose not in ("random", "variables")]
     names = [f"`{each.name}`" for each in compared if each.name not in unseen]
     if unseen.isdisjoint(each.name for each in holders if each.purpose == "random"):
-        names.append("its random generators")
+        names.append("any random generator that it uses")
     ranks = f" on {size} ranks" if (size := len(resumptions[0].entry)) > 1 else ""
     steps = [f"step {each.expected.step - 1}" for each in resumptions]
     results.guarantees.append(
