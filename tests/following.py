@@ -14,7 +14,7 @@ from launchers import ONLY_LOOPBACK
 from support import ON_LOOPBACK, Shell
 
 ROOT = Path(__file__).parents[1]
-_BLOCK = re.compile(r"(?:as `([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+_BLOCK = re.compile(r"(?:as\s`([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 class Reader:

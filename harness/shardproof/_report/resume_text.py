@@ -21,10 +21,9 @@ def not_compared(report: Report) -> list[str]:
 
 
 def describe_method(report: Report) -> str:
-    """It is empty for a job that was watched, and for a check that did not come to a run."""
-    return (
-        f"The job was judged {report.launch}." if report.cases and report.launch != WATCHED else ""
-    )
+    """It is empty for a job that was watched, and for one that was never resumed."""
+    is_by_files = report.cases > 1 and report.launch != WATCHED
+    return f"The job was judged {report.launch}." if is_by_files else ""
 
 
 def describe_runs(report: Report) -> str:
