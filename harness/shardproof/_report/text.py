@@ -302,7 +302,8 @@ def _in_short(finding: Finding) -> list[str]:
     for each in differences[:_SHOWN_DIFFERENCES]:
         if each.kind in ("crash", "hang") and (calls := describe_calls(each.log or "")):
             error = textwrap.shorten(error_summary(each.error or ""), _ERROR_WIDTH)
-            lines.append(f"The error: {error}")
+            # The title says which rank failed, and may have only the start of the error.
+            lines += [each.title] if error in each.title else [each.title, f"The error: {error}"]
             lines += [f"The call: {call}" for call in calls]
         elif each.part:
             lines.append(each.title)
