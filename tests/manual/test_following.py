@@ -71,3 +71,10 @@ def test_a_new_user_installs_it_and_follows_the_manual(tmp_path, source):
     assert bare.follow(QUICK_START) == [0, 1, 0]
     for page, end, statuses in MAIN_GUIDES:
         assert Reader(folder).follow(page, end=end) == statuses
+
+
+def test_a_format_whose_package_is_missing_is_left_out(reader):
+    (reader.folder / "sitecustomize.py").write_text("import sys; sys.modules['safetensors'] = None")
+    command = "shardproof run --system torch --python .venv --option writer=safetensors"
+    result = reader.run(f"PYTHONPATH=$PWD {command}")
+    assert (result.status, "environment lacks safetensors" in result.stderr) == (2, True), result

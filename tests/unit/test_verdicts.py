@@ -143,3 +143,15 @@ def test_a_shrunk_resume_case_passes_once_its_bug_is_fixed(toy):
     flags = ["--suite", "resume", "--seed", 1, "--max-ranks", 2, "--fail-fast"]
     result = toy.run("run", *flags, TOY_FAULT="loses-item")
     assert toy.replay(result.case_of(result.findings()[0])).status == 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "words"),
+    [
+        ("imports-a-missing-package", 2, "lacks the package absent_package"),
+        ("imports-a-missing-module", 1, "fails with ModuleNotFoundError"),
+    ],
+)
+def test_a_package_that_is_not_installed_is_no_finding(toy, fault, status, words):
+    result = toy.replay(make_case(), TOY_FAULT=fault)
+    assert (result.status, words in result.stdout) == (status, True), result

@@ -238,6 +238,9 @@ class Capabilities:
     rank, so the search draws fewer."""
     servers: tuple[Server, ...] = ()
     """Each `Server` that some cases need."""
+    needed_packages: tuple[tuple[Choices, str], ...] = ()
+    """Pairs of some options and an entry that the adapter's `versions()` must have for them to be
+    drawn, such as an optional package for one file format."""
     rank_limits: tuple[tuple[Choices, int], ...] = ()
     """Pairs of some options and the most ranks that a case with them may have."""
     row_step: int = 1

@@ -30,6 +30,8 @@ _LOOK_SECONDS = 0.1
 _OUT_OF_RESOURCES = re.compile(
     r"MemoryError|ResourceExhausted|bad_alloc|No space left|Too many open files|quota exceeded"
 )
+# A name with a dot is a module that an installed package lacks, which may well be its bug.
+_MISSING_PACKAGE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
 
 
 @dataclass
@@ -160,6 +162,8 @@ class Job:
         summary = f"{error['type']}: {error['message']}"
         if _OUT_OF_RESOURCES.search(summary):
             raise Undecided(f"rank {number} ran out of memory, disk or open files:\n{summary}")
+        if missing := _MISSING_PACKAGE.search(summary):
+            raise Undecided(f"the tested environment lacks the package {missing[1]}:\n{summary}")
         if error["ours"]:
             raise Undecided(f"rank {number} could not go on:\n{error['traceback']}")
         raise RankFailure(

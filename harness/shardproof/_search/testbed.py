@@ -62,7 +62,7 @@ class Testbed:
         self._scratch = scratch
         self._first_folder = scratch / "first" / "job"
         self._megabytes_a_rank = 0
-        self._unserved = _lacking_servers(settings, versions)
+        self._unavailable = _lacking(settings, versions)
         self.capabilities = self._find_capabilities()
         if self.capabilities.own_tables is not None:
             self.max_ranks = min(self.max_ranks, self.capabilities.most_ranks)
@@ -98,7 +98,7 @@ class Testbed:
     def not_applicable(self) -> list[str]:
         """Lists what the system, its release or the settings leave out."""
         settings = self.settings
-        lacked = settings.system.capabilities.lacked_by(self._all_releases) + self._unserved
+        lacked = settings.system.capabilities.lacked_by(self._all_releases) + self._unavailable
         return [
             *(exclusion.reason for exclusion in lacked),
             *settings.left_out,
@@ -186,10 +186,10 @@ class Testbed:
 
     def _find_capabilities(self) -> Capabilities:
         settings = self.settings
-        for exclusion in self._unserved if not settings.case else ():
+        for exclusion in self._unavailable if not settings.case else ():
             say(f"Leaving out {exclusion.reason}")
         offered = settings.system.capabilities.in_releases(self._all_releases).excluding(
-            self._unserved
+            self._unavailable
         )
         chosen = offered.restricted_to(settings.options)
         if problem := chosen.contradiction():
@@ -205,12 +205,19 @@ def usual_jobs(cores: int, megabytes: int, megabytes_a_case: int) -> int:
     return max(1, min(for_cores, megabytes // max(megabytes_a_case, _LEAST_MEGABYTES_A_CASE)))
 
 
-def _lacking_servers(settings: Settings, versions: Sequence[Mapping[str, str]]) -> list[Exclusion]:
-    return [
-        Exclusion(server.when, f"{describe_choices(server.when)}, since {why}")
-        for server in settings.system.capabilities.servers
-        if (why := obstacle_to_serving(server, versions, settings.spans_hosts))
+def _lacking(settings: Settings, versions: Sequence[Mapping[str, str]]) -> list[Exclusion]:
+    """Excludes the options that need a server or a package which is not there."""
+    offers = settings.system.capabilities
+    obstacles = [
+        (server.when, obstacle_to_serving(server, versions, settings.spans_hosts))
+        for server in offers.servers
     ]
+    obstacles += [
+        (when, f"the tested environment lacks {package}")
+        for when, package in offers.needed_packages
+        if not all(package in each for each in versions)
+    ]
+    return [Exclusion(x, f"{describe_choices(x)}, since {why}") for x, why in obstacles if why]
 
 
 def _require_another_build(base: Launcher, checkout: Path | None) -> None:

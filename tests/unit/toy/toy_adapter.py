@@ -136,6 +136,10 @@ class Adapter:
         )
 
     def misbehave(self):
+        if "imports-a-missing-package" in FAULTS:
+            __import__("absent_package")
+        if "imports-a-missing-module" in FAULTS:
+            __import__("json.absent_module")
         if "raises" in FAULTS:
             raise ValueError("the toy \x1b[31m<broke>")
         if "raises-on-one-rank" in FAULTS and self.size == 1:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Iterator
+from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -36,7 +38,8 @@ _STEPS_OF_A_SALT = 700
 
 def versions() -> dict[str, str]:
     release, _, build = torch.__version__.partition("+")
-    return {"torch": release, "torch_build": build or "default"}
+    optional = {name: version(name) for name in ("safetensors", "zstandard") if find_spec(name)}
+    return {"torch": release, "torch_build": build or "default", **optional}
 
 
 class Adapter:

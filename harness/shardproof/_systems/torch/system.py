@@ -157,6 +157,10 @@ SYSTEM = System(
             ),
         ),
         name_rules=(({}, r"(?!(keys|values|items)$)[^.]+"),),  # It is a key of a ModuleDict.
+        needed_packages=(
+            ({"writer": ("safetensors",)}, "safetensors"),
+            ({"writer": ("zstd",)}, "zstandard"),
+        ),
         usual_dtype="float32",
         fixed_size=True,
         most_ranks=32,
