@@ -1,6 +1,7 @@
 """A small sharded store for testing shardproof itself. It is correct, but for TOY_FAULT."""
 
 import ctypes
+import importlib
 import itertools
 import json
 import os
@@ -137,9 +138,9 @@ class Adapter:
 
     def misbehave(self):
         if "imports-a-missing-package" in FAULTS:
-            __import__("absent_package")
+            importlib.import_module("absent_package")
         if "imports-a-missing-module" in FAULTS:
-            __import__("json.absent_module")
+            importlib.import_module("json.absent_module")
         if "raises" in FAULTS:
             raise ValueError("the toy \x1b[31m<broke>")
         if "raises-on-one-rank" in FAULTS and self.size == 1:
