@@ -60,4 +60,5 @@ class Reader:
 
 
 def _line_pattern(line):
-    return "^" + "[^\n]*".join(map(re.escape, line.split("..."))) + "$"
+    pieces = re.split(r"\.\.\.|\d+(?= s$)", line)  # Times differ too.
+    return "^" + "[^\n]*".join(map(re.escape, pieces)) + "$"

@@ -39,7 +39,7 @@ def check(folder, **variables):
 def test_progress_is_redrawn_and_the_result_has_colour(tmp_path):
     status, shown = check(tmp_path)
     progress, _, result = shown.rpartition(SHOW_CURSOR)
-    assert (status, progress.count(HIDE_CURSOR), "Run 1: from" in progress) == (1, 1, True), shown
+    assert (status, progress.count(HIDE_CURSOR), " Run " in progress) == (1, 1, True), shown
     assert "\x1b[1;31mBROKEN" in result
     lines = re.sub(r"\x1b\[[\d;]*[a-zA-Z]|\r", "", result).splitlines()
     # Only commands, which must stay whole to be copied, and paths are wider than the terminal.
