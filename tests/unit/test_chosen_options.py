@@ -69,3 +69,11 @@ def test_an_option_named_optimizers_does_not_hide_the_optimizers(toy):
     gaps = Coverage(all_systems()["orbax"].capabilities).gaps()
     assert ("lion" in gaps["optimizers"], "two" in gaps["optimizers_option"]) == (True, True)
     assert "optimizers: sgd, momentum, adagrad, rmsprop, adam, lion" in toy.run("systems").stdout
+
+
+def test_the_listing_of_one_system_explains_its_options_and_loaders(toy):
+    listed = toy.run("systems", "orbax").stdout
+    assert listed.startswith("orbax: ")
+    assert "\n  zarr: The version of Zarr." in listed
+    assert "\n  as-numpy: Each process restores whole NumPy arrays." in listed
+    assert "sharding_policy" not in listed

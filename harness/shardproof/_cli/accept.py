@@ -59,9 +59,8 @@ def _from_report(name: str, report: Report, out: Path) -> LedgerEntry:
         raise UsageError(f"cannot accept {name}, because its case {out / finding.case} is missing")
     return LedgerEntry(
         id=finding.id,
-        title=re.sub(
-            r"of [\d,]+ rows", "of several rows", headline(finding)
-        ),  # Counts will differ.
+        # The count will differ from case to case.
+        title=re.sub(r"of [\d,]+ rows", "of several rows", headline(finding)),
         systems=[report.system],
         releases=report.releases,
         severity=finding.severity,

@@ -266,9 +266,8 @@ def _run(flags: argparse.Namespace, ledger: Any) -> "Report":
 
 def _replay(flags: argparse.Namespace, kills: int) -> str:
     names = ("steps", "ranks", "resume-ranks", "runs", "budget", "hang-limit", "checkpoint", "dir")
-    usual = {"ranks": 1}
     given = [(name, vars(flags)[name.replace("-", "_")]) for name in names]
-    given = [(name, value) for name, value in given if value != usual.get(name)]
+    given = [each for each in given if each != ("ranks", 1)]  # It is the default.
     given += [(name, each) for name in ("ignore", "ledger") for each in vars(flags)[name] or ()]
     words = [f"--{name}={value}" for name, value in given if value]
     words += (

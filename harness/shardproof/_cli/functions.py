@@ -19,15 +19,17 @@ from shardproof._cli.commands import parse
 from shardproof._core.errors import UsageError
 from shardproof._processes.outer import refuse_outer_launcher
 from shardproof._report.checkpoints import diff_lines, inspection_lines
-from shardproof._report.report import fails_run
-from shardproof._report.resume_text import checked, describe_resume, not_compared
-from shardproof._report.text import headline
 from shardproof.results import DiffResult, InspectResult, ResumeFinding, ResumeResult
 
 Word = str | os.PathLike[str]
 
 
 def check_resume(command: str | Sequence[Word], keywords: Mapping[str, Any]) -> ResumeResult:
+    # These take as long to import as all that `inspect` and `diff` need.
+    from shardproof._report.report import fails_run
+    from shardproof._report.resume_text import checked, describe_resume, not_compared
+    from shardproof._report.text import headline
+
     refuse_outer_launcher(shlex.join(sys.argv), None)
     try:
         words = shlex.split(command) if isinstance(command, str) else command

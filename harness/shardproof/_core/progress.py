@@ -81,11 +81,8 @@ def show_status(
 
     A log gets the `line` instead. With none, it gets the status when nothing else is said for long.
     """
-    _progress.status, _progress.share, _progress.is_status_said = (
-        one_line(status),
-        share,
-        bool(line),
-    )
+    _progress.status, _progress.share = one_line(status), share
+    _progress.is_status_said = bool(line)
     if line and not _progress.display:
         say(line)
 

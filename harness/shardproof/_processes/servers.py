@@ -72,14 +72,20 @@ class RunningServer:
         return template.format(port=self.port, folder=self._data, secret=self.secret)
 
 
+def obstacle_to_using(package: str, versions: Sequence[Mapping[str, str]]) -> str | None:
+    """Says why cases that need the package cannot run, if the ranks of any side lack it."""
+    is_everywhere = all(package in each for each in versions)
+    return None if is_everywhere else f"the tested environment lacks {package}"
+
+
 def obstacle_to_serving(
     server: Server, versions: Sequence[Mapping[str, str]], spans_hosts: bool
 ) -> str | None:
     """Says why cases that need the server cannot run, if they cannot. `versions` are the ranks'."""
     if spans_hosts:
         return f"ranks on other hosts cannot reach a {server.program} on loopback"
-    if server.package and not all(server.package in each for each in versions):
-        return f"the tested environment lacks {server.package}"
+    if server.package and (why := obstacle_to_using(server.package, versions)):
+        return why
     if not shutil.which(server.program):
         return f"{server.program} is not installed; install it with: {server.install}"
     if server.bucket and not find_spec("minio"):

@@ -28,7 +28,7 @@ from shardproof._ledger.hints import Advice, Hints, advice_for
 from shardproof._ledger.ledger import LedgerEntry, load_ledger
 from shardproof._play.cluster import CaseCluster
 from shardproof._processes.launcher import Launcher
-from shardproof._processes.servers import obstacle_to_serving
+from shardproof._processes.servers import obstacle_to_serving, obstacle_to_using
 from shardproof._search.launchers import limits_of, open_launcher, with_own_tables
 from shardproof._search.library_code import LibraryCode
 
@@ -212,11 +212,7 @@ def _lacking(settings: Settings, versions: Sequence[Mapping[str, str]]) -> list[
         (server.when, obstacle_to_serving(server, versions, settings.spans_hosts))
         for server in offers.servers
     ]
-    obstacles += [
-        (when, f"the tested environment lacks {package}")
-        for when, package in offers.needed_packages
-        if not all(package in each for each in versions)
-    ]
+    obstacles += [(when, obstacle_to_using(x, versions)) for when, x in offers.needed_packages]
     return [Exclusion(x, f"{describe_choices(x)}, since {why}") for x, why in obstacles if why]
 
 
